@@ -1,0 +1,50 @@
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from kbisect.cli.options import schedule_option, seed_option
+from kbisect.device import Conditions
+from kbisect.device.cpu.device import CpuDevice
+from kbisect.errors import CannotJudge
+from kbisect.project.build import detect_build
+from kbisect.project.side_ptx import DoesNotCompile, SidePtx
+from kbisect.project.toolkit import find_toolkit
+from kbisect.report.terminal import print_hazards
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.option("--check", type=click.Choice(["all", "none"]), default="all", show_default=True, help="Look for hazards, or only run.")
+@schedule_option
+@seed_option
+@click.option("--notes", is_flag=True, help="Also list what is no fault: NaN and Inf births, same-value writes.")
+@click.argument("program")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def command(check: str, schedule: str | None, seed: int, notes: bool, program: str, arguments: tuple[str, ...]) -> int:
+    """Run a CUDA program on the CPU device, and list its hazards."""
+    found = shutil.which(program) or shutil.which(program, path=".")
+    if not found:
+        raise CannotJudge(f"{program} is not a program that can be run")
+    path = Path(found).absolute()
+    with _device_for(path).attend(Conditions(schedule or "ascending", seed, check == "all")) as session:
+        status = subprocess.run([path, *arguments], env={**os.environ, **session.environment}).returncode
+        trace = session.trace()
+    print_hazards(trace.hazards, notes)
+    if trace.refusal:
+        raise CannotJudge(trace.refusal)
+    if trace.faults and (check == "all" or status):
+        return 1
+    return 128 - status if status < 0 else status
+
+
+def _device_for(program: Path) -> CpuDevice:
+    """With PTX from the sources if the program is up to date with them: that has lines, and may be the only PTX."""
+    build = detect_build(program, Path.cwd()) if program.is_relative_to(Path.cwd()) else None
+    side = SidePtx(build.recipes if build else [])
+    with suppress(DoesNotCompile):
+        side.refresh()
+    is_current = all(path.stat().st_mtime <= program.stat().st_mtime for unit in side.units for path in unit.inputs)
+    return CpuDevice(find_toolkit(build.nvcc if build else None), side if is_current else None)

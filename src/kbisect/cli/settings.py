@@ -1,0 +1,44 @@
+"""kbisect.toml: defaults for the shared options."""
+
+import tomllib
+from pathlib import Path
+
+import click
+
+VERSION = 1
+
+_TYPES: dict[str, tuple[type, ...]] = {
+    "device": (str,), "build": (str,), "patches": (list, str), "out": (str,), "timeout": (int, float),
+    "apply": (bool,), "json": (bool,), "schedule": (str,), "seed": (int,), "version": (int,),
+}
+
+
+def read_settings(start: Path) -> dict[str, object]:
+    """From the nearest kbisect.toml between `start` and the repository's root."""
+    for folder in (start, *start.parents):
+        if (path := folder / "kbisect.toml").is_file():
+            return _read(path)
+        if (folder / ".git").exists():
+            break
+    return {}
+
+
+def _read(path: Path) -> dict[str, object]:
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise click.UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise click.UsageError(f"{path} is not valid TOML: {error}") from None
+    for name, value in settings.items():
+        if name not in _TYPES:
+            raise click.UsageError(f"{path}: there is no setting {name!r}. There are: {', '.join(_TYPES)}.")
+        if type(value) not in _TYPES[name]:
+            raise click.UsageError(f"{path}: {name} must be of type {_TYPES[name][0].__name__}, not {value!r}.")
+    if settings.pop("version", VERSION) > VERSION:
+        raise click.UsageError(f"{path} is for a newer kbisect.")
+    if folders := settings.get("patches"):
+        settings["patches"] = [path.parent / str(each) for each in ([folders] if isinstance(folders, str) else folders)]
+    if "out" in settings:
+        settings["out"] = path.parent / settings["out"]
+    return {"as_json" if name == "json" else name: value for name, value in settings.items()}

@@ -1,0 +1,74 @@
+"""What the pipeline asks of a device, be it a GPU or the CPU."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from kbisect.model import Hazard, Launch, Stack
+
+SCHEDULES = ("ascending", "descending", "random", "lockstep", "deferred")
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How one run is made. A GPU heeds only `blocking`; the rest are the CPU device's experiments."""
+
+    schedule: str = "ascending"
+    seed: int = 0
+    checking: bool = True
+    blocking: bool = False
+    kernel_schedules: Mapping[str, str] = field(default_factory=dict)
+    kernel_arithmetic: Mapping[str, str] = field(default_factory=dict)  # up, down or flush
+    fill_seed: int = 0
+    disturbed_copy: int = 0
+
+
+@dataclass(frozen=True)
+class ApiError:
+    call: str
+    code: int
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a device saw of one run."""
+
+    launches: tuple[Launch, ...] = ()
+    hazards: tuple[Hazard, ...] = ()  # in order of first sighting
+    errors: tuple[ApiError, ...] = ()
+    refusal: str | None = None
+    used_cuda: bool = False
+    lacks_ptx: bool = False
+
+    @property
+    def faults(self) -> tuple[Hazard, ...]:
+        return tuple(hazard for hazard in self.hazards if not hazard.harmless)
+
+
+class Session(Protocol):
+    """A device attending to one run of a program."""
+
+    @property
+    def environment(self) -> Mapping[str, str]: ...
+
+    @property
+    def overhead(self) -> float:
+        """Seconds that the program has spent waiting for kbisect."""
+
+    def activity(self) -> int:
+        """A number that grows whenever the program gives the device work."""
+
+    def trace(self) -> Trace: ...
+
+
+class Device(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether it has schedules and checkers, and gives the same result each time."""
+
+    def attend(self, conditions: Conditions) -> AbstractContextManager[Session]: ...

@@ -1,0 +1,1 @@
+"""The CPU device: an unmodified CUDA program, its PTX executed on the processor."""

@@ -1,0 +1,64 @@
+"""Sets a run up on the CPU device."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kbisect.device import Conditions, Trace
+from kbisect.device.cpu import compiler
+from kbisect.device.cpu.events import EventLog
+from kbisect.device.cpu.hazards import find_hazards
+from kbisect.device.cpu.server import PtxSource, Server
+from kbisect.project.toolkit import Toolkit
+
+
+class CpuDevice:
+    name = "cpu"
+    is_deterministic = True
+
+    def __init__(self, toolkit: Toolkit, source: PtxSource | None = None) -> None:
+        self.toolkit, self.source = toolkit, source
+
+    @contextmanager
+    def attend(self, conditions: Conditions) -> Iterator["CpuSession"]:
+        with tempfile.TemporaryDirectory(prefix="kbisect-") as folder, Server(Path(folder), conditions, self.source) as server:
+            session = CpuSession(self.toolkit, Path(folder), conditions, server)
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            try:
+                yield session
+            finally:
+                server.shutdown()
+
+
+class CpuSession:
+    def __init__(self, toolkit: Toolkit, folder: Path, conditions: Conditions, server: Server) -> None:
+        self._toolkit, self._folder, self._server = toolkit, folder, server
+        # The loader splits LD_PRELOAD at spaces, which the cache's path may hold.
+        (runtime := folder / "libcuda.so.1").symlink_to(compiler.runtime_library(toolkit))
+        self.environment = {
+            "LD_PRELOAD": f"{runtime} {os.environ.get('LD_PRELOAD', '')}".strip(),
+            "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
+            "KBISECT_RUN": str(folder),
+            "KBISECT_OPENBLAS": str(compiler.OPENBLAS),
+            "KBISECT_CHECK": "all" if conditions.checking else "none",
+            "KBISECT_SCHEDULE": conditions.schedule,
+            "KBISECT_SEED": str(conditions.seed),
+            "KBISECT_FILL_SEED": str(conditions.fill_seed),
+            "KBISECT_DISTURB": str(conditions.disturbed_copy),
+        }
+
+    @property
+    def overhead(self) -> float:
+        return self._server.busy_seconds
+
+    def activity(self) -> int:
+        return sum(path.stat().st_size for path in self._folder.glob("events-*"))
+
+    def trace(self) -> Trace:
+        log = EventLog(self._server.kernels, self._toolkit)
+        for path in sorted(self._folder.glob("events-*"), key=lambda path: path.stat().st_mtime_ns):
+            log.read(path)
+        return Trace(tuple(log.launches.values()), find_hazards(log), tuple(log.errors()), log.refusal(), log.used_cuda, self._server.lacks_ptx)

@@ -1,0 +1,118 @@
+"""Reads what the runtime wrote down, and gives its numbers their names and lines."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from kbisect import source, symbols
+from kbisect.device import ApiError
+from kbisect.device.cpu.server import LoadedKernel
+from kbisect.device.cpu.translate.kernel import Site
+from kbisect.model import Access, Frame, Kernel, Launch, Stack
+from kbisect.project.toolkit import Toolkit
+
+Event = dict[str, Any]
+
+_MAX_ERRORS = 20
+# Each process numbers its work and its stacks from the start; this keeps several apart.
+_PROCESS_STRIDE = 1 << 32
+
+
+class EventLog:
+    def __init__(self, kernels: Sequence[LoadedKernel], toolkit: Toolkit) -> None:
+        self.kernels, self.toolkit = kernels, toolkit
+        self.launches: dict[int, Launch] = {}
+        self.findings: list[Event] = []
+        self.used_cuda = False
+        self.kernel = cache(self._kernel)
+        self.stack = cache(self._stack)
+        self._stacks: dict[int, list[symbols.Address]] = {}
+        self._errors: list[Event] = []
+        self._refusals: list[Event] = []
+        self._symbolizer = symbols.Symbolizer()
+        self._base = -_PROCESS_STRIDE
+
+    def read(self, path: Path) -> None:
+        self._base += _PROCESS_STRIDE
+        self.used_cuda = True
+        with path.open(errors="surrogateescape") as lines:
+            for line in lines:
+                if line.endswith("\n"):
+                    self._take(json.loads(line, object_hook=self._renumber))
+
+    def _renumber(self, fields: Event) -> Event:
+        for key in fields.keys() & {"id", "work", "stack"}:
+            fields[key] += self._base
+        return fields
+
+    def _take(self, event: Event) -> None:
+        match event["event"]:
+            case "stack":
+                self._stacks[event["id"]] = [(frame["object"], frame["offset"]) for frame in event["frames"] if frame]
+            case "work":
+                self.launches[event["id"]] = self.launch(event)
+            case "footprint":
+                reads, writes = (tuple(map(tuple, event[key])) for key in ("reads", "writes"))
+                self.launches[event["work"]] = replace(self.launches[event["work"]], reads=reads, writes=writes)
+            case "finding":
+                self.findings.append(event)
+            case "rejected":
+                self.findings.append({**event, "kind": "rejected", "id": len(self.launches)})
+            case "error":
+                self._errors.append(event)
+            case "refusal":
+                self._refusals.append(event)
+
+    def launch(self, event: Event) -> Launch:
+        stack = partial(self.stack, event["stack"])
+        if "kernel" not in event:
+            return Launch(event["id"], event["kind"], event["name"], stack, stream=event["stream"])
+        kernel = self.kernel(event["kernel"])
+        return Launch(event["id"], "launch", kernel.name, stack, kernel, tuple(event["grid"]), tuple(event["block"]), event.get("stream", 0))
+
+    def _kernel(self, number: int) -> Kernel:
+        loaded = self.kernels[number]
+        function = loaded.translation.function
+        first = re.search(r"\.loc\s+(\d+)\s+(\d+)", function.text)
+        file = function.module.files.get(int(first[1])) if first else None
+        return Kernel(loaded.name, function.name, file, int(first[2]) if first else None)
+
+    def _stack(self, number: int) -> Stack:
+        def outside_runtime(addresses: list[symbols.Address]) -> list[symbols.Address]:
+            return [address for address in addresses if not re.search(r"/lib(cuda|c|stdc\+\+)\.so", address[0])]
+
+        self._symbolizer.learn(address for each in self._stacks.values() for address in outside_runtime(each))
+        frames = self._symbolizer.stack(outside_runtime(self._stacks.get(number, [])))
+        return tuple(frame for frame in frames if not source.is_generated(frame))
+
+    def site(self, access: Event) -> Site:
+        return self.kernels[access["kernel"]].translation.sites[access["site"]]
+
+    def access(self, fields: Event) -> Access:
+        kind = fields.get("kind")
+        action = "sync" if kind is None else "atomic" if kind >= 4 else "write" if kind & 1 else "read"
+        frames = self.site(fields).instruction.frames if "site" in fields else ()
+        named = tuple(replace(frame, function=symbols.demangle(frame.function)) for frame in frames)
+        return Access(action, self.launches[fields["work"]], named, fields.get("block"), fields.get("thread"))
+
+    def users_frame(self, frames: Stack) -> Frame | None:
+        return next((frame for frame in frames if not self.toolkit.is_system_file(frame.file)), frames[-1] if frames else None)
+
+    def errors(self) -> Iterator[ApiError]:
+        for event in self._errors[-_MAX_ERRORS:]:
+            yield ApiError(event["call"], event["code"], self.stack(event["stack"]))
+
+    def refusal(self) -> str | None:
+        if not self._refusals:
+            return None
+        event = self._refusals[0]
+        what, frame = event.get("what"), self.users_frame(self.stack(event["stack"]))
+        if access := event.get("access"):
+            kernel = self.kernels[access["kernel"]]
+            what = what or f"{kernel.translation.unsupported[access['site']]} is not supported"
+            what, frame = f"{what}, in the kernel {kernel.name}", self.users_frame(self.access(access).frames)
+        return f"{what} ({frame.place})" if frame and frame.file else what

@@ -1,0 +1,61 @@
+#include "api/call.h"
+
+#include <cstdio>
+#include <set>
+
+__thread bool kb_per_thread_default;
+
+namespace kb {
+
+static std::set<Stream*>& open_streams() { return immortal<std::set<Stream*>>(); }
+
+Call::Call(const char* name) : name_(name) {
+  static bool first = true;
+  if (std::exchange(first, false)) emit("started", Json());
+}
+
+cudaError_t& last_error() {
+  static thread_local cudaError_t error;
+  return error;
+}
+
+cudaError_t Call::fail(cudaError_t error) const {
+  if (sticky_error()) error = static_cast<cudaError_t>(sticky_error());
+  else emit("error", Json().set("call", name_).set("code", static_cast<int>(error)).set("stack", host_stack()));
+  return last_error() = error;
+}
+
+cudaError_t Call::done() const { return sticky_error() ? fail(cudaErrorUnknown) : cudaSuccess; }
+
+Stream* Call::stream(cudaStream_t handle) const {
+  if (handle == cudaStreamPerThread || (!handle && per_thread_)) return &this_thread_stream();
+  if (handle == cudaStreamLegacy || !handle) return &legacy_stream();
+  auto* created = reinterpret_cast<Stream*>(handle);
+  return open_streams().count(created) ? created : nullptr;
+}
+
+cudaStream_t open_stream(bool follows_legacy, int priority) {
+  Stream& stream = create_stream(follows_legacy);
+  stream.priority = priority;
+  open_streams().insert(&stream);
+  return reinterpret_cast<cudaStream_t>(&stream);
+}
+
+void close_stream(cudaStream_t handle) { open_streams().erase(reinterpret_cast<Stream*>(handle)); }
+
+}  // namespace kb
+
+KB_EXPORT cudaError_t cudaPeekAtLastError() {
+  kb::Call().done();
+  return kb::last_error();
+}
+
+KB_EXPORT cudaError_t cudaGetLastError() {
+  kb::Call().done();
+  return std::exchange(kb::last_error(), cudaSuccess);
+}
+
+// So that what the test prints reaches kbisect, and the debugger, as it is printed.
+__attribute__((constructor)) static void buffer_by_line() {
+  if (getenv("KBISECT_LINE_BUFFERED")) setvbuf(stdout, nullptr, _IOLBF, 0);
+}

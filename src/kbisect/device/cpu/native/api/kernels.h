@@ -1,0 +1,9 @@
+#pragma once
+#include "api/call.h"
+#include "executor/launch.h"
+
+namespace kb {
+
+cudaError_t start_kernel(const Call& call, const Kernel* kernel, dim3 grid, dim3 block, void** arguments, size_t shared, cudaStream_t handle, bool cooperative);
+
+}  // namespace kb

@@ -1,0 +1,76 @@
+// The executor's events, and which checker subscribes to each.
+#pragma once
+#include "checks/bounds.h"
+#include "checks/findings.h"
+#include "checks/footprint.h"
+#include "checks/host_guard.h"
+#include "checks/initialized.h"
+#include "checks/order.h"
+#include "checks/races.h"
+
+namespace kb::checks {
+
+void barriers_differ(const Thread& t, u32 site, const Barrier& barrier);
+void note_exited_threads(Block& block, const Barrier& barrier);
+void lanes_missing(const Thread& t, u32 lanes);
+void lane_outside_mask(const Thread& t, u32 site, u32 mask);
+void lane_absent(const Thread& t, u32 site, u32 lane);
+using bounds::local_access;
+using host_guard::host_caught_up;
+using order::lanes_meet;
+
+inline void work_begins(const Work& work) {
+  forget_findings();
+  if (settings().checking) order::work_begins(work);
+}
+
+inline void work_ends(const Work& work) { footprint::work_ends(work); }
+
+inline void transfer(const Work& work, const Span& span) {
+  if (!settings().checking || !in_arena(span.address) || !span.extent()) return;
+  races::transfer(work, span);
+  footprint::add(span.address, span.address + span.extent(), span.writes);
+  if (span.writes)
+    for (u64 row = 0; row < span.rows; row++) initialized::mark(span.address + row * span.pitch, span.width);
+}
+
+inline void launch_begins() {
+  order::launch_begins();
+  bounds::launch_begins();
+}
+
+inline void launch_ends() { bounds::forget_allocations(); }
+
+inline void block_begins(Block& block) {
+  order::block_begins(block);
+  initialized::forget(block.shared, round_up(the_grid.kernel->dynamic_shared_start + the_grid.dynamic_shared, 8));
+  block.just_exited.clear();
+}
+
+inline void thread_ends(Thread& t) {
+  if (t.last_access_epoch >= t.home().barrier_epoch) t.home().just_exited.push_back(t.index);
+}
+
+inline void barrier_opens(Block& block, const Barrier& barrier) {
+  note_exited_threads(block, barrier);
+  order::barrier_opens(block, barrier);
+}
+
+__attribute__((noinline)) inline void never_written(const Thread& t, u64 address, Access access) {
+  // The host writes mapped memory unseen.
+  if (!is_mapped(address) && is_first(Finding::uninitialized, access.site())) report("uninitialized", describe_access(t, address, access));
+}
+
+inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access access, bool reads, bool writes, const void* value) {
+  t.last_access = access.site();
+  t.last_access_epoch = t.home().barrier_epoch;
+  if (!bounds::allows(t, address, access, reads)) return;
+  if (reads && KB_UNLIKELY(!initialized::any(address, access.size()))) never_written(t, address, access);
+  if (writes) initialized::mark_access(address, access.size());
+  bool signals = access.kind() > KB_WRITE && order::timeline.has_knowledge;
+  if (signals && reads) order::acquire(t, address);
+  races::access(t, address, access, value);
+  if (signals && writes) order::publish(t, address);
+}
+
+}  // namespace kb::checks

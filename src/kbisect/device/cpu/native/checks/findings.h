@@ -1,0 +1,17 @@
+// How checkers report. Each finding goes out once a launch; kbisect merges launches and adds source lines.
+#pragma once
+#include "executor/grid.h"
+
+namespace kb::checks {
+
+enum class Finding { race, same_value, stream_order, bounds, uninitialized, barrier, skipped_barrier, mask, absent_lane, not_finite };
+
+void forget_findings();
+bool is_first(Finding finding, u32 site, u32 other_site = 0, u32 detail = 0);
+void report(const char* kind, Json fields);
+
+Json describe(const Thread& t, u32 site);
+Json describe_address(u64 address);
+Json describe_access(const Thread& t, u64 address, Access access);
+
+}  // namespace kb::checks

@@ -1,0 +1,40 @@
+#include "checks/footprint.h"
+
+#include <map>
+
+#include "checks/host_guard.h"
+
+namespace kb::footprint {
+namespace {
+
+struct Ranges {
+  std::map<u64, u64> by_access[2];
+};
+
+std::string as_json(const std::map<u64, u64>& ranges) {
+  std::string list;
+  for (auto [start, end] : ranges) list += (list.empty() ? "[" : ",[") + std::to_string(start) + "," + std::to_string(end) + "]";
+  return "[" + list + "]";
+}
+
+}  // namespace
+
+void add(u64 start, u64 end, bool writes) {
+  auto& ranges = immortal<Ranges>().by_access[writes];
+  auto next = ranges.upper_bound(start);
+  if (next != ranges.begin() && std::prev(next)->second >= start) start = (--next)->first;
+  for (; next != ranges.end() && next->first <= end; next = ranges.erase(next)) end = std::max(end, next->second);
+  ranges[start] = end;
+}
+
+void work_ends(const Work& work) {
+  auto& [reads, writes] = immortal<Ranges>().by_access;
+  if (reads.empty() && writes.empty()) return;
+  emit("footprint", Json().set("work", work.id).raw("reads", as_json(reads)).raw("writes", as_json(writes)));
+  for (auto [start, end] : reads) host_guard::watch(work, start, end, false);
+  for (auto [start, end] : writes) host_guard::watch(work, start, end, true);
+  reads.clear();
+  writes.clear();
+}
+
+}  // namespace kb::footprint

@@ -1,0 +1,41 @@
+// One bit a byte of device memory: has anything written it?
+#pragma once
+#include <cstring>
+
+#include "core/memory.h"
+
+namespace kb::initialized {
+
+inline u8* bits_of(u64 address) { return reinterpret_cast<u8*>(kWrittenBits + (address - KB_ARENA) / 8); }
+
+// For one aligned access. Any written byte will do: compilers copy padding along with the fields around it.
+inline bool any(u64 address, u32 size) {
+  u32 bits;
+  memcpy(&bits, bits_of(address), 4);
+  return bits >> address % 8 & (-1u >> (32 - size));
+}
+
+inline void mark_access(u64 address, u32 size) {
+  if (size >= 8) memset(bits_of(address), 0xff, size / 8);
+  else *bits_of(address) |= ((1u << size) - 1) << address % 8;
+}
+
+inline void mark(u64 address, u64 size) {
+  if (!settings().checking) return;
+  for (; size && address % 8; size--) mark_access(address++, 1);
+  memset(bits_of(address), 0xff, size / 8);
+  for (u64 done = size / 8 * 8; done < size; done++) mark_access(address + done, 1);
+}
+
+// After a copy within the device has marked its target: what was never written stays so.
+inline void inherit(u64 to, u64 from, u64 size) {
+  if (!settings().checking || is_mapped(from)) return;
+  for (u64 done = 0; done < size; done++) {
+    if ((from + done) % 8 == 0 && *bits_of(from + done) == 0xff) done += 7;
+    else if (!any(from + done, 1)) *bits_of(to + done) &= ~(1u << (to + done) % 8);
+  }
+}
+
+void forget(u64 address, u64 size);  // Both are multiples of eight.
+
+}  // namespace kb::initialized

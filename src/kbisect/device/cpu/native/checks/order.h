@@ -1,0 +1,51 @@
+// Happens-before. Time is cut into epochs, each owned by one block; a new one starts at every synchronisation.
+#pragma once
+#include <algorithm>
+
+#include "executor/grid.h"
+
+namespace kb::order {
+
+struct Timeline {
+  u32 now;            // The newest epoch.
+  u32 work_start;     // The first epoch of the running work.
+  u32 settled_below;  // Everything older is ordered before the running work.
+  u32 oldest_that_matters;  // To this work or to any that may follow on another stream.
+  bool has_knowledge;
+};
+extern Timeline timeline;
+
+inline u32 epoch_of(const Thread& t) { return std::max(t.epoch, t.home().barrier_epoch); }
+
+void work_begins(const Work& work);
+void block_begins(Block& block);
+void barrier_opens(Block& block, const Barrier& barrier);
+void lanes_meet(Block& block, u32 warp, u32 lanes);
+void fence(Thread& t, bool block_only);
+void publish(Thread& t, u64 address);
+void acquire(Thread& t, u64 address);
+
+struct PastWork {
+  u32 first_epoch, stream;
+  u64 tick, id;
+  s64 kernel;  // Negative for a copy or a library call.
+
+};
+void launch_begins();
+const PastWork& work_at(u32 epoch);
+bool was_launch(u64 work);
+u64 block_at(u32 epoch);  // Within the running launch.
+bool precedes_work(u32 epoch, const Work& work);
+bool precedes_slowly(u32 epoch, u32 thread, const Thread& t);
+
+// Did what `thread` did in `epoch` happen before what `t` does now?
+inline bool precedes(u32 epoch, u32 thread, const Thread& t) {
+  const Block& block = t.home();
+  if (epoch >= block.run_start && epoch <= block.run_end) {
+    if (epoch < block.barrier_epoch || thread == t.index) return true;
+    if (block.run_end == block.barrier_epoch && !timeline.has_knowledge) return false;
+  }
+  return precedes_slowly(epoch, thread, t);
+}
+
+}  // namespace kb::order

@@ -1,0 +1,30 @@
+// Finds two accesses to the same byte, at least one a write, with no order between them.
+#pragma once
+#include "checks/order.h"
+
+namespace kb::races {
+
+// One remembered access to a four-byte word. Each word has up to kShadowPlanes of them.
+struct Record {
+  u64 site : 16, bytes : 4, kind : 3, thread : 10, epoch : 31;
+  bool writes() const { return kind & 1; }
+  bool is_plain() const { return kind <= KB_WRITE; }
+  bool is_volatile() const { return kind == KB_VOLATILE_READ || kind == KB_VOLATILE_WRITE; }
+  bool is_block_atomic() const { return kind >= KB_BLOCK_READ; }
+};
+
+// The rule, for two unordered accesses. Volatile ones pass as flags between blocks, but do not make
+// neighbours' reads and writes safe: that is the warp-synchronous bug.
+inline bool conflict(Record a, Record b, bool same_block) {
+  if (!a.writes() && !b.writes()) return false;
+  if (a.is_plain() || b.is_plain()) return true;
+  if (a.is_volatile() && b.is_volatile()) return same_block || (a.writes() && b.writes());
+  return !same_block && (a.is_block_atomic() || b.is_block_atomic());
+}
+
+// `value` is what a store is about to write, and null for other accesses.
+inline void access(Thread& t, u64 address, Access access, const void* value);
+void transfer(const Work& work, const Span& span);
+bool touched_by(u64 work, u64 address, bool written_only);
+
+}  // namespace kb::races

@@ -1,0 +1,153 @@
+#include "core/channel.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <link.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <vector>
+
+namespace kb {
+namespace {
+
+std::string variable(const char* name) {
+  const char* value = getenv(name);
+  return value ? value : "";
+}
+
+[[noreturn]] void lost_contact() {
+  fputs("kbisect: the CPU device lost contact with kbisect\n", stderr);
+  end_run(125);
+}
+
+// Not through write(): the debugger stops there to see what the test prints.
+void write_all(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    long written = syscall(SYS_write, file, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) lost_contact();
+    if (written > 0) bytes.remove_prefix(written);
+  }
+}
+
+struct Connection {
+  pid_t owner = 0;
+  int requests = -1, events = -1;
+  FILE* replies = nullptr;
+};
+
+Connection& connection() {
+  Connection& line = immortal<Connection>();
+  if (line.owner == getpid()) return line;
+  line.owner = getpid();
+  std::string folder = variable("KBISECT_RUN");
+  line.events = open((folder + "/events-" + std::to_string(line.owner)).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  sockaddr_un address{AF_UNIX, {}};
+  // A socket's path is limited to about a hundred bytes, and the folder's is not.
+  int directory = open(folder.c_str(), O_PATH | O_CLOEXEC);
+  snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", directory);
+  line.requests = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (line.events < 0 || connect(line.requests, reinterpret_cast<sockaddr*>(&address), sizeof address)) lost_contact();
+  close(directory);
+  line.replies = fdopen(line.requests, "r");
+  return line;
+}
+
+Json locate(void* address) {
+  Dl_info info;
+  link_map* object = nullptr;
+  if (!dladdr1(address, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP)) return Json();
+  std::error_code ignored;
+  auto path = std::filesystem::canonical(*object->l_name ? object->l_name : "/proc/self/exe", ignored);
+  return Json().set("object", path.string()).set("offset", reinterpret_cast<u64>(address) - object->l_addr - 1);
+}
+
+}  // namespace
+
+Json& Json::raw(const char* key, std::string_view json) {
+  members_.append(members_.empty() ? "\"" : ",\"").append(key).append("\":").append(json);
+  return *this;
+}
+
+Json& Json::set(const char* key, std::string_view text) {
+  std::string quoted = "\"";
+  for (unsigned char letter : text) {
+    char escape[8];
+    if (letter < ' ' || letter == '"' || letter == '\\') quoted.append(escape, snprintf(escape, sizeof escape, "\\u%04x", letter));
+    else quoted += letter;
+  }
+  return raw(key, quoted + '"');
+}
+
+Json& Json::set(const char* key, const u32 (&triple)[3]) {
+  return raw(key, "[" + std::to_string(triple[0]) + "," + std::to_string(triple[1]) + "," + std::to_string(triple[2]) + "]");
+}
+
+void emit(const char* event, Json fields) { write_all(connection().events, fields.set("event", event).text() + "\n"); }
+
+void send_request(Json request, std::string_view payload) {
+  write_all(connection().requests, request.set("payload", payload.size()).text() + "\n");
+  write_all(connection().requests, payload);
+  if (std::string problem = reply_text(); !problem.empty()) refuse(problem);
+}
+
+std::string reply_text() {
+  std::string text;
+  FILE* replies = connection().replies;
+  for (int letter; (letter = getc(replies)) != '\n';) {
+    if (letter != EOF) text += static_cast<char>(letter);
+    else if (feof(replies) || errno != EINTR) lost_contact();
+  }
+  return text;
+}
+
+u64 reply_number() { return std::stoull(reply_text()); }
+
+std::string reply_bytes() {
+  std::string hex = reply_text(), bytes(hex.size() / 2, 0);
+  for (size_t i = 0; i < bytes.size(); i++) std::from_chars(&hex[2 * i], &hex[2 * i + 2], reinterpret_cast<u8&>(bytes[i]), 16);
+  return bytes;
+}
+
+void end_run(int status) {
+  fflush(nullptr);
+  _exit(status);
+}
+
+void refuse(const std::string& what) {
+  emit("refusal", Json().set("what", what).set("stack", host_stack()));
+  end_run(125);
+}
+
+u32 host_stack() {
+  void* frames[64];
+  std::vector<void*> chain(frames, frames + backtrace(frames, 64));
+  auto& known = immortal<std::map<std::vector<void*>, u32>>();
+  auto [entry, is_new] = known.emplace(chain, known.size() + 1);
+  if (is_new) {
+    std::string list;
+    for (void* address : chain) list += (list.empty() ? "" : ",") + locate(address).text();
+    emit("stack", Json().set("id", entry->second).raw("frames", "[" + list + "]"));
+  }
+  return entry->second;
+}
+
+Settings::Settings()
+    : checking(variable("KBISECT_CHECK") != "none"),
+      blocking_launches(variable("CUDA_LAUNCH_BLOCKING") == "1"),
+      schedule(variable("KBISECT_SCHEDULE")),
+      seed(strtoull(variable("KBISECT_SEED").c_str(), nullptr, 10)),
+      fill_seed(strtoull(variable("KBISECT_FILL_SEED").c_str(), nullptr, 10)),
+      disturbed_copy(strtoull(variable("KBISECT_DISTURB").c_str(), nullptr, 10)) {}
+
+}  // namespace kb
+
+KB_EXPORT void kbisect_refuse_call(const char* name) { kb::refuse(std::string("the call ") + name + " is not supported"); }

@@ -1,0 +1,64 @@
+// The two lines to kbisect: requests over a socket, and events appended to a file.
+#pragma once
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "kernel/abi.h"
+
+#define KB_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace kb {
+
+// Programs call CUDA from constructors that run before ours and destructors that run after.
+template <class T>
+T& immortal() {
+  static T* instance = new T;
+  return *instance;
+}
+
+class Json {
+ public:
+  Json& set(const char* key, std::string_view text);
+  Json& set(const char* key, const Json& object) { return raw(key, object.text()); }
+  template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>
+  Json& set(const char* key, Integer number) { return raw(key, std::to_string(number)); }
+  Json& set(const char* key, const u32 (&triple)[3]);
+  Json& raw(const char* key, std::string_view json);
+  std::string text() const { return "{" + members_ + "}"; }
+
+ private:
+  std::string members_;
+};
+
+void emit(const char* event, Json fields);
+
+// Replies are words and numbers separated by line ends.
+void send_request(Json request, std::string_view payload = {});
+std::string reply_text();
+u64 reply_number();
+std::string reply_bytes();
+
+// Ends the run, which can then be neither a pass nor a failure.
+[[noreturn]] void refuse(const std::string& what);
+[[noreturn]] void end_run(int status);
+
+// The number of the caller's call chain, which is emitted the first time it is seen. Never zero.
+u32 host_stack();
+
+struct Settings {
+  Settings();
+  bool checking, blocking_launches;
+  std::string schedule;
+  u64 seed, fill_seed, disturbed_copy;
+};
+inline const Settings& settings() { return immortal<Settings>(); }
+
+inline u64 scramble(u64 x) {
+  x += 0x9e3779b97f4a7c15;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x ^ x >> 31;
+}
+
+}  // namespace kb

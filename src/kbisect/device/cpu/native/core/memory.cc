@@ -1,0 +1,167 @@
+#include "core/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <utility>
+
+#include "checks/initialized.h"
+
+namespace kb {
+namespace {
+
+constexpr u64 kJunkSize = 8 << 20, kGap = 16 * kPage, kRememberedFrees = 1 << 16;
+
+void map_at(u64 address, u64 size, int protection, int flags, int file = -1) {
+  void* at = reinterpret_cast<void*>(address);
+  if (mmap(at, size, protection, flags | MAP_NORESERVE | (file < 0 ? MAP_ANONYMOUS : 0), file, 0) != at)
+    refuse(std::string("the CPU device could not reserve address space (is `ulimit -v` set?): ") + strerror(errno));
+  madvise(at, size, MADV_DONTDUMP);
+}
+
+void discard(u64 address, u64 size) {
+  u64 first = round_up(address, kPage), end = (address + size) / kPage * kPage;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+}
+
+struct Heap {
+  Heap() {
+    map_at(KB_ARENA, KB_ARENA_SIZE, PROT_NONE, MAP_PRIVATE | MAP_FIXED_NOREPLACE);
+    constexpr int kOpen = PROT_READ | PROT_WRITE, kFlags = MAP_PRIVATE | MAP_FIXED_NOREPLACE;
+    map_at(KB_ARENA + KB_STORAGE, KB_ARENA_SIZE + kPage, kOpen, kFlags);
+    map_at(kWrittenBits, KB_ARENA_SIZE / 8 + kPage, kOpen, kFlags);
+    map_at(kShadow, round_up(kShadowPlanes * kShadowPlaneSize, kPage), kOpen, kFlags);
+    junk_file = memfd_create("kbisect-junk", MFD_CLOEXEC);
+    if (ftruncate(junk_file, kJunkSize)) refuse("the CPU device is out of memory");
+    junk = static_cast<u64*>(mmap(nullptr, kJunkSize, kOpen, MAP_SHARED, junk_file, 0));
+  }
+
+  // Finite and non-zero whether it is read as bytes, halves, floats or doubles.
+  const u8* junk_up_to(u64 size) {
+    for (; junk_words * 8 < size; junk_words++)
+      junk[junk_words] = (scramble(junk_words ^ scramble(settings().fill_seed)) & 0x03ff03ff03ff03ff) | 0x4001400140014001;
+    return reinterpret_cast<u8*>(junk);
+  }
+
+  // Addresses are reused as late as possible, so that a use after free is seen as one.
+  u64 find_room(u64 span, u64 start, u64 end, u64& cursor) {
+    for (int lap = 0; lap < 2; lap++, cursor = start) {
+      for (auto next = allocations.lower_bound(cursor); cursor + span + kGap <= end; ++next) {
+        if (next == allocations.end() || next->first >= cursor + span + kGap) {
+          allocations.erase(allocations.lower_bound(cursor), next);
+          return std::exchange(cursor, cursor + span + kGap);
+        }
+        if (!next->second.freed) cursor = next->first + round_up(next->second.size, kPage) + kGap;
+      }
+    }
+    return 0;
+  }
+
+  std::map<u64, Allocation> allocations;
+  std::deque<u64> recent_frees;
+  u64 device_cursor = kHeapStart, mapped_cursor = kMappedStart, used = 0, junk_words = 0;
+  int junk_file;
+  u64* junk;
+};
+
+Heap& heap() { return immortal<Heap>(); }
+
+// The same pages at both addresses: the host's view can then be guarded while the device works.
+void map_for_both(u64 address, u64 span) {
+  map_at(address + KB_STORAGE, span, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED);
+  if (mremap(storage(address), 0, span, MREMAP_MAYMOVE | MREMAP_FIXED, address) == MAP_FAILED)
+    refuse("the CPU device could not map host memory");
+}
+
+void map_junk(u64 address, u64 span) {
+  if (span < kJunkSize) return fill_with_junk(storage(address), span, address / kPage);
+  heap().junk_up_to(kJunkSize);
+  for (u64 done = 0; done < span; done += kJunkSize)
+    map_at(address + KB_STORAGE + done, std::min(kJunkSize, span - done), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, heap().junk_file);
+}
+
+}  // namespace
+
+void reserve_arena() { heap(); }
+
+void fill_with_junk(u8* bytes, u64 size, u64 salt) {
+  u64 start = salt % 509 * 8;
+  for (u64 done = 0, part; done < size; done += part) {
+    part = std::min(size - done, kJunkSize - start);
+    memcpy(bytes + done, heap().junk_up_to(start + part) + start, part);
+  }
+}
+
+u64 allocate(u64 size, Memory kind, u32 stack) {
+  Heap& all = heap();
+  if (size > (kind == Memory::pinned ? kDeviceMemory : free_memory())) return 0;
+  Allocation made{0, size, kind, stack};
+  u64 span = round_up(std::max<u64>(size, 1), kPage);
+  made.address = made.host_visible() ? all.find_room(span, kMappedStart, kMappedEnd, all.mapped_cursor)
+                                     : all.find_room(span, kHeapStart, kHeapEnd, all.device_cursor);
+  if (!made.address) return 0;
+  if (made.host_visible()) map_for_both(made.address, span);
+  else map_junk(made.address, span);
+  if (kind != Memory::pinned) all.used += size;
+  all.allocations[made.address] = made;
+  return made.address;
+}
+
+void release(u64 address) {
+  Heap& all = heap();
+  Allocation& gone = all.allocations.at(address);
+  u64 span = round_up(std::max<u64>(gone.size, 1), kPage), offset = address - KB_ARENA;
+  gone.freed = true;
+  if (gone.kind != Memory::pinned) all.used -= gone.size;
+  if (gone.host_visible()) map_at(address, span, PROT_NONE, MAP_PRIVATE | MAP_FIXED);
+  map_at(address + KB_STORAGE, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED);
+  if (settings().checking) {
+    initialized::forget(address, span);
+    for (u64 plane = 0; plane < kShadowPlanes; plane++) discard(kShadow + plane * kShadowPlaneSize + 2 * offset - kPage, 2 * span + 2 * kPage);
+  }
+  all.recent_frees.push_back(address);
+  if (all.recent_frees.size() > kRememberedFrees) {
+    auto oldest = all.allocations.find(all.recent_frees.front());
+    if (oldest != all.allocations.end() && oldest->second.freed) all.allocations.erase(oldest);
+    all.recent_frees.pop_front();
+  }
+}
+
+void keep_after_reset(u64 address) { heap().allocations.at(address).survives_reset = true; }
+
+void release_for_reset() {
+  for (auto [address, allocation] : std::map(heap().allocations))
+    if (!allocation.freed && !allocation.survives_reset) release(address);
+}
+
+u64 free_memory() { return kDeviceMemory - heap().used; }
+
+void forget_shadow() { discard(kShadow, kShadowPlanes * kShadowPlaneSize); }
+
+const Allocation* allocation_near(u64 address) {
+  auto& all = heap().allocations;
+  auto after = all.upper_bound(address + kGap / 2);
+  if (after == all.begin()) return nullptr;
+  const Allocation& found = std::prev(after)->second;
+  return address < found.address + round_up(found.size, kPage) + kGap / 2 ? &found : nullptr;
+}
+
+const Allocation* allocation_holding(u64 address, u64 length) {
+  const Allocation* found = allocation_near(address);
+  return found && !found->freed && found->holds(address, length) ? found : nullptr;
+}
+
+void initialized::forget(u64 address, u64 size) {
+  // Large ranges give their pages back instead of touching them.
+  u64 start = kWrittenBits + (address - KB_ARENA) / 8, end = start + size / 8;
+  u64 head = std::min(round_up(start, kPage), end), tail = std::max(end / kPage * kPage, head);
+  memset(reinterpret_cast<void*>(start), 0, head - start);
+  discard(head, tail - head);
+  memset(reinterpret_cast<void*>(tail), 0, end - tail);
+}
+
+}  // namespace kb

@@ -1,0 +1,52 @@
+// The program's kernels and variables, translated by kbisect when they are first used.
+#pragma once
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "core/channel.h"
+
+namespace kb {
+
+struct Extent {
+  u64 offset, size;
+};
+
+struct Kernel {
+  u32 id, sites;
+  void (*entry)(kb_thread*);
+  std::vector<Extent> parameters, shared_variables;
+  std::vector<u64> variables;
+  u32 dynamic_shared_start, static_shared, local_size, max_threads, architecture;
+  u32 max_dynamic_shared;
+  std::string schedule;
+  u32 float_control;  // The processor's rounding and denormal bits, which experiments vary.
+};
+
+struct Variable {
+  u64 address = 0, size;
+  std::string initial;
+};
+
+class Module {
+ public:
+  explicit Module(std::string image) : image_(std::move(image)) {}
+  explicit Module(std::vector<const void*> fatbins) : fatbins_(std::move(fatbins)) {}
+  void declare(const std::string& name) { names_ += name + " "; }
+  Kernel* kernel(const std::string& name);
+  const Variable* variable(const std::string& name);
+  void reset();
+
+ private:
+  void load();
+  std::vector<const void*> fatbins_;
+  std::string image_, names_;
+  std::optional<u64> id_;
+  std::vector<Variable> variables_;
+  std::map<std::string, Kernel> kernels_;
+};
+
+std::string_view fatbin_bytes(const void* header);
+void reset_variables();
+
+}  // namespace kb

@@ -1,0 +1,74 @@
+// Streams, events and the work in them. Vector clocks say which work is ordered before which.
+#pragma once
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "core/memory.h"
+
+namespace kb {
+
+// For each stream, how much of its work has gone before.
+using Clock = std::vector<u64>;
+
+// Rows of bytes that a copy or a library call reads or writes.
+struct Span {
+  u64 address, width, rows, pitch;
+  bool writes;
+  u64 extent() const { return rows && width ? (rows - 1) * pitch + width : 0; }
+};
+
+struct Stream;
+
+struct Work {
+  u64 id;
+  Stream* stream;
+  Clock clock;
+  u32 stack;
+  std::function<void(const Work&)> run;
+};
+
+struct Stream {
+  u32 id;
+  bool follows_legacy;
+  int priority = 0;
+  Clock clock;
+  u64 finished = 0;
+  std::deque<Work> pending;
+};
+
+struct Event {
+  Clock clock;
+  bool timed, recorded = false;
+  std::shared_ptr<double> seconds = std::make_shared<double>();
+};
+
+inline u64 ticks(const Clock& clock, u32 stream) { return stream < clock.size() ? clock[stream] : 0; }
+
+Stream& legacy_stream();
+Stream& this_thread_stream();
+Stream& create_stream(bool follows_legacy);
+const std::deque<Stream>& all_streams();
+bool streams_can_overlap();
+
+// `description` becomes the event that records the work.
+void submit(Stream& stream, const char* kind, Json description, std::function<void(const Work&)> run);
+void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans, std::function<void(const Work&)> run);
+void record(Event& event, Stream& stream);
+void wait_for(Stream& stream, const Event& event);
+
+void synchronize(const Clock& clock);
+void synchronize(Stream& stream);
+void synchronize_device();
+void run_queued(Stream& stream);  // Unlike a wait, it orders nothing.
+void as_part_of(const Work& work, const std::function<void()>& callback);
+
+// One host thread at a time is inside the device.
+inline std::recursive_mutex& device_lock() { return immortal<std::recursive_mutex>(); }
+
+// The error that a fault in a kernel leaves behind: every later call returns it.
+int& sticky_error();
+
+}  // namespace kb

@@ -1,0 +1,121 @@
+// Lanes of a warp meeting: by a mask, or by having come to the same instruction.
+#include <cstring>
+
+#include "checks/checks.h"
+#include "executor/grid.h"
+
+namespace kb {
+namespace {
+
+std::vector<Exchange*>& spare_exchanges() { return immortal<std::vector<Exchange*>>(); }
+
+void drop_exchange(Thread& t) {
+  Exchange* exchange = std::exchange(t.exchange, nullptr);
+  if (exchange && !--exchange->readers) spare_exchanges().push_back(exchange);
+}
+
+u32 lanes_waiting_with(const Block& block, u32 warp, u32 mask) {
+  u32 lanes = 0;
+  each_bit(block.warps[warp].in_collective & mask, [&](u32 lane) { lanes |= static_cast<u32>(block.threads[warp * 32 + lane].wait_mask == mask) << lane; });
+  return lanes;
+}
+
+void complete_collective(Block& block, u32 warp, u32 lanes) {
+  auto& spare = spare_exchanges();
+  if (spare.empty()) spare.push_back(new Exchange());
+  Exchange* exchange = spare.back();
+  spare.pop_back();
+  exchange->lanes = lanes;
+  exchange->readers = __builtin_popcount(lanes);
+  each_bit(lanes, [&](u32 lane) {
+    Thread& t = block.threads[warp * 32 + lane];
+    for (u32 i = 0; i < t.offered_count; i++) exchange->words[lane][i] = t.offered[i];
+    t.exchange = exchange;
+  });
+  block.warps[warp].in_collective &= ~lanes;
+  block.ready.add_lanes(warp, lanes);
+  if (the_grid.checking) checks::lanes_meet(block, warp, lanes);
+}
+
+void complete_if_all_came(Block& block, u32 warp, u32 mask) {
+  u32 needed = mask & block.live.lanes(warp);
+  if (needed & ~block.warps[warp].in_collective) return;
+  if (lanes_waiting_with(block, warp, mask) == needed) complete_collective(block, warp, needed);
+}
+
+}  // namespace
+
+void collectives_lose_thread(Thread& t) {
+  drop_exchange(t);
+  Block& block = t.home();
+  each_bit(block.warps[t.warp()].in_collective, [&](u32 lane) {
+    if (block.warps[t.warp()].in_collective >> lane & 1) complete_if_all_came(block, t.warp(), block.threads[t.warp() * 32 + lane].wait_mask);
+  });
+}
+
+bool break_collective(Block& block) {
+  for (u32 warp = 0; warp < 32; warp++) {
+    if (!block.warps[warp].in_collective) continue;
+    Thread& t = block.threads[warp * 32 + __builtin_ctz(block.warps[warp].in_collective)];
+    u32 lanes = lanes_waiting_with(block, warp, t.wait_mask);
+    checks::lanes_missing(t, t.wait_mask & block.live.lanes(warp) & ~lanes);
+    complete_collective(block, warp, lanes);
+    return true;
+  }
+  return false;
+}
+
+// The lanes at the earliest instruction go on together, which is how a warp reconverges.
+void release_converged(Block& block, u32 warp) {
+  u32 site = -1u, lanes = 0;
+  each_bit(block.warps[warp].converging, [&](u32 lane) {
+    u32 here = block.threads[warp * 32 + lane].wait_site;
+    if (here < site) site = here, lanes = 0;
+    if (here == site) lanes |= 1u << lane;
+  });
+  each_bit(lanes, [&](u32 lane) { block.threads[warp * 32 + lane].answer = lanes; });
+  block.warps[warp].converging &= ~lanes;
+  block.converging_count -= __builtin_popcount(lanes);
+  block.ready.add_lanes(warp, lanes);
+}
+
+}  // namespace kb
+
+const kb_exchange* kb_collective(kb_thread* thread, u32 site, u32 mask, const u32* words, u32 count) {
+  using namespace kb;
+  Thread& t = thread_of(thread);
+  Block& block = t.home();
+  drop_exchange(t);
+  if (KB_UNLIKELY(!(mask & t.lane_bit()))) {
+    checks::lane_outside_mask(t, site, mask);
+    mask = t.lane_bit();
+  }
+  t.wait_site = site;
+  t.wait_mask = mask;
+  t.offered = words;
+  t.offered_count = count;
+  block.warps[t.warp()].in_collective |= t.lane_bit();
+  block.ready.remove(t.index);
+  complete_if_all_came(block, t.warp(), mask);
+  switch_away(t);
+  return t.exchange;
+}
+
+// The value is undefined. Zero is harmless to most programs; the other schedules show who relies on that.
+u32 kb_absent_lane(kb_thread* thread, u32 site, u32 lane) {
+  using namespace kb;
+  checks::lane_absent(thread_of(thread), site, lane);
+  return the_grid.order == Order::ascending ? 0 : 0x42f74101;
+}
+
+u32 kb_converge(kb_thread* thread, u32 site) {
+  using namespace kb;
+  Thread& t = thread_of(thread);
+  Block& block = t.home();
+  t.wait_site = site;
+  block.warps[t.warp()].converging |= t.lane_bit();
+  block.converging_count++;
+  block.ready.remove(t.index);
+  switch_away(t);
+  return t.answer;
+}

@@ -1,0 +1,183 @@
+// The state of the one launch that is running.
+#pragma once
+#include <array>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "checks/knowledge.h"
+#include "core/modules.h"
+#include "core/streams.h"
+#include "executor/launch.h"
+
+namespace kb {
+
+constexpr s32 kFullTank = 1 << 14;
+enum Fault { kIllegalAddress = 700, kAssertFailed = 710, kMisaligned = 716, kLaunchFailure = 719 };
+
+class ThreadSet {
+ public:
+  bool empty() const { return !warps_; }
+  u32 lanes(u32 warp) const { return lanes_[warp]; }
+  u32 warps() const { return warps_; }
+  bool has(u32 thread) const { return lanes_[thread / 32] >> thread % 32 & 1; }
+  void add(u32 thread) { add_lanes(thread / 32, 1u << thread % 32); }
+  void add_lanes(u32 warp, u32 lanes) {
+    lanes_[warp] |= lanes;
+    warps_ |= static_cast<u32>(lanes != 0) << warp;
+  }
+  void remove(u32 thread) {
+    if (!(lanes_[thread / 32] &= ~(1u << thread % 32))) warps_ &= ~(1u << thread / 32);
+  }
+  void take_all(ThreadSet& from) {
+    for (; from.warps_; from.warps_ &= from.warps_ - 1) {
+      u32 warp = __builtin_ctz(from.warps_);
+      add_lanes(warp, std::exchange(from.lanes_[warp], 0));
+    }
+  }
+  u32 first() const {
+    u32 warp = __builtin_ctz(warps_);
+    return warp * 32 + __builtin_ctz(lanes_[warp]);
+  }
+  u32 last() const {
+    u32 warp = 31 - __builtin_clz(warps_);
+    return warp * 32 + 31 - __builtin_clz(lanes_[warp]);
+  }
+
+ private:
+  u32 warps_ = 0, lanes_[32] = {};
+};
+
+template <class Visit>
+void each_bit(u32 bits, Visit visit) {
+  for (; bits; bits &= bits - 1) visit(static_cast<u32>(__builtin_ctz(bits)));
+}
+
+template <class Visit>
+void each_thread(const ThreadSet& set, Visit visit) {
+  each_bit(set.warps(), [&](u32 warp) { each_bit(set.lanes(warp), [&](u32 lane) { visit(warp * 32 + lane); }); });
+}
+
+struct Exchange : kb_exchange {
+  u32 readers;
+};
+
+struct AsyncCopy {
+  u64 to, from;
+  u32 site, size, from_size, group;
+};
+
+// What the search for a hang remembers of a thread's loop.
+struct LoopHistory {
+  u64 state = 0, memory_version = 0;
+  u32 visits = 0, site = 0, flags = 0;
+  s32 fuel_seen = 0;
+  bool repeats = false, ran = false;
+};
+
+// What a thread has made visible with a fence, to its block and to the whole device.
+struct Released {
+  Knowledge block = nullptr, device = nullptr;
+};
+
+struct Block;
+
+struct Thread : kb_thread {
+  u32 epoch = 0, last_access = 0, last_access_epoch = 0;
+  u32 wait_site = 0, wait_mask = 0, offered_count = 0, answer = 0, copy_group = 0;
+  const u32* offered = nullptr;
+  Exchange* exchange = nullptr;
+  u64 polled = 0;
+  Knowledge known = nullptr;
+  Released released;
+  LoopHistory loop;
+  std::vector<AsyncCopy> copies;
+  Block& home() const;
+  u32 warp() const { return index / 32; }
+  u32 lane_bit() const { return 1u << index % 32; }
+};
+
+struct Barrier {
+  u32 arrivals = 0, site = 0, first_thread = 0, count = 0, votes = 0;
+  bool voting = false;
+  ThreadSet waiting, passing;
+};
+
+struct Warp {
+  u32 in_collective = 0, converging = 0;
+  u32 epoch = 0;                                // Of the last collective that every live lane joined.
+  std::vector<std::array<u32, 32>> lane_epochs;  // Of partial ones: [lane][other lane].
+};
+
+struct Block : kb_block {
+  ThreadSet ready, live, parked;
+  u32 live_count = 0, converging_count = 0, open_barriers = 0;
+  std::vector<void*> contexts;  // Null until the thread starts.
+  std::vector<Thread> threads;
+  Barrier barriers[16];
+  Warp warps[32];
+  u64 id = 0;
+  u32 first_epoch = 0, barrier_epoch = 0, run_start = 0, run_end = 0;
+  Knowledge known = nullptr;
+  Released released;
+  std::vector<u32> just_exited;
+};
+
+inline Block& Thread::home() const { return *static_cast<Block*>(block); }
+
+enum class Order { ascending, descending, random, lockstep, swap };
+
+struct Grid : kb_grid {
+  const Kernel* kernel;
+  const Work* work;
+  Order order;
+  bool checking, switches_at_accesses;
+  u32 block_size;
+  u64 block_count;
+  Thread* current;
+  Block* current_block;
+};
+
+extern Grid the_grid;
+
+inline Thread& thread_of(kb_thread* t) { return *static_cast<Thread*>(t); }
+inline bool is_shared(u64 address) { return address - kSharedStart < kSharedEnd - kSharedStart; }
+
+struct Access {
+  u32 bits;
+  u32 site() const { return bits & 0xffff; }
+  u32 size() const { return bits >> 16 & 0xff; }
+  u32 kind() const { return bits >> 24; }
+  bool writes() const { return kind() & 1; }
+};
+
+// scheduler.cc
+void switch_away(Thread& t);  // Returns when `t` is ready and chosen again.
+[[noreturn]] void abandon_launch(int fault);
+[[noreturn]] void stop_for_good(int status);
+const std::vector<Block*>& resident_blocks();
+
+// schedules.cc
+void choose_schedule(const std::string& name);
+u64 next_random();
+void before_access(Thread& t, u64 address, Access access);
+bool take_block_for_swap(u64& id);
+bool release_held_thread();
+
+// barriers.cc, collectives.cc
+void barriers_lose_thread(Block& block);
+void collectives_lose_thread(Thread& t);
+void release_converged(Block& block, u32 warp);
+void break_deadlock(Block& block);
+bool break_collective(Block& block);
+
+// progress.cc
+enum class Round { moving, waiting, endless };
+void begin_progress();
+Round judge_round();
+[[noreturn]] void report_hang(bool blocks_left);
+
+// async_copies.cc
+void finish_copies(Thread& t);
+
+}  // namespace kb

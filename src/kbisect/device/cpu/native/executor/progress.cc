@@ -1,0 +1,83 @@
+// Tells a hang from slow work. A loop is endless when all that decides its exit repeats and memory stands still.
+#include "checks/checks.h"
+#include "executor/grid.h"
+
+namespace kb {
+namespace {
+
+constexpr u32 kQuietRoundsForHang = 8;
+
+struct Progress {
+  u64 memory_version, live_threads;
+  u32 quiet_rounds;
+} progress;
+
+template <class Visit>
+void each_live_thread(Visit visit) {
+  for (Block* block : resident_blocks()) each_thread(block->live, [&](u32 index) { visit(block->threads[index]); });
+}
+
+bool is_stuck(const Thread& t) {
+  return t.loop.visits && t.loop.repeats && (!(t.loop.flags & KB_READS_MEMORY) || t.loop.memory_version == progress.memory_version);
+}
+
+}  // namespace
+
+void begin_progress() { progress = {}; }
+
+Round judge_round() {
+  u64 live = 0;
+  bool changed = false, quiet = true, waiting = false;
+  each_live_thread([&](Thread& t) { live++, changed |= std::exchange(t.changed, 0) != 0; });
+  // A thread that came or went may have changed memory outside any loop.
+  if (std::exchange(progress.live_threads, live) != live || changed) progress.memory_version++;
+  each_live_thread([&](Thread& t) {
+    bool ran = std::exchange(t.loop.ran, false) | (std::exchange(t.loop.fuel_seen, t.fuel) != t.fuel);
+    quiet &= !ran || is_stuck(t);
+    waiting |= t.home().parked.has(t.index) && ((t.loop.flags & KB_POLLS) || t.loop.repeats);
+  });
+  progress.quiet_rounds = quiet ? progress.quiet_rounds + 1 : 0;
+  return progress.quiet_rounds >= kQuietRoundsForHang ? Round::endless : waiting ? Round::waiting : Round::moving;
+}
+
+void report_hang(bool blocks_left) {
+  const Thread* spinner = nullptr;
+  u64 spinning = 0;
+  each_live_thread([&](Thread& t) {
+    if (is_stuck(t) && !spinning++) spinner = &t;
+  });
+  Json access = checks::describe(*spinner, spinner->loop.site);
+  bool reads = spinner->loop.flags & KB_READS_MEMORY;
+  const char* rescuer = !reads ? nullptr : blocks_left ? "more blocks than the CPU device can hold at once" : !(spinner->loop.flags & KB_POLLS) ? nullptr : is_mapped(spinner->polled) && !settings().blocking_launches ? "the host, which stands still while the CPU device runs a kernel" : streams_can_overlap() && !settings().blocking_launches ? "another stream, and the CPU device runs one kernel at a time" : nullptr;
+  if (rescuer) {
+    emit("refusal", Json().set("what", std::string("the kernel may be waiting for ") + rescuer).set("access", access).set("stack", the_grid.work->stack));
+    stop_for_good(125);
+  }
+  checks::report("endless-loop", Json().set("access", access).set("threads", spinning).set("reads_memory", reads));
+  stop_for_good(1);
+}
+
+}  // namespace kb
+
+void kb_out_of_fuel(kb_thread* thread, u32 site, u64 state, u32 flags) {
+  using namespace kb;
+  Thread& t = thread_of(thread);
+  LoopHistory& loop = t.loop;
+  state = scramble(state) + site;
+  if (loop.visits && (loop.flags & KB_READS_MEMORY) && loop.memory_version != progress.memory_version) loop.visits = 0;
+  if (!loop.visits) loop.repeats = false;
+  else if (state == loop.state) loop.repeats = true;
+  // Brent's cycle search: compare with the state at the last power of two.
+  if (!loop.repeats && !(loop.visits & (loop.visits - 1))) {
+    loop.state = state;
+    loop.site = site;
+    loop.flags = flags;
+    loop.memory_version = progress.memory_version;
+  }
+  loop.visits++;
+  loop.ran = true;
+  t.fuel = kFullTank;
+  t.home().ready.remove(t.index);
+  t.home().parked.add(t.index);
+  switch_away(t);
+}

@@ -1,0 +1,77 @@
+// Floating point as the PTX manual defines it. Registers hold bits; these functions give them meaning.
+#pragma once
+#include <math.h>
+#include <xmmintrin.h>
+
+#include "memory.h"
+
+// In the order of the processor's own rounding control.
+enum kb_rounding { KB_RN, KB_RM, KB_RP, KB_RZ, KB_RNA };
+
+KB_INLINE float kb_f32(u32 bits) { float x; memcpy(&x, &bits, 4); return x; }
+KB_INLINE double kb_f64(u64 bits) { double x; memcpy(&x, &bits, 8); return x; }
+KB_INLINE u32 kb_raw32(float x) { u32 bits; memcpy(&bits, &x, 4); return bits; }
+KB_INLINE u64 kb_raw64(double x) { u64 bits; memcpy(&bits, &x, 8); return bits; }
+KB_INLINE u32 kb_bits32(float x) { return KB_UNLIKELY(x != x) ? 0x7fffffff : kb_raw32(x); }
+KB_INLINE float kb_flush32(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
+KB_INLINE u16 kb_flush16(u16 bits) { return bits & 0x7c00 ? bits : bits & 0x8000; }
+KB_INLINE double kb_saturate(double x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
+
+KB_INLINE double kb_min(double a, double b) { return a != a ? b : b != b ? a : a < b || (a == b && signbit(a)) ? a : b; }
+KB_INLINE double kb_max(double a, double b) { return a != a ? b : b != b ? a : a > b || (a == b && signbit(b)) ? a : b; }
+
+// Operands and result pass through `volatile`, which pins the arithmetic between these two calls.
+KB_INLINE u32 kb_round_toward(enum kb_rounding mode) {
+  u32 before = _mm_getcsr();
+  _mm_setcsr((before & ~0x6000u) | (u32)mode << 13);
+  return before;
+}
+KB_INLINE void kb_round_as_before(u32 before) { _mm_setcsr(before); }
+
+KB_INLINE float kb_bf16(u16 bits) { return kb_f32((u32)bits << 16); }
+
+KB_INLINE float kb_f16(u16 bits) {
+  u32 rest = bits & 0x7fff;
+  float size = rest >= 0x7c00 ? kb_f32(0x7f800000 | rest << 13) : rest < 0x400 ? rest * 0x1p-24f : kb_f32((rest << 13) + (112u << 23));
+  return bits & 0x8000 ? -size : size;
+}
+
+// Rounds once to a format with fewer bits than a float: half, bfloat16 or tf32.
+KB_HELPER u32 kb_narrow(double x, int exponent_bits, int fraction_bits, enum kb_rounding mode) {
+  u32 sign_bit = 1u << (exponent_bits + fraction_bits), infinity = sign_bit - (1u << fraction_bits);
+  u64 bits = kb_raw64(x);
+  u32 sign = bits >> 63 ? sign_bit : 0;
+  if (x != x) return sign_bit - 1;
+  if (isinf(x)) return sign | infinity;
+  if (!(bits << 1)) return sign;
+  int exponent = (int)(bits >> 52 & 0x7ff) - 1023 + (1 << (exponent_bits - 1)) - 1;
+  int dropped = 52 - fraction_bits + (exponent < 1 ? 1 - exponent : 0);
+  if (dropped > 60) dropped = 60;
+  u64 digits = (bits & ((1ull << 52) - 1)) | 1ull << 52;
+  u64 kept = digits >> dropped, rest = digits - (kept << dropped), half = 1ull << (dropped - 1);
+  int nearest = mode == KB_RN || mode == KB_RNA, outward = mode == (sign ? KB_RM : KB_RP);
+  kept += nearest ? rest > half || (rest == half && (mode == KB_RNA || (kept & 1))) : outward && rest;
+  u64 size = kept + (exponent < 1 ? 0 : (u64)(exponent - 1) << fraction_bits);
+  return sign | (size < infinity ? (u32)size : nearest || outward ? infinity : infinity - 1);
+}
+KB_INLINE u16 kb_to_f16(double x, enum kb_rounding mode) { return kb_narrow(x, 5, 10, mode); }
+KB_INLINE u16 kb_to_bf16(double x, enum kb_rounding mode) { return kb_narrow(x, 8, 7, mode); }
+
+// a + b rounded to odd, so that narrowing the sum afterwards does not round twice.
+KB_HELPER double kb_sum_to_odd(double a, double b) {
+  double sum = a + b, from_b = sum - a, error = (a - (sum - from_b)) + (b - from_b);
+  if (!isfinite(sum) || error == 0 || (kb_raw64(sum) & 1)) return sum;
+  return nextafter(sum, error > 0 ? INFINITY : -INFINITY);
+}
+
+KB_INLINE s64 kb_to_signed(double x, int bits) {
+  double limit = (double)(1ull << (bits - 1));
+  return x >= limit ? (s64)((1ull << (bits - 1)) - 1) : x <= -limit ? (s64)(-1ull << (bits - 1)) : (s64)x;
+}
+KB_INLINE u64 kb_to_unsigned(double x, int bits) {
+  return x >= 2 * (double)(1ull << (bits - 1)) ? -1ull >> (64 - bits) : x <= 0 ? 0 : (u64)x;
+}
+
+KB_INLINE void kb_watch(kb_thread* t, u32 site, double result, u32 count, double a, double b, double c) {
+  if (KB_OBSERVED && KB_UNLIKELY(!isfinite(result))) kb_not_finite(t, site, result, count, a, b, c);
+}

@@ -1,0 +1,139 @@
+"""Answers the runtime in the test's process: loads modules, and translates kernels as they are first launched."""
+
+import json
+import os
+import socketserver
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from kbisect import symbols
+from kbisect.device import Conditions
+from kbisect.device.cpu.compiler import compile_kernel
+from kbisect.device.cpu.ptx.fatbin import ptx_texts
+from kbisect.device.cpu.ptx.module import Function, Module
+from kbisect.device.cpu.ptx.program import Program
+from kbisect.device.cpu.translate.kernel import Translation, translate
+from kbisect.errors import CannotJudge
+
+# Given the names that a module declares, its PTX as compiled from source, if that is known.
+PtxSource = Callable[[Sequence[str]], Sequence[str]]
+
+_FLOAT_CONTROL = {None: 0, "down": 0x2000, "up": 0x4000, "flush": 0x8040}
+
+
+class MissingPtx(CannotJudge):
+    pass
+
+
+@dataclass(frozen=True)
+class LoadedKernel:
+    name: str
+    translation: Translation
+
+
+@lru_cache(maxsize=64)
+def _program(texts: tuple[str, ...]) -> Program:
+    return Program([Module(text) for text in texts])
+
+
+_translate = lru_cache(maxsize=2048)(translate)
+
+
+class Server(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+
+    def __init__(self, folder: Path, conditions: Conditions, source: PtxSource | None) -> None:
+        # A socket's path is limited to about a hundred bytes, and the folder's is not.
+        directory = os.open(folder, os.O_PATH)
+        super().__init__(f"/proc/self/fd/{directory}/socket", _Connection)
+        os.close(directory)
+        self.kernels: list[LoadedKernel] = []
+        self.lacks_ptx = False
+        self._conditions, self._source = conditions, source
+        self._programs: list[Program] = []
+        self._lock = threading.Lock()
+        self._busy, self._busy_since = 0.0, 0.0
+
+    @property
+    def busy_seconds(self) -> float:
+        since = self._busy_since
+        return self._busy + (time.monotonic() - since if since else 0)
+
+    def answer(self, request: dict[str, Any], payload: bytes) -> list[object]:
+        """The first line of a reply is empty, or says why the run must stop."""
+        with self._lock:
+            self._busy_since = time.monotonic()
+            try:
+                return ["", *self._dispatch(request, payload)]
+            except Exception as error:
+                self.lacks_ptx |= isinstance(error, MissingPtx)
+                reason = str(error) if isinstance(error, CannotJudge) else f"the CPU device failed on a {request['request']}: {error!r}"
+                return [" ".join(reason.split())]
+            finally:
+                self._busy, self._busy_since = self.busy_seconds, 0.0
+
+    def _dispatch(self, request: dict[str, Any], payload: bytes) -> Iterator[object]:
+        if request["request"] == "module":
+            yield from self._load(request["names"].split(), payload)
+        elif request["request"] == "variable":
+            number = self._programs[request["module"]].variable_named(request["name"])
+            yield 1 << 32 if number is None else number
+        elif request["request"] == "kernel":
+            program = self._programs[request["module"]]
+            function = program.kernel_named(request["name"])
+            yield from self._prepare(program, function) if function else [""]
+        else:
+            from kbisect.device.cpu import sparse  # SciPy takes half a second to import
+
+            yield (sparse.transpose if request["request"] == "sparse-transpose" else sparse.product)(request, payload).hex()
+
+    def _load(self, names: list[str], image: bytes) -> Iterator[object]:
+        texts = (self._source and self._source(names)) or ptx_texts(image)
+        if not texts:
+            raise MissingPtx(
+                "the program holds machine code but no PTX, and kbisect could not tell how it is compiled. Build it with "
+                "NVCC_APPEND_FLAGS='-gencode arch=compute_80,code=compute_80 -lineinfo'"
+            )
+        self._programs.append(program := _program(tuple(texts)))
+        yield from (len(self._programs) - 1, len(program.variables))
+        pointers = []
+        for number, (module, variable) in enumerate(program.variables):
+            contents, inside = program.contents(module, variable)
+            pointers += [(number, *pointer) for pointer in inside]
+            yield from (variable.size, int(variable.managed), contents.hex())
+        yield from _counted(pointers)
+
+    def _prepare(self, program: Program, function: Function) -> Iterator[object]:
+        conditions, name = self._conditions, symbols.plain_name(symbols.demangle(function.name))
+        schedule = conditions.kernel_schedules.get(name, conditions.schedule)
+        observed = conditions.checking or schedule not in ("ascending", "descending", "deferred")
+        made = _translate(program, function)
+        yield from (compile_kernel(made.code, observed), schedule, len(self.kernels), len(made.sites), made.dynamic_shared_start)
+        yield from (sum(variable.size for variable in made.shared), made.local_size, function.max_threads)
+        yield from (function.module.architecture, _FLOAT_CONTROL[conditions.kernel_arithmetic.get(name)])
+        yield from _counted(made.parameters)
+        yield from _counted([(offset, variable.size) for variable, offset in made.shared.items()])
+        yield from (len(made.variables), *made.variables)
+        self.kernels.append(LoadedKernel(name, made))
+
+
+def _counted(rows: Sequence[tuple[int, ...]]) -> list[int]:
+    return [len(rows), *(number for row in rows for number in row)]
+
+
+class _Connection(socketserver.StreamRequestHandler):
+    server: Server
+
+    def handle(self) -> None:
+        try:
+            for line in self.rfile:
+                request = json.loads(os.fsdecode(line))
+                reply = self.server.answer(request, self.rfile.read(request["payload"]))
+                self.wfile.write(os.fsencode("".join(f"{item}\n" for item in reply)))
+        except ConnectionError:
+            pass  # The test was stopped while it waited.

@@ -1,0 +1,225 @@
+"""The nouns that every part of kbisect shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+Triple = tuple[int, int, int]
+Value = int | float | bool | str
+Ranges = tuple[tuple[int, int], ...]
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FIXED = "fixed"
+    DIAGNOSED = "diagnosed"
+    LATENT = "latent"
+    UNDIAGNOSED = "undiagnosed"
+
+
+class Cause(StrEnum):
+    RACE = "race"
+    BARRIER = "barrier"
+    STREAM = "stream"
+    MEMORY = "memory"
+    UNINITIALIZED = "uninitialized"
+    LAUNCH = "launch"
+    ARCH = "arch"
+    NAN = "nan"
+    ROUNDOFF = "roundoff"
+    LOGIC = "logic"
+    HOST = "host"
+    HANG = "hang"
+    OOM = "oom"
+    ENVIRONMENT = "environment"
+    UNCHECKED = "unchecked"
+    UNKNOWN = "unknown"
+
+
+class Outcome(StrEnum):
+    FIXED = "fixed"
+    PROGRESSED = "progressed"
+    NO_CHANGE = "no-change"
+    STILL_HAZARDOUS = "still-hazardous"
+    BROKE = "broke"
+    BUILD_FAILED = "build-failed"
+    DID_NOT_APPLY = "did-not-apply"
+
+
+@dataclass(frozen=True)
+class Frame:
+    function: str
+    file: str | None = None
+    line: int | None = None
+    column: int = field(default=0, compare=False)
+
+    @property
+    def place(self) -> str:
+        return f"{Path(self.file).name}:{self.line}" if self.file else "an unknown line"
+
+
+Stack = tuple[Frame, ...]  # innermost first
+
+
+@dataclass(frozen=True)
+class Test:
+    """A program to run, with the compiled binary behind it if it is a wrapper script."""
+
+    __test__ = False
+    program: Path
+    arguments: tuple[str, ...] = ()
+    directory: Path = Path()
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.program.name
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: str  # check, exception, signal, hang, exit or device-assert
+    message: str
+    frame: Frame | None = None
+    expression: str | None = None
+    values: Mapping[str, Value] = field(default_factory=dict)
+    unreadable: Mapping[str, str] = field(default_factory=dict)  # name to reason
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    stack: Stack = ()
+    test_case: str | None = None
+
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        """What stays the same when lines move and values change."""
+        return (self.kind, self.test_case, self.frame and self.frame.function, self.expression)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str  # without namespace or template arguments
+    symbol: str = ""
+    file: str | None = None
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One piece of work in a stream: a kernel, or a copy or library call if `kernel` is None."""
+
+    number: int
+    kind: str  # launch, copy, download, fill, library, event, free or callback
+    name: str
+    stack: Callable[[], Stack] = field(compare=False, repr=False)  # looked up on demand: there are thousands
+    kernel: Kernel | None = None
+    grid: Triple = (1, 1, 1)
+    block: Triple = (1, 1, 1)
+    stream: int = 0
+    reads: Ranges = ()
+    writes: Ranges = ()
+
+
+@dataclass(frozen=True)
+class Access:
+    """What one thread, or one copy, did."""
+
+    action: str  # read, write, atomic or sync
+    launch: Launch
+    frames: Stack = ()  # in device code
+    block: int | None = None
+    thread: int | None = None
+
+
+@dataclass(frozen=True)
+class Hazard:
+    cause: Cause
+    kind: str
+    summary: str
+    kernel: Kernel | None
+    frame: Frame | None
+    accesses: tuple[Access, ...] = ()  # in the order in which they ran
+    launches: frozenset[int] = frozenset()
+    space: str | None = None
+    reach: str | None = None  # of a race: warp, block or grid
+    swap: str | None = None  # the schedule that runs its two accesses the other way round
+    harmless: bool = False  # worth knowing when a test fails, but no fault by itself
+
+    @property
+    def kernel_name(self) -> str | None:
+        return self.kernel.name if self.kernel else None
+
+
+@dataclass(frozen=True)
+class Suspect:
+    kernel: Kernel
+    evidence: tuple[str, ...]
+    launch: Launch | None = None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause
+    summary: str
+    advice: str = ""
+    suspects: tuple[Suspect, ...] = ()
+    hazards: tuple[Hazard, ...] = ()  # those that the failure depends on
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A patch to try: the new contents of the files that it changes."""
+
+    patch: str
+    kernel: str | None
+    files: Mapping[Path, bytes]
+    problem: str | None = None  # why it does not apply
+
+
+@dataclass(frozen=True)
+class Trial:
+    patch: str
+    kernel: str | None
+    outcome: Outcome
+    detail: str = ""
+    rebuilt: bool = False
+
+
+@dataclass(frozen=True)
+class Fix:
+    path: Path
+    diff: bytes
+    confirmed_on: tuple[str, ...]
+    schedules: tuple[str, ...]
+    applied: bool
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Unsafe synchronisation seen in source, with no run behind it."""
+
+    patch: str
+    kernel: str
+    frame: Frame
+    summary: str
+
+
+@dataclass(frozen=True)
+class Report:
+    test: str
+    device: str
+    verdict: Verdict
+    schedule: str | None = None
+    seed: int = 0
+    failure: Failure | None = None
+    diagnosis: Diagnosis | None = None
+    hazards: tuple[Hazard, ...] = ()
+    launches: tuple[Launch, ...] = ()
+    trials: tuple[Trial, ...] = ()
+    later_failures: tuple[Failure, ...] = ()
+    untested: tuple[Pattern, ...] = ()
+    notes: tuple[str, ...] = ()
+    fix: Fix | None = None
+    trial_rebuilds: int = 0
+    other_rebuilds: int = 0

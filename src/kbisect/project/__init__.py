@@ -1,0 +1,1 @@
+"""The user's project: its tests, its build and its sources."""

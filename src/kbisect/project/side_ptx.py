@@ -1,0 +1,105 @@
+"""PTX with line numbers, compiled from the project's own commands into the cache. The user's build is untouched."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from kbisect import cache, tools
+from kbisect.device.cpu.ptx.fatbin import best_architecture
+from kbisect.device.cpu.ptx.program import stable_name
+from kbisect.errors import CannotJudge
+from kbisect.project.recipes import Recipe
+
+_ARCHITECTURE_FLAGS = dict.fromkeys(("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"), 1)
+_DROPPED_FLAGS = dict.fromkeys(("-c", "--compile", "-dc", "--device-c", "-shared", "--shared", "-G", "--device-debug", "-v", "--verbose", "-dlto", "--keep", "-keep"), 0)
+_INPUTS = r"[^-].*\.(cu|cc|cpp|cxx|c|C|o|a|so[\d.]*)$"
+
+
+class DoesNotCompile(CannotJudge):
+    pass
+
+
+def compile_cached(command: Sequence[str], directory: Path, suffix: str) -> tuple[Path, list[Path], bool]:
+    """Runs a compiler unless its inputs are as they were once before. Returns the output, the inputs and whether it ran."""
+    key = cache.digest(str(directory), os.environ.get("NVCC_APPEND_FLAGS", ""), os.environ.get("NVCC_PREPEND_FLAGS", ""), *command)
+    listing = cache.root() / "compiled" / f"{key}.d"
+
+    def by_content() -> tuple[Path, list[Path]]:
+        rule = listing.read_text(errors="surrogateescape").replace("\\\n", " ").partition("\n")[0]
+        inputs = [Path(os.path.normpath(directory / word)) for word in shlex.split(rule.partition(": ")[2].replace("'", "\\'"))]
+        return listing.with_name(cache.digest(key, *map(_content_digest, inputs)) + suffix), inputs
+
+    if listing.exists() and (known := by_content())[0].exists():
+        return *known, False
+    listing.parent.mkdir(parents=True, exist_ok=True)
+    draft = listing.with_name(f"{key}-{os.getpid()}{suffix}")
+    done = tools.attempt([*command, "-MD", "-MF", draft.with_suffix(".d"), "-o", draft], directory)
+    if done.returncode:
+        raise DoesNotCompile(tools.last_lines(done.stdout + done.stderr))
+    draft.with_suffix(".d").replace(listing)
+    output, inputs = by_content()
+    return draft.replace(output), inputs, True
+
+
+def _content_digest(path: Path) -> str:
+    if not path.exists():
+        return ""
+    status = path.stat()
+    return _digest_of_version(path, status.st_ctime_ns, status.st_size, status.st_ino)
+
+
+@lru_cache(maxsize=8192)
+def _digest_of_version(path: Path, *_version: int) -> str:
+    return cache.digest(path.read_bytes())
+
+
+@dataclass(frozen=True)
+class Unit:
+    source: Path
+    inputs: list[Path]
+    text: str
+    names: frozenset[str]
+    relocatable: bool
+
+
+class SidePtx:
+    def __init__(self, recipes: Iterable[Recipe]) -> None:
+        self._jobs = [(recipe, source) for recipe in recipes for source in recipe.cuda_sources]
+        self.units: list[Unit] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._jobs)
+
+    def refresh(self) -> None:
+        """Brings the PTX up to date with the sources as they are now."""
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            self.units = list(pool.map(lambda job: _compile(*job), self._jobs))
+
+    def __call__(self, names: Sequence[str]) -> list[str]:
+        """The PTX of the module that declares these names; nothing if that is not certain."""
+        wanted = frozenset(map(stable_name, names))
+        matches = [unit for unit in self.units if wanted <= unit.names and not unit.relocatable]
+        fewest = min((len(unit.names) for unit in matches), default=0)
+        if len(texts := {unit.text for unit in matches if len(unit.names) == fewest}) == 1:
+            return list(texts)
+        linked = [unit for unit in self.units if unit.relocatable]
+        return [unit.text for unit in linked] if wanted <= frozenset().union(*(unit.names for unit in linked)) else []
+
+
+def _compile(recipe: Recipe, source: Path) -> Unit:
+    line = " ".join(recipe.words)
+    relocatable = bool(re.search(r" (-dc|--device-c|(-rdc|--relocatable-device-code)[ =]true)\b", line))
+    offered = [int(number) for number in re.findall(r"(?:arch|architecture)[ =](?:compute|sm)_(\d+)", line)]
+    command = recipe.without(_ARCHITECTURE_FLAGS | _DROPPED_FLAGS, _INPUTS) + ["-rdc=true"] * relocatable
+    command += [f"-arch=compute_{best_architecture(offered)}"] if offered else []
+    path, inputs, _ = compile_cached([*command, "-ptx", "-lineinfo", str(source)], recipe.directory, ".ptx")
+    text = path.read_text(errors="surrogateescape")
+    names = re.findall(r"\.entry\s+([\w$]+)|^(?:\.\w+ )?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", text, re.M)
+    return Unit(source, inputs, text, frozenset(stable_name(entry or variable) for entry, variable in names), relocatable)

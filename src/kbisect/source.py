@@ -1,0 +1,126 @@
+"""The user's C++ and CUDA source as a syntax tree."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import tree_sitter_cuda
+from tree_sitter import Language, Node, Parser
+
+from kbisect.model import Frame
+
+CUDA_SUFFIXES = (".cu", ".cuh")
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tcc", ".ipp")
+LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop")
+FUNCTIONS = ("function_definition", "lambda_expression")
+
+_LANGUAGE = Language(tree_sitter_cuda.language())
+
+
+def is_generated(frame: Frame) -> bool:
+    """Is it one of the stubs that nvcc puts between a launch and the runtime?"""
+    return bool(re.search(r"tmpxft_|\.stub\.c$", frame.file or "") or re.search(r"__device_stub_|cudaLaunchKernel", frame.function))
+
+
+def text_of(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="surrogateescape") if node else ""
+
+
+def walk(node: Node, *types: str) -> Iterator[Node]:
+    """The node and all below it that have one of the types, in source order."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if not types or node.type in types:
+            yield node
+        pending += reversed(node.named_children)
+
+
+def ancestors(node: Node) -> Iterator[Node]:
+    while parent := node.parent:
+        yield (node := parent)
+
+
+def enclosing(node: Node, *types: str) -> Node | None:
+    return next((each for each in (node, *ancestors(node)) if each.type in types), None)
+
+
+def contains(outer: Node, inner: Node) -> bool:
+    return outer.start_byte <= inner.start_byte and inner.end_byte <= outer.end_byte
+
+
+def line_of(node: Node) -> int:
+    return node.start_point[0] + 1
+
+
+def declared_name(node: Node) -> str:
+    """The name that a function, parameter or declarator declares."""
+    while inner := node.child_by_field_name("declarator") or node.child_by_field_name("name") or (node.type == "reference_declarator" and node.named_children[-1]):
+        node = inner
+    return text_of(node) if node.type.endswith(("identifier", "_name")) else ""
+
+
+def parameters_of(function: Node) -> list[Node]:
+    declarator = function.child_by_field_name("declarator")
+    listed = next(walk(declarator, "parameter_list"), None) if declarator else None
+    return [each for each in listed.named_children if each.child_by_field_name("declarator")] if listed else []
+
+
+def callee_of(call: Node) -> str:
+    """The called function's name, without its object, namespace or template arguments."""
+    node = call.child_by_field_name("function")
+    while node and (inner := node.child_by_field_name("field") or node.child_by_field_name("name")):
+        node = inner
+    return text_of(node)
+
+
+def arguments_of(call: Node) -> list[Node]:
+    listed = call.child_by_field_name("arguments")
+    return [each for each in listed.named_children if each.type != "comment"] if listed else []
+
+
+def is_statement(node: Node) -> bool:
+    return node.type.endswith("_statement") or node.type in ("declaration", "for_range_loop")
+
+
+class Source:
+    def __init__(self, path: Path, data: bytes) -> None:
+        self.path, self.data = path, data
+        self.root = Parser(_LANGUAGE).parse(_without_pragmas(data)).root_node
+
+    @cached_property
+    def lines(self) -> list[bytes]:
+        return self.data.split(b"\n")
+
+    def node_at(self, line: int, column: int = 0) -> Node | None:
+        """The smallest node at a place as compilers count it; without a column, at the line's first word."""
+        if not 0 < line <= len(self.lines):
+            return None
+        text = self.lines[line - 1]
+        offset = min(max(column - 1, len(text) - len(text.lstrip())), max(len(text.rstrip()) - 1, 0))
+        return self.root.named_descendant_for_point_range((line - 1, offset), (line - 1, offset + 1))
+
+    def statement_at(self, line: int, column: int = 0) -> Node | None:
+        node = self.node_at(line, column)
+        return node and next(filter(is_statement, (node, *ancestors(node))), None)
+
+    def function_at(self, line: int) -> Node | None:
+        node = self.node_at(line)
+        return node and enclosing(node, *FUNCTIONS)
+
+
+def _without_pragmas(data: bytes) -> bytes:
+    """Blanks them: `#pragma unroll` between an `if` and its loop would be parsed as the `if`'s body."""
+    return re.sub(rb"^[ \t]*#[ \t]*pragma\b[^\r\n]*", lambda found: b" " * len(found[0]), data, flags=re.M)
+
+
+@lru_cache(maxsize=32)
+def parse(path: Path, data: bytes) -> Source:
+    return Source(path, data)
+
+
+def read(file: str | Path | None) -> Source | None:
+    return parse(Path(file), Path(file).read_bytes()) if file and Path(file).is_file() else None

@@ -1,0 +1,53 @@
+"""From addresses and mangled names to the user's functions and lines."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cache
+from itertools import groupby
+
+from kbisect import tools
+from kbisect.model import Frame, Stack
+
+Address = tuple[str, int]  # a binary, and an offset in it
+
+
+@cache
+def demangle(symbol: str) -> str:
+    symbol = re.sub(r"^__nv_static_\d+__.*?_(?=_Z)", "", symbol)
+    return tools.output_of(["c++filt", "-p", symbol]).strip() if symbol.startswith("_Z") else symbol
+
+
+def plain_name(function: str) -> str:
+    """`void ns::sum<float, 4>(float*)` becomes `sum`."""
+    name = re.sub(r"\(anonymous namespace\)::|\[abi:\w+\]", "", function)
+    if operator := re.search(r"\boperator\s*(\(\)|[^\w\s(]+)", name):
+        return operator[0]
+    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:
+        name = shorter
+    words = [word for word in name.rsplit("::", 1)[-1].split() if word != "const" and not word.endswith("]")]
+    return words[-1].lstrip("*&") if words else function
+
+
+class Symbolizer:
+    def __init__(self) -> None:
+        self._known: dict[Address, Stack] = {}
+
+    def learn(self, addresses: Iterable[Address]) -> None:
+        """Looks many up at once: reading a binary's debug information is the slow part."""
+        for binary, group in groupby(sorted(set(addresses) - self._known.keys()), key=lambda address: address[0]):
+            offsets = [offset for _, offset in group]
+            listing = tools.attempt(["addr2line", "-afiC", "-e", binary], stdin="\n".join(map(hex, offsets))).stdout
+            entries = re.split(r"^0x[0-9a-f]+\n", listing, flags=re.M)[1:] or [""] * len(offsets)
+            for offset, entry in zip(offsets, entries, strict=True):
+                lines = entry.splitlines()
+                self._known[binary, offset] = tuple(map(_frame, lines[::2], lines[1::2]))
+
+    def stack(self, addresses: list[Address]) -> Stack:
+        self.learn(addresses)
+        return tuple(frame for address in addresses for frame in self._known[address])
+
+
+def _frame(function: str, place: str) -> Frame:
+    found = re.match(r"(.+):([1-9]\d*)", place)
+    return Frame(function, os.path.normpath(found[1]), int(found[2])) if found else Frame(function)
