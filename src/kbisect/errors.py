@@ -1,2 +1,6 @@
 class CannotJudge(Exception):
-    """kbisect could not reach an answer. The message says why, in words for the user."""
+    """kbisect can give no answer; the message says why. The command exits with 125."""
+
+
+class CannotRun(CannotJudge):
+    """One run of a test gave no result. In a trial, that counts against the patch."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -37,6 +38,11 @@ class Cause(StrEnum):
     ENVIRONMENT = "environment"
     UNCHECKED = "unchecked"
     UNKNOWN = "unknown"
+
+    @property
+    def is_ordering(self) -> bool:
+        """Is it of the kind that a synchronisation patch can mend?"""
+        return self in (Cause.RACE, Cause.BARRIER, Cause.STREAM)
 
 
 class Outcome(StrEnum):
@@ -92,6 +98,14 @@ class Failure:
     test_case: str | None = None
 
     @property
+    def indices(self) -> dict[str, int]:
+        """The integers that pick the compared elements."""
+        named = set(re.findall(r"\w+", " ".join([*self.values, *self.unreadable])))
+        return {
+            name: value for name, value in self.sizes.items() if name in named and name not in self.values
+        }
+
+    @property
     def identity(self) -> tuple[str | None, ...]:
         """What stays the same when lines move and values change."""
         return (self.kind, self.test_case, self.frame and self.frame.function, self.expression)
@@ -119,6 +133,7 @@ class Launch:
     stream: int = 0
     reads: Ranges = ()
     writes: Ranges = ()
+    carries_nan: bool = False  # of a download
 
 
 @dataclass(frozen=True)
@@ -144,6 +159,7 @@ class Hazard:
     space: str | None = None
     reach: str | None = None  # of a race: warp, block or grid
     swap: str | None = None  # the schedule that runs its two accesses the other way round
+    host_stack: Stack = ()  # of the host's part in it
     harmless: bool = False  # worth knowing when a test fails, but no fault by itself
 
     @property
@@ -175,6 +191,8 @@ class Candidate:
     kernel: str | None
     files: Mapping[Path, bytes]
     problem: str | None = None  # why it does not apply
+    is_device_only: bool = True
+    summary: str = ""
 
 
 @dataclass(frozen=True)
@@ -183,7 +201,7 @@ class Trial:
     kernel: str | None
     outcome: Outcome
     detail: str = ""
-    rebuilt: bool = False
+    rebuilt: bool = False  # by the project's own build; otherwise only the device code was recompiled
 
 
 @dataclass(frozen=True)
@@ -193,6 +211,7 @@ class Fix:
     confirmed_on: tuple[str, ...]
     schedules: tuple[str, ...]
     applied: bool
+    summaries: tuple[tuple[str | None, str], ...] = ()  # a kernel, and what was done to it
 
 
 @dataclass(frozen=True)
@@ -203,6 +222,7 @@ class Pattern:
     kernel: str
     frame: Frame
     summary: str
+    callers: frozenset[str] = frozenset()  # if `kernel` is a helper
 
 
 @dataclass(frozen=True)
@@ -223,3 +243,16 @@ class Report:
     fix: Fix | None = None
     trial_rebuilds: int = 0
     other_rebuilds: int = 0
+    screenings: int = 0
+
+    @property
+    def kernel_launches(self) -> list[Launch]:
+        return [launch for launch in self.launches if launch.kernel]
+
+    def is_blamed(self, hazard: Hazard) -> bool:
+        if not self.diagnosis:
+            return False
+        blamed = {each.kernel_name for each in self.diagnosis.hazards} | {
+            each.kernel.name for each in self.diagnosis.suspects if self.fix
+        }
+        return hazard.kernel_name in blamed

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -22,7 +23,10 @@ _LANGUAGE = Language(tree_sitter_cuda.language())
 
 def is_generated(frame: Frame) -> bool:
     """Is it one of the stubs that nvcc puts between a launch and the runtime?"""
-    return bool(re.search(r"tmpxft_|\.stub\.c$", frame.file or "") or re.search(r"__device_stub_|cudaLaunchKernel", frame.function))
+    return bool(
+        re.search(r"tmpxft_|\.stub\.c$", frame.file or "")
+        or re.search(r"__device_stub_|cudaLaunchKernel", frame.function)
+    )
 
 
 def text_of(node: Node | None) -> str:
@@ -58,7 +62,11 @@ def line_of(node: Node) -> int:
 
 def declared_name(node: Node) -> str:
     """The name that a function, parameter or declarator declares."""
-    while inner := node.child_by_field_name("declarator") or node.child_by_field_name("name") or (node.type == "reference_declarator" and node.named_children[-1]):
+    while (
+        inner := node.child_by_field_name("declarator")
+        or node.child_by_field_name("name")
+        or (node.type == "reference_declarator" and node.named_children[-1])
+    ):
         node = inner
     return text_of(node) if node.type.endswith(("identifier", "_name")) else ""
 
@@ -66,7 +74,9 @@ def declared_name(node: Node) -> str:
 def parameters_of(function: Node) -> list[Node]:
     declarator = function.child_by_field_name("declarator")
     listed = next(walk(declarator, "parameter_list"), None) if declarator else None
-    return [each for each in listed.named_children if each.child_by_field_name("declarator")] if listed else []
+    return (
+        [each for each in listed.named_children if each.child_by_field_name("declarator")] if listed else []
+    )
 
 
 def callee_of(call: Node) -> str:
@@ -87,9 +97,27 @@ def is_statement(node: Node) -> bool:
 
 
 class Source:
-    def __init__(self, path: Path, data: bytes) -> None:
-        self.path, self.data = path, data
-        self.root = Parser(_LANGUAGE).parse(_without_pragmas(data)).root_node
+    def __init__(self, path: Path, data: bytes, macro: range | None = None) -> None:
+        """With `macro`, only those bytes are parsed: the body of a #define, as statements."""
+        self.path, self.data, self.macro = path, data, macro
+        self.root = (
+            Parser(_LANGUAGE).parse(_only_macro(data, macro) if macro else _without_pragmas(data)).root_node
+        )
+
+    def macro_body(self, name: str) -> Source | None:
+        pattern = rb"^[ \t]*#[ \t]*define[ \t]+%b\b(?:\([^)]*\))?((?:.*\\\r?\n)*[^\r\n]*)" % re.escape(
+            name.encode()
+        )
+        found = re.search(pattern, self.data, re.M)
+        return Source(self.path, self.data, range(*found.span(1))) if found and found[1].strip() else None
+
+    @cached_property
+    def device_functions(self) -> list[Node]:
+        return [
+            each
+            for each in walk(self.root, "function_definition")
+            if {"__global__", "__device__"} & {child.type for child in each.children}
+        ]
 
     @cached_property
     def lines(self) -> list[bytes]:
@@ -112,6 +140,16 @@ class Source:
         return node and enclosing(node, *FUNCTIONS)
 
 
+def _only_macro(data: bytes, macro: range) -> bytes:
+    """At the same offsets as in the file."""
+    body = re.sub(rb"\\(?=\r?\n)", b" ", data[macro.start : macro.stop])
+    return (
+        re.sub(rb"[^\n]", b" ", data[: macro.start])
+        + body
+        + (b"" if body.rstrip().endswith((b";", b"}")) else b";")
+    )
+
+
 def _without_pragmas(data: bytes) -> bytes:
     """Blanks them: `#pragma unroll` between an `if` and its loop would be parsed as the `if`'s body."""
     return re.sub(rb"^[ \t]*#[ \t]*pragma\b[^\r\n]*", lambda found: b" " * len(found[0]), data, flags=re.M)
@@ -124,3 +162,22 @@ def parse(path: Path, data: bytes) -> Source:
 
 def read(file: str | Path | None) -> Source | None:
     return parse(Path(file), Path(file).read_bytes()) if file and Path(file).is_file() else None
+
+
+def files_under(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        if path.is_file():
+            yield path
+        for folder, folders, files in os.walk(path):
+            folders[:] = sorted(each for each in folders if not each.startswith(".") and each != "CMakeFiles")
+            yield from (
+                Path(folder) / name
+                for name in sorted(files)
+                if name.endswith(CUDA_SUFFIXES + HEADER_SUFFIXES)
+            )
+
+
+def has_device_code(file: Path) -> bool:
+    return file.is_file() and bool(
+        re.search(rb"__global__|__device__|threadIdx|__shared__", file.read_bytes())
+    )

@@ -35,9 +35,13 @@ class Symbolizer:
 
     def learn(self, addresses: Iterable[Address]) -> None:
         """Looks many up at once: reading a binary's debug information is the slow part."""
-        for binary, group in groupby(sorted(set(addresses) - self._known.keys()), key=lambda address: address[0]):
+        for binary, group in groupby(
+            sorted(set(addresses) - self._known.keys()), key=lambda address: address[0]
+        ):
             offsets = [offset for _, offset in group]
-            listing = tools.attempt(["addr2line", "-afiC", "-e", binary], stdin="\n".join(map(hex, offsets))).stdout
+            listing = tools.attempt(
+                ["addr2line", "-afiC", "-e", binary], stdin="\n".join(map(hex, offsets))
+            ).stdout
             entries = re.split(r"^0x[0-9a-f]+\n", listing, flags=re.M)[1:] or [""] * len(offsets)
             for offset, entry in zip(offsets, entries, strict=True):
                 lines = entry.splitlines()

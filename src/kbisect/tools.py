@@ -5,22 +5,51 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from kbisect import children
 from kbisect.errors import CannotJudge
 
-_PACKAGES = {"gcc": "build-essential", "g++": "build-essential", "addr2line": "binutils", "c++filt": "binutils", "nm": "binutils", "ninja": "ninja-build"}
+_PACKAGES = {
+    "gcc": "build-essential",
+    "g++": "build-essential",
+    "addr2line": "binutils",
+    "c++filt": "binutils",
+    "nm": "binutils",
+    "ninja": "ninja-build",
+}
 
 
 def require(tool: str) -> str:
     if path := shutil.which(tool):
         return path
-    raise CannotJudge(f"{tool} is not installed. On Debian or Ubuntu: sudo apt install {_PACKAGES.get(tool, tool)}")
+    raise CannotJudge(
+        f"{tool} is not installed. On Debian or Ubuntu: sudo apt install {_PACKAGES.get(tool, tool)}"
+    )
 
 
 def attempt(
-    command: Sequence[str | Path], cwd: Path | None = None, stdin: str = "", env: Mapping[str, str] | None = None
+    command: Sequence[str | Path],
+    cwd: Path | None = None,
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
     require(str(command[0]))
-    return subprocess.run(command, cwd=cwd, input=stdin, env=env, capture_output=True, text=True, errors="surrogateescape")
+    pipe = subprocess.PIPE
+    with (
+        subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            text=True,
+            errors="surrogateescape",
+            process_group=0,
+        ) as process,
+        children.tracked(process.pid),
+    ):
+        output, errors = process.communicate(stdin)
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
 
 def output_of(command: Sequence[str | Path], cwd: Path | None = None, stdin: str = "") -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from kbisect.cli.settings import read_settings
+from kbisect.cli.config import read_settings
 from kbisect.errors import CannotJudge
 
 _COMMANDS = ("run", "exec", "scan", "patches")

@@ -17,13 +17,23 @@ from kbisect.report.terminal import print_hazards
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
-@click.option("--check", type=click.Choice(["all", "none"]), default="all", show_default=True, help="Look for hazards, or only run.")
+@click.option(
+    "--check",
+    type=click.Choice(["all", "none"]),
+    default="all",
+    show_default=True,
+    help="Look for hazards, or only run.",
+)
 @schedule_option
 @seed_option
-@click.option("--notes", is_flag=True, help="Also list what is no fault: NaN and Inf births, same-value writes.")
+@click.option(
+    "--notes", is_flag=True, help="Also list what is no fault: NaN and Inf births, same-value writes."
+)
 @click.argument("program")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def command(check: str, schedule: str | None, seed: int, notes: bool, program: str, arguments: tuple[str, ...]) -> int:
+def command(
+    check: str, schedule: str | None, seed: int, notes: bool, program: str, arguments: tuple[str, ...]
+) -> int:
     """Run a CUDA program on the CPU device, and list its hazards."""
     found = shutil.which(program) or shutil.which(program, path=".")
     if not found:
@@ -46,5 +56,7 @@ def _device_for(program: Path) -> CpuDevice:
     side = SidePtx(build.recipes if build else [])
     with suppress(DoesNotCompile):
         side.refresh()
-    is_current = all(path.stat().st_mtime <= program.stat().st_mtime for unit in side.units for path in unit.inputs)
+    is_current = all(
+        path.stat().st_mtime <= program.stat().st_mtime for unit in side.units for path in unit.inputs
+    )
     return CpuDevice(find_toolkit(build.nvcc if build else None), side if is_current else None)

@@ -1,6 +1,6 @@
 """What the pipeline asks of a device, be it a GPU or the CPU."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -20,7 +20,7 @@ class Conditions:
     blocking: bool = False
     kernel_schedules: Mapping[str, str] = field(default_factory=dict)
     kernel_arithmetic: Mapping[str, str] = field(default_factory=dict)  # up, down or flush
-    fill_seed: int = 0
+    fill_seed: int = 0  # of fresh memory; -1 for zeros
     disturbed_copy: int = 0
 
 
@@ -39,8 +39,8 @@ class Trace:
     hazards: tuple[Hazard, ...] = ()  # in order of first sighting
     errors: tuple[ApiError, ...] = ()
     refusal: str | None = None
-    used_cuda: bool = False
-    lacks_ptx: bool = False
+    has_kernels: bool = False  # the program holds some, whether or not it launched them
+    is_complete: bool = True  # a GPU's launches are recorded only under the debugger
 
     @property
     def faults(self) -> tuple[Hazard, ...]:
@@ -57,8 +57,15 @@ class Session(Protocol):
     def overhead(self) -> float:
         """Seconds that the program has spent waiting for kbisect."""
 
-    def activity(self) -> int:
-        """A number that grows whenever the program gives the device work."""
+    @property
+    def own_faults(self) -> range:
+        """Addresses at which a segmentation fault is the device's business, and no crash."""
+
+    @property
+    def launch_entries(self) -> tuple[str, ...]:
+        """Functions at which a debugger should call `record_launch`."""
+
+    def record_launch(self, evaluate: Callable[[str], int], stack: Stack) -> None: ...
 
     def trace(self) -> Trace: ...
 

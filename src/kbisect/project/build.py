@@ -36,10 +36,12 @@ class Build:
         return BuildResult(done.returncode == 0, done.stdout + done.stderr)
 
     @cached_property
+    def dry_run_text(self) -> str:
+        return tools.attempt(self.dry_run, self.directory, env=_environment()).stdout if self.dry_run else ""
+
+    @cached_property
     def recipes(self) -> list[Recipe]:
-        if not self.dry_run:
-            return []
-        return parse_recipes(tools.attempt(self.dry_run, self.directory, env=_environment()).stdout, self.directory)
+        return parse_recipes(self.dry_run_text, self.directory)
 
     @property
     def nvcc(self) -> str | None:
@@ -48,7 +50,9 @@ class Build:
 
 def _environment() -> dict[str, str]:
     """Without the flags of a make that kbisect itself may be running under, and with its messages in English."""
-    inherited = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")}
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")
+    }
     return {**inherited, "LANGUAGE": "en"}
 
 
@@ -59,8 +63,14 @@ def custom_build(command: str, directory: Path) -> Build:
         pass
     elif words[:1] == ["make"]:
         dry_run = (*words, *_make_dry_run(directory))
-    elif words[:2] == ["cmake", "--build"] and len(words) > 2 and (found := _cmake_build(directory / words[2], None)):
-        return Build(found.directory, ("sh", "-c", f"cd {shlex.quote(str(directory))} && {command}"), found.dry_run)
+    elif (
+        words[:2] == ["cmake", "--build"]
+        and len(words) > 2
+        and (found := _cmake_build(directory / words[2], None))
+    ):
+        return Build(
+            found.directory, ("sh", "-c", f"cd {shlex.quote(str(directory))} && {command}"), found.dry_run
+        )
     if not dry_run and words and parse_recipes(command, directory):
         dry_run = ("printf", "%s", command)
     return Build(directory, ("sh", "-c", command), dry_run)
@@ -70,14 +80,22 @@ def detect_build(program: Path, start: Path) -> Build | None:
     for folder in _folders(program, start):
         if (folder / "CMakeCache.txt").exists():
             return _cmake_build(folder, program)
-    makefile_folders = [folder for folder in _folders(program, start) if any((folder / name).exists() for name in MAKEFILES)]
+    makefile_folders = [
+        folder for folder in _folders(program, start) if any((folder / name).exists() for name in MAKEFILES)
+    ]
     for folder in makefile_folders:
-        for target in (os.path.relpath(program, folder), f"./{os.path.relpath(program, folder)}", str(program)):
+        for target in (
+            os.path.relpath(program, folder),
+            f"./{os.path.relpath(program, folder)}",
+            str(program),
+        ):
             build = Build(folder, ("make", _JOBS, target), ("make", *_make_dry_run(folder), target))
             if build.recipes:
                 return build
     # No rule has the program's name: it is a script, or a by-product of the default target.
-    defaults = (Build(folder, ("make", _JOBS), ("make", *_make_dry_run(folder))) for folder in makefile_folders)
+    defaults = (
+        Build(folder, ("make", _JOBS), ("make", *_make_dry_run(folder))) for folder in makefile_folders
+    )
     return next((build for build in defaults if program.exists() and build.recipes), None)
 
 
@@ -91,7 +109,14 @@ def _folders(program: Path, start: Path) -> Iterator[Path]:
 
 def _make_dry_run(folder: Path) -> tuple[str, ...]:
     # Even a dry run remakes makefiles, and with -B all of them; -o spares those that can be named.
-    spared = [*MAKEFILES, *(path.name for pattern in ("*.mk", ".*.mk", "*.d", "config.status") for path in folder.glob(pattern))]
+    spared = [
+        *MAKEFILES,
+        *(
+            path.name
+            for pattern in ("*.mk", ".*.mk", "*.d", "config.status")
+            for path in folder.glob(pattern)
+        ),
+    ]
     return ("-n", "-B", "-k", "-w", *(f"--old-file={name}" for name in spared))
 
 

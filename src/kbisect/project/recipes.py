@@ -13,7 +13,16 @@ from pathlib import Path
 _COMPILER = re.compile(r"(.*-)?(nvcc|g\+\+|gcc|c\+\+|cc|clang\+\+|clang|mpicxx|mpic\+\+)(-[\d.]+)?$")
 _SOURCE_SUFFIXES = (".cu", ".cc", ".cpp", ".cxx", ".c", ".C")
 _DIRECTORY = re.compile(r"\S*make(?:\[\d+\])?: (Entering|Leaving) directory [`'](.*)'")
-_DEPENDENCY_FLAGS = {"-MD": 0, "-MMD": 0, "-MP": 0, "-MF": 1, "-MT": 1, "-MQ": 1, "--generate-dependencies-with-compile": 0, "--dependency-output": 1}
+_DEPENDENCY_FLAGS = {
+    "-MD": 0,
+    "-MMD": 0,
+    "-MP": 0,
+    "-MF": 1,
+    "-MT": 1,
+    "-MQ": 1,
+    "--generate-dependencies-with-compile": 0,
+    "--dependency-output": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,19 @@ class Recipe:
 
     @property
     def links(self) -> bool:
-        return not {"-c", "--compile", "-dc", "--device-c", "-dlink", "--device-link", "-M", "-MM", "-E", "-ptx", "-cubin"} & set(self.words)
+        return not {
+            "-c",
+            "--compile",
+            "-dc",
+            "--device-c",
+            "-dlink",
+            "--device-link",
+            "-M",
+            "-MM",
+            "-E",
+            "-ptx",
+            "-cubin",
+        } & set(self.words)
 
     @cached_property
     def output(self) -> Path | None:
@@ -38,12 +59,22 @@ class Recipe:
 
     @cached_property
     def sources(self) -> list[Path]:
-        return [self.path(word) for word in self.words[1:] if word.endswith(_SOURCE_SUFFIXES) and not word.startswith("-")]
+        return [
+            self.path(word)
+            for word in self.words[1:]
+            if word.endswith(_SOURCE_SUFFIXES) and not word.startswith("-")
+        ]
 
     @property
     def cuda_sources(self) -> list[Path]:
         all_cuda = re.search(r" -x[ =]?cu\b", " ".join(self.words))
-        return [path for path in self.sources if self.is_nvcc and (all_cuda or path.suffix == ".cu") and not {"-M", "-MM", "-E"} & set(self.words)]
+        return [
+            path
+            for path in self.sources
+            if self.is_nvcc
+            and (all_cuda or path.suffix == ".cu")
+            and not {"-M", "-MM", "-E"} & set(self.words)
+        ]
 
     def path(self, word: str) -> Path:
         return Path(os.path.normpath(self.directory / word))
@@ -62,27 +93,38 @@ class Recipe:
         return kept
 
 
-def parse_recipes(dry_run: str, directory: Path) -> list[Recipe]:
-    recipes, directories = [], [directory]
-    for line in dry_run.replace("\\\n", " ").splitlines():
-        if change := _DIRECTORY.match(line):
-            directories = [*directories, Path(change[2])] if change[1] == "Entering" else directories[:-1] or directories
-        else:
-            recipes += _recipes_in(line, directories[-1])
+def parse_recipes(dry_run: str, start: Path) -> list[Recipe]:
+    recipes = []
+    for directory, words in shell_commands(dry_run, start):
+        if words[1:3] == ["-E", "cmake_link_script"] and (directory / words[3]).is_file():
+            recipes += parse_recipes((directory / words[3]).read_text(errors="surrogateescape"), directory)
+        elif _COMPILER.match(Path(words[0]).name):
+            compiler = str(directory / words[0]) if "/" in words[0] else words[0]
+            recipes.append(Recipe(directory, (compiler, *_expand_response_files(words[1:], directory))))
     return list(dict.fromkeys(recipes))
 
 
-def _recipes_in(line: str, directory: Path) -> Iterator[Recipe]:
-    for words in _commands(line):
-        while words and (re.match(r"\w+=", words[0]) or Path(words[0]).name in ("ccache", "sccache", "env", "time")):
-            words = words[1:]
-        if words[:1] == ["cd"] and len(words) == 2:
-            directory = directory / words[1]
-        elif words[1:3] == ["-E", "cmake_link_script"] and (directory / words[3]).is_file():
-            yield from parse_recipes((directory / words[3]).read_text(errors="surrogateescape"), directory)
-        elif words and _COMPILER.match(Path(words[0]).name):
-            compiler = str(directory / words[0]) if "/" in words[0] else words[0]
-            yield Recipe(directory, (compiler, *_expand_response_files(words[1:], directory)))
+def shell_commands(dry_run: str, start: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each with the folder that it runs in."""
+    directories = [start]
+    for line in dry_run.replace("\\\n", " ").splitlines():
+        if change := _DIRECTORY.match(line):
+            directories = (
+                [*directories, Path(change[2])]
+                if change[1] == "Entering"
+                else directories[:-1] or directories
+            )
+            continue
+        directory = directories[-1]
+        for words in _commands(line):
+            while words and (
+                re.match(r"\w+=", words[0]) or Path(words[0]).name in ("ccache", "sccache", "env", "time")
+            ):
+                words = words[1:]
+            if words[:1] == ["cd"] and len(words) == 2:
+                directory = directory / words[1]
+            elif words:
+                yield directory, words
 
 
 def _commands(line: str) -> Iterator[list[str]]:
@@ -95,7 +137,7 @@ def _commands(line: str) -> Iterator[list[str]]:
                 words.append(word)
             else:
                 yield words[:-1] if word[0] == ">" and words[-1:] == ["2"] else words
-                words = []
+                words = [":"] if word[0] in "<>" else []  # what follows is a file, not a command
     except ValueError:
         return  # Not shell: a message with an apostrophe.
     yield words
@@ -104,7 +146,13 @@ def _commands(line: str) -> Iterator[list[str]]:
 def _expand_response_files(words: list[str], directory: Path) -> Iterator[str]:
     remaining = iter(words)
     for word in remaining:
-        name = next(remaining, "") if word in ("--options-file", "-optf") else word[1:] if word.startswith("@") else None
+        name = (
+            next(remaining, "")
+            if word in ("--options-file", "-optf")
+            else word[1:]
+            if word.startswith("@")
+            else None
+        )
         if name and (directory / name).is_file():
             yield from shlex.split((directory / name).read_text(errors="surrogateescape"))
         else:

@@ -17,8 +17,27 @@ from kbisect.device.cpu.ptx.program import stable_name
 from kbisect.errors import CannotJudge
 from kbisect.project.recipes import Recipe
 
-_ARCHITECTURE_FLAGS = dict.fromkeys(("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"), 1)
-_DROPPED_FLAGS = dict.fromkeys(("-c", "--compile", "-dc", "--device-c", "-shared", "--shared", "-G", "--device-debug", "-v", "--verbose", "-dlto", "--keep", "-keep"), 0)
+_ARCHITECTURE_FLAGS = dict.fromkeys(
+    ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"), 1
+)
+_DROPPED_FLAGS = dict.fromkeys(
+    (
+        "-c",
+        "--compile",
+        "-dc",
+        "--device-c",
+        "-shared",
+        "--shared",
+        "-G",
+        "--device-debug",
+        "-v",
+        "--verbose",
+        "-dlto",
+        "--keep",
+        "-keep",
+    ),
+    0,
+)
 _INPUTS = r"[^-].*\.(cu|cc|cpp|cxx|c|C|o|a|so[\d.]*)$"
 
 
@@ -28,12 +47,20 @@ class DoesNotCompile(CannotJudge):
 
 def compile_cached(command: Sequence[str], directory: Path, suffix: str) -> tuple[Path, list[Path], bool]:
     """Runs a compiler unless its inputs are as they were once before. Returns the output, the inputs and whether it ran."""
-    key = cache.digest(str(directory), os.environ.get("NVCC_APPEND_FLAGS", ""), os.environ.get("NVCC_PREPEND_FLAGS", ""), *command)
+    key = cache.digest(
+        str(directory),
+        os.environ.get("NVCC_APPEND_FLAGS", ""),
+        os.environ.get("NVCC_PREPEND_FLAGS", ""),
+        *command,
+    )
     listing = cache.root() / "compiled" / f"{key}.d"
 
     def by_content() -> tuple[Path, list[Path]]:
         rule = listing.read_text(errors="surrogateescape").replace("\\\n", " ").partition("\n")[0]
-        inputs = [Path(os.path.normpath(directory / word)) for word in shlex.split(rule.partition(": ")[2].replace("'", "\\'"))]
+        inputs = [
+            Path(os.path.normpath(directory / word))
+            for word in shlex.split(rule.partition(": ")[2].replace("'", "\\'"))
+        ]
         return listing.with_name(cache.digest(key, *map(_content_digest, inputs)) + suffix), inputs
 
     if listing.exists() and (known := by_content())[0].exists():
@@ -67,6 +94,7 @@ class Unit:
     text: str
     names: frozenset[str]
     relocatable: bool
+    is_fresh: bool
 
 
 class SidePtx:
@@ -77,10 +105,11 @@ class SidePtx:
     def __bool__(self) -> bool:
         return bool(self._jobs)
 
-    def refresh(self) -> None:
-        """Brings the PTX up to date with the sources as they are now."""
+    def refresh(self) -> bool:
+        """Brings the PTX up to date with the sources as they are now. Returns whether it had to compile."""
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             self.units = list(pool.map(lambda job: _compile(*job), self._jobs))
+        return any(unit.is_fresh for unit in self.units)
 
     def __call__(self, names: Sequence[str]) -> list[str]:
         """The PTX of the module that declares these names; nothing if that is not certain."""
@@ -90,7 +119,11 @@ class SidePtx:
         if len(texts := {unit.text for unit in matches if len(unit.names) == fewest}) == 1:
             return list(texts)
         linked = [unit for unit in self.units if unit.relocatable]
-        return [unit.text for unit in linked] if wanted <= frozenset().union(*(unit.names for unit in linked)) else []
+        return (
+            [unit.text for unit in linked]
+            if wanted <= frozenset().union(*(unit.names for unit in linked))
+            else []
+        )
 
 
 def _compile(recipe: Recipe, source: Path) -> Unit:
@@ -99,7 +132,18 @@ def _compile(recipe: Recipe, source: Path) -> Unit:
     offered = [int(number) for number in re.findall(r"(?:arch|architecture)[ =](?:compute|sm)_(\d+)", line)]
     command = recipe.without(_ARCHITECTURE_FLAGS | _DROPPED_FLAGS, _INPUTS) + ["-rdc=true"] * relocatable
     command += [f"-arch=compute_{best_architecture(offered)}"] if offered else []
-    path, inputs, _ = compile_cached([*command, "-ptx", "-lineinfo", str(source)], recipe.directory, ".ptx")
+    path, inputs, is_fresh = compile_cached(
+        [*command, "-ptx", "-lineinfo", str(source)], recipe.directory, ".ptx"
+    )
     text = path.read_text(errors="surrogateescape")
-    names = re.findall(r"\.entry\s+([\w$]+)|^(?:\.\w+ )?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", text, re.M)
-    return Unit(source, inputs, text, frozenset(stable_name(entry or variable) for entry, variable in names), relocatable)
+    names = re.findall(
+        r"\.entry\s+([\w$]+)|^(?:\.\w+ )?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", text, re.M
+    )
+    return Unit(
+        source,
+        inputs,
+        text,
+        frozenset(stable_name(entry or variable) for entry, variable in names),
+        relocatable,
+        is_fresh,
+    )

@@ -18,13 +18,17 @@ class Toolkit:
 
     def is_system_file(self, path: str | None) -> bool:
         """Is it code that the user did not write, and that kbisect must not blame or patch?"""
-        return not path or _is_under(path, (str(self.include), "/usr/include", "/usr/lib", "/usr/local/include"))
+        return not path or _is_under(
+            path, (str(self.include), "/usr/include", "/usr/lib", "/usr/local/include")
+        )
 
 
 @cache
 def _is_under(path: str, folders: tuple[str, ...]) -> bool:
     spellings = (Path(os.path.normpath(path)), Path(path).resolve())
-    return not os.path.isabs(path) or any(each.is_relative_to(folder) for each in spellings for folder in folders)
+    return not os.path.isabs(path) or any(
+        each.is_relative_to(folder) for each in spellings for folder in folders
+    )
 
 
 @cache

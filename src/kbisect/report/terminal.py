@@ -1,4 +1,218 @@
-import sys
-def print_hazards(hazards, notes):
-    for h in hazards:
-        if notes or not h.harmless: print(h.cause, h.kernel_name, h.summary, file=sys.stderr)
+"""The answer, on one screen. Everything from the user's program is printed as plain text."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from rich.theme import Theme
+
+from kbisect.model import Failure, Fix, Hazard, Pattern, Report, Trial, Value, Verdict
+from kbisect.report.document import shown
+from kbisect.symbols import plain_name
+
+_THEME = Theme(
+    {"good": "bold green", "bad": "bold red", "doubt": "bold yellow", "label": "bold", "aside": "dim"}
+)
+_HEADLINES = {
+    Verdict.PASSED: ("good", "passes, and no hazard was found"),
+    Verdict.FIXED: ("good", "fails, and kbisect found a patch that fixes it"),
+    Verdict.DIAGNOSED: ("bad", "has a fault that kbisect can name but not patch"),
+    Verdict.LATENT: ("doubt", "passes, but has a hazard"),
+    Verdict.UNDIAGNOSED: ("doubt", "fails, and kbisect could not tell why"),
+}
+_MAX_KERNELS, _MAX_TRIALS, _MAX_HAZARDS, _MAX_NAMES = 3, 5, 20, 4
+
+Row = tuple[str, str]
+
+
+def _plain(text: str, style: str = "") -> Text:
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text), style)
+
+
+def print_reports(reports: Sequence[Report], folder: Path, root: Path) -> None:
+    console = Console(theme=_THEME, highlight=False)
+    for report in reports:
+        style, words = _HEADLINES[report.verdict]
+        if report.verdict == Verdict.PASSED and report.device == "gpu":
+            words = "passes on the GPU (--device cpu also looks for hazards)"
+        console.print(
+            Text.assemble("\n", (report.verdict.upper(), style), "  ", _plain(f"{report.test} {words}."))
+        )
+        _print_rows(console, list(_rows(report, is_brief=len(reports) > 1)))
+    _print_rows(console, list(_closing(reports, folder)))
+    if (fix := next((report.fix for report in reports if report.fix), None)) and not fix.applied:
+        is_at_root = root == Path.cwd()
+        command = [
+            "git",
+            *([] if is_at_root else ["-C", shown(root)]),
+            "apply",
+            shown(fix.path) if is_at_root else str(fix.path.absolute()),
+        ]
+        console.print(
+            Text.assemble("\nTo keep the fix:  ", _plain(shlex.join(command), "good")), soft_wrap=True
+        )
+
+
+def _print_rows(console: Console, rows: list[Row]) -> None:
+    table = Table.grid(padding=(0, 1))
+    table.add_column(style="label", width=9)
+    table.add_column(overflow="fold")
+    for label, text in rows:
+        table.add_row(label, _plain(text))
+    if rows:
+        console.print()
+        console.print(table)
+
+
+def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
+    if report.failure:
+        yield "Failure", "\n".join(list(_failure_lines(report.failure))[: 2 if is_brief else None])
+    if diagnosis := report.diagnosis:
+        yield "Cause", f"{diagnosis.cause}: {diagnosis.summary}"
+        for number, suspect in enumerate(diagnosis.suspects[: 0 if is_brief else _MAX_KERNELS]):
+            kernel = suspect.kernel
+            title = kernel.name + (f" ({Path(kernel.file).name}:{kernel.line})" if kernel.file else "")
+            evidence = dict.fromkeys((*suspect.evidence[:1], *suspect.evidence[-1:])) if number == 0 else ()
+            yield "Kernel", "\n".join([title, *(f"- {each}" for each in evidence)])
+        if not diagnosis.suspects and diagnosis.hazards:
+            yield "Evidence", diagnosis.hazards[0].summary
+    if report.trials and not is_brief:
+        skipped = len(report.trials) - _MAX_TRIALS
+        yield (
+            "Tried",
+            "\n".join(
+                [
+                    *([f"({skipped} earlier trials are in the report)"] if skipped > 0 else []),
+                    *map(_trial_line, report.trials[-_MAX_TRIALS:]),
+                ]
+            ),
+        )
+    if diagnosis and not report.fix and (diagnosis.advice or diagnosis.cause.is_ordering):
+        yield (
+            "Next",
+            diagnosis.advice
+            or "No patch of kbisect's was right. Give the evidence above to the kernel's author, or put your own in ./patches.",
+        )
+    if apart := _names(
+        [each.kernel_name or "a copy" for each in report.hazards if not report.is_blamed(each)]
+    ):
+        yield "Also", f"Hazards that this failure does not depend on: {apart}."
+    yield from (("Note", note) for note in report.notes)
+
+
+def _closing(reports: Sequence[Report], folder: Path) -> Iterator[Row]:
+    if len(reports) > 1:
+        blamed = [
+            (each.kernel.name, report.test)
+            for report in reports
+            if report.diagnosis
+            for each in report.diagnosis.suspects
+        ]
+        if kernels := dict.fromkeys(name for name, _ in blamed):
+            yield (
+                "Kernels",
+                "\n".join(
+                    f"{kernel}: {', '.join(test for name, test in blamed if name == kernel)}"
+                    for kernel in kernels
+                ),
+            )
+    if fix := next((report.fix for report in reports if report.fix), None):
+        yield "Fix", "\n".join(_fix_lines(fix))
+    untested = [each for each in reports[0].untested if all(each in report.untested for report in reports)]
+    if untested:
+        yield (
+            "Untested",
+            f"Unsafe patterns in kernels that no test reached: {_names([each.kernel for each in untested])}. See `kbisect scan`.",
+        )
+    device = (
+        "The CPU device: it shows what CUDA allows, not what one GPU does."
+        if reports[0].device == "cpu"
+        else "The GPU."
+    )
+    yield "Ran on", device
+    yield "Report", shown(folder / "report.json")
+
+
+def _failure_lines(failure: Failure) -> Iterator[str]:
+    if failure.frame:
+        yield f"{failure.frame.place}: {failure.expression or failure.message.partition(chr(10))[0]}"[:300]
+    if not failure.frame or failure.kind != "check" or not failure.values:
+        yield " ".join(failure.message.split())[:300]
+    if failure.values:
+        yield ", ".join(f"{name} = {_number(value)}" for name, value in list(failure.values.items())[:6])
+    if sizes := [f"{name} = {value}" for name, value in failure.sizes.items() if name not in failure.values]:
+        yield "with " + ", ".join(sizes[:6])
+    if len(callers := [plain_name(frame.function) for frame in failure.stack if frame.file]) > 1:
+        yield "in " + " < ".join(callers[:5])
+
+
+def _number(value: Value) -> str:
+    return f"{value:.9g}" if isinstance(value, float) else str(value)
+
+
+def _trial_line(trial: Trial) -> str:
+    return (
+        trial.patch
+        + (f" on {trial.kernel}" if trial.kernel else "")
+        + f": {trial.outcome}"
+        + (f" ({trial.detail[:160]})" if trial.detail else "")
+    )
+
+
+def _fix_lines(fix: Fix) -> Iterator[str]:
+    for summary in dict.fromkeys(summary for _, summary in fix.summaries):
+        kernels = _names([kernel for kernel, each in fix.summaries if kernel and each == summary])
+        yield f"{kernels}: {summary}" if kernels else summary
+    orders = f" in {', '.join(fix.schedules)} order" if fix.schedules else ""
+    yield f"Rebuilt, and passes{orders}. " + (
+        "It is applied." if fix.applied else "Your sources are unchanged."
+    )
+
+
+def _names(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:_MAX_NAMES]) + (
+        f" and {len(distinct) - _MAX_NAMES} more" if len(distinct) > _MAX_NAMES else ""
+    )
+
+
+def print_hazards(hazards: Sequence[Hazard], with_harmless: bool) -> None:
+    console = Console(theme=_THEME, stderr=True, soft_wrap=True)
+    listed = [each for each in hazards if with_harmless or not each.harmless]
+    for hazard in listed[:_MAX_HAZARDS]:
+        label = ("note", "aside") if hazard.harmless else (hazard.cause, "bad")
+        console.print(
+            Text.assemble(
+                "kbisect: ",
+                label,
+                _plain((f" in {hazard.kernel_name}" if hazard.kernel else "") + f": {hazard.summary}"),
+            )
+        )
+        if hazard.swap:
+            console.print(Text(f"  for the other order: --schedule {hazard.swap}", "aside"))
+    if len(listed) > _MAX_HAZARDS:
+        console.print(f"kbisect: and {len(listed) - _MAX_HAZARDS} more")
+
+
+def print_patterns(patterns: Sequence[Pattern], file_count: int) -> None:
+    console = Console(theme=_THEME, soft_wrap=True)
+    for each in patterns:
+        console.print(
+            Text.assemble(
+                _plain(f"{shown(each.frame.file or '')}:{each.frame.line}: "),
+                _plain(each.kernel, "label"),
+                _plain(f": {each.summary} [{each.patch}]"),
+            )
+        )
+    files = f"{file_count} file{'s' * (file_count != 1)}"
+    console.print(
+        Text(
+            f"{len(patterns)} unsafe in {files}, by reading only: not tested."
+            if patterns
+            else f"No unsafe pattern in {files}. Only a run can show that code is safe."
+        )
+    )

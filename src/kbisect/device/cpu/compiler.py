@@ -15,13 +15,42 @@ from kbisect.project.toolkit import Toolkit
 NATIVE = Path(__file__).parent / "native"
 OPENBLAS = Path(scipy_openblas32.get_lib_dir()) / scipy_openblas32.get_library(fullname=True)
 
-_CXX = ("g++", "-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique", "-fcf-protection=none", "-U_FORTIFY_SOURCE", "-Wall", "-Wextra")
-_C = ("gcc", "-std=gnu11", "-shared", "-fPIC", "-fno-plt", "-w", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-fno-stack-protector")
-_LIBRARIES = {"cublas": "cublas_v2.h", "curand": "curand.h", "cusolver": "cusolverDn.h", "cusparse": "cusparse.h"}
+_CXX = (
+    "g++",
+    "-std=c++17",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-gnu-unique",
+    "-fcf-protection=none",
+    "-U_FORTIFY_SOURCE",
+    "-Wall",
+    "-Wextra",
+)
+_C = (
+    "gcc",
+    "-std=gnu11",
+    "-shared",
+    "-fPIC",
+    "-fno-plt",
+    "-w",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-stack-protector",
+)
+_LIBRARIES = {
+    "cublas": "cublas_v2.h",
+    "curand": "curand.h",
+    "cusolver": "cusolverDn.h",
+    "cusparse": "cusparse.h",
+}
 _API_HEADERS = ("cuda_runtime_api.h", "cuda.h", *_LIBRARIES.values(), "cublasLt.h", "cusolverSp.h", "cufft.h")
 _DECLARATION = re.compile(r"\b(?:cudaError_t|CUresult|cu\w+Status_t|cufftResult)\s+(cu\w+)\s*\([^;{]*;")
 # These never touch the device, so NVIDIA's own code can serve them.
-_HOST_ONLY = re.compile(r"curand(?!Generate(?!Seeds)|CreatePoisson)|cusparse\w+Mat(Descr|Type|IndexBase|FillMode|DiagType)$|\w+GetProperty$")
+_HOST_ONLY = re.compile(
+    r"curand(?!Generate(?!Seeds)|CreatePoisson)|cusparse\w+Mat(Descr|Type|IndexBase|FillMode|DiagType)$|\w+GetProperty$"
+)
 _LARGE_KERNEL = 200_000  # characters of C, above which -O2 takes longer than it saves
 
 
@@ -38,9 +67,19 @@ def _fingerprint(*folders: str) -> str:
 
 
 def compile_kernel(code: str, observed: bool) -> Path:
-    flags = [*_C, *_instruction_set(), "-O1" if len(code) > _LARGE_KERNEL else "-O2", f"-DKB_OBSERVED={observed:d}"]
+    flags = [
+        *_C,
+        *_instruction_set(),
+        "-O1" if len(code) > _LARGE_KERNEL else "-O2",
+        f"-DKB_OBSERVED={observed:d}",
+    ]
     name = f"kernels/{digest(_fingerprint('kernel'), code, *flags)}.so"
-    return cached(name, lambda out: tools.output_of([*flags, "-I", NATIVE / "kernel", "-x", "c", "-", "-o", out, "-lm"], stdin=code))
+    return cached(
+        name,
+        lambda out: tools.output_of(
+            [*flags, "-I", NATIVE / "kernel", "-x", "c", "-", "-o", out, "-lm"], stdin=code
+        ),
+    )
 
 
 @cache
@@ -57,13 +96,23 @@ def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
     (folder / "openblas").symlink_to(scipy_openblas32.get_include_dir())
     api_flags = ["-O1", "-isystem", str(toolkit.include), "-isystem", str(folder)]
     units = {"api": _including("api") + _driver_errors(toolkit)}
-    units |= {name: f'#include "libraries/{name}.cc"\n' for name, header in _LIBRARIES.items() if header in headers}
+    units |= {
+        name: f'#include "libraries/{name}.cc"\n' for name, header in _LIBRARIES.items() if header in headers
+    }
     with ThreadPoolExecutor() as pool:
         core = pool.submit(_core_object)
-        objects = [*pool.map(lambda name: _compile(units[name], api_flags, folder / f"{name}.o"), units), core.result()]
+        objects = [
+            *pool.map(lambda name: _compile(units[name], api_flags, folder / f"{name}.o"), units),
+            core.result(),
+        ]
     defined = re.findall(r" T ((?:__)?cu\w+)", tools.output_of(["nm", "--defined-only", *objects]))
-    declarations = tools.output_of([*_CXX, *api_flags, "-E", "-P", "-x", "c++", "-"], stdin="".join(f"#include <{header}>\n" for header in headers))
-    refused = {name for name in _DECLARATION.findall(declarations) if not _HOST_ONLY.match(name)} - set(defined)
+    declarations = tools.output_of(
+        [*_CXX, *api_flags, "-E", "-P", "-x", "c++", "-"],
+        stdin="".join(f"#include <{header}>\n" for header in headers),
+    )
+    refused = {name for name in _DECLARATION.findall(declarations) if not _HOST_ONLY.match(name)} - set(
+        defined
+    )
     (folder / "entries.s").write_text(_entries(defined, sorted(refused)))
     link_flags = ["-shared", "-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-Wl,-z,now", "-ldl", "-pthread"]
     tools.output_of(["g++", *objects, folder / "entries.s", "-o", out, *link_flags])
@@ -77,7 +126,11 @@ def _core_object() -> Path:
 
 
 def _including(*folders: str) -> str:
-    return "".join(f'#include "{folder}/{path.name}"\n' for folder in folders for path in sorted((NATIVE / folder).glob("*.cc")))
+    return "".join(
+        f'#include "{folder}/{path.name}"\n'
+        for folder in folders
+        for path in sorted((NATIVE / folder).glob("*.cc"))
+    )
 
 
 def _compile(source: str, flags: Sequence[str], out: Path) -> Path:
@@ -86,7 +139,11 @@ def _compile(source: str, flags: Sequence[str], out: Path) -> Path:
 
 
 def _driver_errors(toolkit: Toolkit) -> str:
-    names = re.findall(r"^\s*(CUDA_(?:SUCCESS|ERROR_\w+))\s*=\s*(\d+)", (toolkit.include / "cuda.h").read_text(errors="replace"), re.M)
+    names = re.findall(
+        r"^\s*(CUDA_(?:SUCCESS|ERROR_\w+))\s*=\s*(\d+)",
+        (toolkit.include / "cuda.h").read_text(errors="replace"),
+        re.M,
+    )
     cases = "".join(f'if (error == {code}) return *text = "{name}", CUDA_SUCCESS;\n' for name, code in names)
     return (
         f"KB_EXPORT CUresult cuGetErrorName(CUresult error, const char** text) {{\n{cases}return CUDA_ERROR_INVALID_VALUE; }}\n"
@@ -105,10 +162,16 @@ def _entries(defined: list[str], refused: list[str]) -> str:
 
     lines = ['.section .note.GNU-stack,"",@progbits\n.text\n']
     for name in filter(twins, defined):
-        lines.append(f"{twins(name)}movq kb_per_thread_default@gottpoff(%rip), %r11\nmovb $1, %fs:(%r11)\njmp {name}@PLT\n")
+        lines.append(
+            f"{twins(name)}movq kb_per_thread_default@gottpoff(%rip), %r11\nmovb $1, %fs:(%r11)\njmp {name}@PLT\n"
+        )
     for name in refused:
-        lines.append(f'{entry(name)}{twins(name)}lea 1f(%rip), %rdi\njmp kbisect_refuse_call@PLT\n1: .asciz "{name}"\n')
+        lines.append(
+            f'{entry(name)}{twins(name)}lea 1f(%rip), %rdi\njmp kbisect_refuse_call@PLT\n1: .asciz "{name}"\n'
+        )
     names = sorted(re.findall(r"\.globl ((?:__)?cuda\w+)", "".join(lines)) + defined)
-    lines.append('.section .data.rel.ro,"aw"\n.globl kb_entries, kb_entries_end\n.hidden kb_entries, kb_entries_end\nkb_entries:\n')
+    lines.append(
+        '.section .data.rel.ro,"aw"\n.globl kb_entries, kb_entries_end\n.hidden kb_entries, kb_entries_end\nkb_entries:\n'
+    )
     lines += [f'.quad 1f, {name}\n.pushsection .rodata\n1: .asciz "{name}"\n.popsection\n' for name in names]
     return "".join(lines) + "kb_entries_end:\n"

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +12,10 @@ from kbisect.device.cpu import compiler
 from kbisect.device.cpu.events import EventLog
 from kbisect.device.cpu.hazards import find_hazards
 from kbisect.device.cpu.server import PtxSource, Server
+from kbisect.model import Stack
 from kbisect.project.toolkit import Toolkit
+
+_ARENA = 0x200000000000
 
 
 class CpuDevice:
@@ -24,7 +27,10 @@ class CpuDevice:
 
     @contextmanager
     def attend(self, conditions: Conditions) -> Iterator["CpuSession"]:
-        with tempfile.TemporaryDirectory(prefix="kbisect-") as folder, Server(Path(folder), conditions, self.source) as server:
+        with (
+            tempfile.TemporaryDirectory(prefix="kbisect-") as folder,
+            Server(Path(folder), conditions, self.source) as server,
+        ):
             session = CpuSession(self.toolkit, Path(folder), conditions, server)
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
             try:
@@ -34,6 +40,9 @@ class CpuDevice:
 
 
 class CpuSession:
+    own_faults = range(_ARENA + (69 << 30), _ARENA + (127 << 30))  # mapped memory; see native/core/memory.h
+    launch_entries = ()
+
     def __init__(self, toolkit: Toolkit, folder: Path, conditions: Conditions, server: Server) -> None:
         self._toolkit, self._folder, self._server = toolkit, folder, server
         # The loader splits LD_PRELOAD at spaces, which the cache's path may hold.
@@ -54,11 +63,17 @@ class CpuSession:
     def overhead(self) -> float:
         return self._server.busy_seconds
 
-    def activity(self) -> int:
-        return sum(path.stat().st_size for path in self._folder.glob("events-*"))
+    def record_launch(self, evaluate: Callable[[str], int], stack: Stack) -> None:
+        """The runtime records them itself."""
 
     def trace(self) -> Trace:
         log = EventLog(self._server.kernels, self._toolkit)
         for path in sorted(self._folder.glob("events-*"), key=lambda path: path.stat().st_mtime_ns):
             log.read(path)
-        return Trace(tuple(log.launches.values()), find_hazards(log), tuple(log.errors()), log.refusal(), log.used_cuda, self._server.lacks_ptx)
+        return Trace(
+            tuple(log.launches.values()),
+            find_hazards(log),
+            tuple(log.errors()),
+            log.refusal(),
+            (self._folder / "has-kernels").exists(),
+        )

@@ -27,7 +27,6 @@ class EventLog:
         self.kernels, self.toolkit = kernels, toolkit
         self.launches: dict[int, Launch] = {}
         self.findings: list[Event] = []
-        self.used_cuda = False
         self.kernel = cache(self._kernel)
         self.stack = cache(self._stack)
         self._stacks: dict[int, list[symbols.Address]] = {}
@@ -38,7 +37,6 @@ class EventLog:
 
     def read(self, path: Path) -> None:
         self._base += _PROCESS_STRIDE
-        self.used_cuda = True
         with path.open(errors="surrogateescape") as lines:
             for line in lines:
                 if line.endswith("\n"):
@@ -52,12 +50,18 @@ class EventLog:
     def _take(self, event: Event) -> None:
         match event["event"]:
             case "stack":
-                self._stacks[event["id"]] = [(frame["object"], frame["offset"]) for frame in event["frames"] if frame]
+                self._stacks[event["id"]] = [
+                    (frame["object"], frame["offset"]) for frame in event["frames"] if frame
+                ]
             case "work":
                 self.launches[event["id"]] = self.launch(event)
             case "footprint":
                 reads, writes = (tuple(map(tuple, event[key])) for key in ("reads", "writes"))
-                self.launches[event["work"]] = replace(self.launches[event["work"]], reads=reads, writes=writes)
+                self.launches[event["work"]] = replace(
+                    self.launches[event["work"]], reads=reads, writes=writes
+                )
+            case "nan-downloaded":
+                self.launches[event["work"]] = replace(self.launches[event["work"]], carries_nan=True)
             case "finding":
                 self.findings.append(event)
             case "rejected":
@@ -72,7 +76,16 @@ class EventLog:
         if "kernel" not in event:
             return Launch(event["id"], event["kind"], event["name"], stack, stream=event["stream"])
         kernel = self.kernel(event["kernel"])
-        return Launch(event["id"], "launch", kernel.name, stack, kernel, tuple(event["grid"]), tuple(event["block"]), event.get("stream", 0))
+        return Launch(
+            event["id"],
+            "launch",
+            kernel.name,
+            stack,
+            kernel,
+            tuple(event["grid"]),
+            tuple(event["block"]),
+            event.get("stream", 0),
+        )
 
     def _kernel(self, number: int) -> Kernel:
         loaded = self.kernels[number]
@@ -83,7 +96,9 @@ class EventLog:
 
     def _stack(self, number: int) -> Stack:
         def outside_runtime(addresses: list[symbols.Address]) -> list[symbols.Address]:
-            return [address for address in addresses if not re.search(r"/lib(cuda|c|stdc\+\+)\.so", address[0])]
+            return [
+                address for address in addresses if not re.search(r"/lib(cuda|c|stdc\+\+)\.so", address[0])
+            ]
 
         self._symbolizer.learn(address for each in self._stacks.values() for address in outside_runtime(each))
         frames = self._symbolizer.stack(outside_runtime(self._stacks.get(number, [])))
@@ -100,7 +115,10 @@ class EventLog:
         return Access(action, self.launches[fields["work"]], named, fields.get("block"), fields.get("thread"))
 
     def users_frame(self, frames: Stack) -> Frame | None:
-        return next((frame for frame in frames if not self.toolkit.is_system_file(frame.file)), frames[-1] if frames else None)
+        return next(
+            (frame for frame in frames if not self.toolkit.is_system_file(frame.file)),
+            frames[-1] if frames else None,
+        )
 
     def errors(self) -> Iterator[ApiError]:
         for event in self._errors[-_MAX_ERRORS:]:

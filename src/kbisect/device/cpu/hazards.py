@@ -13,13 +13,24 @@ _HARMLESS = ("same-value", "absent-lane", "nan", "infinity")
 
 def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
     merged: dict[object, tuple[Hazard, set[int]]] = {}
-    explained = {key for finding in log.findings if finding["kind"] in ("race", "stream-order") for key in _regions(log, finding)}
+    explained = {
+        key
+        for finding in log.findings
+        if finding["kind"] in ("race", "stream-order")
+        for key in _regions(log, finding)
+    }
     for finding in log.findings:
         if not _is_real(log, finding, explained):
             continue
         sides = [finding[key] for key in ("earlier", "access") if key in finding]
         places = frozenset(log.site(side).instruction.frames if "site" in side else None for side in sides)
-        key = (finding["kind"], places, tuple(sorted(log.launches[side["work"]].name for side in sides)), _reach(finding), finding.get("stack"))
+        key = (
+            finding["kind"],
+            places,
+            tuple(sorted(log.launches[side["work"]].name for side in sides)),
+            _reach(finding),
+            finding.get("stack"),
+        )
         if key not in merged:
             merged[key] = _Teller(log, finding).hazard(), set()
         merged[key][1].update(side["work"] for side in sides)
@@ -37,12 +48,19 @@ def _is_real(log: EventLog, finding: Event, explained: set[object]) -> bool:
     if finding["kind"] == "uninitialized":
         frames = log.site(finding["access"]).instruction.frames
         # CUB reads whole tiles, and throws away what lies past the end.
-        in_library = bool(frames) and all(log.toolkit.is_system_file(frame.file) for frame in frames[: 1 if finding["space"] == "shared" else None])
+        in_library = bool(frames) and all(
+            log.toolkit.is_system_file(frame.file)
+            for frame in frames[: 1 if finding["space"] == "shared" else None]
+        )
         return not in_library and not explained.intersection(_regions(log, finding))
     if finding["kind"] == "skipped-barrier":
         barrier, last = log.site(finding["access"]), log.site(finding["earlier"])
         flow = barrier.flow
-        return flow is last.flow and flow.leads_to(barrier.index, last.index) and not flow.leads_to(last.index, barrier.index)
+        return (
+            flow is last.flow
+            and flow.leads_to(barrier.index, last.index)
+            and not flow.leads_to(last.index, barrier.index)
+        )
     return True
 
 
@@ -50,13 +68,22 @@ def _reach(finding: Event) -> str | None:
     if finding["kind"] != "race":
         return None
     first, second = finding["earlier"], finding["access"]
-    return "grid" if first["block"] != second["block"] else "block" if first["thread"] // 32 != second["thread"] // 32 else "warp"
+    return (
+        "grid"
+        if first["block"] != second["block"]
+        else "block"
+        if first["thread"] // 32 != second["thread"] // 32
+        else "warp"
+    )
 
 
 def _shared_name(log: EventLog, finding: Event) -> tuple[str, int, int | None]:
     """The nearest shared variable's name, offset and size."""
     translation = log.kernels[finding["access"]["kernel"]].translation
-    options = [(symbols.plain_name(symbols.demangle(each.name)), offset, each.size) for each, offset in translation.shared.items()]
+    options = [
+        (symbols.plain_name(symbols.demangle(each.name)), offset, each.size)
+        for each, offset in translation.shared.items()
+    ]
     before = [option for option in options if option[1] - 64 <= finding["address"]]
     if finding["address"] >= translation.dynamic_shared_start - 64 or not before:
         return "dynamic shared memory", translation.dynamic_shared_start, None
@@ -79,45 +106,142 @@ class _Teller:
         if finding["kind"] == "rejected":
             self._accesses = (Access("sync", log.launch(finding)),)
         # Between streams, the one that reads is the one that gets a wrong answer.
-        ranked = sorted(self._accesses[::-1], key=lambda each: (not each.launch.kernel, cause == Cause.STREAM and each.action != "read"))
-        frames = log.stack(finding["stack"]) if "stack" in finding else ranked[0].frames or ranked[0].launch.stack()
+        ranked = sorted(
+            self._accesses[::-1],
+            key=lambda each: (not each.launch.kernel, cause == Cause.STREAM and each.action != "read"),
+        )
+        frames = (
+            log.stack(finding["stack"])
+            if "stack" in finding
+            else ranked[0].frames or ranked[0].launch.stack()
+        )
         kernel = ranked[0].launch.kernel if ranked else None
         return Hazard(
-            cause, finding["kind"], tell(), kernel, log.users_frame(frames), self._accesses,
-            space=finding.get("space"), reach=_reach(finding), swap=self._swap(), harmless=finding["kind"] in _HARMLESS,
+            cause,
+            finding["kind"],
+            tell(),
+            kernel,
+            log.users_frame(frames),
+            self._accesses,
+            space=finding.get("space"),
+            reach=_reach(finding),
+            swap=self._swap(),
+            host_stack=frames if "stack" in finding else (),
+            harmless=finding["kind"] in _HARMLESS,
         )
 
     def _tellers(self) -> dict[str, tuple[Cause, Callable[[], str]]]:
         f, who, at, did = self._finding, self._who, self._at, self._did
         return {
-            "race": (Cause.RACE, lambda: f"{did(0)} and {did(1)} {self._memory()}, with nothing to order them"),
-            "same-value": (Cause.RACE, lambda: f"{did(0)} and {did(1)} {self._memory()}, both with the same value"),
-            "stream-order": (Cause.STREAM, lambda: f"{self._work(0)} and {self._work(1)} {self._memory()}, and neither stream waits for the other"),
-            "host-order": (Cause.STREAM, lambda: f"{self._work(0)} {self._memory()}, and the host {'writes' if f['host_writes'] else 'reads'} it at {self._host()} without waiting for that stream"),
+            "race": (
+                Cause.RACE,
+                lambda: f"{did(0)} and {did(1)} {self._memory()}, with nothing to order them",
+            ),
+            "same-value": (
+                Cause.RACE,
+                lambda: f"{did(0)} and {did(1)} {self._memory()}, both with the same value",
+            ),
+            "stream-order": (
+                Cause.STREAM,
+                lambda: (
+                    f"{self._work(0)} and {self._work(1)} {self._memory()}, and neither stream waits for the other"
+                ),
+            ),
+            "host-order": (
+                Cause.STREAM,
+                lambda: (
+                    f"{self._work(0)} {self._memory()}, and the host {'writes' if f['host_writes'] else 'reads'} it at {self._host()} without waiting for that stream"
+                ),
+            ),
             "out-of-bounds": (Cause.MEMORY, lambda: f"{did(0)} {f['size']} bytes {self._overrun()}"),
-            "wild-access": (Cause.MEMORY, lambda: f"{did(0)} address {f['address']:#x}, which is {'a null pointer' if f['address'] < 1 << 20 else 'not device memory'}"),
-            "misaligned": (Cause.MEMORY, lambda: f"{did(0)} {f['size']} bytes at an address that is no multiple of {f['size']}, in {self._memory()}"),
+            "wild-access": (
+                Cause.MEMORY,
+                lambda: (
+                    f"{did(0)} address {f['address']:#x}, which is {'a null pointer' if f['address'] < 1 << 20 else 'not device memory'}"
+                ),
+            ),
+            "misaligned": (
+                Cause.MEMORY,
+                lambda: (
+                    f"{did(0)} {f['size']} bytes at an address that is no multiple of {f['size']}, in {self._memory()}"
+                ),
+            ),
             "stack-overflow": (Cause.MEMORY, lambda: f"{who(0)} runs out of stack at {at(0)}"),
-            "bad-operand": (Cause.MEMORY, lambda: f"{f['call']} at {self._host()} is given an operand that reaches outside device memory"),
-            "uninitialized": (Cause.UNINITIALIZED, lambda: f"{did(0)} {self._memory()}, where nothing has been written"),
-            "different-barriers": (Cause.BARRIER, lambda: f"{who(0)} waits at the barrier at {at(0)} while {who(1)} waits at another, at {at(1)}"),
-            "skipped-barrier": (Cause.BARRIER, lambda: f"{who(1)} waits at the barrier at {at(1)}, which {who(0)} skips on its way to {at(0)}"),
-            "missing-lanes": (Cause.BARRIER, lambda: f"{who(0)} waits at {at(0)} with the mask {f['mask']:#010x}, but the lanes {f['lanes']:#010x} never join it"),
-            "outside-mask": (Cause.BARRIER, lambda: f"{who(0)} takes part at {at(0)}, but its lane is not in the mask {f['mask']:#010x}"),
-            "absent-lane": (Cause.BARRIER, lambda: f"{who(0)} shuffles at {at(0)} from lane {f['lane']}, which takes no part: the value is undefined"),
-            "deadlock": (Cause.HANG, lambda: f"{who(0)} waits for ever at the barrier at {at(0)}: {f['arrived']} of {f['expected']} threads arrive"),
-            "endless-loop": (Cause.HANG, lambda: f"{who(0)} loops for ever at {at(0)}: " + ("it waits on memory that no thread will change" if f["reads_memory"] else "nothing that decides the loop changes")),
+            "bad-operand": (
+                Cause.MEMORY,
+                lambda: (
+                    f"{f['call']} at {self._host()} is given an operand that reaches outside device memory"
+                ),
+            ),
+            "uninitialized": (
+                Cause.UNINITIALIZED,
+                lambda: f"{did(0)} {self._memory()}, where nothing has been written",
+            ),
+            "different-barriers": (
+                Cause.BARRIER,
+                lambda: (
+                    f"{who(0)} waits at the barrier at {at(0)} while {who(1)} waits at another, at {at(1)}"
+                ),
+            ),
+            "skipped-barrier": (
+                Cause.BARRIER,
+                lambda: (
+                    f"{who(1)} waits at the barrier at {at(1)}, which {who(0)} skips on its way to {at(0)}"
+                ),
+            ),
+            "missing-lanes": (
+                Cause.BARRIER,
+                lambda: (
+                    f"{who(0)} waits at {at(0)} with the mask {f['mask']:#010x}, but the lanes {f['lanes']:#010x} never join it"
+                ),
+            ),
+            "outside-mask": (
+                Cause.BARRIER,
+                lambda: f"{who(0)} takes part at {at(0)}, but its lane is not in the mask {f['mask']:#010x}",
+            ),
+            "absent-lane": (
+                Cause.BARRIER,
+                lambda: (
+                    f"{who(0)} shuffles at {at(0)} from lane {f['lane']}, which takes no part: the value is undefined"
+                ),
+            ),
+            "deadlock": (
+                Cause.HANG,
+                lambda: (
+                    f"{who(0)} waits for ever at the barrier at {at(0)}: {f['arrived']} of {f['expected']} threads arrive"
+                ),
+            ),
+            "endless-loop": (
+                Cause.HANG,
+                lambda: (
+                    f"{who(0)} loops for ever at {at(0)}: "
+                    + (
+                        "it waits on memory that no thread will change"
+                        if f["reads_memory"]
+                        else "nothing that decides the loop changes"
+                    )
+                ),
+            ),
             "assert": (Cause.LOGIC, lambda: f"{who(0)} fails assert({f['expression']}) at {at(0)}"),
             "trap": (Cause.LOGIC, lambda: f"{who(0)} traps at {at(0)}"),
             "nan": (Cause.NAN, lambda: self._birth("a NaN")),
             "infinity": (Cause.NAN, lambda: self._birth("an infinity")),
-            "rejected": (Cause.LAUNCH, lambda: f"the launch at {self._host()}, with grid {tuple(f['grid'])} and block {tuple(f['block'])}, never ran: {f['why']}"),
+            "rejected": (
+                Cause.LAUNCH,
+                lambda: (
+                    f"the launch at {self._host()}, with grid {tuple(f['grid'])} and block {tuple(f['block'])}, never ran: {f['why']}"
+                ),
+            ),
         }
 
     def _who(self, index: int) -> str:
         access = self._accesses[index]
         thread = _coordinates(access.thread or 0, access.launch.block)
-        return f"thread {thread}" + (f" of block {_coordinates(access.block or 0, access.launch.grid)}" if access.launch.grid != (1, 1, 1) else "")
+        return f"thread {thread}" + (
+            f" of block {_coordinates(access.block or 0, access.launch.grid)}"
+            if access.launch.grid != (1, 1, 1)
+            else ""
+        )
 
     def _at(self, index: int) -> str:
         frame = self._log.users_frame(self._accesses[index].frames)
@@ -141,9 +265,17 @@ class _Teller:
             name, start, size = _shared_name(self._log, finding)
             return (f"shared `{name}`" if size else name), start, size
         if allocation := finding.get("allocation"):
-            origin = f"allocated at {self._host(allocation['stack'])}" if allocation["stack"] % (1 << 32) else "of a __device__ variable"
+            origin = (
+                f"allocated at {self._host(allocation['stack'])}"
+                if allocation["stack"] % (1 << 32)
+                else "of a __device__ variable"
+            )
             return f"the {allocation['size']} bytes {origin}", allocation["address"], allocation["size"]
-        return ("its local memory" if finding["space"] == "local" else "every allocation"), finding["address"], 0
+        return (
+            ("its local memory" if finding["space"] == "local" else "every allocation"),
+            finding["address"],
+            0,
+        )
 
     def _memory(self) -> str:
         name, start, _ = self._region()
@@ -153,15 +285,26 @@ class _Teller:
         name, start, size = self._region()
         if self._finding.get("allocation", {}).get("freed"):
             return f"of {name}, after they were freed"
-        return f"outside {name}" if size == 0 else f"at offset {self._finding['address'] - start}, outside {name}" + (f" ({size} bytes)" if size and self._finding["space"] == "shared" else "")
+        return (
+            f"outside {name}"
+            if size == 0
+            else f"at offset {self._finding['address'] - start}, outside {name}"
+            + (f" ({size} bytes)" if size and self._finding["space"] == "shared" else "")
+        )
 
     def _birth(self, what: str) -> str:
-        mnemonic, launch = self._log.site(self._finding["access"]).instruction.mnemonic, self._accesses[0].launch
+        mnemonic, launch = (
+            self._log.site(self._finding["access"]).instruction.mnemonic,
+            self._accesses[0].launch,
+        )
         return f"{self._who(0)} makes {what} at {self._at(0)}: {mnemonic}({self._finding['operands']}), in launch {launch.number}"
 
     def _swap(self) -> str | None:
         finding = self._finding
         if finding["kind"] != "race":
             return None
-        sides = ":".join(f"{side['block']}.{side['thread']}.{side['site']}" for side in (finding["earlier"], finding["access"]))
+        sides = ":".join(
+            f"{side['block']}.{side['thread']}.{side['site']}"
+            for side in (finding["earlier"], finding["access"])
+        )
         return f"swap:{finding['access']['work'] % (1 << 32)}:{finding['address']:x}:{sides}"

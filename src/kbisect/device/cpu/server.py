@@ -26,10 +26,6 @@ PtxSource = Callable[[Sequence[str]], Sequence[str]]
 _FLOAT_CONTROL = {None: 0, "down": 0x2000, "up": 0x4000, "flush": 0x8040}
 
 
-class MissingPtx(CannotJudge):
-    pass
-
-
 @dataclass(frozen=True)
 class LoadedKernel:
     name: str
@@ -53,7 +49,6 @@ class Server(socketserver.ThreadingUnixStreamServer):
         super().__init__(f"/proc/self/fd/{directory}/socket", _Connection)
         os.close(directory)
         self.kernels: list[LoadedKernel] = []
-        self.lacks_ptx = False
         self._conditions, self._source = conditions, source
         self._programs: list[Program] = []
         self._lock = threading.Lock()
@@ -71,8 +66,11 @@ class Server(socketserver.ThreadingUnixStreamServer):
             try:
                 return ["", *self._dispatch(request, payload)]
             except Exception as error:
-                self.lacks_ptx |= isinstance(error, MissingPtx)
-                reason = str(error) if isinstance(error, CannotJudge) else f"the CPU device failed on a {request['request']}: {error!r}"
+                reason = (
+                    str(error)
+                    if isinstance(error, CannotJudge)
+                    else f"the CPU device failed on a {request['request']}: {error!r}"
+                )
                 return [" ".join(reason.split())]
             finally:
                 self._busy, self._busy_since = self.busy_seconds, 0.0
@@ -90,12 +88,14 @@ class Server(socketserver.ThreadingUnixStreamServer):
         else:
             from kbisect.device.cpu import sparse  # SciPy takes half a second to import
 
-            yield (sparse.transpose if request["request"] == "sparse-transpose" else sparse.product)(request, payload).hex()
+            yield (sparse.transpose if request["request"] == "sparse-transpose" else sparse.product)(
+                request, payload
+            ).hex()
 
     def _load(self, names: list[str], image: bytes) -> Iterator[object]:
         texts = (self._source and self._source(names)) or ptx_texts(image)
         if not texts:
-            raise MissingPtx(
+            raise CannotJudge(
                 "the program holds machine code but no PTX, and kbisect could not tell how it is compiled. Build it with "
                 "NVCC_APPEND_FLAGS='-gencode arch=compute_80,code=compute_80 -lineinfo'"
             )
@@ -113,7 +113,13 @@ class Server(socketserver.ThreadingUnixStreamServer):
         schedule = conditions.kernel_schedules.get(name, conditions.schedule)
         observed = conditions.checking or schedule not in ("ascending", "descending", "deferred")
         made = _translate(program, function)
-        yield from (compile_kernel(made.code, observed), schedule, len(self.kernels), len(made.sites), made.dynamic_shared_start)
+        yield from (
+            compile_kernel(made.code, observed),
+            schedule,
+            len(self.kernels),
+            len(made.sites),
+            made.dynamic_shared_start,
+        )
         yield from (sum(variable.size for variable in made.shared), made.local_size, function.max_threads)
         yield from (function.module.architecture, _FLOAT_CONTROL[conditions.kernel_arithmetic.get(name)])
         yield from _counted(made.parameters)

@@ -6,13 +6,27 @@ import re
 from dataclasses import dataclass, field, replace
 
 from kbisect.device.cpu.ptx.module import Function, parse_variable
-from kbisect.device.cpu.ptx.syntax import Address, Body, Group, Instruction, Literal, Name, Operand, Register, Type, parse_integer, parse_type
+from kbisect.device.cpu.ptx.syntax import (
+    Address,
+    Body,
+    Group,
+    Instruction,
+    Literal,
+    Name,
+    Operand,
+    Register,
+    Type,
+    parse_integer,
+    parse_type,
+)
 from kbisect.model import Frame, Stack
 
 _STATEMENT = re.compile(r"\s*(?:([{}])|\.loc\s([^\n]*)|([\w$%]+)\s*:(?!:)|([^;]*);)")
 _INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([\w.:]+)\s*(.*)", re.S)
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,])+")
-_LOCATION = re.compile(r"\s*(\d+)\s+(\d+)\s+(\d+)(?:.*function_name\s+([\w$]+).*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
+_LOCATION = re.compile(
+    r"\s*(\d+)\s+(\d+)\s+(\d+)(?:.*function_name\s+([\w$]+).*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?"
+)
 _OFFSET = re.compile(r"(.+?)\s*(?:\+\s*(-?\w+)|(-\s*\d\w*))")
 
 
@@ -68,7 +82,9 @@ class _Reader:
         # Only now are all labels known.
         self._body.instructions.extend(self._instruction(*statement) for statement in statements)
         for label, targets, scope in tables:
-            self._body.jump_tables[label] = [scope.resolve(target.strip()).name for target in targets.split(",")]
+            self._body.jump_tables[label] = [
+                scope.resolve(target.strip()).name for target in targets.split(",")
+            ]
         return self._body
 
     def _locate(self, location: str, before: Stack) -> Stack:
@@ -99,7 +115,13 @@ class _Reader:
         guard, mnemonic, rest = found.groups("") if found else ("", text, "")
         opcode, *modifiers = mnemonic.split(".")
         predicate = self._operand(guard, scope) if guard else None
-        return Instruction(opcode, tuple(modifiers), self._operands(rest, scope), predicate if isinstance(predicate, Register) else None, frames)
+        return Instruction(
+            opcode,
+            tuple(modifiers),
+            self._operands(rest, scope),
+            predicate if isinstance(predicate, Register) else None,
+            frames,
+        )
 
     def _operands(self, text: str, scope: _Scope) -> tuple[Operand, ...]:
         return tuple(self._operand(part.strip(), scope) for part in _OPERAND.findall(text) if part.strip())

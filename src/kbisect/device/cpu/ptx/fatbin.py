@@ -35,7 +35,9 @@ def best_architecture(offered: list[int]) -> int:
 def _entries(body: bytes) -> Iterator[tuple[int, str]]:
     start = 0
     while start < len(body):
-        kind, header_size, size, packed_size, architecture, flags, plain_size = _ENTRY.unpack_from(body, start)
+        kind, header_size, size, packed_size, architecture, flags, plain_size = _ENTRY.unpack_from(
+            body, start
+        )
         start += header_size + size
         if kind != _PTX:
             continue

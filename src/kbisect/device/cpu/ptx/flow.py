@@ -13,7 +13,20 @@ from kbisect.device.cpu.ptx.syntax import Body, Group, Instruction, Name, Regist
 _JUMPS = ("bra", "brx")
 _ENDS = (*_JUMPS, "ret", "exit", "trap")
 _WITHOUT_RESULT = (*_ENDS, "st", "red", "cp", "call", "nanosleep", "prefetch")
-_FROM_ELSEWHERE = ("ld", "ldu", "atom", "mbarrier", "ldmatrix", "wmma", "shfl", "vote", "match", "redux", "bar", "barrier")
+_FROM_ELSEWHERE = (
+    "ld",
+    "ldu",
+    "atom",
+    "mbarrier",
+    "ldmatrix",
+    "wmma",
+    "shfl",
+    "vote",
+    "match",
+    "redux",
+    "bar",
+    "barrier",
+)
 _ORDERED = {"volatile", "relaxed", "acquire", "cv", "cg"}
 
 
@@ -62,7 +75,11 @@ class Flow:
         if index not in self._back_edges:
             return None
         block = self._block_of(index)
-        nest = frozenset(other for other in range(len(self._next)) if self._reach[block] >> other & self._reach[other] >> block & 1)
+        nest = frozenset(
+            other
+            for other in range(len(self._next))
+            if self._reach[block] >> other & self._reach[other] >> block & 1
+        )
         if nest not in self._states:
             code = self._instructions(nest)
             deciding = _slice((each for each in code if each.opcode in _ENDS), code)
@@ -82,7 +99,11 @@ class Flow:
             if swap.opcode == "atom" and "cas" in swap.modifiers:
                 guessed = set(registers_in(swap.operands[2]))
                 guessed.update(register for each in _slice([swap], copies) for register in inputs_of(each))
-                found.update(each for each in loads if guessed & set(results_of(each)) - set(registers_in(swap.operands[1])))
+                found.update(
+                    each
+                    for each in loads
+                    if guessed & set(results_of(each)) - set(registers_in(swap.operands[1]))
+                )
         return found
 
     @cached_property
@@ -105,15 +126,25 @@ class Flow:
             if (block := frontier.pop()) not in blocks and self._reach[first] >> block & 1:
                 blocks.add(block)
                 frontier += self._previous[block]
-        exits = [self._code[self._starts[block + 1] - 1] for block in blocks if not blocks.issuperset(self._next[block])]
+        exits = [
+            self._code[self._starts[block + 1] - 1]
+            for block in blocks
+            if not blocks.issuperset(self._next[block])
+        ]
         deciding = _slice(exits, self._instructions(blocks))
-        return [each for each in deciding if each.opcode in ("atom", "mbarrier") or (each.opcode == "ld" and _ORDERED & set(each.modifiers))]
+        return [
+            each
+            for each in deciding
+            if each.opcode in ("atom", "mbarrier") or (each.opcode == "ld" and _ORDERED & set(each.modifiers))
+        ]
 
     def _block_of(self, index: int) -> int:
         return bisect_right(self._starts, index) - 1
 
     def _instructions(self, blocks: Iterable[int]) -> list[Instruction]:
-        return [each for block in blocks for each in self._code[self._starts[block] : self._starts[block + 1]]]
+        return [
+            each for block in blocks for each in self._code[self._starts[block] : self._starts[block + 1]]
+        ]
 
     def _targets(self, instruction: Instruction) -> list[int]:
         if instruction.opcode not in _JUMPS or not isinstance(target := instruction.operands[-1], Name):

@@ -15,7 +15,9 @@ _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.S)
 _LINE_DIRECTIVE = re.compile(r"\s*\.(?:version|target|address_size|file)\b[^\n]*")
 _HEAD = re.compile(r"[^;{=]*[;{=]")
 _BRACE = re.compile(r"[{}]")
-_FUNCTION = re.compile(r"\.(entry|func)\s*(?:\.attribute\(.*?\)\s*)?(?:\((.*?)\))?\s*([\w$%]+)\s*(?:\((.*?)\))?(.*)", re.S)
+_FUNCTION = re.compile(
+    r"\.(entry|func)\s*(?:\.attribute\(.*?\)\s*)?(?:\((.*?)\))?\s*([\w$%]+)\s*(?:\((.*?)\))?(.*)", re.S
+)
 _DECLARED = re.compile(r"(?<![\w.$])([A-Za-z_$%][\w$]*)\s*((?:\[\s*\d*\s*\]\s*)*)$")
 
 
@@ -36,7 +38,10 @@ class Module:
         self.text = text
         self.functions: dict[str, Function] = {}
         self.variables: dict[str, Variable] = {}
-        self.files = {int(number): _unquote(path) for number, path in re.findall(r'^\s*\.file\s+(\d+)\s+"(.*?)"', text, re.M)}
+        self.files = {
+            int(number): _unquote(path)
+            for number, path in re.findall(r'^\s*\.file\s+(\d+)\s+"(.*?)"', text, re.M)
+        }
         self.architecture = int(found[1]) if (found := re.search(r"\.target\s+sm_(\d+)", text)) else 0
         self._read(_COMMENT.sub(lambda match: match[1] or "", text))
 
@@ -62,30 +67,55 @@ class Module:
         bounds = re.search(r"\.(?:max|req)ntid\s+([\d,\s]+)", tuning)
         max_threads = math.prod(map(int, bounds[1].split(","))) if bounds else 1024
         is_visible = ".visible" in head or ".weak" in head
-        self.functions[name] = Function(name, kind == "entry", is_visible, _parameters(results), _parameters(parameters), max_threads, body, self)
+        self.functions[name] = Function(
+            name,
+            kind == "entry",
+            is_visible,
+            _parameters(results),
+            _parameters(parameters),
+            max_threads,
+            body,
+            self,
+        )
 
     @cached_property
     def inlined_names(self) -> dict[str, str]:
         """The names that `.loc` directives give by label."""
         section = self.text.partition(".debug_str")[2]
         strings = re.findall(r"([\w$]+):\s*((?:\.b8[\d,\s]+)+)", section)
-        return {label: bytes(map(int, re.findall(r"\b\d+", data))).rstrip(b"\0").decode(errors="replace") for label, data in strings}
+        return {
+            label: bytes(map(int, re.findall(r"\b\d+", data))).rstrip(b"\0").decode(errors="replace")
+            for label, data in strings
+        }
 
 
 def parse_variable(declaration: str, initial: str = "") -> Variable | None:
     words = re.findall(r"\.(\w+)", declaration)
     element = next(filter(None, map(parse_type, words)), None)
-    space = next((word for word in words if word in ("global", "const", "shared", "local", "param", "reg")), None)
+    space = next(
+        (word for word in words if word in ("global", "const", "shared", "local", "param", "reg")), None
+    )
     found = _DECLARED.search(declaration.strip())
     if not (element and space and found):
         return None
     values = tuple(filter(None, re.sub(r"[{}\s]", "", initial).split(",")))
     width = element.size * next((int(word[1]) for word in words if word in ("v2", "v4")), 1)
-    count = math.prod(int(side) if side.strip() else len(values) for side in re.findall(r"\[(.*?)\]", found[2]))
+    count = math.prod(
+        int(side) if side.strip() else len(values) for side in re.findall(r"\[(.*?)\]", found[2])
+    )
     # After .ptr, .align speaks of what the parameter points to.
     aligned = re.search(r"\.align\s+(\d+)", declaration.partition(".ptr")[0])
     linkage = next((word for word in words if word in ("extern", "visible", "weak", "common")), "")
-    return Variable(found[1], space, width * count, int(aligned[1]) if aligned else width, element, values, linkage, "managed" in words)
+    return Variable(
+        found[1],
+        space,
+        width * count,
+        int(aligned[1]) if aligned else width,
+        element,
+        values,
+        linkage,
+        "managed" in words,
+    )
 
 
 def _parameters(text: str) -> list[Variable]:

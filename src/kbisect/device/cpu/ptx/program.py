@@ -32,13 +32,18 @@ class Program:
             (module, variable)
             for module in modules
             for variable in module.variables.values()
-            if variable.space in ("global", "const") and self.variable(module, variable.name) == (module, variable)
+            if variable.space in ("global", "const")
+            and self.variable(module, variable.name) == (module, variable)
         ]
-        self._numbers = {(module, variable.name): number for number, (module, variable) in enumerate(self.variables)}
+        self._numbers = {
+            (module, variable.name): number for number, (module, variable) in enumerate(self.variables)
+        }
 
     def function(self, module: Module, name: str) -> Function | None:
         visible = (each.functions[name] for each in self.modules if name in each.functions)
-        return module.functions.get(name) or next((function for function in visible if function.is_visible), None)
+        return module.functions.get(name) or next(
+            (function for function in visible if function.is_visible), None
+        )
 
     def variable(self, module: Module, name: str) -> tuple[Module, Variable] | None:
         own = module.variables.get(name)
@@ -63,7 +68,12 @@ class Program:
 
     @cached_property
     def _kernels(self) -> dict[str, Function]:
-        kernels = [function for module in self.modules for function in module.functions.values() if function.is_kernel]
+        kernels = [
+            function
+            for module in self.modules
+            for function in module.functions.values()
+            if function.is_kernel
+        ]
         return {name: kernel for kernel in kernels for name in (kernel.name, stable_name(kernel.name))}
 
     @cached_property
@@ -72,7 +82,12 @@ class Program:
         found = {}
         for module in self.modules:
             names = re.findall(r"\bmov\.[ub]64\s+[\w%]+,\s*([A-Za-z_$][\w$]*);", module.text)
-            names += [word for variable in module.variables.values() for value in variable.initial for word in re.findall(r"[A-Za-z_$][\w$]*", value)]
+            names += [
+                word
+                for variable in module.variables.values()
+                for value in variable.initial
+                for word in re.findall(r"[A-Za-z_$][\w$]*", value)
+            ]
             for name in names:
                 if (function := self.function(module, name)) and not function.is_kernel:
                     found[function_pointer(function)] = function
@@ -93,7 +108,9 @@ class Program:
             elif name == "__cxa_pure_virtual":
                 value = 0
             else:
-                raise CannotJudge(f"the initial value {text} of the device variable {variable.name} is not supported")
+                raise CannotJudge(
+                    f"the initial value {text} of the device variable {variable.name} is not supported"
+                )
             data += value.to_bytes(size, "little")
         return bytes(data), pointers
 

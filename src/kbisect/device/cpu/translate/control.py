@@ -84,6 +84,8 @@ def call(op: Op) -> str:
         return f"if ({kernel.name_of(function)}(t{buffers})) return 1;"
     if callee.name not in _SYSTEM_CALLS:
         raise Unsupported(f"the device function {callee.name}")
-    values = [f"*(u{8 * size}*){op.function.parameter_bytes(name)}" for name, size in zip(names, sizes, strict=True)]
+    values = [
+        f"*(u{8 * size}*){op.function.parameter_bytes(name)}" for name, size in zip(names, sizes, strict=True)
+    ]
     system_call = _SYSTEM_CALLS[callee.name].format(*values[len(results) :], site=op.site)
     return f"{values[0]} = {system_call};" if results else f"(void){system_call};"

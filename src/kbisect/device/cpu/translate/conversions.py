@@ -13,10 +13,17 @@ def move(op: Op) -> str:
     target, source = op.operands
     if isinstance(source, Group):
         part = type_named(f"b{op.type.bits // len(source.items)}")
-        return op.write(" | ".join(f"({c_type(op.type)}){op.read(item, part)} << {i * part.bits}" for i, item in enumerate(source.items)))
+        return op.write(
+            " | ".join(
+                f"({c_type(op.type)}){op.read(item, part)} << {i * part.bits}"
+                for i, item in enumerate(source.items)
+            )
+        )
     if isinstance(target, Group):
         part = type_named(f"b{op.type.bits // len(target.items)}")
-        return f"{c_type(op.type)} whole = {op.read(1)}; " + op.write_each([f"whole >> {i * part.bits}" for i in range(len(target.items))], part)
+        return f"{c_type(op.type)} whole = {op.read(1)}; " + op.write_each(
+            [f"whole >> {i * part.bits}" for i in range(len(target.items))], part
+        )
     return op.write(op.read(1))
 
 
@@ -46,9 +53,15 @@ def _to_float(op: Op, target: Type, source: Type) -> str:
         if target.name == "tf32":
             step, result = f"double a = {value};", f"kb_narrow(a, 8, 10, KB_{rounding.upper()}) << 13"
         elif target.lane_bits == 16:
-            step, result = rounded("", {"a": value}, operand_type, "double", "a"), encode(final, target, rounding=rounding or "rn")
+            step, result = (
+                rounded("", {"a": value}, operand_type, "double", "a"),
+                encode(final, target, rounding=rounding or "rn"),
+            )
         else:
-            step, result = rounded(rounding, {"a": value}, operand_type, number_type(target), "a"), encode(final, target, ftz)
+            step, result = (
+                rounded(rounding, {"a": value}, operand_type, number_type(target), "a"),
+                encode(final, target, ftz),
+            )
         narrows = source.bits > target.lane_bits
         watch = f"kb_watch(t, {op.site}, {decode('packed', target)}, 1, a, 0, 0);" if narrows else ""
         code += f" {{ {step} packed = packed << 16 | {result}; {watch} }}"
@@ -67,6 +80,9 @@ def convert_address(op: Op) -> str:
 @handles("isspacep")
 def test_space(op: Op) -> str:
     address = op.read(1, U64)
-    shared, local = f"({address} - t->block->shared < KB_SHARED_WINDOW)", f"({address} - t->local_base < KB_LOCAL_WINDOW)"
+    shared, local = (
+        f"({address} - t->block->shared < KB_SHARED_WINDOW)",
+        f"({address} - t->local_base < KB_LOCAL_WINDOW)",
+    )
     tests = {"shared": shared, "shared::cta": shared, "local": local, "global": f"!{shared} && !{local}"}
     return op.write(tests[op.need(*tests)], U32)

@@ -29,7 +29,9 @@ def encode(value: str, type_: Type, ftz: bool = False, rounding: str = "rn") -> 
     return f"kb_flush16({bits})" if ftz and name == "f16" else bits
 
 
-def rounded(rounding: str, operands: dict[str, str], operand_type: str, result_type: str, formula: str) -> str:
+def rounded(
+    rounding: str, operands: dict[str, str], operand_type: str, result_type: str, formula: str
+) -> str:
     """Declares the operands and `result`, which is computed with the given rounding."""
     assignments = ", ".join(f"{name} = {value}" for name, value in operands.items())
     if rounding in ("", "rn"):
@@ -42,14 +44,18 @@ def rounded(rounding: str, operands: dict[str, str], operand_type: str, result_t
 
 def clamped(op: Op) -> str:
     """What `.sat` or `.relu` makes of `result`."""
-    return {"": "result", "sat": "kb_saturate(result)", "relu": "(result <= 0 ? 0 : result)"}[op.take("sat", "relu")]
+    return {"": "result", "sat": "kb_saturate(result)", "relu": "(result <= 0 ? 0 : result)"}[
+        op.take("sat", "relu")
+    ]
 
 
 def _lanewise(op: Op, formula: str, rounding: str = "", watched: bool = True) -> str:
     type_, ftz, final = op.type, bool(op.take("ftz")), clamped(op)
     number, code = number_type(type_), f"u{type_.bits} packed = 0;"
     for lane in range(type_.lanes):
-        operands = {name: decode(bits, type_, ftz, lane) for name, bits in zip("abc", op.inputs(), strict=False)}
+        operands = {
+            name: decode(bits, type_, ftz, lane) for name, bits in zip("abc", op.inputs(), strict=False)
+        }
         code += f" {{ {rounded(rounding, operands, number, number, formula)}"
         code += f" u{type_.bits} bits = {encode(final, type_, ftz)}; packed |= bits << {16 * lane};"
         if watched:
@@ -59,9 +65,29 @@ def _lanewise(op: Op, formula: str, rounding: str = "", watched: bool = True) ->
     return f"{code} {op.write('packed')}"
 
 
-_FORMULAS = {"add": "a + b", "sub": "a - b", "mul": "a * b", "div": "a / b", "rcp": "1 / a", "sqrt": "sqrt{f}(a)", "fma": "fma{f}(a, b, c)", "mad": "fma{f}(a, b, c)"}
-_FORMULAS |= {"rsqrt": "1 / sqrt(a)", "sin": "sin(a)", "cos": "cos(a)", "lg2": "log2(a)", "ex2": "exp2(a)", "tanh": "tanh(a)"}
-_NARROW_FORMULAS = {"add": "kb_sum_to_odd(a, b)", "sub": "kb_sum_to_odd(a, -b)", "fma": "kb_sum_to_odd(a * b, c)"}
+_FORMULAS = {
+    "add": "a + b",
+    "sub": "a - b",
+    "mul": "a * b",
+    "div": "a / b",
+    "rcp": "1 / a",
+    "sqrt": "sqrt{f}(a)",
+    "fma": "fma{f}(a, b, c)",
+    "mad": "fma{f}(a, b, c)",
+}
+_FORMULAS |= {
+    "rsqrt": "1 / sqrt(a)",
+    "sin": "sin(a)",
+    "cos": "cos(a)",
+    "lg2": "log2(a)",
+    "ex2": "exp2(a)",
+    "tanh": "tanh(a)",
+}
+_NARROW_FORMULAS = {
+    "add": "kb_sum_to_odd(a, b)",
+    "sub": "kb_sum_to_odd(a, -b)",
+    "fma": "kb_sum_to_odd(a * b, c)",
+}
 
 
 @handles(*_FORMULAS, floats=True)
@@ -80,7 +106,9 @@ def arithmetic(op: Op) -> str:
 def extreme(op: Op) -> str:
     if len(op.operands) != 3:
         raise Unsupported
-    return _lanewise(op, "a != a || b != b ? NAN : " * bool(op.take("NaN")) + f"kb_{op.opcode}(a, b)", watched=False)
+    return _lanewise(
+        op, "a != a || b != b ? NAN : " * bool(op.take("NaN")) + f"kb_{op.opcode}(a, b)", watched=False
+    )
 
 
 @handles("neg", "abs", floats=True)
@@ -113,14 +141,28 @@ def classify(op: Op) -> str:
 
 
 _COMPARISONS = {
-    "eq": "{0} == {1}", "ne": "islessgreater({0}, {1})", "lt": "{0} < {1}", "le": "{0} <= {1}", "gt": "{0} > {1}", "ge": "{0} >= {1}",
-    "equ": "!islessgreater({0}, {1})", "neu": "{0} != {1}", "ltu": "!({0} >= {1})", "leu": "!({0} > {1})", "gtu": "!({0} <= {1})", "geu": "!({0} < {1})",
-    "num": "!isunordered({0}, {1})", "nan": "isunordered({0}, {1})",
+    "eq": "{0} == {1}",
+    "ne": "islessgreater({0}, {1})",
+    "lt": "{0} < {1}",
+    "le": "{0} <= {1}",
+    "gt": "{0} > {1}",
+    "ge": "{0} >= {1}",
+    "equ": "!islessgreater({0}, {1})",
+    "neu": "{0} != {1}",
+    "ltu": "!({0} >= {1})",
+    "leu": "!({0} > {1})",
+    "gtu": "!({0} <= {1})",
+    "geu": "!({0} < {1})",
+    "num": "!isunordered({0}, {1})",
+    "nan": "isunordered({0}, {1})",
 }
 
 
 @handles("setp", "set", floats=True)
 def compare(op: Op) -> str:
     template, ftz = _COMPARISONS[op.need(*_COMPARISONS)], bool(op.take("ftz"))
-    lanes = [template.format(*(decode(op.read(n), op.type, ftz, lane) for n in (1, 2))) for lane in range(op.type.lanes)]
+    lanes = [
+        template.format(*(decode(op.read(n), op.type, ftz, lane) for n in (1, 2)))
+        for lane in range(op.type.lanes)
+    ]
     return finish_comparison(op, lanes)

@@ -16,7 +16,16 @@ if TYPE_CHECKING:
 
 _LANE = "(t->index % 32)"
 _SPECIAL_REGISTERS = {
-    **{f"%{name}.{axis}": f"{owner}{name}[{index}]" for name, owner in (("tid", "t->"), ("ctaid", "t->block->"), ("ntid", "t->grid->"), ("nctaid", "t->grid->")) for index, axis in enumerate("xyz")},
+    **{
+        f"%{name}.{axis}": f"{owner}{name}[{index}]"
+        for name, owner in (
+            ("tid", "t->"),
+            ("ctaid", "t->block->"),
+            ("ntid", "t->grid->"),
+            ("nctaid", "t->grid->"),
+        )
+        for index, axis in enumerate("xyz")
+    },
     **dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), "kb_clock()"),
     "%laneid": _LANE,
     "%warpid": "(t->index / 32)",
@@ -49,7 +58,11 @@ class FunctionWriter:
         self._signature = {variable.name: variable for variable in (*source.results, *source.parameters)}
 
     def signature(self) -> str:
-        buffers = "" if self.source.is_kernel else "".join(f", u8* p{index}" for index in range(len(self._signature)))
+        buffers = (
+            ""
+            if self.source.is_kernel
+            else "".join(f", u8* p{index}" for index in range(len(self._signature)))
+        )
         return f"static int {self.kernel.name_of(self.source)}(kb_thread* t{buffers})"
 
     def write(self) -> str:
@@ -57,15 +70,30 @@ class FunctionWriter:
         for label, index in self.body.labels.items():
             statements[index] = f"{label}:; {statements[index]}"
         registers = sorted(f"u{register.type.bits} {register.name} = 0;" for register in self.body.registers)
-        buffers = [f"_Alignas(16) u8 {name}[{each.size}];" for name, each in self.body.variables.items() if each.space == "param"]
-        return "\n".join([self.signature() + " {", *registers, *buffers, *self._prologue(), *statements, "done: t->local_top = frame; return 0; }"])
+        buffers = [
+            f"_Alignas(16) u8 {name}[{each.size}];"
+            for name, each in self.body.variables.items()
+            if each.space == "param"
+        ]
+        return "\n".join(
+            [
+                self.signature() + " {",
+                *registers,
+                *buffers,
+                *self._prologue(),
+                *statements,
+                "done: t->local_top = frame; return 0; }",
+            ]
+        )
 
     def _prologue(self) -> list[str]:
         lines = [f"const u64 frame = t->local_top; t->local_top += {aligned(self.frame_size, 64)};"]
         if not self.source.is_kernel and self.body.instructions:
             lines.append(f"t->calls++; kb_enter(t, {self.site_of(0)});")
         for name in [name for name in self._frame if name in self._signature]:
-            lines.append(f"memcpy(kb_storage(frame + {self._frame[name]}), {self._argument(name)}, {self._signature[name].size});")
+            lines.append(
+                f"memcpy(kb_storage(frame + {self._frame[name]}), {self._argument(name)}, {self._signature[name].size});"
+            )
         return lines
 
     def _statement(self, index: int) -> str:
@@ -76,7 +104,9 @@ class FunctionWriter:
         except Unsupported as error:
             self.kernel.unsupported[op.site] = str(error) or f"the instruction {instruction.mnemonic}"
             code = f"kb_unsupported(t, {op.site});"
-        return f"if ({op.read(instruction.guard, PRED)}) {{ {code} }}" if instruction.guard else f"{{ {code} }}"
+        return (
+            f"if ({op.read(instruction.guard, PRED)}) {{ {code} }}" if instruction.guard else f"{{ {code} }}"
+        )
 
     def site_of(self, index: int) -> int:
         return self.kernel.site_of(self, index)

@@ -3,7 +3,18 @@
 from kbisect.device.cpu.ptx.syntax import Type, Unsupported, type_named
 from kbisect.device.cpu.translate.op import PRED, U32, U64, Op, c_type, handles
 
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "lo": "<", "ls": "<=", "hi": ">", "hs": ">="}
+_COMPARISONS = {
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "lo": "<",
+    "ls": "<=",
+    "hi": ">",
+    "hs": ">=",
+}
 
 
 def scalar(op: Op) -> Type:
@@ -38,7 +49,9 @@ def multiply(op: Op) -> str:
     a, b, shift = op.read(1), op.read(2), type_.bits
     if op.opcode.endswith("24"):
         a, b, shift = f"(({c_type(type_)})({a} << 8) >> 8)", f"(({c_type(type_)})({b} << 8) >> 8)", 16
-    product = f"{a} * {b}" if half == "lo" else f"({c_type(double)}){a} * {b}" + f" >> {shift}" * (half == "hi")
+    product = (
+        f"{a} * {b}" if half == "lo" else f"({c_type(double)}){a} * {b}" + f" >> {shift}" * (half == "hi")
+    )
     result = double if half == "wide" else type_
     if op.opcode.startswith("mul"):
         return op.write(product, result)
@@ -79,7 +92,9 @@ _FORMULAS = {
 
 @handles(*_FORMULAS, floats=False)
 def formula(op: Op) -> str:
-    return op.write(_FORMULAS[op.opcode].format(*op.inputs(), bits=scalar(op).bits, signed=op.type.kind == "s"))
+    return op.write(
+        _FORMULAS[op.opcode].format(*op.inputs(), bits=scalar(op).bits, signed=op.type.kind == "s")
+    )
 
 
 @handles("not")
@@ -115,7 +130,9 @@ def bit_mask(op: Op) -> str:
 
 @handles("szext")
 def extend(op: Op) -> str:
-    return op.write(f"kb_extract({op.read(1)}, 0, {_limited(op, op.read(2, U32))}, 32, {op.type.kind == 's':d})")
+    return op.write(
+        f"kb_extract({op.read(1)}, 0, {_limited(op, op.read(2, U32))}, 32, {op.type.kind == 's':d})"
+    )
 
 
 @handles("bfind")
@@ -157,12 +174,16 @@ def video(op: Op) -> str:
     template = f"{{0}} {_COMPARISONS[op.need(*_COMPARISONS)]} {{1}}" if name == "vset" else _VIDEO[name]
     saturates, results = op.take("sat"), []
     for i in range(count):
-        a, b = (f"(s64)({t.kind}{bits})({op.read(n, U32)} >> {i * bits})" for n, t in ((1, a_type), (2, b_type)))
+        a, b = (
+            f"(s64)({t.kind}{bits})({op.read(n, U32)} >> {i * bits})" for n, t in ((1, a_type), (2, b_type))
+        )
         value = f"({template.format(a, _limited(op, b) if name in ('vshl', 'vshr') else b)})"
         results.append(saturated(value, type_named(f"{op.types[0].kind}{bits}")) if saturates else value)
     if op.take("add"):
         return op.write(" + ".join([op.read(3, U32), *results]), U32)
-    return op.write(" | ".join(f"(u32)(u{bits}){value} << {i * bits}" for i, value in enumerate(results)), U32)
+    return op.write(
+        " | ".join(f"(u32)(u{bits}){value} << {i * bits}" for i, value in enumerate(results)), U32
+    )
 
 
 def finish_comparison(op: Op, lanes: list[str]) -> str:
@@ -171,11 +192,19 @@ def finish_comparison(op: Op, lanes: list[str]) -> str:
     if combine := op.take("and", "or", "xor"):
         outcomes = [_FORMULAS[combine].format(f"({each})", op.read(3, PRED)) for each in outcomes]
     if op.opcode == "setp":
-        return f"u8 first = {outcomes[0]}, second = {outcomes[1]}; " + op.write_each(["first", "second"], PRED)
+        return f"u8 first = {outcomes[0]}, second = {outcomes[1]}; " + op.write_each(
+            ["first", "second"], PRED
+        )
     result = op.types[0]
     width = result.bits // len(outcomes)
-    true = {"f32": 0x3F800000, "f16": 0x3C00, "bf16": 0x3F80}[result.lane.name] if result.is_float else (1 << width) - 1
-    return op.write(" | ".join(f"(({each}) ? {true << i * width:#x}u : 0)" for i, each in enumerate(outcomes)), result)
+    true = (
+        {"f32": 0x3F800000, "f16": 0x3C00, "bf16": 0x3F80}[result.lane.name]
+        if result.is_float
+        else (1 << width) - 1
+    )
+    return op.write(
+        " | ".join(f"(({each}) ? {true << i * width:#x}u : 0)" for i, each in enumerate(outcomes)), result
+    )
 
 
 @handles("setp", "set", floats=False)

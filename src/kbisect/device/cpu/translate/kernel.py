@@ -61,10 +61,24 @@ class KernelWriter:
             writers.append(FunctionWriter(self, function))
             bodies.append(writers[-1].write())
         dynamic_start = aligned(self._shared_end, 128)
-        lines = ['#include "matrix.h"', f"#define DYNAMIC_SHARED {dynamic_start}", *(writer.signature() + ";" for writer in writers)]
+        lines = [
+            '#include "matrix.h"',
+            f"#define DYNAMIC_SHARED {dynamic_start}",
+            *(writer.signature() + ";" for writer in writers),
+        ]
         code = "\n".join([*lines, *bodies, "void kb_kernel(kb_thread* t) { f0(t); }\n"])
         parameters = [(self.parameter_offsets[each.name], each.size) for each in self._kernel.parameters]
-        return Translation(self._kernel, code, self._sites, self.unsupported, parameters, self._shared, dynamic_start, self._variables, writers[0].frame_size)
+        return Translation(
+            self._kernel,
+            code,
+            self._sites,
+            self.unsupported,
+            parameters,
+            self._shared,
+            dynamic_start,
+            self._variables,
+            writers[0].frame_size,
+        )
 
     def name_of(self, function: Function) -> str:
         if function not in self._functions:
@@ -75,7 +89,9 @@ class KernelWriter:
         instruction = writer.body.instructions[index]
         if instruction not in self._site_numbers:
             if len(self._sites) == _MAX_SITES:
-                raise CannotJudge(f"the kernel {self._kernel.name} has over {_MAX_SITES} memory and float instructions")
+                raise CannotJudge(
+                    f"the kernel {self._kernel.name} has over {_MAX_SITES} memory and float instructions"
+                )
             self._site_numbers[instruction] = len(self._sites)
             self._sites.append(Site(instruction, index, writer.flow))
         return self._site_numbers[instruction]

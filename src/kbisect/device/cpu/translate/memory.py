@@ -32,7 +32,9 @@ def _class_of(op: Op) -> tuple[str, str]:
     bypasses = op.take("ca", "cs", "lu", "wb", "cg", "cv", "wt") in ("cg", "cv", "wt")
     op.take("nc")
     if scope:
-        return "BLOCK_" if scope == "cta" else "ATOMIC_", f"kb_fence(t, {scope == 'cta':d}); " * (order == "release")
+        return "BLOCK_" if scope == "cta" else "ATOMIC_", f"kb_fence(t, {scope == 'cta':d}); " * (
+            order == "release"
+        )
     if op.instruction in op.function.flow.signal_reads:
         return "ATOMIC_", ""
     return "VOLATILE_" * (order == "volatile" or bypasses), ""
@@ -50,7 +52,9 @@ def load(op: Op) -> str:
     source = _parameter(op, op.operands[1], space) or (
         f"kb_source(t, {generic_address(op, op.operands[1], space)}, KB_ACCESS({op.site}, sizeof v, KB_{kind}READ))"
     )
-    return f"{c_type(op.type)} v[{count}]; memcpy(v, {source}, sizeof v); " + op.write_each([f"v[{i}]" for i in range(count)])
+    return f"{c_type(op.type)} v[{count}]; memcpy(v, {source}, sizeof v); " + op.write_each(
+        [f"v[{i}]" for i in range(count)]
+    )
 
 
 @handles("st")
@@ -88,7 +92,10 @@ def atomic(op: Op) -> str:
         if action != "add":
             raise Unsupported
         ftz = type_.name == "f32" and space != "shared"
-        sums = [encode(f"{decode('old', type_, ftz, lane)} + {decode('b', type_, ftz, lane)}", type_, ftz) for lane in range(type_.lanes)]
+        sums = [
+            encode(f"{decode('old', type_, ftz, lane)} + {decode('b', type_, ftz, lane)}", type_, ftz)
+            for lane in range(type_.lanes)
+        ]
         new = " | ".join(f"(u{type_.bits}){total} << {16 * lane}" for lane, total in enumerate(sums))
         watch = f"kb_watch(t, {op.site}, {decode('new', type_)}, 2, {decode('old', type_)}, {decode('b', type_)}, 0);"
     access = f"KB_ACCESS({op.site}, {type_.size}, KB_{'BLOCK' if in_block else 'ATOMIC'}_WRITE)"
@@ -128,7 +135,10 @@ def copy_async(op: Op) -> str:
             address = generic_address(op, op.operands[0], take_space(op))
             return f"kb_copy_commit(t); kb_copy_wait(t, 0); kb_mbarrier_arrive(t, {address}, {op.site}, {bool(op.take('noinc')):d}, 0);"
     op.need("ca", "cg")
-    target, source = generic_address(op, op.operands[0], take_space(op)), generic_address(op, op.operands[1], take_space(op))
+    target, source = (
+        generic_address(op, op.operands[0], take_space(op)),
+        generic_address(op, op.operands[1], take_space(op)),
+    )
     extras = op.operands[3 : len(op.operands) - ("L2::cache_hint" in op.take_prefixed("L2::"))]
     size = available = op.read(2, U32)
     if extras:
@@ -139,7 +149,10 @@ def copy_async(op: Op) -> str:
 
 @handles("mbarrier")
 def memory_barrier(op: Op) -> str:
-    action, space = op.need("init", "inval", "arrive", "arrive_drop", "test_wait", "pending_count"), take_space(op)
+    action, space = (
+        op.need("init", "inval", "arrive", "arrive_drop", "test_wait", "pending_count"),
+        take_space(op),
+    )
     op.take_prefixed("release", "acquire", "cta", "noComplete")
     if action == "pending_count":
         return op.write(f"{op.read(1)} & kb_ones(21)", U32)

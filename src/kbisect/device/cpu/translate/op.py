@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from kbisect.device.cpu.ptx.syntax import Group, Instruction, Literal, Name, Operand, Register, Type, Unsupported, parse_type, type_named
+from kbisect.device.cpu.ptx.syntax import (
+    Group,
+    Instruction,
+    Literal,
+    Name,
+    Operand,
+    Register,
+    Type,
+    Unsupported,
+    parse_type,
+    type_named,
+)
 
 if TYPE_CHECKING:
     from kbisect.device.cpu.translate.function import FunctionWriter
@@ -84,7 +95,11 @@ class Op:
             case Register(name, _, negated):
                 value = "!" * negated + name
             case Literal() as literal:
-                value = f"{literal.bits(type_) != 0:d}" if type_.kind == "pred" else f"{literal.bits(type_):#x}ull"
+                value = (
+                    f"{literal.bits(type_) != 0:d}"
+                    if type_.kind == "pred"
+                    else f"{literal.bits(type_):#x}ull"
+                )
             case Name() as name:
                 value = self.function.value_of(name)
             case _:
@@ -103,4 +118,7 @@ class Op:
         raise Unsupported
 
     def write_each(self, values: list[str], type_: Type | None = None) -> str:
-        return " ".join(self.write(value, type_, to) for to, value in zip(items_of(self.operands[0]), values, strict=False))
+        return " ".join(
+            self.write(value, type_, to)
+            for to, value in zip(items_of(self.operands[0]), values, strict=False)
+        )

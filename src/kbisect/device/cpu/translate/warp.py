@@ -16,14 +16,20 @@ def barrier(op: Op) -> str:
         return f"kb_collective(t, {op.site}, {op.read(0, U32)}, 0, 0);"
     op.take("cta")
     action, aligned = op.need("sync", "arrive", "red"), bool(op.take("aligned")) or op.opcode == "bar"
-    number, *count = (op.read(operand, U32) for operand in (op.operands[1:-1] if action == "red" else op.operands))
+    number, *count = (
+        op.read(operand, U32) for operand in (op.operands[1:-1] if action == "red" else op.operands)
+    )
     if action == "sync" and aligned and not count and number == "((u32)0x0ull)":
         return f"kb_sync_block(t, {op.site});"
     flags = ("KB_ALIGNED" if aligned else "0") + " | KB_ARRIVE_ONLY" * (action == "arrive")
     call = f"kb_barrier(t, {op.site}, {number}, {count[0] if count else 0}, {flags}, {op.read(-1, PRED) if action == 'red' else 0})"
     if action != "red":
         return f"{call};"
-    results = {"popc": "votes & 0xffff", "or": "(votes & 0xffff) != 0", "and": "(votes & 0xffff) == votes >> 16"}
+    results = {
+        "popc": "votes & 0xffff",
+        "or": "(votes & 0xffff) != 0",
+        "and": "(votes & 0xffff) == votes >> 16",
+    }
     return f"u32 votes = {call}; {op.write(results[op.need(*results)])}"
 
 
@@ -53,7 +59,9 @@ def vote(op: Op) -> str:
 @handles("match")
 def match(op: Op) -> str:
     code = f"u64 got = kb_match(t, {op.site}, {op.read(1)}, {op.read(1)}, {_mask(op)}); u32 same = got, all = same == got >> 32; "
-    return code + op.write_each(["same"] if op.need("any", "all") == "any" else ["all ? same : 0", "all"], U32)
+    return code + op.write_each(
+        ["same"] if op.need("any", "all") == "any" else ["all ? same : 0", "all"], U32
+    )
 
 
 @handles("redux", floats=False)
@@ -77,7 +85,14 @@ def load_matrices(op: Op) -> str:
 def _shape(op: Op) -> dict[str, int]:
     op.need("sync")
     op.take("aligned")
-    shape = next((found for modifier in op.instruction.modifiers if (found := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", modifier))), None)
+    shape = next(
+        (
+            found
+            for modifier in op.instruction.modifiers
+            if (found := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", modifier))
+        ),
+        None,
+    )
     if not shape or any(type_.name not in _ELEMENTS for type_ in op.types):
         raise Unsupported
     op.take(shape[0])
@@ -99,8 +114,14 @@ def _write_fragment(op: Op, type_: Type) -> str:
 def _product(op: Op, helper: str, shape: dict[str, int], types: list[Type]) -> str:
     op.take("rn")
     d_type, a_type, b_type, c_type_ = types
-    a, b, c = (", ".join(_words(op, op.operands[n], type_)) for n, type_ in ((1, a_type), (2, b_type), (3, c_type_)))
-    fields = [*map(str, shape.values()), *(f"KB_{type_.name.upper()}" for type_ in types), f"{bool(op.take('satfinite')):d}"]
+    a, b, c = (
+        ", ".join(_words(op, op.operands[n], type_)) for n, type_ in ((1, a_type), (2, b_type), (3, c_type_))
+    )
+    fields = [
+        *map(str, shape.values()),
+        *(f"KB_{type_.name.upper()}" for type_ in types),
+        f"{bool(op.take('satfinite')):d}",
+    ]
     call = f"{helper}(t, {op.site}, (kb_product){{{', '.join(fields)}}}, (u32[16]){{{a}, [8] = {b}}}, (u32[]){{{c}}}, d);"
     return f"u32 d[16] = {{0}}; {call} {_write_fragment(op, d_type)}"
 
@@ -109,7 +130,9 @@ def _product(op: Op, helper: str, shape: dict[str, int], types: list[Type]) -> s
 def multiply_matrices(op: Op) -> str:
     shape = _shape(op)
     # Volta's m8n8k4 on halves computes four products at once, in another layout.
-    if (op.need("row", "col"), op.need("row", "col")) != ("row", "col") or (shape["k"] == 4 and op.types[1].name == "f16"):
+    if (op.need("row", "col"), op.need("row", "col")) != ("row", "col") or (
+        shape["k"] == 4 and op.types[1].name == "f16"
+    ):
         raise Unsupported
     return _product(op, "kb_mma", shape, op.types)
 
@@ -122,12 +145,18 @@ def warp_matrix(op: Op) -> str:
     if action == "mma":
         op.need("row", "col")
         halves = [Type("f16", "f", 16)] * 2
-        return _product(op, "kb_wmma", shape, op.types if len(op.types) == 4 else [op.types[0], *halves, op.types[1]])
-    rows, columns = (shape[side] for side in {"a": "mk", "b": "kn", "c": "mn", "d": "mn"}[op.need("a", "b", "c", "d")])
+        return _product(
+            op, "kb_wmma", shape, op.types if len(op.types) == 4 else [op.types[0], *halves, op.types[1]]
+        )
+    rows, columns = (
+        shape[side] for side in {"a": "mk", "b": "kn", "c": "mn", "d": "mn"}[op.need("a", "b", "c", "d")]
+    )
     stores = action == "store"
     address, fragment = op.operands[:2] if stores else op.operands[1::-1]
     stride = op.read(2, U32) if len(op.operands) > 2 else columns if layout == "row" else rows
     words = _words(op, fragment, op.type)
-    place = f"{generic_address(op, address, take_space(op))}, {stride}, {rows}, {columns}, {layout == 'row':d}"
+    place = (
+        f"{generic_address(op, address, take_space(op))}, {stride}, {rows}, {columns}, {layout == 'row':d}"
+    )
     code = f"u32 d[16] = {{{', '.join(words) if stores else 0}}}; kb_wmma_move(t, {op.site}, {place}, {op.type.size}, d, {len(words)}, {stores:d});"
     return code if stores else f"{code} {_write_fragment(op, op.type)}"

@@ -13,7 +13,8 @@ cudaError_t hand_out(const Call& call, void** pointer, size_t size, Memory kind)
 
 bool can_free(void* pointer, bool pinned) {
   const Allocation* found = allocation_holding(address_of(pointer), 0);
-  return found && found->address == address_of(pointer) && !found->survives_reset && (found->kind == Memory::pinned) == pinned;
+  return found && found->address == address_of(pointer) && !found->survives_reset &&
+         (found->kind == Memory::pinned) == pinned;
 }
 
 cudaError_t take_back(const Call& call, void* pointer, bool pinned) {
@@ -25,11 +26,21 @@ cudaError_t take_back(const Call& call, void* pointer, bool pinned) {
 
 }  // namespace
 
-KB_EXPORT cudaError_t cudaMalloc(void** pointer, size_t size) { return hand_out(Call(), pointer, size, Memory::device); }
-KB_EXPORT cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t) { return hand_out(Call(), pointer, size, Memory::device); }
-KB_EXPORT cudaError_t cudaMallocHost(void** pointer, size_t size) { return hand_out(Call(), pointer, size, Memory::pinned); }
-KB_EXPORT cudaError_t cudaHostAlloc(void** pointer, size_t size, unsigned) { return hand_out(Call(), pointer, size, Memory::pinned); }
-KB_EXPORT cudaError_t cudaMallocManaged(void** pointer, size_t size, unsigned) { return hand_out(Call(), pointer, size, Memory::managed); }
+KB_EXPORT cudaError_t cudaMalloc(void** pointer, size_t size) {
+  return hand_out(Call(), pointer, size, Memory::device);
+}
+KB_EXPORT cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t) {
+  return hand_out(Call(), pointer, size, Memory::device);
+}
+KB_EXPORT cudaError_t cudaMallocHost(void** pointer, size_t size) {
+  return hand_out(Call(), pointer, size, Memory::pinned);
+}
+KB_EXPORT cudaError_t cudaHostAlloc(void** pointer, size_t size, unsigned) {
+  return hand_out(Call(), pointer, size, Memory::pinned);
+}
+KB_EXPORT cudaError_t cudaMallocManaged(void** pointer, size_t size, unsigned) {
+  return hand_out(Call(), pointer, size, Memory::managed);
+}
 KB_EXPORT cudaError_t cudaFree(void* pointer) { return take_back(Call(), pointer, false); }
 KB_EXPORT cudaError_t cudaFreeHost(void* pointer) { return take_back(Call(), pointer, true); }
 
@@ -70,12 +81,14 @@ KB_EXPORT cudaError_t cudaHostRegister(void* pointer, size_t size, unsigned) {
 
 KB_EXPORT cudaError_t cudaHostUnregister(void* pointer) {
   Call call;
-  return registered_host_memory().erase(address_of(pointer)) ? call.done() : call.fail(cudaErrorHostMemoryNotRegistered);
+  return registered_host_memory().erase(address_of(pointer)) ? call.done()
+                                                             : call.fail(cudaErrorHostMemoryNotRegistered);
 }
 
 KB_EXPORT cudaError_t cudaHostGetDevicePointer(void** out, void* pointer, unsigned) {
   Call call;
-  return is_mapped(address_of(pointer)) || is_registered(address_of(pointer)) ? call.answer(out, pointer) : call.require(false);
+  return is_mapped(address_of(pointer)) || is_registered(address_of(pointer)) ? call.answer(out, pointer)
+                                                                              : call.require(false);
 }
 
 KB_EXPORT cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* out, const void* pointer) {
@@ -83,7 +96,9 @@ KB_EXPORT cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* out, const
   cudaPointerAttributes about = {};
   const Allocation* found = allocation_holding(address_of(pointer), 1);
   if (found || is_registered(address_of(pointer))) {
-    about.type = !found || found->kind == Memory::pinned ? cudaMemoryTypeHost : found->kind == Memory::managed ? cudaMemoryTypeManaged : cudaMemoryTypeDevice;
+    about.type = !found || found->kind == Memory::pinned ? cudaMemoryTypeHost
+                 : found->kind == Memory::managed        ? cudaMemoryTypeManaged
+                                                         : cudaMemoryTypeDevice;
     about.devicePointer = const_cast<void*>(pointer);
   } else {
     about.device = cudaInvalidDeviceId;

@@ -20,8 +20,10 @@ cudaError_t& last_error() {
 }
 
 cudaError_t Call::fail(cudaError_t error) const {
-  if (sticky_error()) error = static_cast<cudaError_t>(sticky_error());
-  else emit("error", Json().set("call", name_).set("code", static_cast<int>(error)).set("stack", host_stack()));
+  if (sticky_error())
+    error = static_cast<cudaError_t>(sticky_error());
+  else
+    emit("error", Json().set("call", name_).set("code", static_cast<int>(error)).set("stack", host_stack()));
   return last_error() = error;
 }
 
@@ -53,9 +55,4 @@ KB_EXPORT cudaError_t cudaPeekAtLastError() {
 KB_EXPORT cudaError_t cudaGetLastError() {
   kb::Call().done();
   return std::exchange(kb::last_error(), cudaSuccess);
-}
-
-// So that what the test prints reaches kbisect, and the debugger, as it is printed.
-__attribute__((constructor)) static void buffer_by_line() {
-  if (getenv("KBISECT_LINE_BUFFERED")) setvbuf(stdout, nullptr, _IOLBF, 0);
 }

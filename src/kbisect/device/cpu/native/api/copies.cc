@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "checks/initialized.h"
+#include "checks/not_finite.h"
 
 namespace kb {
 namespace {
@@ -20,6 +21,7 @@ void move_rows(const Span& to, const Span& from, const Work& work) {
     u64 target = to.address + row * to.pitch, source = from.address + row * from.pitch;
     memmove(storage(target), storage(source), to.width);
     if (in_arena(target) && in_arena(source)) initialized::inherit(target, source, to.width);
+    if (!is_device_only(target)) checks::look_for_nan(work, storage(target), to.width);
     // An experiment: does the failure depend on this copy?
     if (work.id == settings().disturbed_copy) fill_with_junk(storage(target), to.width, row + 1);
   }
@@ -27,27 +29,36 @@ void move_rows(const Span& to, const Span& from, const Work& work) {
 
 }  // namespace
 
-cudaError_t copy_rows(const Call& call, void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t rows, cudaMemcpyKind kind, cudaStream_t handle, Waits waits) {
-  if (kind < cudaMemcpyHostToHost || kind > cudaMemcpyDefault) return call.fail(cudaErrorInvalidMemcpyDirection);
+cudaError_t copy_rows(const Call& call, void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                      size_t width, size_t rows, cudaMemcpyKind kind, cudaStream_t handle, Waits waits) {
+  if (kind < cudaMemcpyHostToHost || kind > cudaMemcpyDefault)
+    return call.fail(cudaErrorInvalidMemcpyDirection);
   if (!width || !rows) return call.done();
   if (rows > 1 && (width > to_pitch || width > from_pitch)) return call.fail(cudaErrorInvalidPitchValue);
-  Span target{address_of(to), width, rows, to_pitch, true}, source{address_of(from), width, rows, from_pitch, false};
+  Span target{address_of(to), width, rows, to_pitch, true},
+      source{address_of(from), width, rows, from_pitch, false};
   bool within = kind == cudaMemcpyDeviceToDevice;
-  if (!fits(target, within || kind == cudaMemcpyHostToDevice) || !fits(source, within || kind == cudaMemcpyDeviceToHost)) return call.require(false);
+  if (!fits(target, within || kind == cudaMemcpyHostToDevice) ||
+      !fits(source, within || kind == cudaMemcpyDeviceToHost))
+    return call.require(false);
   return call.on(handle, [&](Stream& stream) {
     std::shared_ptr<std::string> staged;
-    if (waits == Waits::no && !in_arena(source.address) && !is_registered(source.address) && settings().schedule == "deferred") {
+    if (waits == Waits::no && !in_arena(source.address) && !is_registered(source.address) &&
+        settings().schedule == "deferred") {
       staged = std::make_shared<std::string>(static_cast<const char*>(from), source.extent());
       source.address = address_of(staged->data());
     }
     bool to_host = !is_device_only(target.address) && !within;
-    submit_transfer(stream, to_host ? "download" : "copy", call.name(), {source, target}, [target, source, staged](const Work& work) { move_rows(target, source, work); });
+    submit_transfer(stream, to_host ? "download" : "copy", call.name(), {source, target},
+                    [target, source, staged](const Work& work) { move_rows(target, source, work); });
     bool stays_on_device = is_device_only(target.address) && is_device_only(source.address);
-    if (waits == Waits::yes ? !stays_on_device : !in_arena(target.address) && !is_registered(target.address)) synchronize(stream);
+    if (waits == Waits::yes ? !stays_on_device : !in_arena(target.address) && !is_registered(target.address))
+      synchronize(stream);
   });
 }
 
-cudaError_t fill_rows(const Call& call, void* to, size_t pitch, u32 pattern, size_t width, size_t rows, cudaStream_t handle, Waits waits) {
+cudaError_t fill_rows(const Call& call, void* to, size_t pitch, u32 pattern, size_t width, size_t rows,
+                      cudaStream_t handle, Waits waits) {
   if (!width || !rows) return call.done();
   Span target{address_of(to), width, rows, pitch, true};
   if (!fits(target, true) || (rows > 1 && width > pitch)) return call.require(false);
@@ -55,7 +66,8 @@ cudaError_t fill_rows(const Call& call, void* to, size_t pitch, u32 pattern, siz
     submit_transfer(stream, "fill", call.name(), {target}, [target, pattern](const Work&) {
       for (u64 row = 0; row < target.rows; row++) {
         u8* bytes = storage(target.address + row * target.pitch);
-        if (pattern == (pattern & 0xff) * 0x01010101) memset(bytes, pattern & 0xff, target.width);
+        if (pattern == (pattern & 0xff) * 0x01010101)
+          memset(bytes, pattern & 0xff, target.width);
         else
           for (u64 i = 0; i < target.width; i++) bytes[i] = pattern >> i % 4 * 8;
       }
@@ -70,24 +82,51 @@ using namespace kb;
 
 static u32 every_byte(int value) { return (value & 0xffu) * 0x01010101; }
 
-static cudaError_t copy_volume(const Call& call, const cudaMemcpy3DParms& p, cudaStream_t stream, Waits waits) {
+static cudaError_t copy_volume(const Call& call, const cudaMemcpy3DParms& p, cudaStream_t stream,
+                               Waits waits) {
   if (p.srcArray || p.dstArray) refuse("CUDA arrays are not supported");
   auto slice = [](const cudaPitchedPtr& base, const cudaPos& at, size_t z) {
     return static_cast<char*>(base.ptr) + ((at.z + z) * base.ysize + at.y) * base.pitch + at.x;
   };
   for (size_t z = 0; z < p.extent.depth; z++)
-    if (cudaError_t error = copy_rows(call, slice(p.dstPtr, p.dstPos, z), p.dstPtr.pitch, slice(p.srcPtr, p.srcPos, z), p.srcPtr.pitch, p.extent.width, p.extent.height, p.kind, stream, waits))
+    if (cudaError_t error =
+            copy_rows(call, slice(p.dstPtr, p.dstPos, z), p.dstPtr.pitch, slice(p.srcPtr, p.srcPos, z),
+                      p.srcPtr.pitch, p.extent.width, p.extent.height, p.kind, stream, waits))
       return error;
   return call.done();
 }
 
-KB_EXPORT cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind kind) { return copy_bytes(Call(), to, from, size, kind, nullptr, Waits::yes); }
-KB_EXPORT cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStream_t stream) { return copy_bytes(Call(), to, from, size, kind, stream, Waits::no); }
-KB_EXPORT cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t rows, cudaMemcpyKind kind) { return copy_rows(Call(), to, to_pitch, from, from_pitch, width, rows, kind, nullptr, Waits::yes); }
-KB_EXPORT cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t rows, cudaMemcpyKind kind, cudaStream_t stream) { return copy_rows(Call(), to, to_pitch, from, from_pitch, width, rows, kind, stream, Waits::no); }
-KB_EXPORT cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* p) { return copy_volume(Call(), *p, nullptr, Waits::yes); }
-KB_EXPORT cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* p, cudaStream_t stream) { return copy_volume(Call(), *p, stream, Waits::no); }
-KB_EXPORT cudaError_t cudaMemset(void* to, int value, size_t size) { return fill_rows(Call(), to, size, every_byte(value), size, 1, nullptr, Waits::yes); }
-KB_EXPORT cudaError_t cudaMemsetAsync(void* to, int value, size_t size, cudaStream_t stream) { return fill_rows(Call(), to, size, every_byte(value), size, 1, stream, Waits::no); }
-KB_EXPORT cudaError_t cudaMemset2D(void* to, size_t pitch, int value, size_t width, size_t rows) { return fill_rows(Call(), to, pitch, every_byte(value), width, rows, nullptr, Waits::yes); }
-KB_EXPORT cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t rows, cudaStream_t stream) { return fill_rows(Call(), to, pitch, every_byte(value), width, rows, stream, Waits::no); }
+KB_EXPORT cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind kind) {
+  return copy_bytes(Call(), to, from, size, kind, nullptr, Waits::yes);
+}
+KB_EXPORT cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind kind,
+                                      cudaStream_t stream) {
+  return copy_bytes(Call(), to, from, size, kind, stream, Waits::no);
+}
+KB_EXPORT cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                                   size_t width, size_t rows, cudaMemcpyKind kind) {
+  return copy_rows(Call(), to, to_pitch, from, from_pitch, width, rows, kind, nullptr, Waits::yes);
+}
+KB_EXPORT cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                                        size_t width, size_t rows, cudaMemcpyKind kind, cudaStream_t stream) {
+  return copy_rows(Call(), to, to_pitch, from, from_pitch, width, rows, kind, stream, Waits::no);
+}
+KB_EXPORT cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* p) {
+  return copy_volume(Call(), *p, nullptr, Waits::yes);
+}
+KB_EXPORT cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* p, cudaStream_t stream) {
+  return copy_volume(Call(), *p, stream, Waits::no);
+}
+KB_EXPORT cudaError_t cudaMemset(void* to, int value, size_t size) {
+  return fill_rows(Call(), to, size, every_byte(value), size, 1, nullptr, Waits::yes);
+}
+KB_EXPORT cudaError_t cudaMemsetAsync(void* to, int value, size_t size, cudaStream_t stream) {
+  return fill_rows(Call(), to, size, every_byte(value), size, 1, stream, Waits::no);
+}
+KB_EXPORT cudaError_t cudaMemset2D(void* to, size_t pitch, int value, size_t width, size_t rows) {
+  return fill_rows(Call(), to, pitch, every_byte(value), width, rows, nullptr, Waits::yes);
+}
+KB_EXPORT cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t rows,
+                                        cudaStream_t stream) {
+  return fill_rows(Call(), to, pitch, every_byte(value), width, rows, stream, Waits::no);
+}

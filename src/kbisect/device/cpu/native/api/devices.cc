@@ -11,21 +11,45 @@ namespace {
 
 const std::map<cudaDeviceAttr, int>& attributes() {
   static const auto* table = new std::map<cudaDeviceAttr, int>{
-      {cudaDevAttrMaxThreadsPerBlock, 1024}, {cudaDevAttrMaxBlockDimX, 1024}, {cudaDevAttrMaxBlockDimY, 1024}, {cudaDevAttrMaxBlockDimZ, 64},
-      {cudaDevAttrMaxGridDimX, 0x7fffffff}, {cudaDevAttrMaxGridDimY, 65535}, {cudaDevAttrMaxGridDimZ, 65535},
-      {cudaDevAttrMaxSharedMemoryPerBlock, 48 << 10}, {cudaDevAttrMaxSharedMemoryPerBlockOptin, kb::kMaxSharedPerBlock},
-      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, kb::kSharedPerMultiprocessor}, {cudaDevAttrReservedSharedMemoryPerBlock, 1024},
-      {cudaDevAttrTotalConstantMemory, 64 << 10}, {cudaDevAttrWarpSize, 32}, {cudaDevAttrMaxPitch, 0x7fffffff},
-      {cudaDevAttrMaxRegistersPerBlock, 65536}, {cudaDevAttrMaxRegistersPerMultiprocessor, 65536},
-      {cudaDevAttrClockRate, 1000000}, {cudaDevAttrMemoryClockRate, 1000000}, {cudaDevAttrGlobalMemoryBusWidth, 512},
-      {cudaDevAttrL2CacheSize, 4 << 20}, {cudaDevAttrTextureAlignment, 512}, {cudaDevAttrTexturePitchAlignment, 32},
-      {cudaDevAttrMultiProcessorCount, kb::kMultiprocessors}, {cudaDevAttrMaxThreadsPerMultiProcessor, kb::kThreadsPerMultiprocessor},
+      {cudaDevAttrMaxThreadsPerBlock, 1024},
+      {cudaDevAttrMaxBlockDimX, 1024},
+      {cudaDevAttrMaxBlockDimY, 1024},
+      {cudaDevAttrMaxBlockDimZ, 64},
+      {cudaDevAttrMaxGridDimX, 0x7fffffff},
+      {cudaDevAttrMaxGridDimY, 65535},
+      {cudaDevAttrMaxGridDimZ, 65535},
+      {cudaDevAttrMaxSharedMemoryPerBlock, 48 << 10},
+      {cudaDevAttrMaxSharedMemoryPerBlockOptin, kb::kMaxSharedPerBlock},
+      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, kb::kSharedPerMultiprocessor},
+      {cudaDevAttrReservedSharedMemoryPerBlock, 1024},
+      {cudaDevAttrTotalConstantMemory, 64 << 10},
+      {cudaDevAttrWarpSize, 32},
+      {cudaDevAttrMaxPitch, 0x7fffffff},
+      {cudaDevAttrMaxRegistersPerBlock, 65536},
+      {cudaDevAttrMaxRegistersPerMultiprocessor, 65536},
+      {cudaDevAttrClockRate, 1000000},
+      {cudaDevAttrMemoryClockRate, 1000000},
+      {cudaDevAttrGlobalMemoryBusWidth, 512},
+      {cudaDevAttrL2CacheSize, 4 << 20},
+      {cudaDevAttrTextureAlignment, 512},
+      {cudaDevAttrTexturePitchAlignment, 32},
+      {cudaDevAttrMultiProcessorCount, kb::kMultiprocessors},
+      {cudaDevAttrMaxThreadsPerMultiProcessor, kb::kThreadsPerMultiprocessor},
       {cudaDevAttrMaxBlocksPerMultiprocessor, kb::kBlocksPerMultiprocessor},
-      {cudaDevAttrComputeCapabilityMajor, 8}, {cudaDevAttrComputeCapabilityMinor, 0},
-      {cudaDevAttrGpuOverlap, 1}, {cudaDevAttrAsyncEngineCount, 2}, {cudaDevAttrConcurrentKernels, 1}, {cudaDevAttrCanMapHostMemory, 1},
-      {cudaDevAttrUnifiedAddressing, 1}, {cudaDevAttrManagedMemory, 1}, {cudaDevAttrConcurrentManagedAccess, 1},
-      {cudaDevAttrStreamPrioritiesSupported, 1}, {cudaDevAttrCooperativeLaunch, 1}, {cudaDevAttrMemoryPoolsSupported, 1},
-      {cudaDevAttrHostRegisterSupported, 1}, {cudaDevAttrSingleToDoublePrecisionPerfRatio, 2}};
+      {cudaDevAttrComputeCapabilityMajor, 8},
+      {cudaDevAttrComputeCapabilityMinor, 0},
+      {cudaDevAttrGpuOverlap, 1},
+      {cudaDevAttrAsyncEngineCount, 2},
+      {cudaDevAttrConcurrentKernels, 1},
+      {cudaDevAttrCanMapHostMemory, 1},
+      {cudaDevAttrUnifiedAddressing, 1},
+      {cudaDevAttrManagedMemory, 1},
+      {cudaDevAttrConcurrentManagedAccess, 1},
+      {cudaDevAttrStreamPrioritiesSupported, 1},
+      {cudaDevAttrCooperativeLaunch, 1},
+      {cudaDevAttrMemoryPoolsSupported, 1},
+      {cudaDevAttrHostRegisterSupported, 1},
+      {cudaDevAttrSingleToDoublePrecisionPerfRatio, 2}};
   return *table;
 }
 
@@ -79,7 +103,8 @@ cudaDeviceProp properties() {
 }
 
 struct Limits {
-  std::map<cudaLimit, size_t> values{{cudaLimitStackSize, 1024}, {cudaLimitPrintfFifoSize, 1 << 20}, {cudaLimitMallocHeapSize, 8 << 20}};
+  std::map<cudaLimit, size_t> values{
+      {cudaLimitStackSize, 1024}, {cudaLimitPrintfFifoSize, 1 << 20}, {cudaLimitMallocHeapSize, 8 << 20}};
   unsigned flags = 0;
 };
 
@@ -87,15 +112,25 @@ struct Limits {
 
 KB_EXPORT cudaError_t cudaGetDeviceCount(int* count) { return Call().answer(count, 1); }
 KB_EXPORT cudaError_t cudaGetDevice(int* device) { return Call().answer(device, 0); }
-KB_EXPORT cudaError_t cudaChooseDevice(int* device, const cudaDeviceProp*) { return Call().answer(device, 0); }
-KB_EXPORT cudaError_t cudaSetDevice(int device) { return device ? Call().fail(cudaErrorInvalidDevice) : Call().done(); }
+KB_EXPORT cudaError_t cudaChooseDevice(int* device, const cudaDeviceProp*) {
+  return Call().answer(device, 0);
+}
+KB_EXPORT cudaError_t cudaSetDevice(int device) {
+  return device ? Call().fail(cudaErrorInvalidDevice) : Call().done();
+}
 KB_EXPORT cudaError_t cudaInitDevice(int device, unsigned, unsigned) { return cudaSetDevice(device); }
 KB_EXPORT cudaError_t cudaDriverGetVersion(int* version) { return Call().answer(version, CUDART_VERSION); }
 KB_EXPORT cudaError_t cudaRuntimeGetVersion(int* version) { return Call().answer(version, CUDART_VERSION); }
 KB_EXPORT cudaError_t cudaDeviceCanAccessPeer(int* can, int, int) { return Call().answer(can, 0); }
-KB_EXPORT cudaError_t cudaGetDeviceFlags(unsigned* flags) { return Call().answer(flags, kb::immortal<Limits>().flags); }
-KB_EXPORT cudaError_t cudaSetDeviceFlags(unsigned flags) { return Call().answer(&kb::immortal<Limits>().flags, flags); }
-KB_EXPORT cudaError_t cudaDeviceGetCacheConfig(cudaFuncCache* config) { return Call().answer(config, cudaFuncCachePreferNone); }
+KB_EXPORT cudaError_t cudaGetDeviceFlags(unsigned* flags) {
+  return Call().answer(flags, kb::immortal<Limits>().flags);
+}
+KB_EXPORT cudaError_t cudaSetDeviceFlags(unsigned flags) {
+  return Call().answer(&kb::immortal<Limits>().flags, flags);
+}
+KB_EXPORT cudaError_t cudaDeviceGetCacheConfig(cudaFuncCache* config) {
+  return Call().answer(config, cudaFuncCachePreferNone);
+}
 KB_HINT(cudaDeviceSetCacheConfig, cudaFuncCache)
 KB_HINT(cudaDeviceSetSharedMemConfig, cudaSharedMemConfig)
 KB_HINT(cudaProfilerStart)

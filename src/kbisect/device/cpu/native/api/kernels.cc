@@ -54,7 +54,8 @@ const Variable* variable_of(const void* host) {
   return found == registry().variables.end() ? nullptr : found->second.module->variable(found->second.name);
 }
 
-cudaError_t copy_symbol(const Call& call, const void* symbol, void* other, size_t size, size_t offset, bool to_symbol, cudaMemcpyKind kind, cudaStream_t stream, Waits waits) {
+cudaError_t copy_symbol(const Call& call, const void* symbol, void* other, size_t size, size_t offset,
+                        bool to_symbol, cudaMemcpyKind kind, cudaStream_t stream, Waits waits) {
   const Variable* variable = variable_of(symbol);
   if (!variable) return call.fail(cudaErrorInvalidSymbol);
   void* place = reinterpret_cast<void*>(variable->address + offset);
@@ -63,17 +64,23 @@ cudaError_t copy_symbol(const Call& call, const void* symbol, void* other, size_
 
 }  // namespace
 
-cudaError_t kb::start_kernel(const Call& call, const Kernel* kernel, dim3 grid, dim3 block, void** arguments, size_t shared, cudaStream_t handle, bool cooperative) {
+cudaError_t kb::start_kernel(const Call& call, const Kernel* kernel, dim3 grid, dim3 block, void** arguments,
+                             size_t shared, cudaStream_t handle, bool cooperative) {
   Stream* stream = call.stream(handle);
   if (!kernel) return call.fail(cudaErrorInvalidDeviceFunction);
   if (!stream) return call.fail(cudaErrorInvalidResourceHandle);
   if (sticky_error()) return call.done();
-  switch (launch(*kernel, {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared, cooperative}, arguments, *stream)) {
-    case LaunchProblem::shape: return call.fail(cudaErrorInvalidConfiguration);
+  switch (launch(*kernel, {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared, cooperative},
+                 arguments, *stream)) {
+    case LaunchProblem::shape:
+      return call.fail(cudaErrorInvalidConfiguration);
     case LaunchProblem::bounds:
-    case LaunchProblem::shared_memory: return call.fail(cudaErrorInvalidValue);
-    case LaunchProblem::too_large_to_cooperate: return call.fail(cudaErrorCooperativeLaunchTooLarge);
-    default: return settings().blocking_launches ? call.done() : cudaSuccess;
+    case LaunchProblem::shared_memory:
+      return call.fail(cudaErrorInvalidValue);
+    case LaunchProblem::too_large_to_cooperate:
+      return call.fail(cudaErrorCooperativeLaunchTooLarge);
+    default:
+      return settings().blocking_launches ? call.done() : cudaSuccess;
   }
 }
 
@@ -92,8 +99,10 @@ KB_EXPORT void** __cudaRegisterFatBinary(void* description) {
 KB_EXPORT void __cudaRegisterFatBinaryEnd(void**) {}
 KB_EXPORT void __cudaUnregisterFatBinary(void**) {}
 
-KB_EXPORT void __cudaRegisterFunction(void** handle, const char* host, char*, const char* name, int, uint3*, uint3*, dim3*, dim3*, int*) {
+KB_EXPORT void __cudaRegisterFunction(void** handle, const char* host, char*, const char* name, int, uint3*,
+                                      uint3*, dim3*, dim3*, int*) {
   std::lock_guard lock(device_lock());
+  note_that_kernels_exist();
   // With several copies of a template the linker has kept the first.
   registry().kernels.emplace(host, declare(handle, name));
 }
@@ -103,7 +112,8 @@ KB_EXPORT void __cudaRegisterVar(void** handle, char* host, char*, const char* n
   registry().variables[host] = declare(handle, name);
 }
 
-KB_EXPORT void __cudaRegisterManagedVar(void** handle, void** host_pointer, char*, const char* name, int, size_t, int, int) {
+KB_EXPORT void __cudaRegisterManagedVar(void** handle, void** host_pointer, char*, const char* name, int,
+                                        size_t, int, int) {
   std::lock_guard lock(device_lock());
   registry().managed.push_back({host_pointer, declare(handle, name)});
 }
@@ -124,7 +134,8 @@ KB_EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t sha
   return 0;
 }
 
-KB_EXPORT cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared, cudaStream_t* stream) {
+KB_EXPORT cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared,
+                                                 cudaStream_t* stream) {
   if (!configuration_depth) return Call().fail(cudaErrorMissingConfiguration);
   const Configuration& top = configurations[--configuration_depth % 16];
   *grid = top.grid, *block = top.block, *shared = top.shared, *stream = top.stream;
@@ -136,28 +147,35 @@ KB_EXPORT cudaError_t __cudaGetKernel(const void** handle, const void* function)
   return cudaSuccess;
 }
 
-KB_EXPORT cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t shared, cudaStream_t stream) {
+KB_EXPORT cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
+                                       size_t shared, cudaStream_t stream) {
   Call call;
   return start_kernel(call, kernel_of(function), grid, block, arguments, shared, stream, false);
 }
 
-KB_EXPORT cudaError_t __cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t shared, cudaStream_t stream) {
+KB_EXPORT cudaError_t __cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
+                                         size_t shared, cudaStream_t stream) {
   return cudaLaunchKernel(function, grid, block, arguments, shared, stream);
 }
 
-KB_EXPORT cudaError_t cudaLaunchCooperativeKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t shared, cudaStream_t stream) {
+KB_EXPORT cudaError_t cudaLaunchCooperativeKernel(const void* function, dim3 grid, dim3 block,
+                                                  void** arguments, size_t shared, cudaStream_t stream) {
   Call call;
   return start_kernel(call, kernel_of(function), grid, block, arguments, shared, stream, true);
 }
 
-KB_EXPORT cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function, void** arguments) {
+KB_EXPORT cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function,
+                                          void** arguments) {
   Call call;
   bool cooperative = false;
-  for (const cudaLaunchAttribute* attribute = config->attrs; attribute < config->attrs + config->numAttrs; attribute++) {
-    if (attribute->id == cudaLaunchAttributeClusterDimension) refuse("thread block clusters are not supported");
+  for (const cudaLaunchAttribute* attribute = config->attrs; attribute < config->attrs + config->numAttrs;
+       attribute++) {
+    if (attribute->id == cudaLaunchAttributeClusterDimension)
+      refuse("thread block clusters are not supported");
     cooperative |= attribute->id == cudaLaunchAttributeCooperative && attribute->val.cooperative;
   }
-  return start_kernel(call, kernel_of(function), config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream, cooperative);
+  return start_kernel(call, kernel_of(function), config->gridDim, config->blockDim, arguments,
+                      config->dynamicSmemBytes, config->stream, cooperative);
 }
 
 KB_EXPORT cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* out, const void* function) {
@@ -179,26 +197,34 @@ KB_EXPORT cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribu
   Kernel* kernel = kernel_of(function);
   if (!kernel) return call.fail(cudaErrorInvalidDeviceFunction);
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return call.done();
-  return value < 0 || value + kernel->static_shared > kMaxSharedPerBlock ? call.require(false) : call.answer(&kernel->max_dynamic_shared, value);
+  return value < 0 || value + kernel->static_shared > kMaxSharedPerBlock
+             ? call.require(false)
+             : call.answer(&kernel->max_dynamic_shared, value);
 }
 
 KB_HINT(cudaFuncSetCacheConfig, const void*, cudaFuncCache)
 KB_HINT(cudaFuncSetSharedMemConfig, const void*, cudaSharedMemConfig)
 
-KB_EXPORT cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* function, int block_size, size_t shared) {
+KB_EXPORT cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* function,
+                                                                    int block_size, size_t shared) {
   Call call;
   const Kernel* kernel = kernel_of(function);
-  return kernel ? call.answer(blocks, blocks_per_multiprocessor(*kernel, block_size, shared)) : call.fail(cudaErrorInvalidDeviceFunction);
+  return kernel ? call.answer(blocks, blocks_per_multiprocessor(*kernel, block_size, shared))
+                : call.fail(cudaErrorInvalidDeviceFunction);
 }
 
-KB_EXPORT cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* function, int block_size, size_t shared, unsigned) {
+KB_EXPORT cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
+                                                                             const void* function,
+                                                                             int block_size, size_t shared,
+                                                                             unsigned) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, block_size, shared);
 }
 
 KB_EXPORT cudaError_t cudaGetSymbolAddress(void** out, const void* symbol) {
   Call call;
   const Variable* variable = variable_of(symbol);
-  return variable ? call.answer(out, reinterpret_cast<void*>(variable->address)) : call.fail(cudaErrorInvalidSymbol);
+  return variable ? call.answer(out, reinterpret_cast<void*>(variable->address))
+                  : call.fail(cudaErrorInvalidSymbol);
 }
 
 KB_EXPORT cudaError_t cudaGetSymbolSize(size_t* out, const void* symbol) {
@@ -207,7 +233,19 @@ KB_EXPORT cudaError_t cudaGetSymbolSize(size_t* out, const void* symbol) {
   return variable ? call.answer(out, variable->size) : call.fail(cudaErrorInvalidSymbol);
 }
 
-KB_EXPORT cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t size, size_t offset, cudaMemcpyKind kind) { return copy_symbol(Call(), symbol, const_cast<void*>(from), size, offset, true, kind, nullptr, Waits::yes); }
-KB_EXPORT cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t size, size_t offset, cudaMemcpyKind kind, cudaStream_t stream) { return copy_symbol(Call(), symbol, const_cast<void*>(from), size, offset, true, kind, stream, Waits::no); }
-KB_EXPORT cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t size, size_t offset, cudaMemcpyKind kind) { return copy_symbol(Call(), symbol, to, size, offset, false, kind, nullptr, Waits::yes); }
-KB_EXPORT cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t size, size_t offset, cudaMemcpyKind kind, cudaStream_t stream) { return copy_symbol(Call(), symbol, to, size, offset, false, kind, stream, Waits::no); }
+KB_EXPORT cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t size, size_t offset,
+                                         cudaMemcpyKind kind) {
+  return copy_symbol(Call(), symbol, const_cast<void*>(from), size, offset, true, kind, nullptr, Waits::yes);
+}
+KB_EXPORT cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t size,
+                                              size_t offset, cudaMemcpyKind kind, cudaStream_t stream) {
+  return copy_symbol(Call(), symbol, const_cast<void*>(from), size, offset, true, kind, stream, Waits::no);
+}
+KB_EXPORT cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t size, size_t offset,
+                                           cudaMemcpyKind kind) {
+  return copy_symbol(Call(), symbol, to, size, offset, false, kind, nullptr, Waits::yes);
+}
+KB_EXPORT cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t size, size_t offset,
+                                                cudaMemcpyKind kind, cudaStream_t stream) {
+  return copy_symbol(Call(), symbol, to, size, offset, false, kind, stream, Waits::no);
+}

@@ -4,6 +4,7 @@
 
 namespace kb {
 
-cudaError_t start_kernel(const Call& call, const Kernel* kernel, dim3 grid, dim3 block, void** arguments, size_t shared, cudaStream_t handle, bool cooperative);
+cudaError_t start_kernel(const Call& call, const Kernel* kernel, dim3 grid, dim3 block, void** arguments,
+                         size_t shared, cudaStream_t handle, bool cooperative);
 
 }  // namespace kb

@@ -16,7 +16,8 @@ Event* event_of(cudaEvent_t handle) {
 
 cudaError_t call_back(const Call& call, cudaStream_t handle, std::function<void()> function) {
   return call.on(handle, [&](Stream& stream) {
-    submit(stream, "callback", Json().set("name", call.name()), [function](const Work& work) { as_part_of(work, function); });
+    submit(stream, "callback", Json().set("name", call.name()),
+           [function](const Work& work) { as_part_of(work, function); });
   });
 }
 
@@ -27,17 +28,31 @@ KB_EXPORT cudaError_t cudaStreamCreateWithPriority(cudaStream_t* out, unsigned f
   return call.answer(out, open_stream(!(flags & cudaStreamNonBlocking), priority));
 }
 
-KB_EXPORT cudaError_t cudaStreamCreateWithFlags(cudaStream_t* out, unsigned flags) { return cudaStreamCreateWithPriority(out, flags, 0); }
+KB_EXPORT cudaError_t cudaStreamCreateWithFlags(cudaStream_t* out, unsigned flags) {
+  return cudaStreamCreateWithPriority(out, flags, 0);
+}
 KB_EXPORT cudaError_t cudaStreamCreate(cudaStream_t* out) { return cudaStreamCreateWithPriority(out, 0, 0); }
-KB_EXPORT cudaError_t cudaStreamDestroy(cudaStream_t handle) { return Call().on(handle, [&](Stream&) { close_stream(handle); }); }
-KB_EXPORT cudaError_t cudaStreamSynchronize(cudaStream_t handle) { return Call().on(handle, [](Stream& stream) { synchronize(stream); }); }
+KB_EXPORT cudaError_t cudaStreamDestroy(cudaStream_t handle) {
+  return Call().on(handle, [&](Stream&) { close_stream(handle); });
+}
+KB_EXPORT cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
+  return Call().on(handle, [](Stream& stream) { synchronize(stream); });
+}
 KB_EXPORT cudaError_t cudaStreamQuery(cudaStream_t handle) { return cudaStreamSynchronize(handle); }
-KB_EXPORT cudaError_t cudaStreamGetPriority(cudaStream_t handle, int* out) { return Call().on(handle, [&](Stream& stream) { *out = stream.priority; }); }
-KB_EXPORT cudaError_t cudaStreamGetId(cudaStream_t handle, unsigned long long* out) { return Call().on(handle, [&](Stream& stream) { *out = stream.id + 1; }); }
-KB_EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* out) { return Call().answer(out, cudaStreamCaptureStatusNone); }
+KB_EXPORT cudaError_t cudaStreamGetPriority(cudaStream_t handle, int* out) {
+  return Call().on(handle, [&](Stream& stream) { *out = stream.priority; });
+}
+KB_EXPORT cudaError_t cudaStreamGetId(cudaStream_t handle, unsigned long long* out) {
+  return Call().on(handle, [&](Stream& stream) { *out = stream.id + 1; });
+}
+KB_EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* out) {
+  return Call().answer(out, cudaStreamCaptureStatusNone);
+}
 
 KB_EXPORT cudaError_t cudaStreamGetFlags(cudaStream_t handle, unsigned* out) {
-  return Call().on(handle, [&](Stream& stream) { *out = stream.id && !stream.follows_legacy ? cudaStreamNonBlocking : cudaStreamDefault; });
+  return Call().on(handle, [&](Stream& stream) {
+    *out = stream.id && !stream.follows_legacy ? cudaStreamNonBlocking : cudaStreamDefault;
+  });
 }
 
 #if CUDART_VERSION >= 12080
@@ -54,7 +69,8 @@ KB_EXPORT cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t funct
   return call_back(Call(), handle, [=] { function(data); });
 }
 
-KB_EXPORT cudaError_t cudaStreamAddCallback(cudaStream_t handle, cudaStreamCallback_t function, void* data, unsigned) {
+KB_EXPORT cudaError_t cudaStreamAddCallback(cudaStream_t handle, cudaStreamCallback_t function, void* data,
+                                            unsigned) {
   return call_back(Call(), handle, [=] { function(handle, cudaSuccess, data); });
 }
 
@@ -78,7 +94,9 @@ KB_EXPORT cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   return call.on(handle, [&](Stream& stream) { record(*event_of(event), stream); });
 }
 
-KB_EXPORT cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t handle, unsigned) { return cudaEventRecord(event, handle); }
+KB_EXPORT cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t handle, unsigned) {
+  return cudaEventRecord(event, handle);
+}
 
 KB_EXPORT cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned) {
   Call call;

@@ -18,7 +18,9 @@ void hand_over(Reach& reach) {
 }
 
 std::optional<Extent> shared_variable_holding(u64 offset, u32 size) {
-  auto holds = [&](Extent extent) { return offset >= extent.offset && offset + size <= extent.offset + extent.size; };
+  auto holds = [&](Extent extent) {
+    return offset >= extent.offset && offset + size <= extent.offset + extent.size;
+  };
   for (Extent variable : the_grid.kernel->shared_variables)
     if (holds(variable)) return variable;
   Extent dynamic{the_grid.kernel->dynamic_shared_start, the_grid.dynamic_shared};
@@ -26,7 +28,8 @@ std::optional<Extent> shared_variable_holding(u64 offset, u32 size) {
 }
 
 void report(Thread& t, u64 address, Access access, bool fatal) {
-  if (checks::is_first(checks::Finding::bounds, access.site(), fatal)) checks::report("out-of-bounds", checks::describe_access(t, address, access));
+  if (checks::is_first(checks::Finding::bounds, access.site(), fatal))
+    checks::report("out-of-bounds", checks::describe_access(t, address, access));
   if (fatal) abandon_launch(kIllegalAddress);
 }
 
@@ -46,8 +49,10 @@ bool look_up(Thread& t, u64 address, Access access, bool reads) {
   std::optional<Extent> home;
   bool shared = is_shared(address);
   u64 at = shared ? address - t.block->shared : address;
-  if (shared) home = shared_variable_holding(at, access.size());
-  else if (const Allocation* found = allocation_holding(address, access.size())) home = {found->address, found->size};
+  if (shared)
+    home = shared_variable_holding(at, access.size());
+  else if (const Allocation* found = allocation_holding(address, access.size()))
+    home = {found->address, found->size};
   if (!home) {
     // A GPU survives a small overrun too.
     report(t, address, access, shared ? at >= KB_SHARED_WINDOW - 32 : !allocation_near(address));
@@ -61,7 +66,8 @@ bool look_up(Thread& t, u64 address, Access access, bool reads) {
 
 void local_access(Thread& t, u64 address, Access access) {
   bool own = address >= t.local_base && address + access.size() <= t.local_top;
-  if (KB_UNLIKELY(!own && address >= kParameters + 8 * kPage)) report(t, address, access, address - t.local_base + kPage >= KB_LOCAL_WINDOW);
+  if (KB_UNLIKELY(!own && address >= kParameters + 8 * kPage))
+    report(t, address, access, address - t.local_base + kPage >= KB_LOCAL_WINDOW);
 }
 
 }  // namespace kb::bounds

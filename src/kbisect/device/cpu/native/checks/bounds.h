@@ -19,7 +19,9 @@ void local_access(Thread& t, u64 address, Access access);
 inline bool allows(Thread& t, u64 address, Access access, bool reads) {
   Reach& reach = reaches[access.site()];
   u64 at = is_shared(address) ? address - t.block->shared : address;
-  if (KB_UNLIKELY(at < reach.start || at + access.size() > reach.start + reach.size || reach.writes != access.writes())) return look_up(t, address, access, reads);
+  if (KB_UNLIKELY(at < reach.start || at + access.size() > reach.start + reach.size ||
+                  reach.writes != access.writes()))
+    return look_up(t, address, access, reads);
   reach.lowest = std::min(reach.lowest, at);
   reach.highest = std::max(reach.highest, at + access.size());
   return true;

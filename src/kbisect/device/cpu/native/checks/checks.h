@@ -43,7 +43,8 @@ inline void launch_ends() { bounds::forget_allocations(); }
 
 inline void block_begins(Block& block) {
   order::block_begins(block);
-  initialized::forget(block.shared, round_up(the_grid.kernel->dynamic_shared_start + the_grid.dynamic_shared, 8));
+  initialized::forget(block.shared,
+                      round_up(the_grid.kernel->dynamic_shared_start + the_grid.dynamic_shared, 8));
   block.just_exited.clear();
 }
 
@@ -58,10 +59,12 @@ inline void barrier_opens(Block& block, const Barrier& barrier) {
 
 __attribute__((noinline)) inline void never_written(const Thread& t, u64 address, Access access) {
   // The host writes mapped memory unseen.
-  if (!is_mapped(address) && is_first(Finding::uninitialized, access.site())) report("uninitialized", describe_access(t, address, access));
+  if (!is_mapped(address) && is_first(Finding::uninitialized, access.site()))
+    report("uninitialized", describe_access(t, address, access));
 }
 
-inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access access, bool reads, bool writes, const void* value) {
+inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access access, bool reads,
+                                                  bool writes, const void* value) {
   t.last_access = access.site();
   t.last_access_epoch = t.home().barrier_epoch;
   if (!bounds::allows(t, address, access, reads)) return;

@@ -4,7 +4,18 @@
 
 namespace kb::checks {
 
-enum class Finding { race, same_value, stream_order, bounds, uninitialized, barrier, skipped_barrier, mask, absent_lane, not_finite };
+enum class Finding {
+  race,
+  same_value,
+  stream_order,
+  bounds,
+  uninitialized,
+  barrier,
+  skipped_barrier,
+  mask,
+  absent_lane,
+  not_finite
+};
 
 void forget_findings();
 bool is_first(Finding finding, u32 site, u32 other_site = 0, u32 detail = 0);

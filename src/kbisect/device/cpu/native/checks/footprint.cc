@@ -13,7 +13,8 @@ struct Ranges {
 
 std::string as_json(const std::map<u64, u64>& ranges) {
   std::string list;
-  for (auto [start, end] : ranges) list += (list.empty() ? "[" : ",[") + std::to_string(start) + "," + std::to_string(end) + "]";
+  for (auto [start, end] : ranges)
+    list += (list.empty() ? "[" : ",[") + std::to_string(start) + "," + std::to_string(end) + "]";
   return "[" + list + "]";
 }
 
@@ -23,7 +24,8 @@ void add(u64 start, u64 end, bool writes) {
   auto& ranges = immortal<Ranges>().by_access[writes];
   auto next = ranges.upper_bound(start);
   if (next != ranges.begin() && std::prev(next)->second >= start) start = (--next)->first;
-  for (; next != ranges.end() && next->first <= end; next = ranges.erase(next)) end = std::max(end, next->second);
+  for (; next != ranges.end() && next->first <= end; next = ranges.erase(next))
+    end = std::max(end, next->second);
   ranges[start] = end;
 }
 

@@ -35,7 +35,8 @@ void arm() {
 void on_fault(int, siginfo_t* info, void* context) {
   u64 address = address_of(info->si_addr);
   if (!is_mapped(address) || !allocation_holding(address / kPage * kPage, 1)) {
-    sigaction(SIGSEGV, &earlier_handler, nullptr);  // The instruction faults again, for the program's own handler.
+    sigaction(SIGSEGV, &earlier_handler,
+              nullptr);  // The instruction faults again, for the program's own handler.
     return;
   }
   std::lock_guard lock(device_lock());
@@ -44,7 +45,11 @@ void on_fault(int, siginfo_t* info, void* context) {
     if (address < guard.start || address >= guard.end || !(guard.writes || host_writes)) continue;
     // A kernel's range is only the hull of what it touched.
     if (order::was_launch(guard.work) && !races::touched_by(guard.work, address, !host_writes)) continue;
-    checks::report("host-order", checks::describe_address(address).set("stack", host_stack()).set("host_writes", host_writes).set("access", Json().set("work", guard.work).set("kind", guard.writes)));
+    checks::report("host-order",
+                   checks::describe_address(address)
+                       .set("stack", host_stack())
+                       .set("host_writes", host_writes)
+                       .set("access", Json().set("work", guard.work).set("kind", guard.writes)));
     protect(guard.start, guard.end, PROT_READ | PROT_WRITE);
     break;
   }
@@ -64,16 +69,20 @@ void watch(const Work& work, u64 start, u64 end, bool writes) {
   auto same = std::find_if(guards().begin(), guards().end(), [&](const Guard& other) {
     return other.start == start && other.end == end && other.stream == guard.stream && other.writes == writes;
   });
-  if (same == guards().end()) guards().push_back(guard);
-  else *same = guard;
+  if (same == guards().end())
+    guards().push_back(guard);
+  else
+    *same = guard;
   arm();
 }
 
 void host_caught_up(const Clock& clock) {
   auto& all = guards();
-  auto over = std::stable_partition(all.begin(), all.end(), [&](const Guard& guard) { return ticks(clock, guard.stream) < guard.tick; });
+  auto over = std::stable_partition(
+      all.begin(), all.end(), [&](const Guard& guard) { return ticks(clock, guard.stream) < guard.tick; });
   if (over == all.end()) return;
-  for (auto guard = over; guard != all.end(); ++guard) protect(guard->start, guard->end, PROT_READ | PROT_WRITE);
+  for (auto guard = over; guard != all.end(); ++guard)
+    protect(guard->start, guard->end, PROT_READ | PROT_WRITE);
   all.erase(over, all.end());
   arm();
 }

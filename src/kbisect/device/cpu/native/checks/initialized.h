@@ -16,8 +16,10 @@ inline bool any(u64 address, u32 size) {
 }
 
 inline void mark_access(u64 address, u32 size) {
-  if (size >= 8) memset(bits_of(address), 0xff, size / 8);
-  else *bits_of(address) |= ((1u << size) - 1) << address % 8;
+  if (size >= 8)
+    memset(bits_of(address), 0xff, size / 8);
+  else
+    *bits_of(address) |= ((1u << size) - 1) << address % 8;
 }
 
 inline void mark(u64 address, u64 size) {
@@ -31,8 +33,10 @@ inline void mark(u64 address, u64 size) {
 inline void inherit(u64 to, u64 from, u64 size) {
   if (!settings().checking || is_mapped(from)) return;
   for (u64 done = 0; done < size; done++) {
-    if ((from + done) % 8 == 0 && *bits_of(from + done) == 0xff) done += 7;
-    else if (!any(from + done, 1)) *bits_of(to + done) &= ~(1u << (to + done) % 8);
+    if ((from + done) % 8 == 0 && *bits_of(from + done) == 0xff)
+      done += 7;
+    else if (!any(from + done, 1))
+      *bits_of(to + done) &= ~(1u << (to + done) % 8);
   }
 }
 

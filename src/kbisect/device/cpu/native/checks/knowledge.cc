@@ -18,10 +18,13 @@ struct KnowledgeNode {
 namespace knowledge {
 namespace {
 
-Knowledge keep(const KnowledgeNode& node) { return &immortal<std::deque<KnowledgeNode>>().emplace_back(node); }
+Knowledge keep(const KnowledgeNode& node) {
+  return &immortal<std::deque<KnowledgeNode>>().emplace_back(node);
+}
 
 Knowledge with_sides(Knowledge node, Knowledge low, Knowledge high) {
-  return low == node->side[0] && high == node->side[1] ? node : keep({node->prefix, node->level, 0, {low, high}});
+  return low == node->side[0] && high == node->side[1] ? node
+                                                       : keep({node->prefix, node->level, 0, {low, high}});
 }
 
 }  // namespace
@@ -38,7 +41,8 @@ Knowledge join(Knowledge a, Knowledge b) {
   }
   if (!a->level) return a->epoch >= b->epoch ? a : b;
   if (a->level > b->level)
-    return a->side_of(b->prefix) ? with_sides(a, a->side[0], join(a->side[1], b)) : with_sides(a, join(a->side[0], b), a->side[1]);
+    return a->side_of(b->prefix) ? with_sides(a, a->side[0], join(a->side[1], b))
+                                 : with_sides(a, join(a->side[0], b), a->side[1]);
   Knowledge low = join(a->side[0], b->side[0]), high = join(a->side[1], b->side[1]);
   return low == b->side[0] && high == b->side[1] ? b : with_sides(a, low, high);
 }

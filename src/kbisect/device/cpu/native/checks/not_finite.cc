@@ -1,20 +1,43 @@
 // Finds where a NaN or an infinity is born: a result that is one, from operands that were not.
+#include "checks/not_finite.h"
+
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 
 #include "checks/findings.h"
+
+namespace kb::checks {
+
+static bool nan_was_born;
+
+// The types are unknown, so only the upper words of the NaNs that arithmetic makes count.
+void look_for_nan(const Work& download, const u8* bytes, u64 size) {
+  for (u64 at = 0; nan_was_born && at + 4 <= size; at += 4) {
+    u32 word;
+    memcpy(&word, bytes + at, 4);
+    word &= 0x7fffffff;
+    if (word == 0x7fc00000 || word == 0x7ff80000)
+      return emit("nan-downloaded", Json().set("work", download.id));
+  }
+}
+
+}  // namespace kb::checks
 
 void kb_not_finite(kb_thread* t, u32 site, double result, u32 count, double a, double b, double c) {
   using namespace kb;
   double operands[] = {a, b, c};
   bool is_nan = std::isnan(result);
-  bool inherited = std::any_of(operands, operands + count, [&](double x) { return is_nan ? std::isnan(x) : !std::isfinite(x); });
+  bool inherited = std::any_of(operands, operands + count,
+                               [&](double x) { return is_nan ? std::isnan(x) : !std::isfinite(x); });
   if (inherited || !the_grid.checking || !checks::is_first(checks::Finding::not_finite, site, is_nan)) return;
+  checks::nan_was_born |= is_nan;
   std::string list;
   for (u32 i = 0; i < count; i++) {
     char number[32];
     list.append(number, snprintf(number, sizeof number, "%s%.9g", i ? ", " : "", operands[i]));
   }
-  checks::report(is_nan ? "nan" : "infinity", Json().set("access", checks::describe(thread_of(t), site)).set("operands", list));
+  checks::report(is_nan ? "nan" : "infinity",
+                 Json().set("access", checks::describe(thread_of(t), site)).set("operands", list));
 }

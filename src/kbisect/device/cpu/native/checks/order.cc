@@ -38,7 +38,8 @@ struct History {
 History& history() { return immortal<History>(); }
 
 u32 new_epoch(Block& block) {
-  if (timeline.now == kLastEpoch) refuse("one launch synchronises more often than the race checker can count");
+  if (timeline.now == kLastEpoch)
+    refuse("one launch synchronises more often than the race checker can count");
   if (block.run_end != timeline.now++) {
     block.run_start = timeline.now;
     history().runs.push_back({timeline.now, block.id});
@@ -56,8 +57,10 @@ Knowledge snapshot(Thread& t) {
   Block& block = t.home();
   const Warp& warp = block.warps[t.warp()];
   t.epoch = new_epoch(block);
-  Knowledge own = join(knowledge::fact(block_party(block.id), block.barrier_epoch), knowledge::fact(thread_party(block.id, t.index), t.epoch));
-  if (warp.epoch > block.barrier_epoch) own = join(own, knowledge::fact(warp_party(block.id, t.warp()), warp.epoch));
+  Knowledge own = join(knowledge::fact(block_party(block.id), block.barrier_epoch),
+                       knowledge::fact(thread_party(block.id, t.index), t.epoch));
+  if (warp.epoch > block.barrier_epoch)
+    own = join(own, knowledge::fact(warp_party(block.id, t.warp()), warp.epoch));
   for (u32 lane = 0; lane < warp.lane_epochs.size(); lane++)
     if (u32 met = met_lane_at(t, lane); met > std::max(warp.epoch, block.barrier_epoch))
       own = join(own, knowledge::fact(thread_party(block.id, t.warp() * 32 + lane), met));
@@ -65,7 +68,9 @@ Knowledge snapshot(Thread& t) {
   return join(join(t.known, block.known), own);
 }
 
-void absorb(Released& into, const Released& other) { into = {join(into.block, other.block), join(into.device, other.device)}; }
+void absorb(Released& into, const Released& other) {
+  into = {join(into.block, other.block), join(into.device, other.device)};
+}
 
 void part_of_block_meets(Block& block, const Barrier& barrier) {
   Knowledge all = nullptr;
@@ -113,7 +118,8 @@ void block_begins(Block& block) {
 }
 
 void barrier_opens(Block& block, const Barrier& barrier) {
-  if (!barrier.passing.empty() || barrier.arrivals < block.live_count) return part_of_block_meets(block, barrier);
+  if (!barrier.passing.empty() || barrier.arrivals < block.live_count)
+    return part_of_block_meets(block, barrier);
   block.barrier_epoch = new_epoch(block);
   if (!timeline.has_knowledge) return;
   for (Thread& t : block.threads) {
@@ -133,7 +139,8 @@ void lanes_meet(Block& block, u32 warp_index, u32 lanes) {
     warp.lane_epochs.resize(32);
     std::array<u32, 32> merged{};
     each_bit(lanes, [&](u32 lane) {
-      for (u32 other = 0; other < 32; other++) merged[other] = std::max(merged[other], warp.lane_epochs[lane][other]);
+      for (u32 other = 0; other < 32; other++)
+        merged[other] = std::max(merged[other], warp.lane_epochs[lane][other]);
       merged[lane] = epoch;
     });
     each_bit(lanes, [&](u32 lane) { warp.lane_epochs[lane] = merged; });
@@ -141,7 +148,9 @@ void lanes_meet(Block& block, u32 warp_index, u32 lanes) {
   if (!timeline.has_knowledge) return;
   Knowledge known = nullptr;
   Released released;
-  each_bit(lanes, [&](u32 lane) { known = join(known, threads[lane].known), absorb(released, threads[lane].released); });
+  each_bit(lanes, [&](u32 lane) {
+    known = join(known, threads[lane].known), absorb(released, threads[lane].released);
+  });
   each_bit(lanes, [&](u32 lane) { threads[lane].known = known, threads[lane].released = released; });
 }
 
@@ -170,7 +179,8 @@ void acquire(Thread& t, u64 address) {
 
 template <class Entries>
 static const auto& entry_at(const Entries& entries, u32 epoch) {
-  return *std::prev(std::upper_bound(entries.begin(), entries.end(), epoch, [](u32 at, const auto& entry) { return at < entry.first_epoch; }));
+  return *std::prev(std::upper_bound(entries.begin(), entries.end(), epoch,
+                                     [](u32 at, const auto& entry) { return at < entry.first_epoch; }));
 }
 
 const PastWork& work_at(u32 epoch) { return entry_at(history().work, epoch); }
@@ -178,7 +188,8 @@ u64 block_at(u32 epoch) { return entry_at(history().runs, epoch).block; }
 
 bool was_launch(u64 work) {
   auto& all = history().work;
-  return std::any_of(all.rbegin(), all.rend(), [&](const PastWork& past) { return past.id == work && past.kernel >= 0; });
+  return std::any_of(all.rbegin(), all.rend(),
+                     [&](const PastWork& past) { return past.id == work && past.kernel >= 0; });
 }
 
 bool precedes_work(u32 epoch, const Work& work) {

@@ -1,4 +1,5 @@
-// Happens-before. Time is cut into epochs, each owned by one block; a new one starts at every synchronisation.
+// Happens-before. Time is cut into epochs, each owned by one block; a new one starts at every
+// synchronisation.
 #pragma once
 #include <algorithm>
 
@@ -7,9 +8,9 @@
 namespace kb::order {
 
 struct Timeline {
-  u32 now;            // The newest epoch.
-  u32 work_start;     // The first epoch of the running work.
-  u32 settled_below;  // Everything older is ordered before the running work.
+  u32 now;                  // The newest epoch.
+  u32 work_start;           // The first epoch of the running work.
+  u32 settled_below;        // Everything older is ordered before the running work.
   u32 oldest_that_matters;  // To this work or to any that may follow on another stream.
   bool has_knowledge;
 };
@@ -29,7 +30,6 @@ struct PastWork {
   u32 first_epoch, stream;
   u64 tick, id;
   s64 kernel;  // Negative for a copy or a library call.
-
 };
 void launch_begins();
 const PastWork& work_at(u32 epoch);

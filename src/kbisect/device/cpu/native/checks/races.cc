@@ -20,25 +20,35 @@ bool in_same_block(Record earlier, const Thread& t) {
   return earlier.epoch >= block.first_epoch && order::block_at(earlier.epoch) == block.id;
 }
 
-u32 distance(Record earlier, u32 thread, bool same_block) { return !same_block ? 2 : earlier.thread / 32 != thread / 32; }
+u32 distance(Record earlier, u32 thread, bool same_block) {
+  return !same_block ? 2 : earlier.thread / 32 != thread / 32;
+}
 
 Json describe(Record earlier) {
   const order::PastWork& work = order::work_at(earlier.epoch);
   Json access = Json().set("work", work.id).set("kind", static_cast<u32>(earlier.kind));
   if (work.kernel < 0) return access;
-  access.set("kernel", work.kernel).set("site", static_cast<u32>(earlier.site)).set("thread", static_cast<u32>(earlier.thread));
-  return earlier.epoch > order::timeline.work_start ? access.set("block", order::block_at(earlier.epoch)) : access;
+  access.set("kernel", work.kernel)
+      .set("site", static_cast<u32>(earlier.site))
+      .set("thread", static_cast<u32>(earlier.thread));
+  return earlier.epoch > order::timeline.work_start ? access.set("block", order::block_at(earlier.epoch))
+                                                    : access;
 }
 
-__attribute__((noinline)) void report(const Thread& t, u64 word, Record earlier, Record now, bool same_value) {
+__attribute__((noinline)) void report(const Thread& t, u64 word, Record earlier, Record now,
+                                      bool same_value) {
   using checks::Finding;
   bool across_streams = earlier.epoch <= order::timeline.work_start;
   Finding finding = same_value ? Finding::same_value : across_streams ? Finding::stream_order : Finding::race;
-  u32 how_far = across_streams ? 3 + order::work_at(earlier.epoch).stream : distance(earlier, t.index, in_same_block(earlier, t));
+  u32 how_far = across_streams ? 3 + order::work_at(earlier.epoch).stream
+                               : distance(earlier, t.index, in_same_block(earlier, t));
   if (!checks::is_first(finding, now.site, earlier.site, how_far)) return;
   u64 address = word + __builtin_ctz(earlier.bytes & now.bytes);
-  checks::report(same_value ? "same-value" : across_streams ? "stream-order" : "race",
-                 checks::describe_access(t, address, {KB_ACCESS(now.site, 0, now.kind)}).set("earlier", describe(earlier)));
+  checks::report(same_value       ? "same-value"
+                 : across_streams ? "stream-order"
+                                  : "race",
+                 checks::describe_access(t, address, {KB_ACCESS(now.site, 0, now.kind)})
+                     .set("earlier", describe(earlier)));
 }
 
 // The slow half: some record of the word is unordered with this access, and one of the two writes.
@@ -51,7 +61,8 @@ __attribute__((noinline)) void judge(const Thread& t, u64 word, Record now, u32 
     if (!earlier.bytes) break;
     if (earlier.epoch < floor || !(earlier.bytes & now.bytes)) continue;
     if (order::precedes(earlier.epoch, earlier.thread, t)) {
-      wrote_it_too |= earlier.kind == KB_WRITE && earlier.thread == t.index && earlier.epoch == now.epoch && !(now.bytes & ~earlier.bytes);
+      wrote_it_too |= earlier.kind == KB_WRITE && earlier.thread == t.index && earlier.epoch == now.epoch &&
+                      !(now.bytes & ~earlier.bytes);
     } else if (conflict(earlier, now, in_same_block(earlier, t))) {
       suspects[count++] = earlier;
       rival_write |= earlier.writes();
@@ -66,10 +77,12 @@ __attribute__((noinline)) void judge(const Thread& t, u64 word, Record now, u32 
 // is unordered with at least one if it is with any.
 inline bool replaces_peer(const Thread& t, Record first, Record second, Record now) {
   if (now.writes() || !in_same_block(first, t)) return true;
-  return in_same_block(second, t) && distance(first, now.thread, true) >= distance(first, second.thread, true);
+  return in_same_block(second, t) &&
+         distance(first, now.thread, true) >= distance(first, second.thread, true);
 }
 
-inline __attribute__((always_inline)) void check_word(Thread& t, u64 word, Record now, u32 floor, const u8* value) {
+inline __attribute__((always_inline)) void check_word(Thread& t, u64 word, Record now, u32 floor,
+                                                      const u8* value) {
   Record *room = nullptr, *peers[2] = {};
   bool suspicious = false;
   u32 superseded = 0;
@@ -82,15 +95,18 @@ inline __attribute__((always_inline)) void check_word(Thread& t, u64 word, Recor
     } else if (!(earlier.bytes & now.bytes)) {
       continue;
     } else if (order::precedes(earlier.epoch, earlier.thread, t)) {
-      if (!(earlier.bytes & ~now.bytes) && (now.kind == KB_WRITE || now.kind == earlier.kind)) superseded |= 1u << plane;
+      if (!(earlier.bytes & ~now.bytes) && (now.kind == KB_WRITE || now.kind == earlier.kind))
+        superseded |= 1u << plane;
     } else {
-      suspicious |= (earlier.writes() || now.writes()) && (earlier.kind != KB_ATOMIC_WRITE || now.kind != KB_ATOMIC_WRITE);
+      suspicious |= (earlier.writes() || now.writes()) &&
+                    (earlier.kind != KB_ATOMIC_WRITE || now.kind != KB_ATOMIC_WRITE);
       if (earlier.kind == now.kind && earlier.bytes == now.bytes) peers[peers[0] != nullptr] = cell;
     }
   }
   if (KB_UNLIKELY(suspicious)) {
     u32 skipped = __builtin_ctz(now.bytes);
-    judge(t, word, now, floor, value && !memcmp(storage(word) + skipped, value, __builtin_popcount(now.bytes)));
+    judge(t, word, now, floor,
+          value && !memcmp(storage(word) + skipped, value, __builtin_popcount(now.bytes)));
   }
   if (superseded) {
     *record_at(word, __builtin_ctz(superseded)) = now;
@@ -108,9 +124,13 @@ void transfer_word(const Work& work, u64 word, Record now) {
     Record* cell = record_at(word, plane);
     Record earlier = *cell;
     bool settled = earlier.epoch < order::timeline.settled_below;
-    if (!settled && (earlier.bytes & now.bytes) && (earlier.writes() || now.writes()) && !order::precedes_work(earlier.epoch, work) &&
-        checks::is_first(checks::Finding::stream_order, now.kind, earlier.site, order::work_at(earlier.epoch).stream))
-      checks::report("stream-order", checks::describe_address(word).set("access", describe(now)).set("earlier", describe(earlier)));
+    if (!settled && (earlier.bytes & now.bytes) && (earlier.writes() || now.writes()) &&
+        !order::precedes_work(earlier.epoch, work) &&
+        checks::is_first(checks::Finding::stream_order, now.kind, earlier.site,
+                         order::work_at(earlier.epoch).stream))
+      checks::report(
+          "stream-order",
+          checks::describe_address(word).set("access", describe(now)).set("earlier", describe(earlier)));
     if (!room && (!earlier.epoch || (settled && (now.writes() || !earlier.writes())))) room = cell;
     if (!earlier.bytes) break;
   }
@@ -120,12 +140,15 @@ void transfer_word(const Work& work, u64 word, Record now) {
 }  // namespace
 
 inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access access, const void* value) {
-  // Shared memory belongs to one block at a time. In global memory, settled records still matter to other streams.
+  // Shared memory belongs to one block at a time. In global memory, settled records still matter to other
+  // streams.
   u32 floor = is_shared(address) ? t.home().first_epoch : order::timeline.oldest_that_matters;
   u32 size = access.size();
-  Record now{access.site(), size >= 4 ? 15u : ((1u << size) - 1) << address % 4, access.kind(), t.index, order::epoch_of(t)};
+  Record now{access.site(), size >= 4 ? 15u : ((1u << size) - 1) << address % 4, access.kind(), t.index,
+             order::epoch_of(t)};
   auto* bytes = static_cast<const u8*>(value);
-  for (u32 done = 0; done < size; done += 4) check_word(t, (address & ~3ull) + done, now, floor, bytes ? bytes + done : nullptr);
+  for (u32 done = 0; done < size; done += 4)
+    check_word(t, (address & ~3ull) + done, now, floor, bytes ? bytes + done : nullptr);
 }
 
 bool touched_by(u64 work, u64 address, bool written_only) {

@@ -49,13 +49,15 @@ Connection& connection() {
   if (line.owner == getpid()) return line;
   line.owner = getpid();
   std::string folder = variable("KBISECT_RUN");
-  line.events = open((folder + "/events-" + std::to_string(line.owner)).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  line.events = open((folder + "/events-" + std::to_string(line.owner)).c_str(),
+                     O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
   sockaddr_un address{AF_UNIX, {}};
   // A socket's path is limited to about a hundred bytes, and the folder's is not.
   int directory = open(folder.c_str(), O_PATH | O_CLOEXEC);
   snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", directory);
   line.requests = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (line.events < 0 || connect(line.requests, reinterpret_cast<sockaddr*>(&address), sizeof address)) lost_contact();
+  if (line.events < 0 || connect(line.requests, reinterpret_cast<sockaddr*>(&address), sizeof address))
+    lost_contact();
   close(directory);
   line.replies = fdopen(line.requests, "r");
   return line;
@@ -67,7 +69,9 @@ Json locate(void* address) {
   if (!dladdr1(address, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP)) return Json();
   std::error_code ignored;
   auto path = std::filesystem::canonical(*object->l_name ? object->l_name : "/proc/self/exe", ignored);
-  return Json().set("object", path.string()).set("offset", reinterpret_cast<u64>(address) - object->l_addr - 1);
+  return Json()
+      .set("object", path.string())
+      .set("offset", reinterpret_cast<u64>(address) - object->l_addr - 1);
 }
 
 }  // namespace
@@ -81,17 +85,27 @@ Json& Json::set(const char* key, std::string_view text) {
   std::string quoted = "\"";
   for (unsigned char letter : text) {
     char escape[8];
-    if (letter < ' ' || letter == '"' || letter == '\\') quoted.append(escape, snprintf(escape, sizeof escape, "\\u%04x", letter));
-    else quoted += letter;
+    if (letter < ' ' || letter == '"' || letter == '\\')
+      quoted.append(escape, snprintf(escape, sizeof escape, "\\u%04x", letter));
+    else
+      quoted += letter;
   }
   return raw(key, quoted + '"');
 }
 
 Json& Json::set(const char* key, const u32 (&triple)[3]) {
-  return raw(key, "[" + std::to_string(triple[0]) + "," + std::to_string(triple[1]) + "," + std::to_string(triple[2]) + "]");
+  return raw(key, "[" + std::to_string(triple[0]) + "," + std::to_string(triple[1]) + "," +
+                      std::to_string(triple[2]) + "]");
 }
 
-void emit(const char* event, Json fields) { write_all(connection().events, fields.set("event", event).text() + "\n"); }
+void emit(const char* event, Json fields) {
+  write_all(connection().events, fields.set("event", event).text() + "\n");
+}
+
+void note_that_kernels_exist() {
+  [[maybe_unused]] static int once =
+      close(open((variable("KBISECT_RUN") + "/has-kernels").c_str(), O_WRONLY | O_CREAT, 0600));
+}
 
 void send_request(Json request, std::string_view payload) {
   write_all(connection().requests, request.set("payload", payload.size()).text() + "\n");
@@ -103,8 +117,10 @@ std::string reply_text() {
   std::string text;
   FILE* replies = connection().replies;
   for (int letter; (letter = getc(replies)) != '\n';) {
-    if (letter != EOF) text += static_cast<char>(letter);
-    else if (feof(replies) || errno != EINTR) lost_contact();
+    if (letter != EOF)
+      text += static_cast<char>(letter);
+    else if (feof(replies) || errno != EINTR)
+      lost_contact();
   }
   return text;
 }
@@ -113,7 +129,8 @@ u64 reply_number() { return std::stoull(reply_text()); }
 
 std::string reply_bytes() {
   std::string hex = reply_text(), bytes(hex.size() / 2, 0);
-  for (size_t i = 0; i < bytes.size(); i++) std::from_chars(&hex[2 * i], &hex[2 * i + 2], reinterpret_cast<u8&>(bytes[i]), 16);
+  for (size_t i = 0; i < bytes.size(); i++)
+    std::from_chars(&hex[2 * i], &hex[2 * i + 2], reinterpret_cast<u8&>(bytes[i]), 16);
   return bytes;
 }
 
@@ -150,4 +167,6 @@ Settings::Settings()
 
 }  // namespace kb
 
-KB_EXPORT void kbisect_refuse_call(const char* name) { kb::refuse(std::string("the call ") + name + " is not supported"); }
+KB_EXPORT void kbisect_refuse_call(const char* name) {
+  kb::refuse(std::string("the call ") + name + " is not supported");
+}

@@ -22,7 +22,9 @@ class Json {
   Json& set(const char* key, std::string_view text);
   Json& set(const char* key, const Json& object) { return raw(key, object.text()); }
   template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>
-  Json& set(const char* key, Integer number) { return raw(key, std::to_string(number)); }
+  Json& set(const char* key, Integer number) {
+    return raw(key, std::to_string(number));
+  }
   Json& set(const char* key, const u32 (&triple)[3]);
   Json& raw(const char* key, std::string_view json);
   std::string text() const { return "{" + members_ + "}"; }
@@ -32,6 +34,9 @@ class Json {
 };
 
 void emit(const char* event, Json fields);
+
+// Lets kbisect tell a test that skipped its GPU half from one that has none.
+void note_that_kernels_exist();
 
 // Replies are words and numbers separated by line ends.
 void send_request(Json request, std::string_view payload = {});

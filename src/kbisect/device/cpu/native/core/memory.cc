@@ -19,7 +19,8 @@ constexpr u64 kJunkSize = 8 << 20, kGap = 16 * kPage, kRememberedFrees = 1 << 16
 void map_at(u64 address, u64 size, int protection, int flags, int file = -1) {
   void* at = reinterpret_cast<void*>(address);
   if (mmap(at, size, protection, flags | MAP_NORESERVE | (file < 0 ? MAP_ANONYMOUS : 0), file, 0) != at)
-    refuse(std::string("the CPU device could not reserve address space (is `ulimit -v` set?): ") + strerror(errno));
+    refuse(std::string("the CPU device could not reserve address space (is `ulimit -v` set?): ") +
+           strerror(errno));
   madvise(at, size, MADV_DONTDUMP);
 }
 
@@ -43,7 +44,8 @@ struct Heap {
   // Finite and non-zero whether it is read as bytes, halves, floats or doubles.
   const u8* junk_up_to(u64 size) {
     for (; junk_words * 8 < size; junk_words++)
-      junk[junk_words] = (scramble(junk_words ^ scramble(settings().fill_seed)) & 0x03ff03ff03ff03ff) | 0x4001400140014001;
+      junk[junk_words] =
+          (scramble(junk_words ^ scramble(settings().fill_seed)) & 0x03ff03ff03ff03ff) | 0x4001400140014001;
     return reinterpret_cast<u8*>(junk);
   }
 
@@ -81,7 +83,8 @@ void map_junk(u64 address, u64 span) {
   if (span < kJunkSize) return fill_with_junk(storage(address), span, address / kPage);
   heap().junk_up_to(kJunkSize);
   for (u64 done = 0; done < span; done += kJunkSize)
-    map_at(address + KB_STORAGE + done, std::min(kJunkSize, span - done), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, heap().junk_file);
+    map_at(address + KB_STORAGE + done, std::min(kJunkSize, span - done), PROT_READ | PROT_WRITE,
+           MAP_PRIVATE | MAP_FIXED, heap().junk_file);
 }
 
 }  // namespace
@@ -89,6 +92,7 @@ void map_junk(u64 address, u64 span) {
 void reserve_arena() { heap(); }
 
 void fill_with_junk(u8* bytes, u64 size, u64 salt) {
+  if (settings().fill_seed == -1ull) return static_cast<void>(memset(bytes, 0, size));
   u64 start = salt % 509 * 8;
   for (u64 done = 0, part; done < size; done += part) {
     part = std::min(size - done, kJunkSize - start);
@@ -104,8 +108,10 @@ u64 allocate(u64 size, Memory kind, u32 stack) {
   made.address = made.host_visible() ? all.find_room(span, kMappedStart, kMappedEnd, all.mapped_cursor)
                                      : all.find_room(span, kHeapStart, kHeapEnd, all.device_cursor);
   if (!made.address) return 0;
-  if (made.host_visible()) map_for_both(made.address, span);
-  else map_junk(made.address, span);
+  if (made.host_visible())
+    map_for_both(made.address, span);
+  else
+    map_junk(made.address, span);
   if (kind != Memory::pinned) all.used += size;
   all.allocations[made.address] = made;
   return made.address;
@@ -121,7 +127,8 @@ void release(u64 address) {
   map_at(address + KB_STORAGE, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED);
   if (settings().checking) {
     initialized::forget(address, span);
-    for (u64 plane = 0; plane < kShadowPlanes; plane++) discard(kShadow + plane * kShadowPlaneSize + 2 * offset - kPage, 2 * span + 2 * kPage);
+    for (u64 plane = 0; plane < kShadowPlanes; plane++)
+      discard(kShadow + plane * kShadowPlaneSize + 2 * offset - kPage, 2 * span + 2 * kPage);
   }
   all.recent_frees.push_back(address);
   if (all.recent_frees.size() > kRememberedFrees) {

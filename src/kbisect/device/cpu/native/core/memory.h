@@ -36,15 +36,20 @@ inline bool is_mapped(u64 address) { return address >= kMappedStart && address <
 inline u64 round_up(u64 size, u64 unit) { return (size + unit - 1) / unit * unit; }
 
 // Where the bytes behind a device or host address are.
-inline u8* storage(u64 address) { return reinterpret_cast<u8*>(in_arena(address) ? address + KB_STORAGE : address); }
+inline u8* storage(u64 address) {
+  return reinterpret_cast<u8*>(in_arena(address) ? address + KB_STORAGE : address);
+}
 template <class T>
-T* storage(T* pointer) { return reinterpret_cast<T*>(storage(address_of(pointer))); }
+T* storage(T* pointer) {
+  return reinterpret_cast<T*>(storage(address_of(pointer)));
+}
 
 // Sizes by address. Copies treat such memory as pageable, and kernels cannot reach it.
 inline std::map<u64, u64>& registered_host_memory() { return immortal<std::map<u64, u64>>(); }
 inline bool is_registered(u64 address) {
   auto after = registered_host_memory().upper_bound(address);
-  return after != registered_host_memory().begin() && address - std::prev(after)->first < std::prev(after)->second;
+  return after != registered_host_memory().begin() &&
+         address - std::prev(after)->first < std::prev(after)->second;
 }
 
 void reserve_arena();

@@ -80,7 +80,8 @@ Kernel* Module::kernel(const std::string& name) {
   Kernel& kernel = kernels_[name];
   kernel.entry = reinterpret_cast<void (*)(kb_thread*)>(dlsym(library, "kb_kernel"));
   kernel.schedule = reply_text();
-  for (u32* field : {&kernel.id, &kernel.sites, &kernel.dynamic_shared_start, &kernel.static_shared, &kernel.local_size, &kernel.max_threads, &kernel.architecture, &kernel.float_control})
+  for (u32* field : {&kernel.id, &kernel.sites, &kernel.dynamic_shared_start, &kernel.static_shared,
+                     &kernel.local_size, &kernel.max_threads, &kernel.architecture, &kernel.float_control})
     *field = reply_number();
   kernel.max_dynamic_shared = (48 << 10) - std::min(kernel.static_shared, 48u << 10);
   kernel.parameters = reply_extents();

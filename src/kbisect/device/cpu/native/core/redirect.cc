@@ -27,14 +27,17 @@ namespace kb {
 namespace {
 
 void* our_entry(std::string_view name) {
-  auto* found = std::partition_point(kb_entries, kb_entries_end, [&](const KbEntry& entry) { return entry.name < name; });
+  auto* found = std::partition_point(kb_entries, kb_entries_end,
+                                     [&](const KbEntry& entry) { return entry.name < name; });
   return found != kb_entries_end && found->name == name ? found->address : nullptr;
 }
 
 struct Loaded {
   std::string path;
   u64 base;
-  bool operator<(const Loaded& other) const { return std::tie(path, base) < std::tie(other.path, other.base); }
+  bool operator<(const Loaded& other) const {
+    return std::tie(path, base) < std::tie(other.path, other.base);
+  }
 };
 
 // gdb puts its breakpoint at entry+4, so a short jump hops over that byte to the long one.
@@ -43,7 +46,8 @@ void write_jump(u8* entry, void* target) {
   memcpy(code + 7, &target, 8);
   u8* page = reinterpret_cast<u8*>(reinterpret_cast<u64>(entry) & ~4095ull);
   size_t length = entry + sizeof code + 1 - page;
-  if (mprotect(page, length, PROT_READ | PROT_WRITE | PROT_EXEC)) refuse("this system forbids redirecting a static CUDA runtime; link with -cudart shared");
+  if (mprotect(page, length, PROT_READ | PROT_WRITE | PROT_EXEC))
+    refuse("this system forbids redirecting a static CUDA runtime; link with -cudart shared");
   memcpy(entry, code, sizeof code);
   entry[sizeof code] = 0xe3;
   mprotect(page, length, PROT_READ | PROT_EXEC);

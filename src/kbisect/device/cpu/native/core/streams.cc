@@ -42,7 +42,9 @@ void run_up_to(const Clock& clock) {
   for (;;) {
     Stream* chosen = nullptr;
     for (Stream& stream : streams().all) {
-      if (stream.pending.empty() || stream.finished >= ticks(clock, stream.id) || !can_start(stream.pending.front())) continue;
+      if (stream.pending.empty() || stream.finished >= ticks(clock, stream.id) ||
+          !can_start(stream.pending.front()))
+        continue;
       if (!chosen || stream.pending.front().id > chosen->pending.front().id) chosen = &stream;
     }
     if (!chosen) return;
@@ -81,16 +83,19 @@ void submit(Stream& stream, const char* kind, Json description, std::function<vo
   stream.clock.resize(std::max<size_t>(stream.clock.size(), stream.id + 1));
   stream.clock[stream.id]++;
   Work work{++streams().submitted, &stream, stream.clock, host_stack(), std::move(run)};
-  emit("work", description.set("id", work.id).set("kind", kind).set("stream", stream.id).set("stack", work.stack));
+  emit("work",
+       description.set("id", work.id).set("kind", kind).set("stream", stream.id).set("stack", work.stack));
   stream.pending.push_back(std::move(work));
   if (settings().schedule != "deferred") run_queued(stream);
 }
 
-void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans, std::function<void(const Work&)> run) {
-  submit(stream, kind, Json().set("name", name), [spans = std::move(spans), run = std::move(run)](const Work& work) {
-    for (const Span& span : spans) checks::transfer(work, span);
-    run(work);
-  });
+void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans,
+                     std::function<void(const Work&)> run) {
+  submit(stream, kind, Json().set("name", name),
+         [spans = std::move(spans), run = std::move(run)](const Work& work) {
+           for (const Span& span : spans) checks::transfer(work, span);
+           run(work);
+         });
 }
 
 void record(Event& event, Stream& stream) {

@@ -55,7 +55,8 @@ bool streams_can_overlap();
 
 // `description` becomes the event that records the work.
 void submit(Stream& stream, const char* kind, Json description, std::function<void(const Work&)> run);
-void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans, std::function<void(const Work&)> run);
+void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans,
+                     std::function<void(const Work&)> run);
 void record(Event& event, Stream& stream);
 void wait_for(Stream& stream, const Event& event);
 

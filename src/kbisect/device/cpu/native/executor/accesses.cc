@@ -5,9 +5,11 @@
 namespace kb {
 namespace {
 
-inline __attribute__((always_inline)) void* observe(kb_thread* thread, u64 address, Access access, bool reads, bool writes, const void* value) {
+inline __attribute__((always_inline)) void* observe(kb_thread* thread, u64 address, Access access, bool reads,
+                                                    bool writes, const void* value) {
   Thread& t = thread_of(thread);
-  if (KB_UNLIKELY(!in_arena(address) || (address & (access.size() - 1)))) kb_bad_address(thread, address, access.bits);
+  if (KB_UNLIKELY(!in_arena(address) || (address & (access.size() - 1))))
+    kb_bad_address(thread, address, access.bits);
   if (address >= kParameters && address < kLocalEnd) {
     if (the_grid.checking) checks::local_access(t, address, access);
   } else {
@@ -21,9 +23,15 @@ inline __attribute__((always_inline)) void* observe(kb_thread* thread, u64 addre
 }  // namespace
 }  // namespace kb
 
-void* kb_read(kb_thread* t, u64 address, u32 access) { return kb::observe(t, address, {access}, true, false, nullptr); }
-void* kb_write(kb_thread* t, u64 address, u32 access, const void* value) { return kb::observe(t, address, {access}, false, true, value); }
-void* kb_update(kb_thread* t, u64 address, u32 access) { return kb::observe(t, address, {access}, true, true, nullptr); }
+void* kb_read(kb_thread* t, u64 address, u32 access) {
+  return kb::observe(t, address, {access}, true, false, nullptr);
+}
+void* kb_write(kb_thread* t, u64 address, u32 access, const void* value) {
+  return kb::observe(t, address, {access}, false, true, value);
+}
+void* kb_update(kb_thread* t, u64 address, u32 access) {
+  return kb::observe(t, address, {access}, true, true, nullptr);
+}
 
 void kb_fence(kb_thread* t, int block_only) {
   if (kb::the_grid.checking) kb::order::fence(kb::thread_of(t), block_only);
@@ -33,9 +41,13 @@ void kb_bad_address(kb_thread* t, u64 address, u32 access) {
   using namespace kb;
   bool wild = !in_arena(address);
   if (is_registered(address)) {
-    emit("refusal", Json().set("what", "a kernel cannot reach memory from cudaHostRegister on the CPU device").set("access", checks::describe(thread_of(t), Access{access}.site())).set("stack", the_grid.work->stack));
+    emit("refusal", Json()
+                        .set("what", "a kernel cannot reach memory from cudaHostRegister on the CPU device")
+                        .set("access", checks::describe(thread_of(t), Access{access}.site()))
+                        .set("stack", the_grid.work->stack));
     stop_for_good(125);
   }
-  checks::report(wild ? "wild-access" : "misaligned", checks::describe_access(thread_of(t), address, {access}));
+  checks::report(wild ? "wild-access" : "misaligned",
+                 checks::describe_access(thread_of(t), address, {access}));
   abandon_launch(wild ? kIllegalAddress : kMisaligned);
 }

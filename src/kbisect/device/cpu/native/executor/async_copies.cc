@@ -17,7 +17,8 @@ void kb_copy_wait(kb_thread* thread, u32 groups_left) {
   for (; copy != t.copies.end() && t.copy_group - copy->group > groups_left; ++copy) {
     u8 bytes[16] = {};
     u32 step = copy->from_size == copy->size ? copy->size : 1;
-    for (u32 at = 0; at < copy->from_size; at += step) memcpy(bytes + at, kb_read(thread, copy->from + at, KB_ACCESS(copy->site, step, KB_READ)), step);
+    for (u32 at = 0; at < copy->from_size; at += step)
+      memcpy(bytes + at, kb_read(thread, copy->from + at, KB_ACCESS(copy->site, step, KB_READ)), step);
     memcpy(kb_write(thread, copy->to, KB_ACCESS(copy->site, copy->size, KB_WRITE), bytes), bytes, copy->size);
     t.changed = 1;
   }

@@ -10,14 +10,17 @@ bool is_complete(const Block& block, const Barrier& barrier) {
   if (!barrier.count) return false;
   u32 arrived = 0;
   each_bit(barrier.waiting.warps() | barrier.passing.warps(), [&](u32 warp) {
-    if (!(block.live.lanes(warp) & ~barrier.waiting.lanes(warp) & ~barrier.passing.lanes(warp))) arrived += 32;
+    if (!(block.live.lanes(warp) & ~barrier.waiting.lanes(warp) & ~barrier.passing.lanes(warp)))
+      arrived += 32;
   });
   return arrived >= barrier.count;
 }
 
 __attribute__((noinline)) void open_barrier(Block& block, Barrier& barrier) {
   if (the_grid.checking) checks::barrier_opens(block, barrier);
-  if (barrier.voting) each_thread(barrier.waiting, [&](u32 index) { block.threads[index].answer = barrier.votes | barrier.arrivals << 16; });
+  if (barrier.voting)
+    each_thread(barrier.waiting,
+                [&](u32 index) { block.threads[index].answer = barrier.votes | barrier.arrivals << 16; });
   block.ready.take_all(barrier.waiting);
   if (!barrier.passing.empty()) barrier.passing = {};
   barrier.arrivals = barrier.votes = barrier.count = 0;
@@ -42,12 +45,17 @@ void barriers_lose_thread(Block& block) {
     if (barrier.arrivals && is_complete(block, barrier)) open_barrier(block, barrier);
 }
 
-// Nothing in the block can run. A wrong mask is reported and the run goes on; barriers stay shut, as on a GPU.
+// Nothing in the block can run. A wrong mask is reported and the run goes on; barriers stay shut, as on a
+// GPU.
 void break_deadlock(Block& block) {
   if (break_collective(block)) return;
   for (const Barrier& barrier : block.barriers) {
     if (barrier.waiting.empty()) continue;
-    checks::report("deadlock", Json().set("access", checks::describe(block.threads[barrier.waiting.first()], barrier.site)).set("arrived", barrier.arrivals).set("expected", barrier.count ? barrier.count : block.live_count));
+    checks::report("deadlock",
+                   Json()
+                       .set("access", checks::describe(block.threads[barrier.waiting.first()], barrier.site))
+                       .set("arrived", barrier.arrivals)
+                       .set("expected", barrier.count ? barrier.count : block.live_count));
   }
   stop_for_good(1);
 }

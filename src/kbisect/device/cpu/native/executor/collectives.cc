@@ -16,7 +16,9 @@ void drop_exchange(Thread& t) {
 
 u32 lanes_waiting_with(const Block& block, u32 warp, u32 mask) {
   u32 lanes = 0;
-  each_bit(block.warps[warp].in_collective & mask, [&](u32 lane) { lanes |= static_cast<u32>(block.threads[warp * 32 + lane].wait_mask == mask) << lane; });
+  each_bit(block.warps[warp].in_collective & mask, [&](u32 lane) {
+    lanes |= static_cast<u32>(block.threads[warp * 32 + lane].wait_mask == mask) << lane;
+  });
   return lanes;
 }
 
@@ -49,7 +51,8 @@ void collectives_lose_thread(Thread& t) {
   drop_exchange(t);
   Block& block = t.home();
   each_bit(block.warps[t.warp()].in_collective, [&](u32 lane) {
-    if (block.warps[t.warp()].in_collective >> lane & 1) complete_if_all_came(block, t.warp(), block.threads[t.warp() * 32 + lane].wait_mask);
+    if (block.warps[t.warp()].in_collective >> lane & 1)
+      complete_if_all_came(block, t.warp(), block.threads[t.warp() * 32 + lane].wait_mask);
   });
 }
 

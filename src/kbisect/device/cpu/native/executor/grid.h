@@ -55,7 +55,8 @@ void each_bit(u32 bits, Visit visit) {
 
 template <class Visit>
 void each_thread(const ThreadSet& set, Visit visit) {
-  each_bit(set.warps(), [&](u32 warp) { each_bit(set.lanes(warp), [&](u32 lane) { visit(warp * 32 + lane); }); });
+  each_bit(set.warps(),
+           [&](u32 warp) { each_bit(set.lanes(warp), [&](u32 lane) { visit(warp * 32 + lane); }); });
 }
 
 struct Exchange : kb_exchange {
@@ -105,7 +106,7 @@ struct Barrier {
 
 struct Warp {
   u32 in_collective = 0, converging = 0;
-  u32 epoch = 0;                                // Of the last collective that every live lane joined.
+  u32 epoch = 0;                                 // Of the last collective that every live lane joined.
   std::vector<std::array<u32, 32>> lane_epochs;  // Of partial ones: [lane][other lane].
 };
 

@@ -12,15 +12,27 @@ std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const S
   using std::to_string;
   u64 threads = volume(shape.block);
   if (!threads || !volume(shape.grid)) return {LaunchProblem::shape, "a side of the grid or the block is 0"};
-  if (threads > 1024 || std::max(shape.block[0], shape.block[1]) > 1024) return {LaunchProblem::shape, "a block has " + to_string(threads) + " threads; the limit is 1024"};
-  if (shape.block[2] > 64) return {LaunchProblem::shape, "a block is " + to_string(shape.block[2]) + " deep; the limit is 64"};
-  if (shape.grid[0] > 0x7fffffff) return {LaunchProblem::shape, "the grid's x side is over the limit of 2147483647"};
-  if (u32 side = std::max(shape.grid[1], shape.grid[2]); side > 65535) return {LaunchProblem::shape, "the grid's y or z side is " + to_string(side) + "; the limit is 65535"};
-  if (threads > kernel.max_threads) return {LaunchProblem::bounds, "a block has " + to_string(threads) + " threads; its __launch_bounds__ allow " + to_string(kernel.max_threads)};
+  if (threads > 1024 || std::max(shape.block[0], shape.block[1]) > 1024)
+    return {LaunchProblem::shape, "a block has " + to_string(threads) + " threads; the limit is 1024"};
+  if (shape.block[2] > 64)
+    return {LaunchProblem::shape, "a block is " + to_string(shape.block[2]) + " deep; the limit is 64"};
+  if (shape.grid[0] > 0x7fffffff)
+    return {LaunchProblem::shape, "the grid's x side is over the limit of 2147483647"};
+  if (u32 side = std::max(shape.grid[1], shape.grid[2]); side > 65535)
+    return {LaunchProblem::shape, "the grid's y or z side is " + to_string(side) + "; the limit is 65535"};
+  if (threads > kernel.max_threads)
+    return {LaunchProblem::bounds, "a block has " + to_string(threads) +
+                                       " threads; its __launch_bounds__ allow " +
+                                       to_string(kernel.max_threads)};
   if (shape.dynamic_shared > kernel.max_dynamic_shared)
-    return {LaunchProblem::shared_memory, "it asks for " + to_string(shape.dynamic_shared) + " bytes of dynamic shared memory; the limit is " + to_string(kernel.max_dynamic_shared) + " unless cudaFuncSetAttribute raises it"};
-  if (shape.cooperative && volume(shape.grid) > kMultiprocessors * blocks_per_multiprocessor(kernel, threads, shape.dynamic_shared))
-    return {LaunchProblem::too_large_to_cooperate, "a cooperative launch has more blocks than fit this device at once"};
+    return {LaunchProblem::shared_memory, "it asks for " + to_string(shape.dynamic_shared) +
+                                              " bytes of dynamic shared memory; the limit is " +
+                                              to_string(kernel.max_dynamic_shared) +
+                                              " unless cudaFuncSetAttribute raises it"};
+  if (shape.cooperative && volume(shape.grid) > kMultiprocessors * blocks_per_multiprocessor(
+                                                                       kernel, threads, shape.dynamic_shared))
+    return {LaunchProblem::too_large_to_cooperate,
+            "a cooperative launch has more blocks than fit this device at once"};
   return {LaunchProblem::none, ""};
 }
 
@@ -29,12 +41,16 @@ std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const S
 u32 blocks_per_multiprocessor(const Kernel& kernel, u64 block_size, u64 dynamic_shared) {
   if (!block_size || block_size > kernel.max_threads) return 0;
   u64 by_memory = kSharedPerMultiprocessor / (kernel.static_shared + dynamic_shared + 1024);
-  return std::min<u64>({kBlocksPerMultiprocessor, kThreadsPerMultiprocessor / round_up(block_size, 32), by_memory});
+  return std::min<u64>(
+      {kBlocksPerMultiprocessor, kThreadsPerMultiprocessor / round_up(block_size, 32), by_memory});
 }
 
 LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments, Stream& stream) {
   Json description;
-  description.set("kernel", kernel.id).set("grid", shape.grid).set("block", shape.block).set("shared", shape.dynamic_shared);
+  description.set("kernel", kernel.id)
+      .set("grid", shape.grid)
+      .set("block", shape.block)
+      .set("shared", shape.dynamic_shared);
   if (auto [problem, why] = find_problem(kernel, shape); problem != LaunchProblem::none) {
     emit("rejected", description.set("why", why).set("stack", host_stack()));
     return problem;
@@ -44,7 +60,8 @@ LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments,
     parameters.resize(parameter.offset);
     parameters.append(static_cast<const char*>(*arguments++), parameter.size);
   }
-  submit(stream, "launch", description, [&kernel, shape, parameters](const Work& work) { run_grid(kernel, shape, parameters, work); });
+  submit(stream, "launch", description,
+         [&kernel, shape, parameters](const Work& work) { run_grid(kernel, shape, parameters, work); });
   if (settings().blocking_launches) synchronize(stream);
   return LaunchProblem::none;
 }

@@ -1,4 +1,5 @@
-// Tells a hang from slow work. A loop is endless when all that decides its exit repeats and memory stands still.
+// Tells a hang from slow work. A loop is endless when all that decides its exit repeats and memory stands
+// still.
 #include "checks/checks.h"
 #include "executor/grid.h"
 
@@ -14,11 +15,13 @@ struct Progress {
 
 template <class Visit>
 void each_live_thread(Visit visit) {
-  for (Block* block : resident_blocks()) each_thread(block->live, [&](u32 index) { visit(block->threads[index]); });
+  for (Block* block : resident_blocks())
+    each_thread(block->live, [&](u32 index) { visit(block->threads[index]); });
 }
 
 bool is_stuck(const Thread& t) {
-  return t.loop.visits && t.loop.repeats && (!(t.loop.flags & KB_READS_MEMORY) || t.loop.memory_version == progress.memory_version);
+  return t.loop.visits && t.loop.repeats &&
+         (!(t.loop.flags & KB_READS_MEMORY) || t.loop.memory_version == progress.memory_version);
 }
 
 }  // namespace
@@ -37,7 +40,9 @@ Round judge_round() {
     waiting |= t.home().parked.has(t.index) && ((t.loop.flags & KB_POLLS) || t.loop.repeats);
   });
   progress.quiet_rounds = quiet ? progress.quiet_rounds + 1 : 0;
-  return progress.quiet_rounds >= kQuietRoundsForHang ? Round::endless : waiting ? Round::waiting : Round::moving;
+  return progress.quiet_rounds >= kQuietRoundsForHang ? Round::endless
+         : waiting                                    ? Round::waiting
+                                                      : Round::moving;
 }
 
 void report_hang(bool blocks_left) {
@@ -48,12 +53,23 @@ void report_hang(bool blocks_left) {
   });
   Json access = checks::describe(*spinner, spinner->loop.site);
   bool reads = spinner->loop.flags & KB_READS_MEMORY;
-  const char* rescuer = !reads ? nullptr : blocks_left ? "more blocks than the CPU device can hold at once" : !(spinner->loop.flags & KB_POLLS) ? nullptr : is_mapped(spinner->polled) && !settings().blocking_launches ? "the host, which stands still while the CPU device runs a kernel" : streams_can_overlap() && !settings().blocking_launches ? "another stream, and the CPU device runs one kernel at a time" : nullptr;
+  const char* rescuer = !reads        ? nullptr
+                        : blocks_left ? "more blocks than the CPU device can hold at once"
+                        : !(spinner->loop.flags & KB_POLLS) ? nullptr
+                        : is_mapped(spinner->polled) && !settings().blocking_launches
+                            ? "the host, which stands still while the CPU device runs a kernel"
+                        : streams_can_overlap() && !settings().blocking_launches
+                            ? "another stream, and the CPU device runs one kernel at a time"
+                            : nullptr;
   if (rescuer) {
-    emit("refusal", Json().set("what", std::string("the kernel may be waiting for ") + rescuer).set("access", access).set("stack", the_grid.work->stack));
+    emit("refusal", Json()
+                        .set("what", std::string("the kernel may be waiting for ") + rescuer)
+                        .set("access", access)
+                        .set("stack", the_grid.work->stack));
     stop_for_good(125);
   }
-  checks::report("endless-loop", Json().set("access", access).set("threads", spinning).set("reads_memory", reads));
+  checks::report("endless-loop",
+                 Json().set("access", access).set("threads", spinning).set("reads_memory", reads));
   stop_for_good(1);
 }
 
@@ -64,9 +80,12 @@ void kb_out_of_fuel(kb_thread* thread, u32 site, u64 state, u32 flags) {
   Thread& t = thread_of(thread);
   LoopHistory& loop = t.loop;
   state = scramble(state) + site;
-  if (loop.visits && (loop.flags & KB_READS_MEMORY) && loop.memory_version != progress.memory_version) loop.visits = 0;
-  if (!loop.visits) loop.repeats = false;
-  else if (state == loop.state) loop.repeats = true;
+  if (loop.visits && (loop.flags & KB_READS_MEMORY) && loop.memory_version != progress.memory_version)
+    loop.visits = 0;
+  if (!loop.visits)
+    loop.repeats = false;
+  else if (state == loop.state)
+    loop.repeats = true;
   // Brent's cycle search: compare with the state at the last power of two.
   if (!loop.repeats && !(loop.visits & (loop.visits - 1))) {
     loop.state = state;

@@ -34,7 +34,8 @@ constexpr u64 kMaxFibers = (kLocalEnd - kLocalStart) / KB_LOCAL_WINDOW;
 constexpr u64 kMaxResidentBlocks = (kSharedEnd - kSharedStart) / KB_SHARED_WINDOW, kRandomResidentBlocks = 4;
 
 struct Scheduler {
-  u8* stacks = static_cast<u8*>(mmap(nullptr, kMaxFibers * kStackSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  u8* stacks = static_cast<u8*>(mmap(nullptr, kMaxFibers* kStackSize, PROT_READ | PROT_WRITE,
+                                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   u64 fibers = 0;
   std::vector<void*> idle_fibers;
   void* host = nullptr;
@@ -64,7 +65,8 @@ Block& vacant_block() {
     return *block;
   }
   u64 window = scheduler->resident.size();
-  Block& block = window < scheduler->blocks.size() ? scheduler->blocks[window] : scheduler->blocks.emplace_back();
+  Block& block =
+      window < scheduler->blocks.size() ? scheduler->blocks[window] : scheduler->blocks.emplace_back();
   block.shared = kSharedStart + window * KB_SHARED_WINDOW;
   shape_block(block);
   return block;
@@ -78,15 +80,19 @@ void admit(u64 id) {
   block.ctaid[1] = id / grid.nctaid[0] % grid.nctaid[1];
   block.ctaid[2] = id / grid.nctaid[0] / grid.nctaid[1];
   block.live_count = grid.block_size;
-  for (u32 first = 0; first < grid.block_size; first += 32) block.live.add_lanes(first / 32, -1u >> (32 - std::min(32u, grid.block_size - first)));
+  for (u32 first = 0; first < grid.block_size; first += 32)
+    block.live.add_lanes(first / 32, -1u >> (32 - std::min(32u, grid.block_size - first)));
   block.ready = block.live;
-  if (grid.kernel->static_shared || grid.dynamic_shared) fill_with_junk(storage(block.shared), grid.kernel->dynamic_shared_start + grid.dynamic_shared, id);
+  if (grid.kernel->static_shared || grid.dynamic_shared)
+    fill_with_junk(storage(block.shared), grid.kernel->dynamic_shared_start + grid.dynamic_shared, id);
   scheduler->resident.push_back(&block);
   if (grid.checking) checks::block_begins(block);
 }
 
 bool blocks_left() { return scheduler->lowest < scheduler->highest; }
-bool has_room() { return scheduler->resident.size() < std::min(kMaxResidentBlocks, kMaxFibers / the_grid.block_size - 1); }
+bool has_room() {
+  return scheduler->resident.size() < std::min(kMaxResidentBlocks, kMaxFibers / the_grid.block_size - 1);
+}
 
 void admit_next(bool from_the_top) {
   u64 id = from_the_top ? --scheduler->highest : scheduler->lowest++;
@@ -111,7 +117,8 @@ void next_round() {
   if (round == Round::endless && !(blocks_left() && has_room())) report_hang(blocks_left());
   // Blocks that spin nearly always wait for lower ones.
   if (round != Round::moving)
-    for (size_t more = scheduler->resident.size(); more && blocks_left() && has_room(); more--) admit_next(false);
+    for (size_t more = scheduler->resident.size(); more && blocks_left() && has_room(); more--)
+      admit_next(false);
   for (Block* block : scheduler->resident) block->ready.take_all(block->parked);
 }
 
@@ -123,10 +130,15 @@ Block* block_with_work() {
     size_t start = the_grid.order == Order::random ? next_random() % resident.size() : 0;
     for (size_t i = 0; i < resident.size(); i++)
       if (Block* block = resident[(start + i) % resident.size()]; !block->ready.empty()) return block;
-    if (u64 id; take_block_for_swap(id) && id >= scheduler->lowest && id < scheduler->highest) admit(scheduler->taken_early = id);
-    else if (release_held_thread()) continue;
-    else if (std::any_of(resident.begin(), resident.end(), [](Block* block) { return !block->parked.empty(); })) next_round();
-    else break_deadlock(*resident.front());
+    if (u64 id; take_block_for_swap(id) && id >= scheduler->lowest && id < scheduler->highest)
+      admit(scheduler->taken_early = id);
+    else if (release_held_thread())
+      continue;
+    else if (std::any_of(resident.begin(), resident.end(),
+                         [](Block* block) { return !block->parked.empty(); }))
+      next_round();
+    else
+      break_deadlock(*resident.front());
   }
 }
 
@@ -138,7 +150,8 @@ u32 random_bit(u32 bits) {
 // Leaves the choice in the_grid.current_block and returns the thread's index, or -1 at the end of the grid.
 __attribute__((noinline)) s32 choose_slowly() {
   Grid& grid = the_grid;
-  if (grid.order == Order::random || !grid.current_block || grid.current_block->ready.empty()) grid.current_block = block_with_work();
+  if (grid.order == Order::random || !grid.current_block || grid.current_block->ready.empty())
+    grid.current_block = block_with_work();
   if (!grid.current_block) return -1;
   const ThreadSet& ready = grid.current_block->ready;
   if (grid.order != Order::random) return grid.order == Order::descending ? ready.last() : ready.first();
@@ -147,8 +160,10 @@ __attribute__((noinline)) s32 choose_slowly() {
 }
 
 inline s32 choose_after(Block& block, u32 index) {
-  if (KB_UNLIKELY(block.converging_count) && !block.ready.lanes(index / 32)) release_converged(block, index / 32);
-  return KB_UNLIKELY(the_grid.order != Order::ascending || block.ready.empty()) ? choose_slowly() : block.ready.first();
+  if (KB_UNLIKELY(block.converging_count) && !block.ready.lanes(index / 32))
+    release_converged(block, index / 32);
+  return KB_UNLIKELY(the_grid.order != Order::ascending || block.ready.empty()) ? choose_slowly()
+                                                                                : block.ready.first();
 }
 
 inline void finish(Thread& t) {
@@ -176,8 +191,10 @@ inline void finish(Thread& t) {
     finish(t);
     s32 next = choose_after(t.home(), t.index);
     void* context = next < 0 ? scheduler->host : grid.current_block->contexts[next];
-    if (context) kb_switch(&scheduler->idle_fibers.emplace_back(), context);
-    else grid.current = &grid.current_block->threads[next];
+    if (context)
+      kb_switch(&scheduler->idle_fibers.emplace_back(), context);
+    else
+      grid.current = &grid.current_block->threads[next];
   }
 }
 

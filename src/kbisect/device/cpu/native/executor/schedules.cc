@@ -12,7 +12,9 @@ struct Swap {
   struct Side {
     u64 block;
     u32 thread, site;
-    bool is(const Thread& t, Access access) const { return t.index == thread && access.site() == site && t.home().id == block; }
+    bool is(const Thread& t, Access access) const {
+      return t.index == thread && access.site() == site && t.home().id == block;
+    }
   } first, second;
   u64 work, address;
   Thread* held;
@@ -41,18 +43,26 @@ u64 next_random() { return scramble(random_state++); }
 
 void choose_schedule(const std::string& name) {
   Swap& swap = forced_swap = {};
-  bool swaps = sscanf(name.c_str(), "swap:%" SCNu64 ":%" SCNx64 ":%" SCNu64 ".%u.%u:%" SCNu64 ".%u.%u", &swap.work, &swap.address,
-                      &swap.first.block, &swap.first.thread, &swap.first.site, &swap.second.block, &swap.second.thread, &swap.second.site) == 8;
-  Order order = name == "descending" ? Order::descending : name == "random" ? Order::random : name == "lockstep" ? Order::lockstep : swaps && swap.work == the_grid.work->id ? Order::swap : Order::ascending;
+  bool swaps = sscanf(name.c_str(), "swap:%" SCNu64 ":%" SCNx64 ":%" SCNu64 ".%u.%u:%" SCNu64 ".%u.%u",
+                      &swap.work, &swap.address, &swap.first.block, &swap.first.thread, &swap.first.site,
+                      &swap.second.block, &swap.second.thread, &swap.second.site) == 8;
+  Order order = name == "descending"                      ? Order::descending
+                : name == "random"                        ? Order::random
+                : name == "lockstep"                      ? Order::lockstep
+                : swaps && swap.work == the_grid.work->id ? Order::swap
+                                                          : Order::ascending;
   the_grid.order = order;
   the_grid.switches_at_accesses = order != Order::ascending && order != Order::descending;
   random_state = scramble(settings().seed) ^ the_grid.work->id << 40;
 }
 
 void before_access(Thread& t, u64 address, Access access) {
-  if (the_grid.order == Order::lockstep) kb_converge(&t, access.site());
-  else if (the_grid.order == Order::swap) force_swap(t, address, access);
-  else if (next_random() % 3 == 0) switch_away(t);
+  if (the_grid.order == Order::lockstep)
+    kb_converge(&t, access.site());
+  else if (the_grid.order == Order::swap)
+    force_swap(t, address, access);
+  else if (next_random() % 3 == 0)
+    switch_away(t);
 }
 
 bool take_block_for_swap(u64& id) {

@@ -8,7 +8,9 @@
 namespace kb {
 namespace {
 
-const char* device_text(u64 address) { return in_arena(address) ? reinterpret_cast<const char*>(storage(address)) : "(null)"; }
+const char* device_text(u64 address) {
+  return in_arena(address) ? reinterpret_cast<const char*>(storage(address)) : "(null)";
+}
 
 class PrintfArguments {
  public:
@@ -29,14 +31,21 @@ class PrintfArguments {
 };
 
 void print_conversion(std::string format, PrintfArguments& arguments) {
-  for (size_t star; (star = format.find('*')) != std::string::npos;) format.replace(star, 1, std::to_string(arguments.take<int>()));
+  for (size_t star; (star = format.find('*')) != std::string::npos;)
+    format.replace(star, 1, std::to_string(arguments.take<int>()));
   char letter = format.back();
-  if (letter == '%') putchar('%');
-  else if (letter == 's') printf(format.c_str(), device_text(arguments.take<u64>()));
-  else if (strchr("aAeEfFgG", letter)) printf(format.c_str(), arguments.take<double>());
-  else if (!strchr("cdiouxXp", letter)) fputs(format.c_str(), stdout);
-  else if (format.find_first_of("lzjtp") != std::string::npos) printf(format.c_str(), arguments.take<u64>());
-  else printf(format.c_str(), arguments.take<int>());
+  if (letter == '%')
+    putchar('%');
+  else if (letter == 's')
+    printf(format.c_str(), device_text(arguments.take<u64>()));
+  else if (strchr("aAeEfFgG", letter))
+    printf(format.c_str(), arguments.take<double>());
+  else if (!strchr("cdiouxXp", letter))
+    fputs(format.c_str(), stdout);
+  else if (format.find_first_of("lzjtp") != std::string::npos)
+    printf(format.c_str(), arguments.take<u64>());
+  else
+    printf(format.c_str(), arguments.take<int>());
 }
 
 }  // namespace
@@ -46,8 +55,10 @@ u32 kb_printf(kb_thread*, u32, u64 format, u64 argument_buffer) {
   kb::PrintfArguments arguments(argument_buffer);
   for (const char* text = kb::device_text(format); *text;) {
     size_t length = *text == '%' ? 1 + strspn(text + 1, "-+ #0123456789.*hlzjt") : strcspn(text, "%");
-    if (*text == '%' && text[length]) kb::print_conversion(std::string(text, ++length), arguments);
-    else fwrite(text, 1, length, stdout);
+    if (*text == '%' && text[length])
+      kb::print_conversion(std::string(text, ++length), arguments);
+    else
+      fwrite(text, 1, length, stdout);
     text += length;
   }
   return arguments.taken;
@@ -56,8 +67,14 @@ u32 kb_printf(kb_thread*, u32, u64 format, u64 argument_buffer) {
 void kb_assert_failed(kb_thread* t, u32 site, u64 message, u64 file, u32 line, u64 function) {
   using namespace kb;
   const u32 *block = t->block->ctaid, *thread = t->tid;
-  checks::report("assert", Json().set("access", checks::describe(thread_of(t), site)).set("expression", device_text(message)).set("file", device_text(file)).set("line", line));
-  fprintf(stderr, "%s:%u: %s: block: [%u,%u,%u], thread: [%u,%u,%u] Assertion `%s` failed.\n", device_text(file), line, device_text(function), block[0], block[1], block[2], thread[0], thread[1], thread[2], device_text(message));
+  checks::report("assert", Json()
+                               .set("access", checks::describe(thread_of(t), site))
+                               .set("expression", device_text(message))
+                               .set("file", device_text(file))
+                               .set("line", line));
+  fprintf(stderr, "%s:%u: %s: block: [%u,%u,%u], thread: [%u,%u,%u] Assertion `%s` failed.\n",
+          device_text(file), line, device_text(function), block[0], block[1], block[2], thread[0], thread[1],
+          thread[2], device_text(message));
   abandon_launch(kAssertFailed);
 }
 
@@ -83,6 +100,7 @@ void kb_trap(kb_thread* t, u32 site) {
 
 void kb_unsupported(kb_thread* t, u32 site) {
   using namespace kb;
-  emit("refusal", Json().set("access", checks::describe(thread_of(t), site)).set("stack", the_grid.work->stack));
+  emit("refusal",
+       Json().set("access", checks::describe(thread_of(t), site)).set("stack", the_grid.work->stack));
   stop_for_good(125);
 }

@@ -22,7 +22,14 @@ typedef int64_t s64;
 
 // The low bit says that the access writes.
 enum kb_access_kind {
-  KB_READ, KB_WRITE, KB_VOLATILE_READ, KB_VOLATILE_WRITE, KB_ATOMIC_READ, KB_ATOMIC_WRITE, KB_BLOCK_READ, KB_BLOCK_WRITE
+  KB_READ,
+  KB_WRITE,
+  KB_VOLATILE_READ,
+  KB_VOLATILE_WRITE,
+  KB_ATOMIC_READ,
+  KB_ATOMIC_WRITE,
+  KB_BLOCK_READ,
+  KB_BLOCK_WRITE
 };
 enum kb_barrier_flags { KB_ALIGNED = 1, KB_ARRIVE_ONLY = 2 };
 enum kb_loop_flags { KB_READS_MEMORY = 1, KB_POLLS = 2 };

@@ -8,17 +8,37 @@
 // In the order of the processor's own rounding control.
 enum kb_rounding { KB_RN, KB_RM, KB_RP, KB_RZ, KB_RNA };
 
-KB_INLINE float kb_f32(u32 bits) { float x; memcpy(&x, &bits, 4); return x; }
-KB_INLINE double kb_f64(u64 bits) { double x; memcpy(&x, &bits, 8); return x; }
-KB_INLINE u32 kb_raw32(float x) { u32 bits; memcpy(&bits, &x, 4); return bits; }
-KB_INLINE u64 kb_raw64(double x) { u64 bits; memcpy(&bits, &x, 8); return bits; }
+KB_INLINE float kb_f32(u32 bits) {
+  float x;
+  memcpy(&x, &bits, 4);
+  return x;
+}
+KB_INLINE double kb_f64(u64 bits) {
+  double x;
+  memcpy(&x, &bits, 8);
+  return x;
+}
+KB_INLINE u32 kb_raw32(float x) {
+  u32 bits;
+  memcpy(&bits, &x, 4);
+  return bits;
+}
+KB_INLINE u64 kb_raw64(double x) {
+  u64 bits;
+  memcpy(&bits, &x, 8);
+  return bits;
+}
 KB_INLINE u32 kb_bits32(float x) { return KB_UNLIKELY(x != x) ? 0x7fffffff : kb_raw32(x); }
 KB_INLINE float kb_flush32(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
 KB_INLINE u16 kb_flush16(u16 bits) { return bits & 0x7c00 ? bits : bits & 0x8000; }
 KB_INLINE double kb_saturate(double x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
 
-KB_INLINE double kb_min(double a, double b) { return a != a ? b : b != b ? a : a < b || (a == b && signbit(a)) ? a : b; }
-KB_INLINE double kb_max(double a, double b) { return a != a ? b : b != b ? a : a > b || (a == b && signbit(b)) ? a : b; }
+KB_INLINE double kb_min(double a, double b) {
+  return a != a ? b : b != b ? a : a < b || (a == b && signbit(a)) ? a : b;
+}
+KB_INLINE double kb_max(double a, double b) {
+  return a != a ? b : b != b ? a : a > b || (a == b && signbit(b)) ? a : b;
+}
 
 // Operands and result pass through `volatile`, which pins the arithmetic between these two calls.
 KB_INLINE u32 kb_round_toward(enum kb_rounding mode) {
@@ -32,7 +52,9 @@ KB_INLINE float kb_bf16(u16 bits) { return kb_f32((u32)bits << 16); }
 
 KB_INLINE float kb_f16(u16 bits) {
   u32 rest = bits & 0x7fff;
-  float size = rest >= 0x7c00 ? kb_f32(0x7f800000 | rest << 13) : rest < 0x400 ? rest * 0x1p-24f : kb_f32((rest << 13) + (112u << 23));
+  float size = rest >= 0x7c00 ? kb_f32(0x7f800000 | rest << 13)
+               : rest < 0x400 ? rest * 0x1p-24f
+                              : kb_f32((rest << 13) + (112u << 23));
   return bits & 0x8000 ? -size : size;
 }
 

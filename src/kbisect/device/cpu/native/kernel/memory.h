@@ -11,7 +11,8 @@ KB_INLINE void* kb_storage(u64 address) { return (void*)(address + KB_STORAGE); 
 
 KB_INLINE void* kb_plain(kb_thread* t, u64 address, u32 access) {
   u64 misaligned = ((access >> 16) & 0xff) - 1;
-  if (KB_UNLIKELY((address ^ KB_ARENA) & (~(KB_ARENA_SIZE - 1) | misaligned))) kb_bad_address(t, address, access);
+  if (KB_UNLIKELY((address ^ KB_ARENA) & (~(KB_ARENA_SIZE - 1) | misaligned)))
+    kb_bad_address(t, address, access);
   return kb_storage(address);
 }
 

@@ -3,15 +3,20 @@
 #include "floats.h"
 #include "integers.h"
 
-#define KB_EACH_LANE(lane, mask) for (u32 left = (mask), lane; left && (lane = __builtin_ctz(left), 1); left &= left - 1)
+#define KB_EACH_LANE(lane, mask) \
+  for (u32 left = (mask), lane; left && (lane = __builtin_ctz(left), 1); left &= left - 1)
 
 enum kb_shuffle_mode { KB_SHUFFLE_UP, KB_SHUFFLE_DOWN, KB_SHUFFLE_BFLY, KB_SHUFFLE_IDX };
 
 // Returns the value, with bit 32 set if the source lane was in range.
-KB_HELPER u64 kb_shuffle(kb_thread* t, u32 site, enum kb_shuffle_mode mode, u32 value, u32 b, u32 c, u32 mask) {
+KB_HELPER u64 kb_shuffle(kb_thread* t, u32 site, enum kb_shuffle_mode mode, u32 value, u32 b, u32 c,
+                         u32 mask) {
   s32 lane = t->index & 31, offset = b & 31, segment = c >> 8 & 31;
   s32 first = lane & segment, last = first | (c & 31 & ~segment);
-  s32 source = mode == KB_SHUFFLE_UP ? lane - offset : mode == KB_SHUFFLE_DOWN ? lane + offset : mode == KB_SHUFFLE_BFLY ? lane ^ offset : first | (offset & ~segment);
+  s32 source = mode == KB_SHUFFLE_UP     ? lane - offset
+               : mode == KB_SHUFFLE_DOWN ? lane + offset
+               : mode == KB_SHUFFLE_BFLY ? lane ^ offset
+                                         : first | (offset & ~segment);
   const kb_exchange* all = kb_collective(t, site, mask, &value, 1);
   if (mode == KB_SHUFFLE_UP ? source < last : source > last) return value;
   return 1ull << 32 | (all->lanes >> source & 1 ? all->words[source][0] : kb_absent_lane(t, site, source));
@@ -33,6 +38,7 @@ KB_HELPER void kb_load_matrices(kb_thread* t, u32 site, u64 address, u32 count, 
   for (u32 i = 0; i < count; i++) {
     const u32(*rows)[KB_EXCHANGE_WORDS] = all->words + 8 * i;
     u32 pair = lane % 4 * 2, word = lane / 8, shift = lane / 4 % 2 * 16;
-    out[i] = transposed ? (rows[pair][word] >> shift & 0xffff) | rows[pair + 1][word] >> shift << 16 : rows[lane / 4][lane % 4];
+    out[i] = transposed ? (rows[pair][word] >> shift & 0xffff) | rows[pair + 1][word] >> shift << 16
+                        : rows[lane / 4][lane % 4];
   }
 }

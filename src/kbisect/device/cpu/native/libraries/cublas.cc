@@ -23,11 +23,15 @@ void* openblas(const char* name) {
 
 template <class T, class Single, class Double>
 auto routine(const char* single, const char* twice) {
-  if constexpr (std::is_same_v<T, float>) return reinterpret_cast<Single*>(openblas(single));
-  else return reinterpret_cast<Double*>(openblas(twice));
+  if constexpr (std::is_same_v<T, float>)
+    return reinterpret_cast<Single*>(openblas(single));
+  else
+    return reinterpret_cast<Double*>(openblas(twice));
 }
 
-#define BLAS(name) routine<T, decltype(scipy_cblas_s##name), decltype(scipy_cblas_d##name)>("scipy_cblas_s" #name, "scipy_cblas_d" #name)
+#define BLAS(name)                                                                                \
+  routine<T, decltype(scipy_cblas_s##name), decltype(scipy_cblas_d##name)>("scipy_cblas_s" #name, \
+                                                                           "scipy_cblas_d" #name)
 
 CBLAS_TRANSPOSE blas(cublasOperation_t op) { return op == CUBLAS_OP_N ? CblasNoTrans : CblasTrans; }
 CBLAS_UPLO blas(cublasFillMode_t fill) { return fill == CUBLAS_FILL_MODE_LOWER ? CblasLower : CblasUpper; }
@@ -35,11 +39,14 @@ CBLAS_DIAG blas(cublasDiagType_t diagonal) { return diagonal == CUBLAS_DIAG_UNIT
 
 template <class T>
 Span operand(const T* a, cublasOperation_t op, int rows, int columns, int leading) {
-  return op == CUBLAS_OP_N ? matrix_span(a, rows, columns, leading, kRead) : matrix_span(a, columns, rows, leading, kRead);
+  return op == CUBLAS_OP_N ? matrix_span(a, rows, columns, leading, kRead)
+                           : matrix_span(a, columns, rows, leading, kRead);
 }
 
 template <class T>
-Span packed(const T* a, s64 n, Use use) { return vector_span(a, n * (n + 1) / 2, 1, use); }
+Span packed(const T* a, s64 n, Use use) {
+  return vector_span(a, n * (n + 1) / 2, 1, use);
+}
 
 // A result that is also an input is listed as both.
 template <class T>
@@ -56,26 +63,33 @@ class Blas {
 
   template <class T>
   cublasStatus_t asum(int n, const T* x, int incx, T* out) {
-    return reduce(out, {vector_span(x, std::max(n, 0), incx, kRead)}, [=] { return BLAS(asum)(n, storage(x), incx); });
+    return reduce(out, {vector_span(x, std::max(n, 0), incx, kRead)},
+                  [=] { return BLAS(asum)(n, storage(x), incx); });
   }
   template <class T>
   cublasStatus_t nrm2(int n, const T* x, int incx, T* out) {
-    return reduce(out, {vector_span(x, std::max(n, 0), incx, kRead)}, [=] { return BLAS(nrm2)(n, storage(x), incx); });
+    return reduce(out, {vector_span(x, std::max(n, 0), incx, kRead)},
+                  [=] { return BLAS(nrm2)(n, storage(x), incx); });
   }
   template <class T>
   cublasStatus_t dot(int n, const T* x, int incx, const T* y, int incy, T* out) {
     n = std::max(n, 0);
-    return reduce(out, {vector_span(x, n, incx, kRead), vector_span(y, n, incy, kRead)}, [=] { return BLAS(dot)(n, storage(x), incx, storage(y), incy); });
+    return reduce(out, {vector_span(x, n, incx, kRead), vector_span(y, n, incy, kRead)},
+                  [=] { return BLAS(dot)(n, storage(x), incx, storage(y), incy); });
   }
   template <class T>
   cublasStatus_t axpy(int n, const T* alpha, const T* x, int incx, T* y, int incy) {
     Span out = vector_span(y, std::max(n, 0), incy, kWritten);
-    return run({vector_span(x, std::max(n, 0), incx, kRead), old_values(out), out}, [=, a = scalar(alpha)] { BLAS(axpy)(n, a, storage(x), incx, storage(y), incy); });
+    return run({vector_span(x, std::max(n, 0), incx, kRead), old_values(out), out}, [=, a = scalar(alpha)] {
+      BLAS(axpy)(n, a, storage(x), incx, storage(y), incy);
+    });
   }
   template <class T>
   cublasStatus_t copy(int n, const T* x, int incx, T* y, int incy) {
     n = std::max(n, 0);
-    return run({vector_span(x, n, incx, kRead), vector_span(y, n, incy, kWritten)}, [=] { BLAS(copy)(n, storage(x), incx, storage(y), incy); });
+    return run({vector_span(x, n, incx, kRead), vector_span(y, n, incy, kWritten)}, [=] {
+      BLAS(copy)(n, storage(x), incx, storage(y), incy);
+    });
   }
   template <class T>
   cublasStatus_t scal(int n, const T* alpha, T* x, int incx) {
@@ -83,77 +97,122 @@ class Blas {
     return run({old_values(out), out}, [=, a = scalar(alpha)] { BLAS(scal)(n, a, storage(x), incx); });
   }
   template <class T>
-  cublasStatus_t gemv(cublasOperation_t op, int m, int n, const T* alpha, const T* a, int lda, const T* x, int incx, const T* beta, T* y, int incy) {
+  cublasStatus_t gemv(cublasOperation_t op, int m, int n, const T* alpha, const T* a, int lda, const T* x,
+                      int incx, const T* beta, T* y, int incy) {
     if (!incx || !incy) return CUBLAS_STATUS_INVALID_VALUE;
     Span out = vector_span(y, op == CUBLAS_OP_N ? m : n, incy, kWritten);
-    return run({operand(a, CUBLAS_OP_N, m, n, lda), vector_span(x, op == CUBLAS_OP_N ? n : m, incx, kRead), old_values(out, handle_, beta), out},
-               [=, al = scalar(alpha), be = scalar(beta)] { BLAS(gemv)(CblasColMajor, blas(op), m, n, al, storage(a), lda, storage(x), incx, be, storage(y), incy); });
+    return run({operand(a, CUBLAS_OP_N, m, n, lda), vector_span(x, op == CUBLAS_OP_N ? n : m, incx, kRead),
+                old_values(out, handle_, beta), out},
+               [=, al = scalar(alpha), be = scalar(beta)] {
+                 BLAS(gemv)
+                 (CblasColMajor, blas(op), m, n, al, storage(a), lda, storage(x), incx, be, storage(y), incy);
+               });
   }
   template <class T>
-  cublasStatus_t ger(int m, int n, const T* alpha, const T* x, int incx, const T* y, int incy, T* a, int lda) {
+  cublasStatus_t ger(int m, int n, const T* alpha, const T* x, int incx, const T* y, int incy, T* a,
+                     int lda) {
     Span out = matrix_span(a, m, n, lda, kWritten);
     return run({vector_span(x, m, incx, kRead), vector_span(y, n, incy, kRead), old_values(out), out},
-               [=, al = scalar(alpha)] { BLAS(ger)(CblasColMajor, m, n, al, storage(x), incx, storage(y), incy, storage(a), lda); });
+               [=, al = scalar(alpha)] {
+                 BLAS(ger)(CblasColMajor, m, n, al, storage(x), incx, storage(y), incy, storage(a), lda);
+               });
   }
   template <class T>
-  cublasStatus_t spmv(cublasFillMode_t fill, int n, const T* alpha, const T* a, const T* x, int incx, const T* beta, T* y, int incy) {
+  cublasStatus_t spmv(cublasFillMode_t fill, int n, const T* alpha, const T* a, const T* x, int incx,
+                      const T* beta, T* y, int incy) {
     Span out = vector_span(y, n, incy, kWritten);
     return run({packed(a, n, kRead), vector_span(x, n, incx, kRead), old_values(out, handle_, beta), out},
-               [=, al = scalar(alpha), be = scalar(beta)] { BLAS(spmv)(CblasColMajor, blas(fill), n, al, storage(a), storage(x), incx, be, storage(y), incy); });
+               [=, al = scalar(alpha), be = scalar(beta)] {
+                 BLAS(spmv)
+                 (CblasColMajor, blas(fill), n, al, storage(a), storage(x), incx, be, storage(y), incy);
+               });
   }
   template <class T>
   cublasStatus_t spr(cublasFillMode_t fill, int n, const T* alpha, const T* x, int incx, T* a) {
     return run({vector_span(x, n, incx, kRead), packed(a, n, kRead), packed(a, n, kWritten)},
-               [=, al = scalar(alpha)] { BLAS(spr)(CblasColMajor, blas(fill), n, al, storage(x), incx, storage(a)); });
+               [=, al = scalar(alpha)] {
+                 BLAS(spr)(CblasColMajor, blas(fill), n, al, storage(x), incx, storage(a));
+               });
   }
   template <class T>
-  cublasStatus_t tpmv(cublasFillMode_t fill, cublasOperation_t op, cublasDiagType_t diagonal, int n, const T* a, T* x, int incx) {
+  cublasStatus_t tpmv(cublasFillMode_t fill, cublasOperation_t op, cublasDiagType_t diagonal, int n,
+                      const T* a, T* x, int incx) {
     Span out = vector_span(x, n, incx, kWritten);
-    return run({packed(a, n, kRead), old_values(out), out}, [=] { BLAS(tpmv)(CblasColMajor, blas(fill), blas(op), blas(diagonal), n, storage(a), storage(x), incx); });
+    return run({packed(a, n, kRead), old_values(out), out}, [=] {
+      BLAS(tpmv)(CblasColMajor, blas(fill), blas(op), blas(diagonal), n, storage(a), storage(x), incx);
+    });
   }
   template <class T>
-  cublasStatus_t syrk(cublasFillMode_t fill, cublasOperation_t op, int n, int k, const T* alpha, const T* a, int lda, const T* beta, T* c, int ldc) {
+  cublasStatus_t syrk(cublasFillMode_t fill, cublasOperation_t op, int n, int k, const T* alpha, const T* a,
+                      int lda, const T* beta, T* c, int ldc) {
     Span out = matrix_span(c, n, n, ldc, kWritten);
-    return run({operand(a, op, n, k, lda), old_values(out), out},
-               [=, al = scalar(alpha), be = scalar(beta)] { BLAS(syrk)(CblasColMajor, blas(fill), blas(op), n, k, al, storage(a), lda, be, storage(c), ldc); });
+    return run({operand(a, op, n, k, lda), old_values(out), out}, [=, al = scalar(alpha), be = scalar(beta)] {
+      BLAS(syrk)(CblasColMajor, blas(fill), blas(op), n, k, al, storage(a), lda, be, storage(c), ldc);
+    });
   }
   template <class T>
-  cublasStatus_t trsm(cublasSideMode_t side, cublasFillMode_t fill, cublasOperation_t op, cublasDiagType_t diagonal, int m, int n, const T* alpha, const T* a, int lda, T* b, int ldb) {
+  cublasStatus_t trsm(cublasSideMode_t side, cublasFillMode_t fill, cublasOperation_t op,
+                      cublasDiagType_t diagonal, int m, int n, const T* alpha, const T* a, int lda, T* b,
+                      int ldb) {
     bool left = side == CUBLAS_SIDE_LEFT;
     Span out = matrix_span(b, m, n, ldb, kWritten);
-    return run({operand(a, CUBLAS_OP_N, left ? m : n, left ? m : n, lda), old_values(out), out}, [=, al = scalar(alpha)] {
-      BLAS(trsm)(CblasColMajor, left ? CblasLeft : CblasRight, blas(fill), blas(op), blas(diagonal), m, n, al, storage(a), lda, storage(b), ldb);
-    });
+    return run({operand(a, CUBLAS_OP_N, left ? m : n, left ? m : n, lda), old_values(out), out},
+               [=, al = scalar(alpha)] {
+                 BLAS(trsm)
+                 (CblasColMajor, left ? CblasLeft : CblasRight, blas(fill), blas(op), blas(diagonal), m, n,
+                  al, storage(a), lda, storage(b), ldb);
+               });
   }
   template <class T>
-  cublasStatus_t gemm(cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k, const T* alpha, const T* a, int lda, const T* b, int ldb, const T* beta, T* c, int ldc) {
+  cublasStatus_t gemm(cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k, const T* alpha,
+                      const T* a, int lda, const T* b, int ldb, const T* beta, T* c, int ldc) {
     Span out = matrix_span(c, m, n, ldc, kWritten);
-    return run({operand(a, op_a, m, k, lda), operand(b, op_b, k, n, ldb), old_values(out, handle_, beta), out}, [=, al = scalar(alpha), be = scalar(beta)] {
-      if (m && n) BLAS(gemm)(CblasColMajor, blas(op_a), blas(op_b), m, n, k, al, storage(a), std::max(lda, 1), storage(b), std::max(ldb, 1), be, storage(c), ldc);
-    });
+    return run(
+        {operand(a, op_a, m, k, lda), operand(b, op_b, k, n, ldb), old_values(out, handle_, beta), out},
+        [=, al = scalar(alpha), be = scalar(beta)] {
+          if (m && n)
+            BLAS(gemm)
+            (CblasColMajor, blas(op_a), blas(op_b), m, n, k, al, storage(a), std::max(lda, 1), storage(b),
+             std::max(ldb, 1), be, storage(c), ldc);
+        });
   }
   template <class T>
-  cublasStatus_t gemmStridedBatched(cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k, const T* alpha, const T* a, int lda, s64 step_a, const T* b, int ldb, s64 step_b, const T* beta, T* c, int ldc, s64 step_c, int count) {
+  cublasStatus_t gemmStridedBatched(cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
+                                    const T* alpha, const T* a, int lda, s64 step_a, const T* b, int ldb,
+                                    s64 step_b, const T* beta, T* c, int ldc, s64 step_c, int count) {
     for (int i = 0; i < count; i++)
-      if (cublasStatus_t status = gemm(op_a, op_b, m, n, k, alpha, a + i * step_a, lda, b + i * step_b, ldb, beta, c + i * step_c, ldc)) return status;
+      if (cublasStatus_t status = gemm(op_a, op_b, m, n, k, alpha, a + i * step_a, lda, b + i * step_b, ldb,
+                                       beta, c + i * step_c, ldc))
+        return status;
     return CUBLAS_STATUS_SUCCESS;
   }
   template <class T>
-  cublasStatus_t gemmBatched(cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k, const T* alpha, const T* const* a, int lda, const T* const* b, int ldb, const T* beta, T* const* c, int ldc, int count) {
-    if (cublasStatus_t status = run({vector_span(a, count, 1, kRead), vector_span(b, count, 1, kRead), vector_span(c, count, 1, kRead)}, [] {})) return status;
+  cublasStatus_t gemmBatched(cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
+                             const T* alpha, const T* const* a, int lda, const T* const* b, int ldb,
+                             const T* beta, T* const* c, int ldc, int count) {
+    if (cublasStatus_t status = run({vector_span(a, count, 1, kRead), vector_span(b, count, 1, kRead),
+                                     vector_span(c, count, 1, kRead)},
+                                    [] {}))
+      return status;
     run_queued(*call_.stream(handle_.stream));
     for (int i = 0; i < count; i++)
-      if (cublasStatus_t status = gemm(op_a, op_b, m, n, k, alpha, storage(a)[i], lda, storage(b)[i], ldb, beta, storage(c)[i], ldc)) return status;
+      if (cublasStatus_t status = gemm(op_a, op_b, m, n, k, alpha, storage(a)[i], lda, storage(b)[i], ldb,
+                                       beta, storage(c)[i], ldc))
+        return status;
     return CUBLAS_STATUS_SUCCESS;
   }
 
  private:
   template <class T>
-  Scalar<T> scalar(const T* place) { return {handle_, place}; }
+  Scalar<T> scalar(const T* place) {
+    return {handle_, place};
+  }
 
   cublasStatus_t run(std::vector<Span> spans, std::function<void()> work) {
     for (const Span& span : spans)
-      if (static_cast<s64>(span.width | span.rows | span.pitch) < 0 || (span.rows > 1 && span.pitch && span.width > span.pitch)) return CUBLAS_STATUS_INVALID_VALUE;
+      if (static_cast<s64>(span.width | span.rows | span.pitch) < 0 ||
+          (span.rows > 1 && span.pitch && span.width > span.pitch))
+        return CUBLAS_STATUS_INVALID_VALUE;
     return queue(call_, handle_.stream, spans, work) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
   }
 
@@ -172,7 +231,8 @@ class Blas {
 // Calls `action` with a null pointer to the one element type of an Ex call.
 template <class Action>
 cublasStatus_t with_type(const char* name, cudaDataType a, cudaDataType b, cudaDataType c, Action action) {
-  if (a != b || b != c || (a != CUDA_R_32F && a != CUDA_R_64F)) refuse(std::string(name) + " is supported only with all floats or all doubles");
+  if (a != b || b != c || (a != CUDA_R_32F && a != CUDA_R_64F))
+    refuse(std::string(name) + " is supported only with all floats or all doubles");
   return a == CUDA_R_32F ? action(static_cast<float*>(nullptr)) : action(static_cast<double*>(nullptr));
 }
 
@@ -195,38 +255,83 @@ using Fill = cublasFillMode_t;
 KB_ROUTINE(asum, _v2, (int n, const T* x, int incx, T* out), (n, x, incx, out))
 KB_ROUTINE(nrm2, _v2, (int n, const T* x, int incx, T* out), (n, x, incx, out))
 KB_ROUTINE(dot, _v2, (int n, const T* x, int incx, const T* y, int incy, T* out), (n, x, incx, y, incy, out))
-KB_ROUTINE(axpy, _v2, (int n, const T* alpha, const T* x, int incx, T* y, int incy), (n, alpha, x, incx, y, incy))
+KB_ROUTINE(axpy, _v2, (int n, const T* alpha, const T* x, int incx, T* y, int incy),
+           (n, alpha, x, incx, y, incy))
 KB_ROUTINE(copy, _v2, (int n, const T* x, int incx, T* y, int incy), (n, x, incx, y, incy))
 KB_ROUTINE(scal, _v2, (int n, const T* alpha, T* x, int incx), (n, alpha, x, incx))
-KB_ROUTINE(gemv, _v2, (Op op, int m, int n, const T* alpha, const T* a, int lda, const T* x, int incx, const T* beta, T* y, int incy), (op, m, n, alpha, a, lda, x, incx, beta, y, incy))
-KB_ROUTINE(ger, _v2, (int m, int n, const T* alpha, const T* x, int incx, const T* y, int incy, T* a, int lda), (m, n, alpha, x, incx, y, incy, a, lda))
-KB_ROUTINE(spmv, _v2, (Fill fill, int n, const T* alpha, const T* a, const T* x, int incx, const T* beta, T* y, int incy), (fill, n, alpha, a, x, incx, beta, y, incy))
-KB_ROUTINE(spr, _v2, (Fill fill, int n, const T* alpha, const T* x, int incx, T* a), (fill, n, alpha, x, incx, a))
-KB_ROUTINE(tpmv, _v2, (Fill fill, Op op, cublasDiagType_t diagonal, int n, const T* a, T* x, int incx), (fill, op, diagonal, n, a, x, incx))
-KB_ROUTINE(syrk, _v2, (Fill fill, Op op, int n, int k, const T* alpha, const T* a, int lda, const T* beta, T* c, int ldc), (fill, op, n, k, alpha, a, lda, beta, c, ldc))
-KB_ROUTINE(trsm, _v2, (cublasSideMode_t side, Fill fill, Op op, cublasDiagType_t diagonal, int m, int n, const T* alpha, const T* a, int lda, T* b, int ldb), (side, fill, op, diagonal, m, n, alpha, a, lda, b, ldb))
-KB_ROUTINE(gemm, _v2, (Op op_a, Op op_b, int m, int n, int k, const T* alpha, const T* a, int lda, const T* b, int ldb, const T* beta, T* c, int ldc), (op_a, op_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc))
-KB_ROUTINE(gemmBatched, , (Op op_a, Op op_b, int m, int n, int k, const T* alpha, const T* const* a, int lda, const T* const* b, int ldb, const T* beta, T* const* c, int ldc, int count), (op_a, op_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count))
-KB_ROUTINE(gemmStridedBatched, , (Op op_a, Op op_b, int m, int n, int k, const T* alpha, const T* a, int lda, long long step_a, const T* b, int ldb, long long step_b, const T* beta, T* c, int ldc, long long step_c, int count), (op_a, op_b, m, n, k, alpha, a, lda, step_a, b, ldb, step_b, beta, c, ldc, step_c, count))
+KB_ROUTINE(gemv, _v2,
+           (Op op, int m, int n, const T* alpha, const T* a, int lda, const T* x, int incx, const T* beta,
+            T* y, int incy),
+           (op, m, n, alpha, a, lda, x, incx, beta, y, incy))
+KB_ROUTINE(ger, _v2,
+           (int m, int n, const T* alpha, const T* x, int incx, const T* y, int incy, T* a, int lda),
+           (m, n, alpha, x, incx, y, incy, a, lda))
+KB_ROUTINE(spmv, _v2,
+           (Fill fill, int n, const T* alpha, const T* a, const T* x, int incx, const T* beta, T* y,
+            int incy),
+           (fill, n, alpha, a, x, incx, beta, y, incy))
+KB_ROUTINE(spr, _v2, (Fill fill, int n, const T* alpha, const T* x, int incx, T* a),
+           (fill, n, alpha, x, incx, a))
+KB_ROUTINE(tpmv, _v2, (Fill fill, Op op, cublasDiagType_t diagonal, int n, const T* a, T* x, int incx),
+           (fill, op, diagonal, n, a, x, incx))
+KB_ROUTINE(syrk, _v2,
+           (Fill fill, Op op, int n, int k, const T* alpha, const T* a, int lda, const T* beta, T* c,
+            int ldc),
+           (fill, op, n, k, alpha, a, lda, beta, c, ldc))
+KB_ROUTINE(trsm, _v2,
+           (cublasSideMode_t side, Fill fill, Op op, cublasDiagType_t diagonal, int m, int n, const T* alpha,
+            const T* a, int lda, T* b, int ldb),
+           (side, fill, op, diagonal, m, n, alpha, a, lda, b, ldb))
+KB_ROUTINE(gemm, _v2,
+           (Op op_a, Op op_b, int m, int n, int k, const T* alpha, const T* a, int lda, const T* b, int ldb,
+            const T* beta, T* c, int ldc),
+           (op_a, op_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc))
+KB_ROUTINE(gemmBatched, ,
+           (Op op_a, Op op_b, int m, int n, int k, const T* alpha, const T* const* a, int lda,
+            const T* const* b, int ldb, const T* beta, T* const* c, int ldc, int count),
+           (op_a, op_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count))
+KB_ROUTINE(gemmStridedBatched, ,
+           (Op op_a, Op op_b, int m, int n, int k, const T* alpha, const T* a, int lda, long long step_a,
+            const T* b, int ldb, long long step_b, const T* beta, T* c, int ldc, long long step_c, int count),
+           (op_a, op_b, m, n, k, alpha, a, lda, step_a, b, ldb, step_b, beta, c, ldc, step_c, count))
 
-KB_EXPORT cublasStatus_t cublasGemmEx(cublasHandle_t handle, Op op_a, Op op_b, int m, int n, int k, const void* alpha, const void* a, cudaDataType a_type, int lda, const void* b, cudaDataType b_type, int ldb, const void* beta, void* c, cudaDataType c_type, int ldc, cublasComputeType_t, cublasGemmAlgo_t) {
+KB_EXPORT cublasStatus_t cublasGemmEx(cublasHandle_t handle, Op op_a, Op op_b, int m, int n, int k,
+                                      const void* alpha, const void* a, cudaDataType a_type, int lda,
+                                      const void* b, cudaDataType b_type, int ldb, const void* beta, void* c,
+                                      cudaDataType c_type, int ldc, cublasComputeType_t, cublasGemmAlgo_t) {
   return with_type("cublasGemmEx", a_type, b_type, c_type, [&](auto* typed) {
     using In = const std::remove_pointer_t<decltype(typed)>*;
-    return Blas(handle, "cublasGemmEx").gemm(op_a, op_b, m, n, k, In(alpha), In(a), lda, In(b), ldb, In(beta), decltype(typed)(c), ldc);
+    return Blas(handle, "cublasGemmEx")
+        .gemm(op_a, op_b, m, n, k, In(alpha), In(a), lda, In(b), ldb, In(beta), decltype(typed)(c), ldc);
   });
 }
 
-KB_EXPORT cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, Op op_a, Op op_b, int m, int n, int k, const void* alpha, const void* const* a, cudaDataType a_type, int lda, const void* const* b, cudaDataType b_type, int ldb, const void* beta, void* const* c, cudaDataType c_type, int ldc, int count, cublasComputeType_t, cublasGemmAlgo_t) {
+KB_EXPORT cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, Op op_a, Op op_b, int m, int n, int k,
+                                             const void* alpha, const void* const* a, cudaDataType a_type,
+                                             int lda, const void* const* b, cudaDataType b_type, int ldb,
+                                             const void* beta, void* const* c, cudaDataType c_type, int ldc,
+                                             int count, cublasComputeType_t, cublasGemmAlgo_t) {
   return with_type("cublasGemmBatchedEx", a_type, b_type, c_type, [&](auto* typed) {
     using T = std::remove_pointer_t<decltype(typed)>;
-    return Blas(handle, "cublasGemmBatchedEx").gemmBatched(op_a, op_b, m, n, k, static_cast<const T*>(alpha), reinterpret_cast<const T* const*>(a), lda, reinterpret_cast<const T* const*>(b), ldb, static_cast<const T*>(beta), reinterpret_cast<T* const*>(c), ldc, count);
+    return Blas(handle, "cublasGemmBatchedEx")
+        .gemmBatched(op_a, op_b, m, n, k, static_cast<const T*>(alpha), reinterpret_cast<const T* const*>(a),
+                     lda, reinterpret_cast<const T* const*>(b), ldb, static_cast<const T*>(beta),
+                     reinterpret_cast<T* const*>(c), ldc, count);
   });
 }
 
-KB_EXPORT cublasStatus_t cublasCreate(cublasHandle_t* out) { return create_handle(out), CUBLAS_STATUS_SUCCESS; }
-KB_EXPORT cublasStatus_t cublasDestroy(cublasHandle_t handle) { return delete &handle_of(handle), CUBLAS_STATUS_SUCCESS; }
-KB_EXPORT cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) { return handle_of(handle).stream = stream, CUBLAS_STATUS_SUCCESS; }
-KB_EXPORT cublasStatus_t cublasGetStream(cublasHandle_t handle, cudaStream_t* stream) { return *stream = handle_of(handle).stream, CUBLAS_STATUS_SUCCESS; }
+KB_EXPORT cublasStatus_t cublasCreate(cublasHandle_t* out) {
+  return create_handle(out), CUBLAS_STATUS_SUCCESS;
+}
+KB_EXPORT cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+  return delete &handle_of(handle), CUBLAS_STATUS_SUCCESS;
+}
+KB_EXPORT cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  return handle_of(handle).stream = stream, CUBLAS_STATUS_SUCCESS;
+}
+KB_EXPORT cublasStatus_t cublasGetStream(cublasHandle_t handle, cudaStream_t* stream) {
+  return *stream = handle_of(handle).stream, CUBLAS_STATUS_SUCCESS;
+}
 KB_EXPORT cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t) { return CUBLAS_STATUS_SUCCESS; }
 
 KB_EXPORT cublasStatus_t cublasSetPointerMode(cublasHandle_t handle, cublasPointerMode_t mode) {

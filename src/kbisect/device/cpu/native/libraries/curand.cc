@@ -11,7 +11,9 @@ using namespace kb;
 
 namespace {
 
-std::map<curandGenerator_t, Handle>& device_generators() { return immortal<std::map<curandGenerator_t, Handle>>(); }
+std::map<curandGenerator_t, Handle>& device_generators() {
+  return immortal<std::map<curandGenerator_t, Handle>>();
+}
 
 // The numbers are drawn at the call, like the generator's other changes of state, and land in stream order.
 template <class T, class Draw>
@@ -20,7 +22,8 @@ curandStatus_t generate(const Call& call, curandGenerator_t generator, T* out, s
   if (found == device_generators().end()) return draw(out);
   auto numbers = std::make_shared<std::vector<T>>(count);
   if (curandStatus_t status = draw(numbers->data())) return status;
-  bool queued = queue(call, found->second.stream, {vector_span(out, count, 1, kWritten)}, [=] { std::copy(numbers->begin(), numbers->end(), storage(out)); });
+  bool queued = queue(call, found->second.stream, {vector_span(out, count, 1, kWritten)},
+                      [=] { std::copy(numbers->begin(), numbers->end(), storage(out)); });
   return queued ? CURAND_STATUS_SUCCESS : CURAND_STATUS_LAUNCH_FAILURE;
 }
 
@@ -45,13 +48,14 @@ KB_EXPORT curandStatus_t curandSetStream(curandGenerator_t generator, cudaStream
   return CURAND_STATUS_SUCCESS;
 }
 
-#define KB_PLAIN(name, T) \
-  KB_EXPORT curandStatus_t name(curandGenerator_t generator, T* out, size_t count) { \
+#define KB_PLAIN(name, T)                                                                                    \
+  KB_EXPORT curandStatus_t name(curandGenerator_t generator, T* out, size_t count) {                         \
     return generate(Call(), generator, out, count, [&](T* to) { return REAL(name)(generator, to, count); }); \
   }
-#define KB_SHAPED(name, T) \
+#define KB_SHAPED(name, T)                                                                                \
   KB_EXPORT curandStatus_t name(curandGenerator_t generator, T* out, size_t count, T mean, T deviation) { \
-    return generate(Call(), generator, out, count, [&](T* to) { return REAL(name)(generator, to, count, mean, deviation); }); \
+    return generate(Call(), generator, out, count,                                                        \
+                    [&](T* to) { return REAL(name)(generator, to, count, mean, deviation); });            \
   }
 
 KB_PLAIN(curandGenerate, unsigned)

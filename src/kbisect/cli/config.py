@@ -8,8 +8,16 @@ import click
 VERSION = 1
 
 _TYPES: dict[str, tuple[type, ...]] = {
-    "device": (str,), "build": (str,), "patches": (list, str), "out": (str,), "timeout": (int, float),
-    "apply": (bool,), "json": (bool,), "schedule": (str,), "seed": (int,), "version": (int,),
+    "device": (str,),
+    "build": (str,),
+    "patches": (list, str),
+    "out": (str,),
+    "timeout": (int, float),
+    "apply": (bool,),
+    "json": (bool,),
+    "schedule": (str,),
+    "seed": (int,),
+    "version": (int,),
 }
 
 
@@ -34,11 +42,15 @@ def _read(path: Path) -> dict[str, object]:
         if name not in _TYPES:
             raise click.UsageError(f"{path}: there is no setting {name!r}. There are: {', '.join(_TYPES)}.")
         if type(value) not in _TYPES[name]:
-            raise click.UsageError(f"{path}: {name} must be of type {_TYPES[name][0].__name__}, not {value!r}.")
+            raise click.UsageError(
+                f"{path}: {name} must be of type {_TYPES[name][0].__name__}, not {value!r}."
+            )
     if settings.pop("version", VERSION) > VERSION:
         raise click.UsageError(f"{path} is for a newer kbisect.")
     if folders := settings.get("patches"):
-        settings["patches"] = [path.parent / str(each) for each in ([folders] if isinstance(folders, str) else folders)]
+        settings["patches"] = [
+            path.parent / str(each) for each in ([folders] if isinstance(folders, str) else folders)
+        ]
     if "out" in settings:
         settings["out"] = path.parent / settings["out"]
     return {"as_json" if name == "json" else name: value for name, value in settings.items()}

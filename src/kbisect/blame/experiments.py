@@ -1,0 +1,117 @@
+"""Reruns a failing test with one thing changed, and no rebuild."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
+
+from kbisect.blame import dataflow
+from kbisect.model import Failure, Launch, Value
+from kbisect.runner import Capture, Runner, TooSlow
+
+_NOISE = 1e-5  # reordered float atomics move a value by less than this
+_MAX_DOWNLOADS = 6
+
+
+class Effect(Enum):
+    NONE = auto()
+    MOVES = auto()  # the check passes, or fails with other values
+    HIDES = auto()  # another check fails first, which tells nothing
+
+
+class Lab:
+    def __init__(self, runner: Runner, control: Capture) -> None:
+        assert control.failure
+        self._runner, self.control, self.failure, self.trace = runner, control, control.failure, control.trace
+        self._results: dict[str, Capture | None] = {}
+
+    def run(self, **changes: Any) -> Capture | None:
+        """Nothing if it ran out of time."""
+        if (key := repr(changes)) not in self._results:
+            try:
+                self._results[key] = self._runner.debug(
+                    self.control.plan, replace(self.control.conditions, checking=False, **changes)
+                )
+            except TooSlow:
+                self._results[key] = None
+        return self._results[key]
+
+    def effect(self, **changes: Any) -> Effect:
+        if not (result := self.run(**changes)):
+            return Effect.HIDES
+        if not result.failure or len(result.trace.launches) > len(self.trace.launches):
+            return Effect.MOVES
+        if result.failure.identity != self.failure.identity:
+            return Effect.HIDES
+        return Effect.NONE if _same_values(result.failure, self.failure) else Effect.MOVES
+
+    def told(self, **changes: Any) -> str:
+        """What the experiment did to the check."""
+        result = self.run(**changes)
+        if not result or not result.failure or result.failure.identity != self.failure.identity:
+            return "the check passes"
+        before, after = self.failure.values, result.failure.values
+        moved = [
+            f"{name} moves from {before[name]} to {after[name]}"
+            for name in before
+            if name in after and not _is_close(before[name], after[name])
+        ]
+        return moved[0] if moved else "the check fails at another place"
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        return self.effect() is Effect.NONE
+
+    @cached_property
+    def nearby(self) -> list[Launch]:
+        return dataflow.in_failing_function(self.trace.launches, self.failure)
+
+    @cached_property
+    def reachable(self) -> list[Launch]:
+        """The failing function's work and all that feeds it."""
+        return dataflow.upstream(self.trace.launches, self.nearby)
+
+    @cached_property
+    def checked_downloads(self) -> list[Launch] | None:
+        """The copies to the host that the check depends on, found by spoiling each. None if that cannot be told."""
+        downloads = [launch for launch in self.nearby if launch.kind == "download" and launch.reads]
+        if not downloads or not self.is_repeatable:
+            return None
+        effects = [
+            (launch, self.effect(disturbed_copy=launch.number)) for launch in downloads[-_MAX_DOWNLOADS:]
+        ]
+        if moving := [launch for launch, effect in effects if effect is Effect.MOVES]:
+            return moving
+        is_certain = len(effects) == len(downloads) and self.failure.values and not self.failure.unreadable
+        if is_certain and all(effect is Effect.NONE for _, effect in effects):
+            return []
+        return [launch for launch, effect in effects if effect is Effect.NONE and not is_certain] or None
+
+    @cached_property
+    def feeding(self) -> list[Launch]:
+        """The work behind the checked data."""
+        return (
+            dataflow.upstream(self.trace.launches, self.checked_downloads)
+            if self.checked_downloads
+            else self.reachable
+        )
+
+
+def kernel_names(launches: Sequence[Launch]) -> list[str]:
+    return list(dict.fromkeys(launch.name for launch in launches if launch.kernel))
+
+
+def _same_values(first: Failure, second: Failure) -> bool:
+    def same(one: Mapping[str, Value], other: Mapping[str, Value]) -> bool:
+        return all(_is_close(one[name], other[name]) for name in one.keys() & other.keys())
+
+    # Other integers in scope can be clock readings, so only the indices of the compared elements count.
+    return same(first.values, second.values) and same(first.indices, second.indices)
+
+
+def _is_close(first: Value, second: Value) -> bool:
+    if isinstance(first, float) and isinstance(second, float):
+        return math.isclose(first, second, rel_tol=_NOISE) or (math.isnan(first) and math.isnan(second))
+    return first == second

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import click
+
+from kbisect.cli.options import json_option, patches_option
+from kbisect.repair.library import BUILT_IN, Library
+from kbisect.report.document import SCHEMA, dumps, shown
+
+
+@click.command("patches")
+@patches_option
+@json_option
+def command(patches: tuple[Path, ...], as_json: bool) -> int:
+    """List the patches in effect, in the order in which they are tried."""
+    library = Library(Path.cwd(), patches)
+    rows = [(path.name, shown(path.parent), "Your own diff.") for path in library.diffs]
+    rows += [
+        (rule.name, "built in" if rule.path.parent == BUILT_IN else shown(rule.path.parent), rule.summary)
+        for rule in library.rules
+    ]
+    if as_json:
+        click.echo(
+            dumps(
+                {
+                    "schema": SCHEMA,
+                    "patches": [dict(zip(("name", "from", "summary"), row, strict=True)) for row in rows],
+                }
+            ),
+            nl=False,
+        )
+    else:
+        formatter = click.HelpFormatter()
+        formatter.write_dl(
+            [
+                (name, summary if origin == "built in" else f"{summary} ({origin})")
+                for name, origin, summary in rows
+            ]
+        )
+        click.echo(formatter.getvalue(), nl=False)
+    return 0

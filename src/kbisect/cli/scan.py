@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import click
+
+from kbisect import source
+from kbisect.cli.options import json_option, out_option, patches_option
+from kbisect.project.tree import find_root, new_run_folder
+from kbisect.repair import edits
+from kbisect.repair.diffs import unified_diff
+from kbisect.repair.library import Library
+from kbisect.report.document import SCHEMA, dumps, pattern_entry, shown
+from kbisect.report.terminal import print_patterns
+
+
+@click.command("scan")
+@click.option(
+    "--fix", is_flag=True, help="Write a patch for what is found. It is not tested, and not applied."
+)
+@patches_option
+@out_option
+@json_option
+@click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
+def command(
+    paths: tuple[Path, ...], fix: bool, patches: tuple[Path, ...], out: Path | None, as_json: bool
+) -> int:
+    """List unsafe synchronisation in source, without building."""
+    files = list(dict.fromkeys(source.files_under(path.absolute() for path in paths or [Path()])))
+    for file in files:
+        if file.is_file() and b"\0" in file.read_bytes()[:100]:
+            raise click.UsageError(
+                f"{shown(file)} is not UTF-8 text, so nvcc cannot read it either. Save it as UTF-8."
+            )
+    found = list(Library(Path.cwd(), patches).sightings(filter(source.has_device_code, files)))
+    patterns, written = [pattern for pattern, _ in found], None
+    if fix and (patched := edits.apply(edit for _, sighting in found for edit in sighting.edits)):
+        (folder := out or new_run_folder(Path.cwd())).mkdir(parents=True, exist_ok=True)
+        (written := folder / "fix.diff").write_bytes(
+            unified_diff({file: file.read_bytes() for file in patched}, patched, find_root(Path.cwd()))
+        )
+    if as_json:
+        patch = written and {"path": shown(written), "confirmed_on": []}
+        click.echo(
+            dumps({"schema": SCHEMA, "patterns": list(map(pattern_entry, patterns)), "fix": patch}), nl=False
+        )
+    else:
+        print_patterns(patterns, len(files))
+        if written:
+            click.echo(f"An untested patch is in {shown(written)}")
+    return int(bool(patterns))

@@ -1,0 +1,1 @@
+"""Runs a test under gdb, and takes its first failure."""

@@ -1,0 +1,80 @@
+"""What a test's own words say, where no framework speaks for it."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+LinePredicate = Callable[[str], bool]
+
+_VERDICT = re.compile(
+    r"\bFAIL(ED|URE|S)?\b|\bMISMATCH\b|\bINCORRECT\b"
+    r"|(?i:\b(tests?|checks?|verification|validation) failed\b|\bmismatch at\b|\bresults? (differs?|(is |are )?(incorrect|wrong))\b|^\W*error at\b)"
+)
+_COMPLAINT = re.compile(
+    r"fail|mismatch|differ(s|ent)?\b|wrong|incorrect|\bexpected\b|\bwant(ed)?\b|\bnot ok\b|!=|^\W*error\b",
+    re.I,
+)
+_DENIAL = re.compile(
+    r"\b(0|no|zero|without|expected)\s+(\w+\s+)?(fail|mismatch|differ|wrong|incorrect|error)|(fail|mismatch|differ|wrong|incorrect|error)\w*\s*[:=]\s*0\b(?![.\w])"
+    r"|as expected|\bxfail|\bwarning\b",
+    re.I,
+)
+_SUCCESS = re.compile(r"(?<!NOT )\b(PASS(ED)?|OK)\W*$|(?<!not )\bok\W*$")
+_SKIP = re.compile(
+    r"\bskip(ped|ping)?\b|\bwaived\b|\bno (usable |suitable |cuda[- ]capable |cuda )?(gpu|device)|without (gpu|cuda)",
+    re.I,
+)
+_MAX_BYTES = 16 << 20
+
+
+def read_output(path: Path) -> str:
+    """Without colours. Of a huge output only both ends are kept."""
+    with path.open("rb") as file:
+        data = file.read(_MAX_BYTES)
+        file.seek(max(len(data), path.stat().st_size - _MAX_BYTES))
+        data += file.read()
+    return re.sub(r"\x1b\[[\d;]*m", "", data.decode(errors="replace"))
+
+
+def is_verdict(line: str) -> bool:
+    """Does it declare a failure, whatever the exit status?"""
+    return bool(_VERDICT.search(line)) and not _DENIAL.search(line)
+
+
+def is_complaint(line: str) -> bool:
+    """Does it describe a failure, in a test that is known to have one?"""
+    return bool(
+        _VERDICT.search(line) or (_COMPLAINT.search(line) and not _SUCCESS.search(line))
+    ) and not _DENIAL.search(line)
+
+
+def is_skip(line: str) -> bool:
+    return bool(_SKIP.search(line))
+
+
+def looks_like(model: str) -> LinePredicate:
+    """The same line but for its numbers."""
+    wanted = _without_numbers(model)
+    return lambda line: _without_numbers(line) == wanted
+
+
+def _without_numbers(line: str) -> str:
+    return re.sub(r"[-+]?(\d[\w.+-]*|nan|inf)", "#", line.strip())
+
+
+def matching_lines(output: str, predicate: LinePredicate) -> Iterator[tuple[int, str]]:
+    """With the offset of each."""
+    for found in re.finditer(r".+", output):
+        if predicate(found[0][:1000]):
+            yield found.start(), found[0].strip()
+
+
+def last_words(output: str) -> str:
+    """The line near the end that most likely says why the test stopped."""
+    lines = [line.strip() for line in output.splitlines()[-80:] if line.strip()]
+    telling = [
+        line
+        for line in lines
+        if re.search(r"what\(\):|assert\w*\W.*fail|check failed", line, re.I) and not line.endswith("]")
+    ]
+    return ((telling or lines or [""])[-1]).removeprefix("what():").strip()

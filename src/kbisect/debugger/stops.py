@@ -1,0 +1,181 @@
+"""Runs a test under gdb up to the first sign of failure."""
+
+import os
+import shlex
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.debugger.mi import Gdb, GdbError, Record
+from kbisect.debugger.output import LinePredicate, read_output
+from kbisect.device import Session
+from kbisect.errors import CannotJudge
+from kbisect.model import Frame, Stack
+
+_SETTINGS = (
+    "set confirm off",
+    "set width 0",
+    "set print frame-arguments none",
+    "set print elements 200",
+    "set print repeats 0",
+    "set backtrace limit 200",
+    "set unwindonsignal on",
+    "set $kbisect_written = 0",
+    "handle all nostop noprint pass",
+    "handle SIGSEGV SIGBUS SIGFPE SIGILL SIGABRT SIGTERM stop pass",
+    "handle SIGSTOP stop nopass",
+)
+_NEVER = 1 << 30
+
+
+@dataclass(frozen=True)
+class Traps:
+    """Where to stop, besides fatal signals and the exit."""
+
+    printed: LinePredicate | None = None
+    printed_after: int = 0  # bytes of output that need no look
+    throw: int = 0  # the number of the exception to stop at
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: str  # print, throw, signal, exit or timeout
+    detail: str = ""  # the line, the signal's name or the exit status
+    thread: str = ""  # empty once the process is gone
+
+
+class Debuggee:
+    def __init__(self, gdb: Gdb, session: Session, log: Path, traps: Traps) -> None:
+        self.gdb, self._session, self._log, self._traps = gdb, session, log, traps
+        for setting in _SETTINGS:
+            gdb.console(setting)
+        self._breakpoints = {gdb.add_breakpoint("_exit"): "exit"}
+        self._throws = gdb.add_breakpoint("__cxa_throw")
+        self._breakpoints[self._throws] = "throw"
+        gdb.ask(f"-break-after {self._throws} {traps.throw - 1 if traps.throw else _NEVER}")
+        if traps.printed:
+            due = f"($edi == 1 || $edi == 2) && ($kbisect_written = $kbisect_written + $rdx) > {traps.printed_after}"
+            self._breakpoints[gdb.add_breakpoint("write", due)] = "print"
+        self._breakpoints |= {gdb.add_breakpoint(name): "launch" for name in session.launch_entries}
+
+    @property
+    def output(self) -> str:
+        return read_output(self._log)
+
+    @property
+    def exceptions_thrown(self) -> int:
+        return int(self.gdb.ask(f"-break-info {self._throws}")["BreakpointTable"]["body"][0]["times"])
+
+    def advance(self, seconds: float) -> Stop:
+        with self._alarm(seconds):
+            while True:
+                self._resume()
+                if stop := self._interpret(self.gdb.next_stop()):
+                    return stop
+
+    def stack(self, stop: Stop) -> Stack:
+        if not stop.thread:
+            return ()
+        frames = self.gdb.ask(f"-stack-list-frames --thread {stop.thread}")["stack"]
+        return tuple(map(_frame, frames))
+
+    def _resume(self) -> None:
+        try:
+            self.gdb.ask("-exec-continue" if self.gdb.pid else "-exec-run")
+        except GdbError as error:
+            raise CannotJudge(
+                f"gdb could not run the test: {error} (A container may need --cap-add=SYS_PTRACE.)"
+            ) from None
+
+    @contextmanager
+    def _alarm(self, seconds: float) -> Iterator[None]:
+        done, deadline = threading.Event(), time.monotonic() + seconds - self._session.overhead
+
+        def watch() -> None:
+            while not done.wait(0.05):
+                if self.gdb.pid and time.monotonic() - self._session.overhead > deadline:
+                    with suppress(ProcessLookupError):
+                        os.kill(self.gdb.pid, signal.SIGSTOP)
+                    return
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _interpret(self, event: Record) -> Stop | None:
+        thread, name = event.get("thread-id", ""), event.get("signal-name", "")
+        if event.get("reason", "").startswith("exited"):
+            return Stop("signal", name) if name else Stop("exit", str(int(event.get("exit-code", "0"), 8)))
+        if name == "SIGSTOP":
+            return Stop("timeout", thread="1")
+        if (
+            name == "SIGSEGV"
+            and self.gdb.number("$_siginfo._sifields._sigfault.si_addr") in self._session.own_faults
+        ):
+            return None
+        match self._breakpoints.get(event.get("bkptno", "")):
+            case "exit":
+                return Stop("exit", str(self.gdb.number("$edi & 255")), thread)
+            case "throw":
+                return Stop("throw", thread=thread)
+            case "print":
+                return self._print_stop(thread)
+            case "launch":
+                self._session.record_launch(self.gdb.number, self.stack(Stop("launch", thread=thread)))
+                return None
+        return Stop("signal", name or "SIGTRAP", thread)
+
+    def _print_stop(self, thread: str) -> Stop | None:
+        assert self._traps.printed
+        if not (size := self.gdb.number("$rdx")):
+            return None
+        pending = bytes.fromhex(self.gdb.ask(f"-data-read-memory-bytes $rsi {size}")["memory"][0]["contents"])
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - 1000))
+            begun = log.read().rpartition(b"\n")[2]
+        lines = (begun + pending).decode(errors="replace").split("\n")[:-1]
+        return next(
+            (Stop("print", line.strip(), thread) for line in lines if self._traps.printed(line)), None
+        )
+
+
+def _frame(fields: Record) -> Frame:
+    function = fields.get("func", "??")
+    if "line" not in fields:
+        return Frame(function)
+    return Frame(function, os.path.normpath(fields.get("fullname") or fields["file"]), int(fields["line"]))
+
+
+@contextmanager
+def debugging(
+    command: list[str],
+    directory: Path,
+    environment: dict[str, str],
+    session: Session,
+    log: Path,
+    traps: Traps,
+) -> Iterator[Debuggee]:
+    """A script starts the test, so that its arguments never pass through gdb and its output stays off gdb's pipe."""
+    settings = (
+        f"export {shlex.quote(f'{name}={value}')}"
+        for name, value in environment.items()
+        if name.isidentifier() and os.environ.get(name) != value
+    )
+    lines = [
+        *(f"unset {name}" for name in ("LINES", "COLUMNS") if name not in environment),
+        f"export SHELL={shlex.quote(environment.get('SHELL', '/bin/sh'))}",
+        *settings,
+        f"cd {shlex.quote(str(directory))}",
+        f"exec {shlex.join(command)} </dev/null >{shlex.quote(str(log))} 2>&1",
+    ]
+    log.touch()
+    (script := log.with_suffix(".sh")).write_bytes(os.fsencode("\n".join(lines)))
+    with closing(Gdb(Path(command[0]))) as gdb:
+        gdb.console(f"set exec-wrapper /bin/sh {shlex.quote(str(script))}")
+        yield Debuggee(gdb, session, log, traps)

@@ -1,0 +1,135 @@
+"""The pipeline: reproduce, capture, blame, try patches, confirm, report."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kbisect.examine import Finding, examine, reproduce
+from kbisect.model import Fix, Outcome, Report, Test, Trial
+from kbisect.progress import Progress
+from kbisect.project.side_ptx import DoesNotCompile
+from kbisect.project.tree import borrowed
+from kbisect.repair.diffs import unified_diff
+from kbisect.repair.library import Library
+from kbisect.repair.minimise import is_sound, minimise
+from kbisect.repair.search import Attempt, Search
+from kbisect.repair.stage import Stage
+from kbisect.repair.steps import Step, files_of
+from kbisect.report.compose import compose
+from kbisect.settings import Settings
+from kbisect.workbench import Workbench
+
+
+def investigate(tests: Sequence[Test], settings: Settings, folder: Path, progress: Progress) -> list[Report]:
+    """One report for each test. They share one fix, which is written into `folder`."""
+    library = Library(settings.directory, settings.patches)
+    with (
+        borrowed(settings.root, progress.say) as tree,
+        tempfile.TemporaryDirectory(prefix="kbisect-") as scratch,
+    ):
+        bench = Workbench(tests, settings, tree, Path(scratch), progress)
+        bench.prepare()
+        findings = [examine(bench, library, test) for test in tests]
+        patterns = library.patterns(bench.cuda_sources())
+        stage = Stage(bench)
+        attempts, steps = _repair(bench, library, stage, findings)
+        fix = _confirm(bench, stage, findings, attempts, steps, folder) if steps else None
+        reports = [
+            compose(bench, each, attempt, fix, steps, patterns, folder)
+            for each, attempt in zip(findings, attempts, strict=True)
+        ]
+        warnings = bench.finish(files_of(steps) if fix and settings.apply else None)
+    counts = {
+        "trial_rebuilds": bench.trial_rebuilds,
+        "other_rebuilds": bench.other_rebuilds,
+        "screenings": bench.screenings,
+    }
+    return [replace(report, notes=(*report.notes, *warnings), **counts) for report in reports]  # type: ignore[arg-type]
+
+
+def _repair(
+    bench: Workbench, library: Library, stage: Stage, findings: Sequence[Finding]
+) -> tuple[list[Attempt | None], list[Step]]:
+    """Each test starts from the patch that mended those before it."""
+    attempts: list[Attempt | None] = []
+    steps: list[Step] = []
+    any_fails = any(each.failure for each in findings)
+    for finding in findings:
+        has_lead = finding.diagnosis and (
+            any(each.cause.is_ordering for each in finding.diagnosis.hazards)
+            or (finding.failure and library.diffs)
+        )
+        is_wanted = bench.can_rebuild and has_lead and (finding.failure or not any_fails)
+        attempts.append(attempt := Search(bench, library, stage, finding, steps).run() if is_wanted else None)
+        if attempt and attempt.is_fixed:
+            steps = attempt.steps
+    return attempts, steps
+
+
+def _confirm(
+    bench: Workbench,
+    stage: Stage,
+    findings: Sequence[Finding],
+    attempts: Sequence[Attempt | None],
+    steps: list[Step],
+    folder: Path,
+) -> Fix | None:
+    """Trims the patch, then has the project's own build make it, and runs every test that should now pass."""
+    mended = [
+        (each, attempt)
+        for each, attempt in zip(findings, attempts, strict=True)
+        if attempt and attempt.is_fixed
+    ]
+    tests = [
+        each.test
+        for each, attempt in zip(findings, attempts, strict=True)
+        if (attempt.is_fixed if attempt else False) or not each.failure
+    ]
+    must_be_clean = {
+        hazard.kernel_name
+        for each, _ in mended
+        if not each.failure
+        for hazard in each.faults
+        if hazard.cause.is_ordering
+    }
+    steps[:] = minimise(bench, stage, steps, tests, must_be_clean)
+    try:
+        stage.show(steps, rebuild=True)
+        runs = [run for test in tests for run in reproduce(bench, test)]
+        problem = (
+            None
+            if is_sound(runs, {step.candidate.kernel for step in steps})
+            else (Outcome.BROKE, "a test fails or has a hazard after the real rebuild")
+        )
+    except DoesNotCompile as error:
+        problem = Outcome.BUILD_FAILED, str(error)
+    for _, attempt in mended:
+        last = (
+            attempt.trials[-1]
+            if attempt.trials
+            else Trial(
+                steps[-1].candidate.patch,
+                steps[-1].candidate.kernel,
+                Outcome.FIXED,
+                "mended by the patch for another test",
+            )
+        )
+        attempt.trials[-1:] = [
+            replace(last, rebuilt=True, outcome=problem[0], detail=problem[1])
+            if problem
+            else replace(last, rebuilt=True)
+        ]
+        attempt.is_fixed = not problem
+    if problem:
+        return None
+    files = files_of(steps)
+    diff = unified_diff({file: bench.tree.original(file) for file in files}, files, bench.settings.root)
+    (folder / "fix.diff").write_bytes(diff)
+    schedules = (
+        tuple(dict.fromkeys(run.conditions.schedule.partition(":")[0] for run in runs))
+        if bench.device.is_deterministic
+        else ()
+    )
+    summaries = tuple(dict.fromkeys((step.candidate.kernel, step.candidate.summary) for step in steps))
+    return Fix(folder / "fix.diff", diff, (bench.device.name,), schedules, bench.settings.apply, summaries)

@@ -1,0 +1,31 @@
+"""Live progress, on standard error."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich.console import Console
+from rich.text import Text
+
+_WORTH_A_LINE = 1.0  # seconds
+
+
+class Progress:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(stderr=True, quiet=quiet, soft_wrap=True)
+        self._is_busy = False
+
+    def say(self, message: str) -> None:
+        self._console.print(Text(message))
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[None]:
+        """A spinner while it lasts; a step that took a while leaves a line."""
+        was_busy, self._is_busy, start = self._is_busy, True, time.monotonic()
+        try:
+            with nullcontext() if was_busy else self._console.status(Text(title)):
+                yield
+        finally:
+            self._is_busy = was_busy
+        if (seconds := time.monotonic() - start) >= _WORTH_A_LINE and not was_busy:
+            self._console.print(Text(f"{title} ({seconds:.0f} s)", "dim"))

@@ -1,0 +1,135 @@
+"""Finds tests: one by its name, or all that ctest or `make test` would run."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from kbisect import tools
+from kbisect.errors import CannotJudge
+from kbisect.model import Test
+from kbisect.project.build import MAKEFILES, custom_build, detect_build
+from kbisect.project.recipes import shell_commands
+
+_MAX_DEPTH = 4
+
+
+def find_test(name: str, arguments: tuple[str, ...], start: Path, has_custom_build: bool = False) -> Test:
+    """The program need not exist yet, if the build can make it."""
+    path = Path(os.path.normpath(start / name))
+    if _is_program(path):
+        return Test(path, arguments, start)
+    if path.is_file():
+        raise CannotJudge(
+            f"{name} is not a program. Name the test's executable"
+            + (f", such as {path.stem}." if path.suffix else ", or make it one: chmod +x")
+        )
+    if registered := [
+        test
+        for folder in _cmake_folders(start)
+        for title, test in _ctests(folder)
+        if name in (title, test.name)
+    ]:
+        return replace(registered[0], arguments=registered[0].arguments + arguments)
+    if "/" not in name and (found := [each for each in _files_below(start, name) if _is_program(each)]):
+        if len(found) > 1:
+            raise CannotJudge(
+                f"several programs are named {name}: {', '.join(os.path.relpath(each, start) for each in found)}. Give the path of one."
+            )
+        return Test(found[0], arguments, start)
+    for option in (path, *(folder / name for folder in _cmake_folders(start))):
+        if build := detect_build(option, start):
+            outputs = [
+                recipe.output
+                for recipe in build.recipes
+                if recipe.output and recipe.output.name == option.name
+            ]
+            if outputs:
+                return Test(outputs[-1], arguments, start)
+    if has_custom_build:
+        return Test(path, arguments, start)
+    raise CannotJudge(
+        f"no test named {name} was found, and no rule to build it. Give its path, or --build COMMAND."
+    )
+
+
+def projects_tests(start: Path) -> list[Test]:
+    for folder in _cmake_folders(start):
+        custom_build(
+            f"cmake --build {shlex.quote(str(folder))}", start
+        ).run()  # ctest lists only what is built
+        if tests := [test for _, test in _ctests(folder)]:
+            return tests
+    if any((start / name).exists() for name in MAKEFILES):
+        for target in ("test", "check", "tests"):
+            if tests := list(_make_tests(start, target)):
+                return tests
+    raise CannotJudge("no tests were found through ctest or `make test`. Name one: kbisect run TEST")
+
+
+def _is_program(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.X_OK)
+
+
+def _files_below(start: Path, name: str) -> Iterator[Path]:
+    for folder, folders, files in os.walk(start):
+        is_deep = len(Path(folder).relative_to(start).parts) >= _MAX_DEPTH
+        folders[:] = [] if is_deep else sorted(each for each in folders if not each.startswith("."))
+        if name in files:
+            yield Path(folder) / name
+
+
+def _cmake_folders(start: Path) -> list[Path]:
+    return [
+        cache.parent
+        for pattern in ("CMakeCache.txt", "*/CMakeCache.txt", "*/*/CMakeCache.txt")
+        for cache in sorted(start.glob(pattern))
+    ]
+
+
+def _ctests(folder: Path) -> Iterator[tuple[str, Test]]:
+    listing = tools.attempt(["ctest", "--show-only=json-v1"], folder).stdout if shutil.which("ctest") else ""
+    for entry in json.loads(listing or "{}").get("tests", []):
+        properties = {each["name"]: each["value"] for each in entry.get("properties", [])}
+        if entry.get("command") and not properties.get("DISABLED") and not properties.get("WILL_FAIL"):
+            program, *arguments = entry["command"]
+            environment = dict(setting.partition("=")[::2] for setting in properties.get("ENVIRONMENT", []))
+            yield (
+                entry["name"],
+                Test(
+                    Path(program),
+                    tuple(arguments),
+                    Path(properties.get("WORKING_DIRECTORY", folder)),
+                    environment,
+                ),
+            )
+
+
+def _make_tests(folder: Path, target: str) -> Iterator[Test]:
+    """The programs that the target's recipe starts or, where it loops in the shell, the built ones that it names."""
+    build = custom_build(f"make {target}", folder)
+    outputs = {
+        recipe.output
+        for recipe in build.recipes
+        if recipe.links and recipe.output and ".so" not in recipe.output.suffixes
+    }
+    seen = set()
+    for directory, words in shell_commands(build.dry_run_text, folder):
+        paths = [Path(os.path.normpath(directory / word)) for word in words]
+        if "/" in words[0] and (
+            paths[0] in outputs
+            or (_is_program(paths[0]) and paths[0].is_relative_to(folder) and "-o" not in words)
+        ):
+            tests = [Test(paths[0], tuple(words[1:]), directory)]
+        else:
+            tests = [
+                Test(path, (), directory) for path in paths if path in outputs and re.match(r"for$", words[0])
+            ]
+        for test in tests:
+            if (test.program, test.arguments) not in seen:
+                seen.add((test.program, test.arguments))
+                yield test

@@ -1,0 +1,104 @@
+"""The user's sources, patched in place under a lock and a journal."""
+
+import fcntl
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from kbisect import children
+from kbisect.errors import CannotJudge
+from kbisect.project import journal
+from kbisect.project.journal import Journal
+
+
+def find_root(start: Path) -> Path:
+    """The repository's root or, outside one, the folder itself."""
+    return next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), start)
+
+
+def state_folder(parent: Path) -> Path:
+    (folder := parent / ".kbisect").mkdir(exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
+def new_run_folder(parent: Path) -> Path:
+    state = state_folder(parent)
+    number = max((int(each.name) for each in state.iterdir() if each.name.isdecimal()), default=0) + 1
+    (folder := state / f"{number:04}").mkdir()
+    return folder
+
+
+class Tree:
+    def __init__(self, log: Journal) -> None:
+        self._journal = log
+
+    def original(self, file: Path) -> bytes:
+        return self._journal.originals[file] if file in self._journal.originals else file.read_bytes()
+
+    def show(self, files: Mapping[Path, bytes]) -> list[Path]:
+        """Makes these the only changes to the sources. Returns the files that it had to write."""
+        wanted = {**self._journal.originals, **files}
+        changed = [file for file, data in wanted.items() if file.read_bytes() != data]
+        for file in changed:
+            if file in self._journal.originals and not self._journal.is_ours(file):
+                raise CannotJudge(f"{file} was edited while kbisect was trying patches on it")
+            self._journal.write(file, wanted[file])
+        return changed
+
+    def touch(self, files: Iterable[Path]) -> None:
+        """Has the build remake them, now and again after the sources are put back."""
+        self._journal.touched.update(files := list(files))
+        self._journal.save()
+        for file in files:
+            journal.touch(file)
+
+    def keep(self) -> None:
+        self._journal.forget()
+
+    def restore(self) -> list[str]:
+        return self._journal.roll_back()
+
+
+@contextmanager
+def borrowed(root: Path, warn: Callable[[str], object]) -> Iterator[Tree]:
+    path = state_folder(root) / "journal.json"
+    with path.with_name("lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CannotJudge(f"another kbisect is at work in {root}") from None
+        if path.exists():
+            warn("An earlier run was cut off. Putting the sources back first.")
+        for warning in Journal.load(path).roll_back():
+            warn(warning)
+        tree = Tree(Journal(path))
+        with _watchdog(path, lock.fileno()):
+            try:
+                yield tree
+            finally:
+                for warning in tree.restore():
+                    warn(warning)
+
+
+@contextmanager
+def _watchdog(path: Path, lock: int) -> Iterator[None]:
+    """It shares the lock, so no other run starts before it has finished."""
+    command = [sys.executable, "-I", journal.__file__, str(path)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, pass_fds=[lock], start_new_session=True
+    ) as watchdog:
+        assert watchdog.stdin
+        pipe = watchdog.stdin.fileno()
+
+        def tell(leader: int) -> None:
+            os.write(pipe, b"%d\n" % leader)
+
+        children.listeners.append(tell)
+        try:
+            yield
+        finally:
+            children.listeners.remove(tell)

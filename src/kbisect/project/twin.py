@@ -1,0 +1,80 @@
+"""A twin of the test with its own files at -O0 -g, built in the cache: exact lines, and no value optimised out."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kbisect import cache, tools
+from kbisect.model import Test
+from kbisect.project.recipes import Recipe
+from kbisect.project.side_ptx import DoesNotCompile, compile_cached
+
+_TEST_CODE = re.compile(rb"\b(TEST(_\w+)?|TYPED_TEST|SCENARIO|TEMPLATE_TEST_CASE)\s*\(|\bmain\s*\(")
+_OPTIMISATION = r"-O\w*$|-s$|-g0$|-flto|-Wl,(-s|--strip-\w+)$"
+_INPUTS = r"[^-].*\.(cu|cc|cpp|cxx|c|C|o|a|so[\d.]*)$"
+
+
+class Twins:
+    def __init__(self, recipes: Sequence[Recipe], folder: Path) -> None:
+        self._recipes, self._folder = {recipe.output: recipe for recipe in recipes}, folder
+        self._made: dict[Path, Path | None] = {}
+
+    def forget(self) -> None:
+        """After a rebuild."""
+        self._made.clear()
+
+    def of(self, test: Test) -> Test | None:
+        if test.program not in self._made:
+            try:
+                self._made[test.program] = self._link(test.program)
+            except DoesNotCompile:
+                self._made[test.program] = None
+        if not (twin := self._made[test.program]):
+            return None
+        # $ORIGIN in the run path means the original's folder.
+        inherited = test.environment.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH"))
+        folders = [*filter(None, [inherited]), *_run_path(test.program)]
+        return replace(
+            test,
+            program=twin,
+            environment={**test.environment, **({"LD_LIBRARY_PATH": ":".join(folders)} if folders else {})},
+        )
+
+    def _link(self, program: Path) -> Path | None:
+        link = self._recipes.get(program)
+        if not link or not link.links:
+            return None
+        words = link.without({"--optimize": 1}, _OPTIMISATION)
+        objects = [self._unoptimised(link, word) for word in words]
+        if not any(objects):
+            return None
+        twin = self._folder / cache.digest(str(program), str(program.stat().st_mtime_ns)) / program.name
+        twin.parent.mkdir(exist_ok=True)
+        command = [str(made or word) for word, made in zip(words, objects, strict=True)]
+        return None if tools.attempt([*command, "-o", twin], link.directory).returncode else twin
+
+    def _unoptimised(self, link: Recipe, word: str) -> Path | None:
+        path = link.path(word)
+        recipe = link if path in link.sources else self._recipes.get(path)
+        if not recipe or (recipe is not link and (recipe.links or len(recipe.sources) != 1)):
+            return None
+        file = path if recipe is link else recipe.sources[0]
+        if not file.is_file() or not _TEST_CODE.search(file.read_bytes()):
+            return None
+        flags = (
+            ["-g", "-Xcompiler", "-O0,-U_FORTIFY_SOURCE,-w"]
+            if recipe.is_nvcc
+            else ["-g", "-O0", "-U_FORTIFY_SOURCE", "-w"]
+        )
+        command = recipe.without({"-c": 0, "--optimize": 1}, f"{_OPTIMISATION}|{_INPUTS}")
+        mode = [] if {"-dc", "--device-c"} & set(command) else ["-c"]
+        spelling = next(each for each in recipe.words if recipe.path(each) == file)
+        return compile_cached([*command, *flags, *mode, spelling], recipe.directory, ".o")[0]
+
+
+def _run_path(program: Path) -> list[str]:
+    listed = re.findall(r"R(?:UN)?PATH\s+(.*)", tools.attempt(["objdump", "-p", program]).stdout)
+    folders = [folder for each in listed for folder in each.split(":") if "ORIGIN" in folder]
+    return [re.sub(r"\$\{?ORIGIN\}?", lambda _: str(program.parent), folder) for folder in folders]

@@ -1,0 +1,1 @@
+"""Rules, source edits and the search for a patch."""

@@ -1,0 +1,142 @@
+"""Where a barrier can stand between two accesses, and which barrier it should be."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from kbisect.model import Cause
+from kbisect.repair.edits import Edit, Editor
+from kbisect.repair.problem import Place, Problem
+from kbisect.repair.structure import (
+    body_of,
+    compact,
+    condition_of,
+    is_sync,
+    outward,
+    statements_in,
+    targets,
+    varies_by_thread,
+)
+from kbisect.source import LOOPS, ancestors, contains, declared_name, enclosing, text_of, walk
+
+_GROUPS = {
+    "warp": r"thread_block_tile\s*<[^>]*>\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*tiled_partition",
+    "block": r"thread_block\b\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*this_thread_block\s*\(\)\s*;|thread_group\s*&?\s*(\w+)",
+    "grid": r"grid_group\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*this_grid\s*\(\)\s*;",
+}
+_PLAIN = {"warp": "__syncwarp();", "block": "__syncthreads();"}
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Two statements of one block, each holding one of the accesses."""
+
+    editor: Editor
+    upper: Node
+    lower: Node
+    starts_with_write: bool
+
+    def filled_with(self, barrier: str) -> Iterator[list[Edit]]:
+        """Outside the `if` around it first, if not all threads take that."""
+        block = self.lower.parent
+        if (
+            block
+            and (branch := block.parent)
+            and branch.type == "if_statement"
+            and varies_by_thread(condition_of(branch))
+            and "warp" not in barrier
+        ):
+            body = statements_in(block)
+            cut = body.index(self.lower)
+            yield split_branch(self.editor, branch, body[:cut], [barrier], body[cut:])
+        yield self.editor.insert_before(self.lower, [barrier])
+
+
+def barriers_for(problem: Problem, place: Node) -> list[str]:
+    """The cheapest first, in the function's own idiom."""
+    if problem.hazard.cause != Cause.RACE or not problem.reach:
+        return []
+    # A block of one warp does not show whether a larger one would race between warps.
+    scopes = {
+        "warp": ["warp", "block"] if problem.block_size > 32 else ["block", "warp"],
+        "block": ["block"],
+        "grid": ["grid"],
+    }[problem.reach]
+    function = enclosing(place, "function_definition")
+    above = text_of(function)[: place.start_byte - function.start_byte] if function else ""
+    found = []
+    for scope in scopes:
+        if group := re.search(_GROUPS[scope], above):
+            name = next(filter(None, group.groups()))
+            free_call = re.search(rf"[\w:]*\bsync\({name}\);", text_of(function))
+            found.append(free_call[0] if free_call else f"{name}.sync();")
+        elif scope in _PLAIN:
+            found.append(_PLAIN[scope])
+    return found
+
+
+def gaps(problem: Problem) -> Iterator[Gap]:
+    for first, second in problem.pairs():
+        upper, lower = sorted((first, second), key=lambda place: place.statement.start_byte)
+        block = next((each for each in ancestors(upper.statement) if contains(each, lower.statement)), None)
+        holders = [
+            each
+            for each in (statements_in(block) if block else ())
+            if contains(each, upper.statement) or contains(each, lower.statement)
+        ]
+        if len(holders) == 2:
+            yield Gap(upper.editor, holders[0], holders[1], upper.action != "read")
+
+
+def loops_around(problem: Problem) -> Iterator[tuple[Place, Node]]:
+    """The loops that hold both accesses, innermost first."""
+    for first, second in problem.pairs():
+        for loop in outward(first.statement, *LOOPS):
+            if contains(loop, second.statement) and compact(condition_of(loop)) not in ("0", "false"):
+                yield first, loop
+
+
+def has_barrier(gap: Gap) -> bool:
+    between = (
+        each
+        for each in statements_in(gap.upper.parent or gap.upper)
+        if gap.upper.end_byte <= each.start_byte < gap.lower.start_byte
+    )
+    return any(is_sync(each) and "warp" not in text_of(each) for each in between)
+
+
+def at_end_of(editor: Editor, loop: Node, barrier: str) -> list[Edit]:
+    return editor.insert_after(statements_in(body_of(loop))[-1], [barrier])
+
+
+def split_branch(
+    editor: Editor, branch: Node, upper: list[Node], barrier: list[str], lower: list[Node]
+) -> list[Edit]:
+    """`if (c) { upper; lower }` becomes `if (c) upper; barrier; if (c) lower`, if nothing declared or tested changes across the cut."""
+    condition = condition_of(branch)
+    declared = {
+        declared_name(name)
+        for each in upper
+        if each.type == "declaration"
+        for name in each.children_by_field_name("declarator")
+    }
+    changed = {text_of(target) for each in upper for target in targets(each)}
+    used = {text_of(name) for each in lower for name in walk(each, "identifier")}
+    if not condition or branch.child_by_field_name("alternative") or declared & used:
+        return []
+    if (
+        upper
+        and lower
+        and (
+            changed & {text_of(each) for each in walk(condition)}
+            or any(True for _ in walk(condition, "call_expression", "subscript_expression"))
+        )
+    ):
+        return []
+    parts = [
+        editor.block(f"if ({text_of(condition)})", editor.lines_of(part[0], part[-1])) if part else []
+        for part in (upper, lower)
+    ]
+    return editor.replace(branch, [*parts[0], *barrier, *parts[1]])

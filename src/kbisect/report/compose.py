@@ -1,0 +1,130 @@
+"""Puts one test's findings and trials together into its report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kbisect.examine import GPU_RUNS, Finding
+from kbisect.model import Cause, Diagnosis, Fix, Pattern, Report, Verdict
+from kbisect.repair.diffs import unified_diff
+from kbisect.repair.search import Attempt
+from kbisect.repair.steps import Step, files_of
+from kbisect.workbench import Workbench
+
+
+def compose(
+    bench: Workbench,
+    finding: Finding,
+    attempt: Attempt | None,
+    fix: Fix | None,
+    steps: Sequence[Step],
+    patterns: Sequence[Pattern],
+    folder: Path,
+) -> Report:
+    is_fixed = bool(fix and attempt and attempt.is_fixed)
+    diagnosis = _with_later(
+        finding.diagnosis, attempt, {step.candidate.kernel for step in steps} if is_fixed else set()
+    )
+    if not diagnosis:
+        verdict = Verdict.PASSED
+    elif not finding.failure:
+        verdict = Verdict.DIAGNOSED if diagnosis.cause == Cause.UNCHECKED else Verdict.LATENT
+    else:
+        verdict = (
+            Verdict.FIXED
+            if is_fixed
+            else Verdict.UNDIAGNOSED
+            if diagnosis.cause == Cause.UNKNOWN
+            else Verdict.DIAGNOSED
+        )
+    run = finding.decisive
+    launches = finding.capture.trace.launches if finding.capture else run.trace.launches
+    reached = {
+        launch.name
+        for each in (finding, *(attempt.later if attempt else ()))
+        for launch in (*launches, *each.decisive.trace.launches)
+    }
+    return Report(
+        test=" ".join([finding.test.name, *finding.test.arguments]),
+        device=bench.device.name,
+        verdict=verdict,
+        schedule=run.conditions.schedule if bench.device.is_deterministic else None,
+        seed=run.conditions.seed,
+        failure=finding.failure,
+        diagnosis=diagnosis,
+        hazards=finding.faults
+        + tuple(each for each in (diagnosis.hazards if diagnosis else ()) if each.harmless),
+        launches=launches,
+        trials=tuple(attempt.trials) if attempt else (),
+        later_failures=tuple(each.failure for each in attempt.later if each.failure) if attempt else (),
+        untested=tuple(each for each in patterns if not reached & {each.kernel, *each.callers})
+        if launches
+        else (),
+        notes=tuple(_notes(bench, finding, attempt, is_fixed, steps, folder)),
+        fix=fix if is_fixed else None,
+    )
+
+
+def _with_later(
+    diagnosis: Diagnosis | None, attempt: Attempt | None, patched: set[str | None]
+) -> Diagnosis | None:
+    """Adds the kernels behind later failures. What a confirmed fix changed outranks what it left alone."""
+    if not diagnosis or not attempt:
+        return diagnosis
+    later = [
+        suspect
+        for each in attempt.later
+        if each.diagnosis
+        for suspect in each.diagnosis.suspects
+        if not patched or suspect.kernel.name in patched
+    ]
+    suspects = {each.kernel.name: each for each in reversed([*diagnosis.suspects, *later])}
+    order = list(dict.fromkeys(each.kernel.name for each in [*diagnosis.suspects, *later]))
+    ranked = tuple(suspects[name] for name in sorted(order, key=lambda name: name not in patched))
+    if diagnosis.cause == Cause.UNKNOWN and ranked and ranked[0].kernel.name in patched:
+        summary = f"{ranked[0].kernel.name} lacks synchronisation: with it added, the test passes."
+        return Diagnosis(
+            Cause.RACE, summary, "", tuple(each for each in ranked if each.kernel.name in patched)
+        )
+    if ranked and diagnosis.suspects and ranked[0] != diagnosis.suspects[0]:
+        diagnosis = replace(
+            diagnosis,
+            summary=diagnosis.summary.replace(diagnosis.suspects[0].kernel.name, ranked[0].kernel.name),
+        )
+    return replace(diagnosis, suspects=ranked)
+
+
+def _notes(
+    bench: Workbench,
+    finding: Finding,
+    attempt: Attempt | None,
+    is_fixed: bool,
+    steps: Sequence[Step],
+    folder: Path,
+) -> Iterator[str]:
+    if finding.capture and finding.failure:
+        if not bench.device.is_deterministic:
+            yield f"It failed on run {len(finding.runs)}" + (
+                f", and passed {GPU_RUNS} runs in a row with the fix." if is_fixed else "."
+            )
+        elif len(finding.runs) > 1:
+            yield f"It passes in {finding.runs[0].conditions.schedule} order and fails in {finding.decisive.conditions.schedule.partition(':')[0]} order."
+        if not finding.capture.conditions.blocking and finding.failure.frame:
+            yield "It does not fail with CUDA_LAUNCH_BLOCKING=1."
+    if finding.diagnosis and finding.diagnosis.cause.is_ordering and not bench.can_rebuild:
+        yield "No patch was tried, since kbisect found no way to rebuild the test. Give --build COMMAND."
+    if not attempt or is_fixed:
+        return
+    if partial := files_of(attempt.steps) if attempt.later and attempt.steps != list(steps) else {}:
+        path = folder / f"partial-{finding.test.name}.diff"
+        path.write_bytes(
+            unified_diff({file: bench.tree.original(file) for file in partial}, partial, bench.settings.root)
+        )
+        yield f"{path} clears this failure, but not the one after it."
+    if (
+        (last := attempt.later[-1] if attempt.later else attempt.dead_end)
+        and last.failure
+        and last.diagnosis
+        and not last.diagnosis.cause.is_ordering
+    ):
+        yield f"With the hazard patched the test still fails ({last.diagnosis.cause}): {last.diagnosis.summary}"

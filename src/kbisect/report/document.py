@@ -1,0 +1,173 @@
+"""The report as JSON. docs/reports.md describes each field."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kbisect.model import Failure, Fix, Frame, Hazard, Launch, Pattern, Report, Suspect, Value
+
+SCHEMA = 1
+MAX_LAUNCHES = 200
+
+Json = dict[str, Any]
+
+
+def shown(path: str | Path) -> str:
+    """Relative to the working folder, if it is near."""
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("../../../") else relative
+
+
+def dumps(document: Json) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def reports_document(reports: Sequence[Report], is_suite: bool) -> Json:
+    if not is_suite:
+        return _report(reports[0])
+    kernels: dict[str, list[str]] = {}
+    for report in reports:
+        for suspect in report.diagnosis.suspects if report.diagnosis else ():
+            kernels.setdefault(suspect.kernel.name, []).append(report.test)
+    fix = next((report.fix for report in reports if report.fix), None)
+    return {
+        "schema": SCHEMA,
+        "tests": [_report(each) for each in reports],
+        "tests_by_kernel": kernels,
+        "fix": _fix(fix),
+    }
+
+
+def pattern_entry(pattern: Pattern) -> Json:
+    return {
+        "patch": pattern.patch,
+        "kernel": pattern.kernel,
+        **_place(pattern.frame),
+        "summary": pattern.summary,
+        "tested": False,
+    }
+
+
+def _report(report: Report) -> Json:
+    diagnosis = report.diagnosis
+    return {
+        "schema": SCHEMA,
+        "test": report.test,
+        "device": report.device,
+        "schedule": report.schedule,
+        "seed": report.seed,
+        "verdict": report.verdict,
+        "cause": diagnosis and diagnosis.cause,
+        "summary": diagnosis and diagnosis.summary,
+        "advice": (diagnosis and diagnosis.advice) or None,
+        "failure": report.failure and _failure(report.failure),
+        "later_failures": [_failure(each) for each in report.later_failures],
+        "kernels": [_suspect(each) for each in (diagnosis.suspects if diagnosis else ())],
+        "hazards": [_hazard(each, report.is_blamed(each)) for each in report.hazards],
+        "trials": [
+            {
+                "patch": each.patch,
+                "kernel": each.kernel,
+                "outcome": each.outcome,
+                "detail": each.detail,
+                "rebuilt": each.rebuilt,
+            }
+            for each in report.trials
+        ],
+        "fix": _fix(report.fix),
+        "rebuilds": {
+            "trials": report.trial_rebuilds,
+            "other": report.other_rebuilds,
+            "device_code_only": report.screenings,
+        },
+        "untested": [pattern_entry(each) for each in report.untested],
+        "notes": report.notes,
+        "launch_count": len(report.kernel_launches),
+        "launches": [_launch(each) for each in report.kernel_launches[-MAX_LAUNCHES:]],
+    }
+
+
+def _place(frame: Frame | None) -> Json:
+    return {"file": shown(frame.file) if frame and frame.file else None, "line": frame and frame.line}
+
+
+def _stack(frames: Sequence[Frame]) -> list[Json]:
+    return [{"function": frame.function, **_place(frame)} for frame in frames]
+
+
+def _value(value: Value) -> Value:
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _failure(failure: Failure) -> Json:
+    return {
+        **_place(failure.frame),
+        "kind": failure.kind,
+        "test_case": failure.test_case,
+        "expression": failure.expression,
+        "message": failure.message,
+        "values": {name: _value(value) for name, value in failure.values.items()},
+        "unreadable": dict(failure.unreadable),
+        "sizes": dict(failure.sizes),
+        "stack": _stack(failure.stack),
+    }
+
+
+def _launch(launch: Launch) -> Json:
+    stack = _stack([frame for frame in launch.stack() if frame.file])
+    return {
+        "number": launch.number,
+        "kernel": launch.name,
+        "grid": launch.grid,
+        "block": launch.block,
+        "stream": launch.stream,
+        "stack": stack,
+    }
+
+
+def _suspect(suspect: Suspect) -> Json:
+    kernel = suspect.kernel
+    return {
+        "name": kernel.name,
+        **_place(Frame(kernel.name, kernel.file, kernel.line)),
+        "evidence": suspect.evidence,
+        "launch": suspect.launch and _launch(suspect.launch),
+    }
+
+
+def _hazard(hazard: Hazard, is_blamed: bool) -> Json:
+    accesses = [
+        {
+            "action": each.action,
+            "work": each.launch.name,
+            "block": each.block,
+            "thread": each.thread,
+            "stack": _stack(each.frames),
+        }
+        for each in hazard.accesses
+    ]
+    return {
+        "cause": hazard.cause,
+        "kind": hazard.kind,
+        "kernel": hazard.kernel_name,
+        **_place(hazard.frame),
+        "summary": hazard.summary,
+        "blamed": is_blamed,
+        "accesses": accesses,
+    }
+
+
+def _fix(fix: Fix | None) -> Json | None:
+    return (
+        {
+            "path": shown(fix.path),
+            "confirmed_on": fix.confirmed_on,
+            "schedules": fix.schedules,
+            "applied": fix.applied,
+        }
+        if fix
+        else None
+    )

@@ -1,0 +1,25 @@
+"""What the user asked of a run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.project.tree import find_root
+
+DEFAULT_TIMEOUT = 600.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    directory: Path
+    device: str = "auto"
+    build: str | None = None
+    patches: tuple[Path, ...] = ()
+    out: Path | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    apply: bool = False
+    schedule: str | None = None
+    seed: int = 0
+
+    @property
+    def root(self) -> Path:
+        return find_root(self.directory)

@@ -1,0 +1,157 @@
+"""The user's project, made ready for experiments: its tests, their builds and a device to run them on."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from kbisect import source, tools
+from kbisect.device import Conditions
+from kbisect.device.choice import choose_device
+from kbisect.errors import CannotJudge
+from kbisect.model import Test
+from kbisect.progress import Progress
+from kbisect.project.build import Build, custom_build, detect_build
+from kbisect.project.side_ptx import DoesNotCompile, SidePtx
+from kbisect.project.toolkit import find_toolkit
+from kbisect.project.tree import Tree
+from kbisect.project.twin import Twins
+from kbisect.project.wrapper import is_script, programs_behind
+from kbisect.runner import Runner
+from kbisect.settings import Settings
+
+_INSTRUMENTED = {"NVCC_APPEND_FLAGS": "-gencode arch=compute_80,code=compute_80 -lineinfo"}
+
+
+class Workbench:
+    def __init__(
+        self, tests: Sequence[Test], settings: Settings, tree: Tree, scratch: Path, progress: Progress
+    ) -> None:
+        self.tests, self.settings, self.tree, self.progress = tests, settings, tree, progress
+        self.trial_rebuilds = self.other_rebuilds = self.screenings = 0
+        self._builds = _builds_of(tests, settings)
+        self._build_environment: Mapping[str, str] = {}
+        self._built: Mapping[Path, bytes] | None = {}
+        self._is_stale = False
+        recipes = list(dict.fromkeys(recipe for build in self._builds for recipe in build.recipes))
+        self.toolkit = find_toolkit(next(filter(None, (build.nvcc for build in self._builds)), None))
+        self._side, self._twins = SidePtx(recipes), Twins(recipes, scratch)
+        self.device = choose_device(settings.device, self.toolkit, self._side, progress.say)
+        self.runner = Runner(self.device, self.toolkit, settings.timeout, self._debuggable)
+
+    @property
+    def can_rebuild(self) -> bool:
+        return bool(self._builds)
+
+    @property
+    def can_screen(self) -> bool:
+        """Whether a change to device code can be tried by recompiling its PTX alone."""
+        return self.device.is_deterministic and bool(self._side.units)
+
+    def prepare(self) -> None:
+        before = self._program_times()
+        try:
+            self._build("Bringing the build up to date")
+        except DoesNotCompile as error:
+            raise CannotJudge(f"the build fails before any patch:\n{error}") from None
+        if missing := [test.program for test in self.tests if not test.program.exists()]:
+            raise CannotJudge(f"the build did not make {missing[0]}")
+        self.other_rebuilds += before != self._program_times()
+        if not self.device.is_deterministic:
+            return
+        with self.progress.step("Compiling the kernels for the CPU device"), suppress(DoesNotCompile):
+            self._side.refresh()
+        if self._builds and not self._side.units:
+            # The build's commands are hidden, so it has to add PTX and lines itself.
+            self.tree.touch(file for file in self.sources() if file.suffix == ".cu")
+            self._build_environment, self._is_stale = _INSTRUMENTED, True
+            self._build("Rebuilding with line numbers")
+            self.other_rebuilds += 1
+
+    def may_edit(self, file: str | None) -> bool:
+        return not self.toolkit.is_system_file(file) and os.access(file or "", os.W_OK)
+
+    def sources(self) -> list[Path]:
+        """The user's CUDA files, and the headers that they include."""
+        files = {file for unit in self._side.units for file in unit.inputs} or source.files_under(
+            [self.settings.root]
+        )
+        return sorted(file for file in files if not self.toolkit.is_system_file(str(file)))
+
+    def cuda_sources(self) -> list[Path]:
+        return [file for file in self.sources() if source.has_device_code(file)]
+
+    def show(self, files: Mapping[Path, bytes]) -> None:
+        if changed := self.tree.show(files):
+            # A makefile may not know which headers an object depends on.
+            self.tree.touch(self._dependents(changed))
+            self._is_stale, self._built = True, None
+            self._twins.forget()
+
+    def stage(self, files: Mapping[Path, bytes], rebuild: bool) -> None:
+        """Makes the tests run with these changes and no others. Without `rebuild` only device code follows them."""
+        self.show(files)
+        if self.can_screen:
+            with self.progress.step("Recompiling the kernels"):
+                self.screenings += self._side.refresh()
+        if rebuild and self._built != files:
+            self._built = None
+            self.trial_rebuilds += 1
+            self._build("Rebuilding")
+            self._built = files
+
+    def finish(self, keep: Mapping[Path, bytes] | None) -> list[str]:
+        """Leaves the sources as they were, or with `keep`, and the build up to date with them."""
+        if keep and self._built == keep and not self._build_environment:
+            self.tree.keep()
+            return []
+        warnings = self.tree.restore()
+        self.tree.show(keep or {})
+        self.tree.keep()
+        if self._is_stale:
+            self._build_environment = {}
+            self.other_rebuilds += 1
+            try:
+                self._build("Rebuilding with the fix" if keep else "Putting the build back")
+            except DoesNotCompile as error:
+                warnings.append(f"The last rebuild failed:\n{error}")
+        return warnings
+
+    def _dependents(self, changed: list[Path]) -> list[Path]:
+        if self._side.units:
+            return [
+                unit.source
+                for unit in self._side.units
+                if set(changed) & {each.resolve() for each in unit.inputs}
+            ]
+        is_header = any(file.suffix in source.HEADER_SUFFIXES for file in changed)
+        return [file for file in self.sources() if file.suffix == ".cu"] if is_header else []
+
+    def _build(self, title: str) -> None:
+        self._twins.forget()
+        for build in self._builds:
+            with self.progress.step(f"{title}: {build}"):
+                result = build.run(self._build_environment)
+            if not result.succeeded:
+                raise DoesNotCompile(tools.last_lines(result.log))
+
+    def _program_times(self) -> list[int]:
+        return [test.program.stat().st_mtime_ns for test in self.tests if test.program.exists()]
+
+    def _debuggable(self, test: Test, conditions: Conditions) -> Iterator[Test]:
+        programs = [test]
+        if is_script(test.program):
+            started = programs_behind(test, lambda script: self.runner.run(script, conditions))
+            programs = [each for each in started if self.runner.run(each, conditions).failed][:1]
+        for program in programs:
+            with self.progress.step(f"Building {program.name} without optimisation, to read its values"):
+                twin = self._twins.of(program)
+            yield from filter(None, (twin, program))
+
+
+def _builds_of(tests: Sequence[Test], settings: Settings) -> list[Build]:
+    if settings.build:
+        return [custom_build(settings.build, settings.directory)]
+    return list(
+        dict.fromkeys(filter(None, (detect_build(test.program, settings.directory) for test in tests)))
+    )
