@@ -82,7 +82,8 @@ def _split(editor: Editor, statement: Node, barrier: str) -> list[Edit]:
         statement.children[0].children[-1],
     )
     result = text_of(value) if operator == "=" else f"{text_of(target)} {operator[:-1]} {operand(value)}"
-    name, kind, whole, conditions = unused_name(statement, "updated"), element_type(target), statement, []
+    name, kind, whole = unused_name(statement, "updated"), element_type(target), statement
+    conditions: list[Node | None] = []
     for branch in outward(statement, "if_statement", *LOOPS):
         if (
             branch.type != "if_statement"

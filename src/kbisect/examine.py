@@ -81,7 +81,7 @@ def examine(bench: Workbench, library: Library, test: Test, done: Run | None = N
     if not bench.device.is_deterministic:
         return Finding(runs, capture, diagnose_by_source(capture, library.patterns(bench.cuda_sources())))
     with bench.progress.step("Experimenting to find the cause"):
-        return Finding(runs, capture, diagnose(Lab(bench.runner, capture)))
+        return Finding(runs, capture, diagnose(Lab(bench.runner, capture, Finding(runs).faults)))
 
 
 def reproduce(bench: Workbench, test: Test, done: Run | None = None) -> tuple[Run, ...]:
@@ -129,7 +129,7 @@ def _conditions(bench: Workbench, runs: Sequence[Run]) -> Iterator[Conditions]:
 
 
 def _why_unchecked(run: Run) -> str | None:
-    if (framework := framework_of(run.output)) and (why := framework.why_unchecked(run.output)):
+    if (framework := framework_of(run.output)) and not framework.first_failure(run.output) and (why := framework.why_unchecked(run.output)):
         return why
     did_work = any(launch.kind in ("launch", "library") for launch in run.trace.launches)
     if run.status == _SKIPPED and not did_work:

@@ -108,7 +108,7 @@ class Failure:
     @property
     def identity(self) -> tuple[str | None, ...]:
         """What stays the same when lines move and values change."""
-        return (self.kind, self.test_case, self.frame and self.frame.function, self.expression)
+        return (self.kind, self.test_case, self.frame.function if self.frame else None, self.expression)
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class Runner:
 
     def run(self, test: Test, conditions: Conditions) -> Run:
         with self._attended(test, conditions) as (session, environment, log), log.open("wb") as output:
-            command = [test.program, *test.arguments]
+            command = [str(test.program), *test.arguments]
             with (
                 subprocess.Popen(
                     command,
@@ -172,8 +172,7 @@ class Runner:
             if (stop.reason, stop.detail) == ("exit", "0") and not reading:
                 return Capture(plan, conditions, None, trace)
             launching = {
-                plain_name(frame.function)
-                for stack in {each.stack() for each in trace.launches}
+                (frame.file, plain_name(frame.function)) for stack in {each.stack() for each in trace.launches}
                 for frame in stack
             }
             failure = capture.describe(debuggee, stop, reading, self.toolkit, launching)

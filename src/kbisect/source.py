@@ -18,6 +18,7 @@ HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tcc", 
 LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop")
 FUNCTIONS = ("function_definition", "lambda_expression")
 
+_SIMPLE = ("expression_statement", "declaration", "return_statement")
 _LANGUAGE = Language(tree_sitter_cuda.language())
 
 
@@ -135,9 +136,19 @@ class Source:
         node = self.node_at(line, column)
         return node and next(filter(is_statement, (node, *ancestors(node))), None)
 
+    def action_at(self, line: int, column: int) -> Node | None:
+        """The statement that touches memory there. For `if (c) a[i] = b;` compilers give the place of the `if`."""
+        statement = self.statement_at(line, column)
+        if not statement or statement.type in _SIMPLE:
+            return statement
+        inner = [each for each in walk(statement, *_SIMPLE) if line_of(each) == line and each.parent and each.parent.child_by_field_name("initializer") != each]
+        return next((each for each in inner if re.search(r"[\[(*=]|\+\+", text_of(each))), statement)
+
     def function_at(self, line: int) -> Node | None:
         node = self.node_at(line)
-        return node and enclosing(node, *FUNCTIONS)
+        # The body of a test macro with a title is parsed as a bare block.
+        blocks = [each for each in ancestors(node) if each.type == "compound_statement"] if node else []
+        return node and (enclosing(node, *FUNCTIONS) or (blocks[-1] if blocks else None))
 
 
 def _only_macro(data: bytes, macro: range) -> bytes:

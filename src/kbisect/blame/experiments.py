@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from kbisect.blame import dataflow
-from kbisect.model import Failure, Launch, Value
+from kbisect.model import Failure, Hazard, Launch, Value
 from kbisect.runner import Capture, Runner, TooSlow
 
 _NOISE = 1e-5  # reordered float atomics move a value by less than this
@@ -22,7 +22,9 @@ class Effect(Enum):
 
 
 class Lab:
-    def __init__(self, runner: Runner, control: Capture) -> None:
+    def __init__(self, runner: Runner, control: Capture, known: Sequence[Hazard]) -> None:
+        """`known` are the hazards of whole runs. The control's trace ends at the failure."""
+        self.known = known
         assert control.failure
         self._runner, self.control, self.failure, self.trace = runner, control, control.failure, control.trace
         self._results: dict[str, Capture | None] = {}

@@ -17,6 +17,10 @@ _SUMMARIES = {
 def blame_ordering(lab: Lab) -> Diagnosis | None:
     reachable = {launch.number for launch in lab.reachable}
     hazards = [each for each in lab.trace.faults if each.cause.is_ordering and each.launches & reachable]
+    # Work that a stream had not started by the time of the failure shows its hazard only later.
+    names = {launch.name for launch in lab.reachable}
+    if not any(each.cause == Cause.STREAM for each in hazards):
+        hazards += [each for each in lab.known if each.cause == Cause.STREAM and all(access.launch.name in names for access in each.accesses)]
     reasons = dict(_between_streams(lab, hazards)) | dict(
         _within_kernels(lab, [each for each in hazards if each.cause != Cause.STREAM])
     )
@@ -26,7 +30,7 @@ def blame_ordering(lab: Lab) -> Diagnosis | None:
     first_use: dict[str | None, int] = {}
     for hazard in guilty:
         first_use[hazard.kernel_name] = min(
-            min(hazard.launches & reachable), first_use.get(hazard.kernel_name, 1 << 62)
+            min(hazard.launches & reachable or hazard.launches), first_use.get(hazard.kernel_name, 1 << 62)
         )
     # A divergent barrier causes the races around it.
     guilty.sort(

@@ -1,11 +1,11 @@
 """Turns a stopped test into a Failure."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from kbisect import source
-from kbisect.debugger.check import Check, check_at, failing_level, is_helper, is_users
+from kbisect.debugger.check import Check, Functions, check_at, failing_level, is_helper, is_users
 from kbisect.debugger.frameworks import Reading
 from kbisect.debugger.mi import GdbError
 from kbisect.debugger.output import last_words
@@ -26,13 +26,13 @@ _SAMPLES, _SAMPLE_SECONDS = 4, 0.25
 
 
 def describe(
-    debuggee: Debuggee, stop: Stop, reading: Reading | None, toolkit: Toolkit, launching: Collection[str]
+    debuggee: Debuggee, stop: Stop, reading: Reading | None, toolkit: Toolkit, launching: Functions
 ) -> Failure:
     """`launching` names the functions that have given the device work."""
     stack = debuggee.stack(stop)
     kind = _kind(stop, stack, reading)
     failure = Failure(
-        kind, _message(kind, stop, debuggee.output, reading), test_case=reading and reading.test_case
+        kind, _message(kind, stop, debuggee.output, reading), test_case=reading.test_case if reading else None
     )
     failure = replace(failure, stack=tuple(frame for frame in stack if is_users(frame, toolkit)))
     if (level := failing_level(stack, toolkit, launching)) is None:

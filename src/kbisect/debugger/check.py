@@ -13,6 +13,8 @@ from kbisect.project.toolkit import Toolkit
 from kbisect.source import arguments_of, callee_of, text_of, walk
 from kbisect.symbols import plain_name
 
+Functions = Collection[tuple[str | None, str]]  # each a file and a plain name
+
 _FRAMEWORK_FILE = re.compile(r"(gtest|gmock|catch|doctest)([-_].*)?\.\w+$")
 _FRAMEWORK_FUNCTION = re.compile(r"(\w+ )?(testing|Catch|doctest|google)::")
 _CHECK = re.compile(r"assert|check|expect|require|verify|ensure|compare|equal|close|near", re.I)
@@ -45,7 +47,7 @@ def is_users(frame: Frame, toolkit: Toolkit) -> bool:
     return not _FRAMEWORK_FILE.match(Path(frame.file).name) and not _FRAMEWORK_FUNCTION.match(frame.function)
 
 
-def failing_level(stack: Stack, toolkit: Toolkit, launching: Collection[str]) -> int | None:
+def failing_level(stack: Stack, toolkit: Toolkit, launching: Functions) -> int | None:
     """The innermost frame in the test's own file that does more than compare or report its arguments."""
     users = [level for level, frame in enumerate(stack) if is_users(frame, toolkit)]
     if not users:
@@ -59,12 +61,12 @@ def failing_level(stack: Stack, toolkit: Toolkit, launching: Collection[str]) ->
     return next((level for level in levels if not is_helper(stack[level], launching)), levels[-1])
 
 
-def is_helper(frame: Frame, launching: Collection[str]) -> bool:
+def is_helper(frame: Frame, launching: Functions) -> bool:
     text = source.read(frame.file)
-    function = text.function_at(frame.line or 0) if text else None
+    function, name = text.function_at(frame.line or 0) if text else None, plain_name(frame.function)
     if (
         not function
-        or plain_name(frame.function) in ("main", "TestBody", *launching)
+        or name in ("main", "TestBody") or (frame.file, name) in launching
         or not source.parameters_of(function)
     ):
         return False

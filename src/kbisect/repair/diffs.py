@@ -122,8 +122,8 @@ def _functions_changed(file: Path, old: bytes, new: bytes) -> Iterator[str | Non
 def changes(old: bytes, new: bytes) -> list[tuple[str, int, int, int, int]]:
     """As difflib's opcodes, without the equal stretches."""
     before, after = split_lines(old), split_lines(new)
-    same = len(os.path.commonprefix([before, after]))  # type: ignore[arg-type]
-    tail = len(os.path.commonprefix([before[same:][::-1], after[same:][::-1]]))  # type: ignore[arg-type]
+    same = len(os.path.commonprefix([before, after]))
+    tail = len(os.path.commonprefix([before[same:][::-1], after[same:][::-1]]))
     matcher = difflib.SequenceMatcher(
         None, before[same : len(before) - tail], after[same : len(after) - tail], autojunk=False
     )
@@ -136,7 +136,7 @@ def changes(old: bytes, new: bytes) -> list[tuple[str, int, int, int, int]]:
 
 def unified_diff(originals: Files, files: Files, root: Path) -> bytes:
     """For `git apply` at the root."""
-    lines = []
+    lines: list[bytes] = []
     for file in sorted(files):
         name = os.fsencode(os.path.relpath(file, root.resolve()))
         end = b"\t" if b" " in name else b""

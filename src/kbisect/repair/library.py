@@ -88,7 +88,8 @@ class Library:
                 callers[source.callee_of(call)].add(source.declared_name(function))
         for text in texts:
             for function in text.device_functions:
-                name, lines = source.declared_name(function), set()
+                name = source.declared_name(function)
+                lines: set[int] = set()
                 for rule in self.rules:
                     for sighting in _guarded(rule, rule.scan, text, function):
                         if (line := source.line_of(sighting.node)) not in lines:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 from pathlib import Path
 
 from tree_sitter import Node
@@ -37,6 +37,19 @@ def _lines(hazard: Hazard) -> set[Stack]:
     return {access.frames for access in hazard.accesses}
 
 
+def _with_like_calls(place: Place) -> Iterator[tuple[Place, Place]]:
+    """PTX does not always tell apart two inlined calls of one function, so either access may belong to a neighbour."""
+
+    def callees(node: Node) -> set[str]:
+        return {source.callee_of(call) for call in walk(node, "call_expression")}
+
+    own = place.statement
+    alike = [each for each in statements_in(own.parent or own) if callees(each) & callees(own)]
+    for upper, lower in pairwise(alike):
+        if own in (upper, lower):
+            yield Place(place.source, upper, "read"), Place(place.source, lower, "write")
+
+
 class Problem:
     def __init__(
         self,
@@ -62,7 +75,7 @@ class Problem:
 
     def places(self, stack: Stack, action: str = "") -> list[Place]:
         texts = ((source.read(frame.file), frame) for frame in stack if self._may_edit(frame.file))
-        found = ((text, text.statement_at(frame.line or 0, frame.column)) for text, frame in texts if text)
+        found = ((text, text.action_at(frame.line or 0, frame.column)) for text, frame in texts if text)
         return [Place(text, statement, action) for text, statement in found if statement]
 
     @cached_property
@@ -90,7 +103,10 @@ class Problem:
                 break
         if levels and levels[-1][0].statement == levels[-1][1].statement:
             yield from combinations_with_replacement(self._in_macro(levels[-1][0]), 2)
-        yield from reversed(levels)
+        for first, second in reversed(levels):
+            yield first, second
+            if first.statement == second.statement and len(self.hazard.accesses[0].frames) > 1:
+                yield from _with_like_calls(first)
 
     def _in_macro(self, place: Place) -> list[Place]:
         for name in dict.fromkeys(

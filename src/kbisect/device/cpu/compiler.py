@@ -95,7 +95,7 @@ def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
     folder = out.parent
     (folder / "openblas").symlink_to(scipy_openblas32.get_include_dir())
     api_flags = ["-O1", "-isystem", str(toolkit.include), "-isystem", str(folder)]
-    units = {"api": _including("api") + _driver_errors(toolkit)}
+    units = {"api": _including("api") + _driver_errors(toolkit) + _runtime_errors(toolkit, folder)}
     units |= {
         name: f'#include "libraries/{name}.cc"\n' for name, header in _LIBRARIES.items() if header in headers
     }
@@ -136,6 +136,12 @@ def _including(*folders: str) -> str:
 def _compile(source: str, flags: Sequence[str], out: Path) -> Path:
     tools.output_of([*_CXX, *flags, "-I", NATIVE, "-c", "-x", "c++", "-", "-o", out], stdin=source)
     return out
+
+
+def _runtime_errors(toolkit: Toolkit, folder: Path) -> str:
+    """NVIDIA's own names and texts, copied from the user's runtime. Asking it later would wake the driver."""
+    tools.output_of([toolkit.nvcc, NATIVE / "api" / "error_texts.cpp", "-o", folder / "error_texts"])
+    return tools.output_of([folder / "error_texts"])
 
 
 def _driver_errors(toolkit: Toolkit) -> str:

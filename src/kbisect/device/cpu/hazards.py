@@ -29,7 +29,7 @@ def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
             places,
             tuple(sorted(log.launches[side["work"]].name for side in sides)),
             _reach(finding),
-            finding.get("stack"),
+            finding.get("stack"), all(side.get("kind", 0) & 1 for side in sides),
         )
         if key not in merged:
             merged[key] = _Teller(log, finding).hazard(), set()

@@ -51,6 +51,8 @@ std::string reply_bytes();
 // The number of the caller's call chain, which is emitted the first time it is seen. Never zero.
 u32 host_stack();
 
+constexpr u64 kZeroFill = -1;
+
 struct Settings {
   Settings();
   bool checking, blocking_launches;

@@ -43,7 +43,7 @@ struct Heap {
 
   // Finite and non-zero whether it is read as bytes, halves, floats or doubles.
   const u8* junk_up_to(u64 size) {
-    for (; junk_words * 8 < size; junk_words++)
+    for (; junk_words * 8 < size && settings().fill_seed != kZeroFill; junk_words++)
       junk[junk_words] =
           (scramble(junk_words ^ scramble(settings().fill_seed)) & 0x03ff03ff03ff03ff) | 0x4001400140014001;
     return reinterpret_cast<u8*>(junk);
@@ -92,7 +92,6 @@ void map_junk(u64 address, u64 span) {
 void reserve_arena() { heap(); }
 
 void fill_with_junk(u8* bytes, u64 size, u64 salt) {
-  if (settings().fill_seed == -1ull) return static_cast<void>(memset(bytes, 0, size));
   u64 start = salt % 509 * 8;
   for (u64 done = 0, part; done < size; done += part) {
     part = std::min(size - done, kJunkSize - start);
