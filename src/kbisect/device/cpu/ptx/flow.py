@@ -88,6 +88,30 @@ class Flow:
             self._states[nest] = sorted(state, key=lambda register: register.name), reads
         return Loop(*self._states[nest], polls=bool(self._polls[index]))
 
+    def live_around(self, index: int) -> list[str]:
+        """The registers that this instruction, or one after it, may read before it writes them."""
+        block = self._block_of(index)
+        return sorted(self._live_before(block, index, self._live_in))
+
+    def _live_before(self, block: int, index: int, live_in: list[set[str]]) -> set[str]:
+        live: set[str] = set().union(*(live_in[successor] for successor in self._next[block]))
+        for instruction in reversed(self._code[index : self._starts[block + 1]]):
+            if not instruction.guard:
+                live.difference_update(register.name for register in results_of(instruction))
+            live.update(register.name for register in inputs_of(instruction))
+        return live
+
+    @cached_property
+    def _live_in(self) -> list[set[str]]:
+        live_in: list[set[str]] = [set() for _ in self._next]
+        pending = dict.fromkeys(range(len(self._next) - 1))
+        while pending:
+            block, _ = pending.popitem()
+            if (live := self._live_before(block, self._starts[block], live_in)) != live_in[block]:
+                live_in[block] = live
+                pending |= dict.fromkeys(self._previous[block])
+        return live_in
+
     @cached_property
     def signal_reads(self) -> set[Instruction]:
         """Loads that are part of a protocol, though not atomic: polls, and the guess before a compare-and-swap."""

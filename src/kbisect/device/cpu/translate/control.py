@@ -29,6 +29,8 @@ def _spend_fuel(op: Op) -> str:
     state += "".join(f" state = kb_mix(state, {register.name});" for register in loop.state)
     flags = ("KB_READS_MEMORY" if loop.reads_memory else "0") + " | KB_POLLS" * loop.polls
     cost = _POLL_COST if loop.polls else 1
+    if points := op.function.resume_points:
+        state = f"{points.suspend(op.index, 'KB_OUT_OF_FUEL', loop.state)} {state}"
     return f"if (KB_UNLIKELY((t->fuel -= {cost}) < 0)) {{ {state} kb_out_of_fuel(t, {op.site}, state, {flags}); }} "
 
 
@@ -49,7 +51,7 @@ def branch_by_table(op: Op) -> str:
 @handles("ret", "exit")
 def leave(op: Op) -> str:
     op.take("uni")
-    return "return 1;" if op.opcode == "exit" else "goto done;"
+    return "return 1;" if op.opcode == "exit" and not op.function.source.is_kernel else "goto done;"
 
 
 @handles("trap", "brkpt")

@@ -10,6 +10,7 @@ from kbisect.device.cpu.ptx.module import Function
 from kbisect.device.cpu.ptx.program import function_pointer
 from kbisect.device.cpu.ptx.syntax import Name, Unsupported, Variable
 from kbisect.device.cpu.translate.op import PRED, Op
+from kbisect.device.cpu.translate.resumable import ResumePoints, can_resume
 
 if TYPE_CHECKING:
     from kbisect.device.cpu.translate.kernel import KernelWriter
@@ -54,10 +55,13 @@ class FunctionWriter:
         self.body = parse_body(source)
         self.flow = Flow(self.body)
         self.frame_size = 0
+        self.resume_points = ResumePoints(self.flow) if source.is_kernel and can_resume(self.body) else None
         self._frame: dict[str, int] = {}
         self._signature = {variable.name: variable for variable in (*source.results, *source.parameters)}
 
     def signature(self) -> str:
+        if self.resume_points:
+            return "static inline __attribute__((always_inline)) u32 f0(kb_thread* t, u64* restrict saved)"
         buffers = (
             ""
             if self.source.is_kernel
@@ -82,11 +86,14 @@ class FunctionWriter:
                 *buffers,
                 *self._prologue(),
                 *statements,
-                "done: t->local_top = frame; return 0; }",
+                f"done: {'saved[0] = 0' if self.resume_points else 't->local_top = frame'}; return 0; }}",
             ]
         )
 
     def _prologue(self) -> list[str]:
+        if self.resume_points:
+            has_loops = any(map(self.flow.loop_closed_by, range(len(self.body.instructions))))
+            return [self.resume_points.dispatch(), "t->fuel = KB_FULL_TANK;" * has_loops]
         lines = [f"const u64 frame = t->local_top; t->local_top += {aligned(self.frame_size, 64)};"]
         if not self.source.is_kernel and self.body.instructions:
             lines.append(f"t->calls++; kb_enter(t, {self.site_of(0)});")

@@ -9,6 +9,7 @@ from kbisect.device.cpu.ptx.module import Function, Module
 from kbisect.device.cpu.ptx.program import Program
 from kbisect.device.cpu.ptx.syntax import Instruction, Variable
 from kbisect.device.cpu.translate.function import FunctionWriter, aligned
+from kbisect.device.cpu.translate.resumable import SWEEP
 from kbisect.errors import CannotJudge
 
 _MAX_SITES = 1 << 16
@@ -66,7 +67,9 @@ class KernelWriter:
             f"#define DYNAMIC_SHARED {dynamic_start}",
             *(writer.signature() + ";" for writer in writers),
         ]
-        code = "\n".join([*lines, *bodies, "void kb_kernel(kb_thread* t) { f0(t); }\n"])
+        points = writers[0].resume_points
+        entry = f"#define SAVED_WORDS {points.words}{SWEEP}" if points else "void kb_kernel(kb_thread* t) { f0(t); }\n"
+        code = "\n".join([*lines, *bodies, entry])
         parameters = [(self.parameter_offsets[each.name], each.size) for each in self._kernel.parameters]
         return Translation(
             self._kernel,

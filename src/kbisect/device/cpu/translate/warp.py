@@ -5,6 +5,7 @@ import re
 from kbisect.device.cpu.ptx.syntax import Operand, Type, Unsupported
 from kbisect.device.cpu.translate.memory import UPDATES, generic_address, take_space
 from kbisect.device.cpu.translate.op import PRED, U32, U64, Op, c_type, handles, items_of
+from kbisect.device.cpu.translate.resumable import is_whole_block_barrier
 
 _ELEMENTS = ("f16", "bf16", "tf32", "f32", "f64", "s4", "u4", "s8", "u8", "s32")
 
@@ -19,8 +20,9 @@ def barrier(op: Op) -> str:
     number, *count = (
         op.read(operand, U32) for operand in (op.operands[1:-1] if action == "red" else op.operands)
     )
-    if action == "sync" and aligned and not count and number == "((u32)0x0ull)":
-        return f"kb_sync_block(t, {op.site});"
+    if is_whole_block_barrier(op.instruction):
+        points = op.function.resume_points
+        return points.suspend(op.index, f"KB_AT_BARRIER + {op.site}") if points else f"kb_sync_block(t, {op.site});"
     flags = ("KB_ALIGNED" if aligned else "0") + " | KB_ARRIVE_ONLY" * (action == "arrive")
     call = f"kb_barrier(t, {op.site}, {number}, {count[0] if count else 0}, {flags}, {op.read(-1, PRED) if action == 'red' else 0})"
     if action != "red":

@@ -79,6 +79,8 @@ Kernel* Module::kernel(const std::string& name) {
   if (!library) refuse(dlerror());
   Kernel& kernel = kernels_[name];
   kernel.entry = reinterpret_cast<void (*)(kb_thread*)>(dlsym(library, "kb_kernel"));
+  kernel.sweep = reinterpret_cast<decltype(kernel.sweep)>(dlsym(library, "kb_sweep"));
+  kernel.saved_words = kernel.sweep ? *static_cast<const u32*>(dlsym(library, "kb_saved_words")) : 0;
   kernel.schedule = reply_text();
   for (u32* field : {&kernel.id, &kernel.sites, &kernel.dynamic_shared_start, &kernel.static_shared,
                      &kernel.local_size, &kernel.max_threads, &kernel.architecture, &kernel.float_control})

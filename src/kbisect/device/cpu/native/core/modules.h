@@ -15,6 +15,9 @@ struct Extent {
 struct Kernel {
   u32 id, sites;
   void (*entry)(kb_thread*);
+  // In place of `entry` if the kernel is resumable. Returns how many threads it ran.
+  u32 (*sweep)(kb_thread* first, u64 stride, u64* saved, u32 count, u32* outcomes);
+  u32 saved_words;
   std::vector<Extent> parameters, shared_variables;
   std::vector<u64> variables;
   u32 dynamic_shared_start, static_shared, local_size, max_threads, architecture;

@@ -40,6 +40,15 @@ inline void arrive(Thread& t, Block& block, Barrier& barrier, u32 site, bool ali
 
 }  // namespace
 
+void threads_arrive(Block& block, u32 first, u32 count, u32 site) {
+  Barrier& barrier = block.barriers[0];
+  arrive(block.threads[first], block, barrier, site, true);
+  barrier.arrivals += count - 1;
+  barrier.waiting.add_run(first, count);
+  block.ready.remove_run(first, count);
+  if (KB_UNLIKELY(barrier.arrivals == block.live_count)) open_barrier(block, barrier);
+}
+
 void barriers_lose_thread(Block& block) {
   for (Barrier& barrier : block.barriers)
     if (barrier.arrivals && is_complete(block, barrier)) open_barrier(block, barrier);
@@ -65,12 +74,7 @@ void break_deadlock(Block& block) {
 __attribute__((flatten)) void kb_sync_block(kb_thread* thread, u32 site) {
   using namespace kb;
   Thread& t = thread_of(thread);
-  Block& block = t.home();
-  Barrier& barrier = block.barriers[0];
-  arrive(t, block, barrier, site, true);
-  barrier.waiting.add(t.index);
-  block.ready.remove(t.index);
-  if (KB_UNLIKELY(barrier.arrivals == block.live_count)) open_barrier(block, barrier);
+  threads_arrive(t.home(), t.index, 1, site);
   switch_away(t);
 }
 

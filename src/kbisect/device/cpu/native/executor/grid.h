@@ -1,5 +1,6 @@
 // The state of the one launch that is running.
 #pragma once
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <utility>
@@ -12,7 +13,6 @@
 
 namespace kb {
 
-constexpr s32 kFullTank = 1 << 14;
 enum Fault { kIllegalAddress = 700, kAssertFailed = 710, kMisaligned = 716, kLaunchFailure = 719 };
 
 class ThreadSet {
@@ -28,6 +28,27 @@ class ThreadSet {
   }
   void remove(u32 thread) {
     if (!(lanes_[thread / 32] &= ~(1u << thread % 32))) warps_ &= ~(1u << thread / 32);
+  }
+  template <class Visit>
+  static void each_warp(u32 first, u32 count, Visit visit) {
+    for (u32 end = first + count, part; first < end; first += part) {
+      part = std::min(end - first, 32 - first % 32);
+      visit(first / 32, -1u >> (32 - part) << first % 32);
+    }
+  }
+  void add_run(u32 first, u32 count) {
+    each_warp(first, count, [&](u32 warp, u32 lanes) { add_lanes(warp, lanes); });
+  }
+  void remove_run(u32 first, u32 count) {
+    each_warp(first, count, [&](u32 warp, u32 lanes) {
+      if (!(lanes_[warp] &= ~lanes)) warps_ &= ~(1u << warp);
+    });
+  }
+  // How many members follow one another from `first` on.
+  u32 run_from(u32 first) const {
+    u32 end = first;
+    while (end < 1024 && has(end)) end += __builtin_ctzll(~static_cast<u64>(lanes_[end / 32] >> end % 32));
+    return end - first;
   }
   void take_all(ThreadSet& from) {
     for (; from.warps_; from.warps_ &= from.warps_ - 1) {
@@ -115,6 +136,8 @@ struct Block : kb_block {
   u32 live_count = 0, converging_count = 0, open_barriers = 0;
   std::vector<void*> contexts;  // Null until the thread starts.
   std::vector<Thread> threads;
+  std::vector<u64> saved;       // The registers of a resumable kernel's waiting threads.
+  bool has_long_loops = false;  // A thread has run out of fuel, and may hold a fiber.
   Barrier barriers[16];
   Warp warps[32];
   u64 id = 0;
@@ -158,6 +181,9 @@ void switch_away(Thread& t);  // Returns when `t` is ready and chosen again.
 [[noreturn]] void stop_for_good(int status);
 const std::vector<Block*>& resident_blocks();
 
+// threads.cc
+Thread& run_from(Thread& t, u64 local_memory);  // Returns the last thread that it ran.
+
 // schedules.cc
 void choose_schedule(const std::string& name);
 u64 next_random();
@@ -166,6 +192,7 @@ bool take_block_for_swap(u64& id);
 bool release_held_thread();
 
 // barriers.cc, collectives.cc
+void threads_arrive(Block& block, u32 first, u32 count, u32 site);
 void barriers_lose_thread(Block& block);
 void collectives_lose_thread(Thread& t);
 void release_converged(Block& block, u32 warp);

@@ -94,8 +94,8 @@ void kb_out_of_fuel(kb_thread* thread, u32 site, u64 state, u32 flags) {
     loop.memory_version = progress.memory_version;
   }
   loop.visits++;
-  loop.ran = true;
-  t.fuel = kFullTank;
+  loop.ran = t.home().has_long_loops = true;
+  t.fuel = KB_FULL_TANK;
   t.home().ready.remove(t.index);
   t.home().parked.add(t.index);
   switch_away(t);

@@ -50,6 +50,8 @@ Scheduler* scheduler;
 void shape_block(Block& block) {
   const Grid& grid = the_grid;
   block.threads.resize(grid.block_size);
+  block.saved.assign(grid.block_size * grid.kernel->saved_words, 0);
+  block.has_long_loops = true;
   block.contexts.assign(grid.block_size, nullptr);
   u32 index = 0;
   for (u32 z = 0; z < grid.ntid[2]; z++)
@@ -80,9 +82,10 @@ void admit(u64 id) {
   block.ctaid[1] = id / grid.nctaid[0] % grid.nctaid[1];
   block.ctaid[2] = id / grid.nctaid[0] / grid.nctaid[1];
   block.live_count = grid.block_size;
-  for (u32 first = 0; first < grid.block_size; first += 32)
-    block.live.add_lanes(first / 32, -1u >> (32 - std::min(32u, grid.block_size - first)));
+  block.live.add_run(0, grid.block_size);
   block.ready = block.live;
+  if (std::exchange(block.has_long_loops, false))
+    for (Thread& t : block.threads) t.loop.visits = 0;
   if (grid.kernel->static_shared || grid.dynamic_shared)
     fill_with_junk(storage(block.shared), grid.kernel->dynamic_shared_start + grid.dynamic_shared, id);
   scheduler->resident.push_back(&block);
@@ -166,29 +169,12 @@ inline s32 choose_after(Block& block, u32 index) {
                                                                                 : block.ready.first();
 }
 
-inline void finish(Thread& t) {
-  Block& block = t.home();
-  if (KB_UNLIKELY(!t.copies.empty())) finish_copies(t);
-  block.ready.remove(t.index);
-  block.live.remove(t.index);
-  block.live_count--;
-  block.contexts[t.index] = nullptr;
-  if (the_grid.checking) checks::thread_ends(t);
-  if (KB_UNLIKELY(t.exchange || block.warps[t.warp()].in_collective)) collectives_lose_thread(t);
-  if (KB_UNLIKELY(block.open_barriers)) barriers_lose_thread(block);
-}
-
 [[noreturn]] void fiber_main() {
   Grid& grid = the_grid;
   u64 number = (static_cast<u8*>(__builtin_frame_address(0)) - scheduler->stacks) / kStackSize;
   u64 local = kLocalStart + number * KB_LOCAL_WINDOW + number % 61 * 64;
   for (;;) {
-    Thread& t = *grid.current;
-    t.local_base = t.local_top = local;
-    t.fuel = kFullTank;
-    t.loop.visits = 0;
-    grid.kernel->entry(&t);
-    finish(t);
+    Thread& t = run_from(*grid.current, local);
     s32 next = choose_after(t.home(), t.index);
     void* context = next < 0 ? scheduler->host : grid.current_block->contexts[next];
     if (context)

@@ -18,6 +18,7 @@ typedef int64_t s64;
 #define KB_SHARED_WINDOW (1ull << 18)
 #define KB_LOCAL_WINDOW (1ull << 19)
 #define KB_EXCHANGE_WORDS 16
+#define KB_FULL_TANK (1 << 14)
 #define KB_UNLIKELY(x) __builtin_expect(!!(x), 0)
 
 // The low bit says that the access writes.
@@ -32,6 +33,8 @@ enum kb_access_kind {
   KB_BLOCK_WRITE
 };
 enum kb_barrier_flags { KB_ALIGNED = 1, KB_ARRIVE_ONLY = 2 };
+// How a thread of a resumable kernel returns. The barrier's site is added to the last.
+enum kb_outcome { KB_EXITED, KB_OUT_OF_FUEL, KB_AT_BARRIER };
 enum kb_loop_flags { KB_READS_MEMORY = 1, KB_POLLS = 2 };
 
 typedef struct {
