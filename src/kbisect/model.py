@@ -98,6 +98,10 @@ class Failure:
     test_case: str | None = None
 
     @property
+    def line(self) -> int:
+        return (self.frame.line or 0) if self.frame else 0
+
+    @property
     def indices(self) -> dict[str, int]:
         """The integers that pick the compared elements."""
         named = set(re.findall(r"\w+", " ".join([*self.values, *self.unreadable])))

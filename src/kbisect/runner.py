@@ -120,7 +120,10 @@ class Runner:
                     status = process.returncode
                 finally:
                     children.kill_group(process.pid)
-            return Run(test, conditions, status, read_output(log), _accepted(session.trace()))
+            trace, text = session.trace(), read_output(log)
+        if trace.waits_for_host:
+            return self.run(test, replace(conditions, schedule="deferred"))
+        return Run(test, conditions, status, text, _accepted(trace))
 
     def capture(self, run: Run) -> Capture:
         """Catches the failure of a run, with blocking launches unless it needs them to overlap."""

@@ -43,10 +43,11 @@ class Lab:
     def effect(self, **changes: Any) -> Effect:
         if not (result := self.run(**changes)):
             return Effect.HIDES
-        if not result.failure or len(result.trace.launches) > len(self.trace.launches):
+        if not result.failure:
             return Effect.MOVES
         if result.failure.identity != self.failure.identity:
-            return Effect.HIDES
+            is_later = (result.trace.reach, result.failure.line) > (self.trace.reach, self.failure.line)
+            return Effect.MOVES if is_later else Effect.HIDES
         return Effect.NONE if _same_values(result.failure, self.failure) else Effect.MOVES
 
     def told(self, **changes: Any) -> str:

@@ -39,8 +39,14 @@ class Trace:
     hazards: tuple[Hazard, ...] = ()  # in order of first sighting
     errors: tuple[ApiError, ...] = ()
     refusal: str | None = None
+    waits_for_host: bool = False  # the refusal is of a kernel that the deferred schedule can run
     has_kernels: bool = False  # the program holds some, whether or not it launched them
     is_complete: bool = True  # a GPU's launches are recorded only under the debugger
+
+    @property
+    def reach(self) -> int:
+        """How far the run got. Counting launches would not tell: some tests repeat them for a fixed time."""
+        return len({(launch.name, launch.stack()) for launch in self.launches if launch.kernel})
 
     @property
     def faults(self) -> tuple[Hazard, ...]:

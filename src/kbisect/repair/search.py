@@ -252,7 +252,7 @@ def _order_of_work(targets: Sequence[Hazard]) -> list[Hazard]:
 
 def _new_harm(before: Run, after: Run) -> str | None:
     known = {(each.cause, each.kernel_name) for each in before.trace.faults}
-    launched = {launch.name for launch in before.trace.launches}
+    launched = {launch.name for launch in before.trace.launches if launch.kernel}
     for hazard in after.trace.faults:
         if (
             hazard.cause in (Cause.BARRIER, Cause.HANG)
@@ -260,9 +260,7 @@ def _new_harm(before: Run, after: Run) -> str | None:
             and (hazard.cause, hazard.kernel_name) not in known
         ):
             return hazard.summary
-    if after.failed and sum(bool(each.kernel) for each in after.trace.launches) < sum(
-        bool(each.kernel) for each in before.trace.launches
-    ):
+    if after.failed and launched - {launch.name for launch in after.trace.launches}:
         return "the test now fails earlier"
     return None
 
@@ -275,7 +273,7 @@ def _edits_check(step: Step, failure: Failure | None) -> bool:
     ):
         return False
     return any(
-        first < (failure.frame.line or 0) <= last
+        first < failure.line <= last
         for _, first, last, _, _ in changes(step.before[file], step.candidate.files[file])
     )
 

@@ -74,6 +74,6 @@ class CpuSession:
             tuple(log.launches.values()),
             find_hazards(log),
             tuple(log.errors()),
-            log.refusal(),
+            log.refusal(), log.waits_for_host,
             (self._folder / "has-kernels").exists(),
         )

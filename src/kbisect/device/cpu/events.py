@@ -124,6 +124,10 @@ class EventLog:
         for event in self._errors[-_MAX_ERRORS:]:
             yield ApiError(event["call"], event["code"], self.stack(event["stack"]))
 
+    @property
+    def waits_for_host(self) -> bool:
+        return any(event.get("waits_for_host") for event in self._refusals)
+
     def refusal(self) -> str | None:
         if not self._refusals:
             return None

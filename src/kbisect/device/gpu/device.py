@@ -59,9 +59,12 @@ class GpuSession:
 
     def __init__(self) -> None:
         self._launches: deque[Launch] = deque(maxlen=_MAX_LAUNCHES)
+        self._entry = ""
 
     def record_launch(self, evaluate: Callable[[str], int], stack: Stack) -> None:
-        if not (kernel := _kernel_of(stack)):
+        # CUDA 13's own entry jumps on to the public one.
+        previous, self._entry = self._entry, stack[0].function
+        if previous == f"__{self._entry}" or not (kernel := _kernel_of(stack)):
             return
         grid, block = _dim3(evaluate("$rsi"), evaluate("$edx")), _dim3(evaluate("$rcx"), evaluate("$r8d"))
         callers = tuple(

@@ -40,9 +40,11 @@ struct Loaded {
   }
 };
 
+constexpr u64 kJumpSize = 18;
+
 // gdb puts its breakpoint at entry+4, so a short jump hops over that byte to the long one.
 void write_jump(u8* entry, void* target) {
-  u8 code[17] = {0xeb, 0x03, 0x90, 0x90, 0x90, 0x49, 0xbb, 0, 0, 0, 0, 0, 0, 0, 0, 0x41, 0xff};
+  u8 code[kJumpSize - 1] = {0xeb, 0x03, 0x90, 0x90, 0x90, 0x49, 0xbb, 0, 0, 0, 0, 0, 0, 0, 0, 0x41, 0xff};
   memcpy(code + 7, &target, 8);
   u8* page = reinterpret_cast<u8*>(reinterpret_cast<u64>(entry) & ~4095ull);
   size_t length = entry + sizeof code + 1 - page;
@@ -64,6 +66,8 @@ void redirect_symbols(const u8* image, u64 base) {
       const char* name = names + symbol->st_name;
       bool is_code = ELF64_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_shndx != SHN_UNDEF;
       if (!is_code || (strncmp(name, "cuda", 4) && strncmp(name, "__cuda", 6))) continue;
+      // The shortest entries only jump to others.
+      if (symbol->st_size < kJumpSize) continue;
       if (void* ours = our_entry(name)) write_jump(reinterpret_cast<u8*>(base + symbol->st_value), ours);
     }
   }

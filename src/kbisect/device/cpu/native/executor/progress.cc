@@ -24,6 +24,13 @@ bool is_stuck(const Thread& t) {
          (!(t.loop.flags & KB_READS_MEMORY) || t.loop.memory_version == progress.memory_version);
 }
 
+bool others_are_pending() {
+  auto& streams = all_streams();
+  return std::any_of(streams.begin(), streams.end(), [](const Stream& other) {
+    return &other != the_grid.work->stream && !other.pending.empty() && ticks(other.pending.front().clock, the_grid.work->stream->id) <= the_grid.work->stream->finished;
+  });
+}
+
 }  // namespace
 
 void begin_progress() { progress = {}; }
@@ -53,19 +60,16 @@ void report_hang(bool blocks_left) {
   });
   Json access = checks::describe(*spinner, spinner->loop.site);
   bool reads = spinner->loop.flags & KB_READS_MEMORY;
-  const char* rescuer = !reads        ? nullptr
-                        : blocks_left ? "more blocks than the CPU device can hold at once"
-                        : !(spinner->loop.flags & KB_POLLS) ? nullptr
-                        : is_mapped(spinner->polled) && !settings().blocking_launches
-                            ? "the host, which stands still while the CPU device runs a kernel"
-                        : streams_can_overlap() && !settings().blocking_launches
-                            ? "another stream, and the CPU device runs one kernel at a time"
-                            : nullptr;
+  bool polls = reads && (spinner->loop.flags & KB_POLLS) && !settings().blocking_launches;
+  // Deferred work runs only once the host itself is waiting.
+  bool waits_for_host = polls && (is_mapped(spinner->polled) || streams_can_overlap()) && settings().schedule != "deferred";
+  const char* rescuer = nullptr;
+  if (polls && others_are_pending()) rescuer = "another stream, and the CPU device runs one kernel at a time";
+  if (waits_for_host) rescuer = "the host or another stream, which stand still while it runs; try --schedule deferred";
+  if (reads && blocks_left) rescuer = "more blocks than the CPU device can hold at once";
   if (rescuer) {
-    emit("refusal", Json()
-                        .set("what", std::string("the kernel may be waiting for ") + rescuer)
-                        .set("access", access)
-                        .set("stack", the_grid.work->stack));
+    Json refusal = Json().set("what", std::string("the kernel may be waiting for ") + rescuer);
+    emit("refusal", refusal.set("access", access).set("stack", the_grid.work->stack).set("waits_for_host", waits_for_host));
     stop_for_good(125);
   }
   checks::report("endless-loop",

@@ -1,0 +1,32 @@
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+PYTEST = .venv/bin/pytest -q -n auto --dist worksteal
+NATIVE = $(shell find src -name '*.c' -o -name '*.cc' -o -name '*.cpp' -o -name '*.h')
+
+demo:
+	@scripts/setup
+	@cd examples/sparse-matrix && kbisect run cu-sparse-matrix-test || [ $$? = 1 ]
+
+test: dev
+	$(PYTEST) -m "not slow and not gpu"
+
+# The maths libraries are large, so only this target fetches them.
+test-full: dev
+	.venv/bin/pip install -q --target .venv/libraries --upgrade 'cuda-toolkit[nvcc,cudart,cccl,cublas,curand,cusparse,cusolver]==13.0.*'
+	$(PYTEST) -m "not gpu"
+
+test-gpu: dev
+	$(PYTEST) -m gpu
+
+lint: dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	clang-format --dry-run --Werror $(NATIVE)
+
+bench: dev
+	.venv/bin/python benchmarks/speed.py
+
+dev:
+	@scripts/setup dev
+
+.PHONY: demo test test-full test-gpu lint bench dev

@@ -1,0 +1,67 @@
+import os
+import pickle
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kbisect.device import Conditions
+from kbisect.device.cpu.device import CpuDevice
+from kbisect.project.toolkit import find_toolkit
+
+TEMPLATE = """
+.version 7.8
+.target sm_80
+.address_size 64
+.visible .entry probe(.param .u64 rows) {{
+  .reg .u64 row, offset; .reg .u32 index; .reg .pred p, q;
+  {registers}
+  ld.param.u64 row, [rows]; mov.u32 index, %tid.x; mul.wide.u32 offset, index, 40; add.u64 row, row, offset;
+  {loads}
+  {code}
+  st.b{result} [row+32], d;
+  ret;
+}}
+"""
+
+
+class Prober:
+    def __init__(self, stack, device):
+        self._stack, self._device, self._worker = stack, device, None
+
+    def __call__(self, code, widths, result, operands):
+        """Runs `code` on each row of operands, which it finds in a, b, c and e. Returns each d."""
+        names = list(zip("abce", widths, strict=False))
+        ptx = TEMPLATE.format(
+            registers=" ".join(f".reg .b{bits} {name};" for name, bits in [*names, ("d", result)]),
+            loads=" ".join(f"ld.b{bits} {name}, [row+{8 * at}];" for at, (name, bits) in enumerate(names)),
+            code=code,
+            result=result,
+        )
+        rows = np.zeros((len(operands), 5), np.uint64)
+        rows[:, : len(widths)] = np.array(operands, np.uint64)
+        if not self._worker or self._worker.poll() is not None:
+            self._start()
+        pickle.dump((ptx, rows), self._worker.stdin)
+        self._worker.stdin.flush()
+        if not self._worker.stdout.peek():
+            self._worker.wait()
+            pytest.fail(f"the device refused {code}")
+        return [int(value) for value in pickle.load(self._worker.stdout)[:, 4]]
+
+    def _start(self):
+        environment = dict(os.environ)
+        if self._device == "cpu":
+            environment |= self._stack.enter_context(CpuDevice(find_toolkit()).attend(Conditions())).environment
+        command = [sys.executable, Path(__file__).with_name("ptx_worker.py")]
+        self._worker = self._stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment))
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def probe(request):
+    """On a GPU the same tests check the oracles."""
+    with ExitStack() as stack:
+        yield Prober(stack, request.param)

@@ -1,0 +1,84 @@
+"""Real programs, which check their own results, through `kbisect exec`."""
+
+import subprocess
+
+import pytest
+from support import TESTS, compile_program, execute
+
+from kbisect.project.toolkit import find_toolkit
+
+PROGRAMS = TESTS / "device" / "programs"
+NAMES = ["thrust_and_cub", "groups", "matrices", "language", "runtime_api"]
+
+
+def assert_right(done):
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert done.stdout.endswith("right\n")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_program_is_right_and_has_no_hazard_in_every_schedule(name, tmp_path):
+    program = compile_program(PROGRAMS / f"{name}.cu", tmp_path)
+    for schedule in ("ascending", "descending", "random", "lockstep", "deferred"):
+        assert_right(execute(program, options=["--schedule", schedule]))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", NAMES)
+def test_program_is_right_on_a_gpu(name, tmp_path):
+    assert_right(subprocess.run(compile_program(PROGRAMS / f"{name}.cu", tmp_path, "-arch=native"), capture_output=True, text=True))
+
+
+@pytest.mark.parametrize("flags", [["-cudart", "shared"], ["--default-stream", "per-thread"], ["-Xcompiler", "-no-pie"], ["-arch=sm_75"], ["-arch=sm_90"]], ids=" ".join)
+def test_ways_to_build(flags, tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(find_toolkit().include.with_name("lib")))
+    assert_right(execute(compile_program(PROGRAMS / "runtime_api.cu", tmp_path, *flags), options=["--check", "none"]))
+
+
+def test_errors_are_sticky_only_after_a_fault(tmp_path, monkeypatch):
+    monkeypatch.setenv("WITH_FAULTS", "1")
+    done = execute(compile_program(PROGRAMS / "runtime_api.cu", tmp_path))
+    assert (done.returncode, done.stdout) == (1, "right\n")
+    assert "launch in add" in done.stderr
+    assert "memory in stray" in done.stderr
+
+
+def test_device_printf(tmp_path):
+    assert execute(compile_program(PROGRAMS / "language.cu", tmp_path, "-O3"), options=["--check", "none"]).stdout == "12 text 3.50 1099511627776 x\nright\n"
+
+
+def test_separately_compiled_device_code(project):
+    project.write({
+        "a.cu": "__device__ int base = 40;\n__device__ int more(int x) { return base + x; }\n",
+        "b.cu": """
+            #include <cstdio>
+            extern __device__ int base;
+            __device__ int more(int);
+            __global__ void show() { base++; printf("%d\\n", more(1)); }
+            int main() { show<<<1, 1>>>(); return cudaDeviceSynchronize(); }
+        """,
+    }).shell("nvcc -rdc=true -arch=sm_80 a.cu b.cu -o linked")
+    assert execute(project.root / "linked").stdout == "42\n"
+
+
+def test_second_run_compiles_nothing_and_an_edit_only_its_kernel(project, tmp_path, monkeypatch):
+    def kernels():
+        execute(compile_program(project.root / "two.cu", tmp_path))
+        return {path: path.stat().st_mtime_ns for path in (tmp_path / "cache" / "kernels").iterdir()}
+
+    monkeypatch.setenv("KBISECT_CACHE", str(tmp_path / "cache"))
+    text = "__device__ int x;\n__global__ void a() { x = 1; }\n__global__ void b() { x += 2; }\nint main() { a<<<1, 1>>>(); b<<<1, 1>>>(); }\n"
+    project.write({"two.cu": text})
+    first = kernels()
+    assert len(first) == 2
+    assert kernels() == first
+    project.write({"two.cu": text.replace("x = 1;", "\nx = 5;")})
+    assert len(kernels().items() - first.items()) == 1
+
+
+@pytest.mark.slow
+def test_math_libraries(tmp_path, monkeypatch):
+    libraries = find_toolkit().include.with_name("lib")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(libraries))
+    names = [f"-l:{min(libraries.glob(f'lib{name}.so*')).name}" for name in ("cublas", "cusparse", "curand")]
+    assert_right(execute(compile_program(PROGRAMS / "math_libraries.cu", tmp_path, *names)))
