@@ -16,7 +16,8 @@ from kbisect.repair.structure import (
     syncs_in,
     varies_by_thread,
 )
-from kbisect.rules import Cause, Edit, Editor, Node, Problem, Sighting, Source, split_branch, text_of, walk
+from kbisect.rules import Cause, Edit, Editor, Node, Problem, Sighting, Source, text_of, walk
+from kbisect.repair.barriers import Cut, sides_of, split_branch
 from kbisect.source import LOOPS, contains
 
 COST = 10
@@ -60,10 +61,13 @@ def _moves(editor: Editor, barrier: Node) -> Iterator[list[Edit]]:
             yield [edit for each in twins for edit in editor.remove(each)] + editor.insert_before(
                 branch, lines
             )
-        elif barrier in (body := statements_in(body_of(branch))):
-            yield split_branch(
-                editor, branch, body[: body.index(barrier)], lines, body[body.index(barrier) + 1 :]
-            )
+        elif all(any(each in side for side in sides_of(branch)) for each in twins):
+            yield split_branch(editor, branch, lines, *(_cut(side, twins) for side in sides_of(branch)))
+
+
+def _cut(side: list[Node], barriers: list[Node]) -> Cut:
+    at = next((index for index, each in enumerate(side) if each in barriers), len(side))
+    return side[:at], side[at + 1 :]
 
 
 def _is_at(statement: Node, branch: Node, end: int) -> bool:

@@ -64,6 +64,8 @@ class Finding:
 def examine(bench: Workbench, library: Library, test: Test, done: Run | None = None) -> Finding:
     """`done` is a run that was already made of the tree as it is."""
     runs = reproduce(bench, test, done)
+    if not done and _lacks_host_lines(runs) and bench.add_host_lines():
+        runs = reproduce(bench, test)
     if why := _why_unchecked(runs[0]):
         return Finding(
             runs[:1],
@@ -126,6 +128,12 @@ def _conditions(bench: Workbench, runs: Sequence[Run]) -> Iterator[Conditions]:
         if each.swap
     ]
     yield from (replace(base, schedule=swap) for swap in swaps[:_MAX_SWAPS])
+
+
+def _lacks_host_lines(runs: Sequence[Run]) -> bool:
+    """Of hazards that are mended in host code."""
+    hazards = (each for run in runs for each in run.trace.faults if each.cause in (Cause.STREAM, Cause.LAUNCH))
+    return any(not any(frame.file for frame in access.launch.stack()[:2]) for each in hazards for access in each.accesses)
 
 
 def _why_unchecked(run: Run) -> str | None:

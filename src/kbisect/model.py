@@ -96,6 +96,7 @@ class Failure:
     sizes: Mapping[str, int] = field(default_factory=dict)
     stack: Stack = ()
     test_case: str | None = None
+    shows_all_operands: bool = False  # none is a container, a structure or the result of a call
 
     @property
     def line(self) -> int:

@@ -10,7 +10,7 @@ from kbisect.repair.barriers import (
     gaps,
     has_barrier,
     loops_around,
-    split_branch,
+    
 )
 from kbisect.repair.edits import Edit, Editor
 from kbisect.repair.library import Sighting
@@ -34,7 +34,7 @@ __all__ = [
     "gaps",
     "has_barrier",
     "loops_around",
-    "split_branch",
+    
     "text_of",
     "walk",
 ]

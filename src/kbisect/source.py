@@ -138,7 +138,7 @@ class Source:
 
     def action_at(self, line: int, column: int) -> Node | None:
         """The statement that touches memory there. For `if (c) a[i] = b;` compilers give the place of the `if`."""
-        statement = self.statement_at(line, column)
+        statement = self.statement_at(line, column) or self.function_at(line)
         if not statement or statement.type in _SIMPLE:
             return statement
         inner = [each for each in walk(statement, *_SIMPLE) if line_of(each) == line and each.parent and each.parent.child_by_field_name("initializer") != each]

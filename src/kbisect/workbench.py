@@ -20,7 +20,7 @@ from kbisect.project.wrapper import is_script, programs_behind
 from kbisect.runner import Runner
 from kbisect.settings import Settings
 
-_INSTRUMENTED = {"NVCC_APPEND_FLAGS": "-gencode arch=compute_80,code=compute_80 -lineinfo"}
+_WITH_PTX = "-gencode arch=compute_80,code=compute_80 -lineinfo -g"
 
 
 class Workbench:
@@ -34,6 +34,7 @@ class Workbench:
         self._built: Mapping[Path, bytes] | None = {}
         self._is_stale = False
         recipes = list(dict.fromkeys(recipe for build in self._builds for recipe in build.recipes))
+        self._compiled_by_nvcc = [file for recipe in recipes if recipe.is_nvcc for file in recipe.sources if file.is_file()]
         self.toolkit = find_toolkit(next(filter(None, (build.nvcc for build in self._builds)), None))
         self._side, self._twins = SidePtx(recipes), Twins(recipes, scratch)
         self.device = choose_device(settings.device, self.toolkit, self._side, progress.say)
@@ -63,10 +64,21 @@ class Workbench:
             self._side.refresh()
         if self._builds and not self._side.units:
             # The build's commands are hidden, so it has to add PTX and lines itself.
-            self.tree.touch(file for file in self.sources() if file.suffix == ".cu")
-            self._build_environment, self._is_stale = _INSTRUMENTED, True
-            self._build("Rebuilding with line numbers")
-            self.other_rebuilds += 1
+            self._instrument(_WITH_PTX)
+
+    def add_host_lines(self) -> bool:
+        """Has nvcc add -g, which changes no code. False if that is done already, or cannot be."""
+        if self._build_environment or not self._builds:
+            return False
+        self._instrument("-g")
+        return True
+
+    def _instrument(self, flags: str) -> None:
+        self.tree.touch({*(file for file in self.sources() if file.suffix == ".cu"), *self._compiled_by_nvcc})
+        self._build_environment = {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} {flags}"}
+        self._is_stale = True
+        self._build("Rebuilding with line numbers")
+        self.other_rebuilds += 1
 
     def may_edit(self, file: str | None) -> bool:
         return not self.toolkit.is_system_file(file) and os.access(file or "", os.W_OK)

@@ -1,6 +1,7 @@
 """The cause of a failure: each kind of cause is asked in turn, those that explain others first."""
 
 import re
+from dataclasses import replace
 
 from kbisect.blame.experiments import Effect, Lab
 from kbisect.blame.numerics import blame_nan, blame_roundoff, rounding_note
@@ -66,6 +67,11 @@ def _reports_cuda_error(lab: Lab) -> bool:
 
 def _hang(lab: Lab) -> Diagnosis | None:
     if stuck := _of_cause(lab, Cause.HANG):
+        in_step = {"kernel_schedules": {stuck[0].kernel_name: "lockstep"}}
+        if stuck[0].reach and lab.effect(**in_step) is Effect.MOVES:
+            race = replace(stuck[0], cause=Cause.RACE)
+            summary = "{kernel} can hang: one thread changes a flag before another has seen the value that it waits for."
+            return _from_hazards(lab, [race], summary, "", "with this kernel's warps in lock-step, it does not hang there")
         divergent = [each for each in _of_cause(lab, Cause.BARRIER) if each.kernel == stuck[0].kernel]
         return _from_hazards(
             lab, divergent, "{kernel} never ends: its threads wait at a barrier that others do not reach.", ""

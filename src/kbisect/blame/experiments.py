@@ -1,6 +1,7 @@
 """Reruns a failing test with one thing changed, and no rebuild."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -77,17 +78,24 @@ class Lab:
         return dataflow.upstream(self.trace.launches, self.nearby)
 
     @cached_property
+    def _spoiled(self) -> list[tuple[Launch, Effect]]:
+        downloads = [launch for launch in self.nearby if launch.kind == "download" and launch.reads]
+        return [(launch, self.effect(disturbed_copy=launch.number)) for launch in downloads[-_MAX_DOWNLOADS:]]
+
+    @property
+    def is_sighted(self) -> bool:
+        """Would wrong data show as other values? If the check only says yes or no, "no effect" proves nothing."""
+        has_values = any(type(value) is not bool and not is_tolerance(name) for name, value in self.failure.values.items())
+        return has_values and self.is_repeatable and (not self._spoiled or any(effect is Effect.MOVES for _, effect in self._spoiled))
+
+    @cached_property
     def checked_downloads(self) -> list[Launch] | None:
         """The copies to the host that the check depends on, found by spoiling each. None if that cannot be told."""
-        downloads = [launch for launch in self.nearby if launch.kind == "download" and launch.reads]
-        if not downloads or not self.is_repeatable:
+        if not self.is_repeatable or not (effects := self._spoiled):
             return None
-        effects = [
-            (launch, self.effect(disturbed_copy=launch.number)) for launch in downloads[-_MAX_DOWNLOADS:]
-        ]
         if moving := [launch for launch, effect in effects if effect is Effect.MOVES]:
             return moving
-        is_certain = len(effects) == len(downloads) and self.failure.values and not self.failure.unreadable
+        is_certain = len(effects) < _MAX_DOWNLOADS and self.failure.shows_all_operands
         if is_certain and all(effect is Effect.NONE for _, effect in effects):
             return []
         return [launch for launch, effect in effects if effect is Effect.NONE and not is_certain] or None
@@ -100,6 +108,10 @@ class Lab:
             if self.checked_downloads
             else self.reachable
         )
+
+
+def is_tolerance(name: str) -> bool:
+    return bool(re.search(r"tol|eps|thresh|delta|margin|prec|bound|limit|abs_error$", name, re.I))
 
 
 def kernel_names(launches: Sequence[Launch]) -> list[str]:

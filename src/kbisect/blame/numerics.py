@@ -5,12 +5,11 @@ import re
 from itertools import combinations
 
 from kbisect.blame import dataflow
-from kbisect.blame.experiments import Effect, Lab, kernel_names
+from kbisect.blame.experiments import Effect, Lab, is_tolerance, kernel_names
 from kbisect.blame.suspects import suspects_of
 from kbisect.device import Trace
 from kbisect.model import Cause, Diagnosis, Failure, Hazard, Suspect
 
-_TOLERANCE = re.compile(r"tol|eps|thresh|delta|margin|prec|bound|limit|abs_error$", re.I)
 _SLACK = 2  # an error within this many times the pull of rounding is rounding
 _MAX_KERNELS = 8
 
@@ -110,7 +109,7 @@ def error_of(failure: Failure) -> float | None:
     floats = dict.fromkeys(
         value
         for name, value in failure.values.items()
-        if isinstance(value, float) and math.isfinite(value) and not _TOLERANCE.search(name)
+        if isinstance(value, float) and math.isfinite(value) and not is_tolerance(name)
     )
     if len(floats) < 2:
         return next(iter(floats), None) or None

@@ -70,6 +70,7 @@ def _within_kernels(lab: Lab, hazards: Sequence[Hazard]) -> Iterator[Reason]:
             for name in names
         )
         return
+    is_any_proven = False
     for schedule in _SCHEDULES:
         if schedule == lab.control.conditions.schedule:
             continue
@@ -78,7 +79,9 @@ def _within_kernels(lab: Lab, hazards: Sequence[Hazard]) -> Iterator[Reason]:
                 told = lab.told(kernel_schedules={name: schedule})
                 yield (name, False), f"with only this kernel's threads in {schedule} order, {told}"
                 names.remove(name)
-    # A wrong mask is wrong in every order, and an experiment can be hidden by an earlier check.
+                is_any_proven = True
+    # A wrong mask is wrong in every order, and an experiment can be blind or hidden by an earlier check.
+    is_blind = bool(names) and not is_any_proven and not lab.is_sighted
     for name in names:
         is_hidden = all(
             lab.effect(kernel_schedules={name: each}) is Effect.HIDES
@@ -86,7 +89,7 @@ def _within_kernels(lab: Lab, hazards: Sequence[Hazard]) -> Iterator[Reason]:
             if each != lab.control.conditions.schedule
         )
         is_divergent = any(each.kernel_name == name and each.cause == Cause.BARRIER for each in hazards)
-        if (is_hidden or is_divergent) and any(launch.name == name for launch in lab.feeding):
+        if (is_blind or is_hidden or is_divergent) and any(launch.name == name for launch in lab.feeding):
             yield (name, False), "the checked data comes from it"
 
 

@@ -46,10 +46,11 @@ def describe(
     check = check_at(stack[level], plain_name(stack[inner[-1]].function) if inner else "")
     found: list[tuple[str, Value | GdbError | None]] = []
     for each in inner:
-        if is_helper(stack[each], launching) or each == inner[0]:
+        if is_helper(stack[each], launching):
             helper = Scope(debuggee.gdb, stop.thread, each, stack[each])
             found += [*helper.arguments(), *_operands(helper, check_at(stack[each]))]
-    found += [*_operands(scope, check), *scope.macro_locals(), *_printed(failure.message, reading)]
+    own = list(_operands(scope, check))
+    found += [*own, *scope.macro_locals(), *_printed(failure.message, reading)]
     values: dict[str, Value] = {}
     for name, value in found:
         if value is not None and not isinstance(value, GdbError):
@@ -65,7 +66,7 @@ def describe(
         expression=check.expression,
         values=values,
         unreadable=unreadable,
-        sizes=scope.sizes(),
+        sizes=scope.sizes(), shows_all_operands=bool(own) and all(name in values for name, _ in own),
     )
 
 

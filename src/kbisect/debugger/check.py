@@ -138,6 +138,9 @@ def _operands(node: Node) -> Iterator[Node]:
             yield from _operands(node.children[0].children[0])
         for argument in arguments_of(node):
             yield from _operands(argument)
+    elif node.type == "call_expression" and _CHECK.search(callee_of(node)):
+        for argument in arguments_of(node):
+            yield from _operands(argument)
     elif node.type in (*_OPERANDS, "call_expression"):
         if text_of(node) not in ("stderr", "stdout", "std::endl", "endl") and not text_of(node).startswith(
             ("__", "&")

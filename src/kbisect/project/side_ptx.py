@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -66,7 +67,7 @@ def compile_cached(command: Sequence[str], directory: Path, suffix: str) -> tupl
     if listing.exists() and (known := by_content())[0].exists():
         return *known, False
     listing.parent.mkdir(parents=True, exist_ok=True)
-    draft = listing.with_name(f"{key}-{os.getpid()}{suffix}")
+    draft = listing.with_name(f"{key}-{os.getpid()}-{threading.get_ident()}{suffix}")
     done = tools.attempt([*command, "-MD", "-MF", draft.with_suffix(".d"), "-o", draft], directory)
     if done.returncode:
         raise DoesNotCompile(tools.last_lines(done.stdout + done.stderr))
@@ -99,7 +100,8 @@ class Unit:
 
 class SidePtx:
     def __init__(self, recipes: Iterable[Recipe]) -> None:
-        self._jobs = [(recipe, source) for recipe in recipes for source in recipe.cuda_sources]
+        jobs = (_job(recipe, source) for recipe in recipes for source in recipe.cuda_sources)
+        self._jobs = list(dict.fromkeys(jobs))
         self.units: list[Unit] = []
 
     def __bool__(self) -> bool:
@@ -126,15 +128,17 @@ class SidePtx:
         )
 
 
-def _compile(recipe: Recipe, source: Path) -> Unit:
+def _job(recipe: Recipe, source: Path) -> tuple[tuple[str, ...], Path, Path, bool]:
     line = " ".join(recipe.words)
     relocatable = bool(re.search(r" (-dc|--device-c|(-rdc|--relocatable-device-code)[ =]true)\b", line))
     offered = [int(number) for number in re.findall(r"(?:arch|architecture)[ =](?:compute|sm)_(\d+)", line)]
     command = recipe.without(_ARCHITECTURE_FLAGS | _DROPPED_FLAGS, _INPUTS) + ["-rdc=true"] * relocatable
     command += [f"-arch=compute_{best_architecture(offered)}"] if offered else []
-    path, inputs, is_fresh = compile_cached(
-        [*command, "-ptx", "-lineinfo", str(source)], recipe.directory, ".ptx"
-    )
+    return (*command, "-ptx", "-lineinfo", str(source)), recipe.directory, source, relocatable
+
+
+def _compile(command: Sequence[str], directory: Path, source: Path, relocatable: bool) -> Unit:
+    path, inputs, is_fresh = compile_cached(command, directory, ".ptx")
     text = path.read_text(errors="surrogateescape")
     names = re.findall(
         r"\.entry\s+([\w$]+)|^(?:\.\w+ )?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", text, re.M

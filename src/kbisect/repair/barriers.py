@@ -21,6 +21,8 @@ from kbisect.repair.structure import (
 )
 from kbisect.source import LOOPS, ancestors, contains, declared_name, enclosing, text_of, walk
 
+Cut = tuple[list[Node], list[Node]]  # the statements above a barrier, and those below
+
 _GROUPS = {
     "warp": r"thread_block_tile\s*<[^>]*>\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*tiled_partition",
     "block": r"thread_block\b\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*this_thread_block\s*\(\)\s*;|thread_group\s*&?\s*(\w+)",
@@ -50,7 +52,7 @@ class Gap:
         ):
             body = statements_in(block)
             cut = body.index(self.lower)
-            yield split_branch(self.editor, branch, body[:cut], [barrier], body[cut:])
+            yield split_branch(self.editor, branch, [barrier], (body[:cut], body[cut:]), *((side, []) for side in sides_of(branch)[1:]))
         yield self.editor.insert_before(self.lower, [barrier])
 
 
@@ -111,32 +113,35 @@ def at_end_of(editor: Editor, loop: Node, barrier: str) -> list[Edit]:
     return editor.insert_after(statements_in(body_of(loop))[-1], [barrier])
 
 
-def split_branch(
-    editor: Editor, branch: Node, upper: list[Node], barrier: list[str], lower: list[Node]
-) -> list[Edit]:
-    """`if (c) { upper; lower }` becomes `if (c) upper; barrier; if (c) lower`, if nothing declared or tested changes across the cut."""
+def split_branch(editor: Editor, branch: Node, barrier: list[str], *sides: Cut) -> list[Edit]:
+    """`if (c) { upper; lower }` becomes `if (c) upper; barrier; if (c) lower`, and the same for its `else`.
+
+    Gives nothing if a variable or the condition's value would not survive the cut.
+    """
     condition = condition_of(branch)
-    declared = {
-        declared_name(name)
-        for each in upper
-        if each.type == "declaration"
-        for name in each.children_by_field_name("declarator")
-    }
-    changed = {text_of(target) for each in upper for target in targets(each)}
-    used = {text_of(name) for each in lower for name in walk(each, "identifier")}
-    if not condition or branch.child_by_field_name("alternative") or declared & used:
+    if not condition or len(sides) != len(sides_of(branch)):
         return []
-    if (
-        upper
-        and lower
-        and (
-            changed & {text_of(each) for each in walk(condition)}
-            or any(True for _ in walk(condition, "call_expression", "subscript_expression"))
-        )
-    ):
+    for upper, lower in sides:
+        declarators = (name for each in upper if each.type == "declaration" for name in each.children_by_field_name("declarator"))
+        if set(map(declared_name, declarators)) & {text_of(name) for each in lower for name in walk(each, "identifier")}:
+            return []
+    changed = {text_of(target) for upper, _ in sides for each in upper for target in targets(each)}
+    is_unstable = changed & set(map(text_of, walk(condition))) or any(True for _ in walk(condition, "subscript_expression"))
+    halves = [[editor.lines_of(side[half][0], side[half][-1]) if side[half] else [] for side in sides] for half in (0, 1)]
+    if is_unstable and all(map(any, halves)):
         return []
-    parts = [
-        editor.block(f"if ({text_of(condition)})", editor.lines_of(part[0], part[-1])) if part else []
-        for part in (upper, lower)
-    ]
-    return editor.replace(branch, [*parts[0], *barrier, *parts[1]])
+    above, below = (_conditional(editor, text_of(condition), *half) for half in halves)
+    return editor.replace(branch, [*above, *barrier, *below])
+
+
+def sides_of(branch: Node) -> list[list[Node]]:
+    """The statements of an `if`, and of its `else`."""
+    otherwise = branch.child_by_field_name("alternative")
+    return [statements_in(body_of(branch)), *([statements_in(otherwise.named_children[-1])] if otherwise else [])]
+
+
+def _conditional(editor: Editor, condition: str, taken: list[str], otherwise: list[str] | None = None) -> list[str]:
+    if not taken:
+        return editor.block(f"if (!({condition}))", otherwise) if otherwise else []
+    lines = editor.block(f"if ({condition})", taken)
+    return [*lines[:-1], *editor.block("} else", otherwise)] if otherwise else lines

@@ -65,7 +65,7 @@ def _is_real(log: EventLog, finding: Event, explained: set[object]) -> bool:
 
 
 def _reach(finding: Event) -> str | None:
-    if finding["kind"] != "race":
+    if finding["kind"] not in ("race", "endless-loop") or "earlier" not in finding:
         return None
     first, second = finding["earlier"], finding["access"]
     return (
@@ -214,12 +214,12 @@ class _Teller:
             "endless-loop": (
                 Cause.HANG,
                 lambda: (
-                    f"{who(0)} loops for ever at {at(0)}: "
+                    f"{who(-1)} loops for ever at {at(-1)}: "
                     + (
                         "it waits on memory that no thread will change"
                         if f["reads_memory"]
                         else "nothing that decides the loop changes"
-                    )
+                    ) + (f", last written by {who(0)} at {at(0)}" if "earlier" in f else "")
                 ),
             ),
             "assert": (Cause.LOGIC, lambda: f"{who(0)} fails assert({f['expression']}) at {at(0)}"),

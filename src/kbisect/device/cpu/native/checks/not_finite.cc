@@ -17,8 +17,7 @@ void look_for_nan(const Work& download, const u8* bytes, u64 size) {
   for (u64 at = 0; nan_was_born && at + 4 <= size; at += 4) {
     u32 word;
     memcpy(&word, bytes + at, 4);
-    word &= 0x7fffffff;
-    if (word == 0x7fc00000 || word == 0x7ff80000)
+    if (word == 0x7fffffff || word << 1 == 0xff800000 || word << 1 == 0xfff00000)
       return emit("nan-downloaded", Json().set("work", download.id));
   }
 }

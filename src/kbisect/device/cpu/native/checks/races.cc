@@ -151,6 +151,14 @@ inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access
     check_word(t, (address & ~3ull) + done, now, floor, bytes ? bytes + done : nullptr);
 }
 
+void add_rival_writer(const Thread& t, u64 address, Json& finding) {
+  for (u32 plane = 0; in_arena(address) && plane < kShadowPlanes; plane++) {
+    Record earlier = *record_at(address, plane);
+    if (earlier.epoch > order::timeline.work_start && earlier.writes() && !order::precedes(earlier.epoch, earlier.thread, t))
+      return static_cast<void>(finding.set("earlier", describe(earlier)));
+  }
+}
+
 bool touched_by(u64 work, u64 address, bool written_only) {
   for (u32 plane = 0; plane < kShadowPlanes; plane++) {
     Record record = *record_at(address, plane);

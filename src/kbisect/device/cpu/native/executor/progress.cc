@@ -72,8 +72,9 @@ void report_hang(bool blocks_left) {
     emit("refusal", refusal.set("access", access).set("stack", the_grid.work->stack).set("waits_for_host", waits_for_host));
     stop_for_good(125);
   }
-  checks::report("endless-loop",
-                 Json().set("access", access).set("threads", spinning).set("reads_memory", reads));
+  Json finding = Json().set("access", access.set("kind", +KB_READ)).set("threads", spinning).set("reads_memory", reads);
+  if (the_grid.checking && reads) races::add_rival_writer(*spinner, spinner->polled, finding);
+  checks::report("endless-loop", finding);
   stop_for_good(1);
 }
 

@@ -1,0 +1,108 @@
+"""Causes that the cases do not show."""
+
+from samples import HEADERS, SOUND, WRONG, host_test, one_file
+from support import answer
+
+COPY = "__global__ void copy(const int* in, int* out) { out[threadIdx.x] = in[threadIdx.x]; }\n"
+NOISY = "__global__ void noisy(int* scratch) { *scratch = threadIdx.x; }\n"
+
+
+def run(project, text):
+    return project.with_make({"app_test.cu": text}).run("app_test")
+
+
+def test_latent_race_is_reported_and_patched(project):
+    kernel = """
+__global__ void blur(const int* in, int* out) {
+  __shared__ int box[64];
+  box[threadIdx.x] = in[threadIdx.x];
+  out[64 + threadIdx.x] = box[63 - threadIdx.x];
+  out[threadIdx.x] = in[threadIdx.x];
+}"""
+    report = run(project, one_file(kernel, "blur<<<1, 64>>>(in, out);", "assert(host[5] == 5);"))
+    assert answer(report) == ("latent", "race", "blur")
+    assert report["failure"] is None
+    assert project.added_lines(report) == ["__syncthreads();"]
+
+
+def test_silent_failure_is_undiagnosed(project):
+    report = project.with_make({"lib.cu": WRONG, "app_test.cc": host_test("  return first_of_reversed() != 63;")}).run("app_test")
+    assert answer(report) == ("undiagnosed", "unknown", None)
+
+
+def test_race_that_the_failure_does_not_depend_on_is_listed_apart(project):
+    report = run(project, one_file(COPY + NOISY, "copy<<<1, 64>>>(in + 1, out); noisy<<<1, 64>>>(in);", "assert(host[5] == 5);"))
+    assert answer(report) == ("diagnosed", "logic", "copy")
+    assert {(each["kernel"], each["blamed"]) for each in report["hazards"]} == {("noisy", False)}
+    assert report["trials"] == []
+
+
+def test_guilty_kernel_thousands_of_launches_back(project):
+    kernel = """
+__global__ void flip(const int* in, int* out) {
+  __shared__ int box[64];
+  box[threadIdx.x] = in[threadIdx.x];
+  out[threadIdx.x] = box[63 - threadIdx.x];
+}
+"""
+    launches = "flip<<<1, 64>>>(in, out);\n  for (int i = 0; i < 1500; i++) copy<<<1, 64>>>(out, in), copy<<<1, 64>>>(in, out);\n  noisy<<<1, 64>>>(in);"
+    report = run(project, one_file(kernel + COPY + NOISY, launches, "assert(host[0] == 63);"))
+    assert answer(report) == ("fixed", "race", "flip")
+    assert [each["name"] for each in report["kernels"]] == ["flip"]
+    assert report["launch_count"] == 3002
+
+
+def test_wrong_check_on_host_data_blames_no_kernel(project):
+    text = host_test("  int size = 3;\n  assert(first_of_reversed() >= 0 || true);\n  assert(size == 4);")
+    assert answer(project.with_make({"lib.cu": SOUND, "app_test.cc": text}).run("app_test")) == ("diagnosed", "host", None)
+
+
+def test_allocation_that_cannot_fit(project):
+    report = run(project, one_file(COPY, "cudaError_t status = cudaMalloc(&in, 1ull << 45);\n  assert(status == cudaSuccess);", ""))
+    assert answer(report) == ("diagnosed", "oom", None)
+
+
+def floats(kernels, launches, check):
+    return f"""{HEADERS}{kernels}
+int main() {{
+  float *data, got[64];
+  cudaMalloc(&data, sizeof got);
+  {launches}
+  cudaMemcpy(got, data, sizeof got, cudaMemcpyDeviceToHost);
+  {check}
+}}
+"""
+
+
+def test_nan_that_the_check_lets_through(project):
+    kernel = "__global__ void correct(float* data, int step) { data[threadIdx.x] = (threadIdx.x * step) / (1 - powf(0.9f, step)); }"
+    report = run(project, floats(kernel, "correct<<<1, 64>>>(data, 0);", "if (fabsf(got[3] - 1) > 1e-3f) abort();"))
+    assert answer(report) == ("latent", "nan", "correct")
+
+
+def test_nan_says_when_flushing_denormals_matters(project):
+    kernel = "__global__ void scale(float* data, float tiny) { float x = tiny * 1e-10f; data[threadIdx.x] = x > 0 ? (1 / x) * (tiny - tiny * threadIdx.y - tiny) : 0; }"
+    report = run(project, floats(kernel, "scale<<<1, 64>>>(data, 1e-30f);", "assert(got[0] == 0);"))
+    assert answer(report) == ("diagnosed", "nan", "scale")
+    assert "with denormals flushed to zero, the check passes" in report["kernels"][0]["evidence"]
+
+
+SERIES = "__global__ void series(float* data, int n) { float sum = 0; for (int i = 1; i <= n; i++) sum += 1.f / (i + threadIdx.x); data[threadIdx.x] = sum; }"
+CHECK = "for (int t = 0; t < 64; t++) {\n    double want = 0;\n    for (int i = 1; i <= 200; i++) want += 1.0 / (i + t);\n    assert(fabs(got[t] - want) < %s);\n  }"
+
+
+def test_roundoff_in_an_array_suggests_a_tolerance(project):
+    report = run(project, floats(SERIES, "series<<<1, 64>>>(data, 200);", CHECK % "3e-7"))
+    assert answer(report) == ("diagnosed", "roundoff", "series")
+    assert "tolerance of" in report["advice"]
+    assert report["fix"] is None
+
+
+def test_small_error_beyond_rounding_is_logic(project):
+    assert answer(run(project, floats(SERIES, "series<<<1, 64>>>(data, 199);", CHECK % "1e-4"))) == ("diagnosed", "logic", "series")
+
+
+def test_wait_on_a_managed_flag_that_nobody_sets_is_a_hang(project):
+    kernel = "__global__ void wait(volatile int* flag) { while (!*flag) {} }"
+    report = run(project, one_file(kernel, "int* flag; cudaMallocManaged(&flag, 4); *flag = 0; wait<<<1, 1>>>(flag);", ""))
+    assert answer(report) == ("diagnosed", "hang", "wait")
