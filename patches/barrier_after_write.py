@@ -55,6 +55,8 @@ def scan(source: Source, function: Node) -> Iterator[Sighting]:
             loads = [
                 each for each in elements(statement) if each not in stores and each.start_byte < first_sync
             ]
+            # `if (t == 0) use(s[0])` reads the thread's own element.
+            loads = [each for each in loads if varies_by_thread(each) or not is_divergent(each)]
             if foreign := [
                 each for each in loads if _shape(each) not in written.get(root_name(each), {_shape(each)})
             ]:

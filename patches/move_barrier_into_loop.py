@@ -16,5 +16,11 @@ COST = 18
 def propose(problem: Problem) -> Iterator[list[Edit]]:
     for place, loop in loops_around(problem) if problem.reach in ("warp", "block") else ():
         after = neighbour(loop, 1)
-        if after and is_sync(after) and text_of(neighbour(loop, -1)) == text_of(after) and not syncs_in(loop) and not is_divergent(body_of(loop)):
+        if (
+            after
+            and is_sync(after)
+            and text_of(neighbour(loop, -1)) == text_of(after)
+            and not syncs_in(loop)
+            and not is_divergent(body_of(loop))
+        ):
             yield at_end_of(place.editor, loop, text_of(after)) + place.editor.remove(after)

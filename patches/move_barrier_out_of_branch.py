@@ -7,8 +7,8 @@ Why: every thread of the block must reach the same barrier, or what happens is u
 
 from collections.abc import Iterator
 
+from kbisect.repair.barriers import Cut, sides_of, split_branch
 from kbisect.repair.structure import (
-    body_of,
     condition_of,
     is_sync,
     outward,
@@ -17,7 +17,6 @@ from kbisect.repair.structure import (
     varies_by_thread,
 )
 from kbisect.rules import Cause, Edit, Editor, Node, Problem, Sighting, Source, text_of, walk
-from kbisect.repair.barriers import Cut, sides_of, split_branch
 from kbisect.source import LOOPS, contains
 
 COST = 10

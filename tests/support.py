@@ -32,13 +32,17 @@ class Project:
     def write(self, files):
         for name, text in files.items():
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.root / name).write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode())
+            (self.root / name).write_bytes(
+                text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode()
+            )
         return self.commit()
 
     def with_make(self, files, libraries=""):
         """Its test is app_test."""
         objects = " ".join(f"{Path(name).stem}.o" for name in files if name.endswith((".cu", ".cc")))
-        return self.write({**files, "Makefile": MAKEFILE.format(objects=objects, libraries=libraries).encode()})
+        return self.write(
+            {**files, "Makefile": MAKEFILE.format(objects=objects, libraries=libraries).encode()}
+        )
 
     def copy(self, folder):
         shutil.copytree(folder, self.root, dirs_exist_ok=True)
@@ -54,7 +58,13 @@ class Project:
         return done.stdout
 
     def kbisect(self, *arguments, env=None):
-        return subprocess.run([*KBISECT, *map(str, arguments)], cwd=self.root, capture_output=True, text=True, env={**os.environ, **(env or {})})
+        return subprocess.run(
+            [*KBISECT, *map(str, arguments)],
+            cwd=self.root,
+            capture_output=True,
+            text=True,
+            env={**os.environ, **(env or {})},
+        )
 
     def run(self, *arguments, device="cpu", env=None):
         """The report of `kbisect run`, which must leave the sources as they were."""
@@ -85,10 +95,17 @@ def answer(report):
 def compile_program(source, folder, *flags):
     """For the CPU device alone: PTX with lines, and no machine code."""
     program = folder / source.stem
-    flags = flags if any("arch" in flag for flag in flags) else ("-arch=compute_80", "-code=compute_80", *flags)
-    subprocess.run(["nvcc", "-std=c++17", "-lineinfo", "-g", "--extended-lambda", *flags, source, "-o", program], check=True)
+    flags = (
+        flags if any("arch" in flag for flag in flags) else ("-arch=compute_80", "-code=compute_80", *flags)
+    )
+    subprocess.run(
+        ["nvcc", "-std=c++17", "-lineinfo", "-g", "--extended-lambda", *flags, source, "-o", program],
+        check=True,
+    )
     return program
 
 
 def execute(program, *arguments, options=()):
-    return subprocess.run([*KBISECT, "exec", *options, "--", program, *arguments], capture_output=True, text=True)
+    return subprocess.run(
+        [*KBISECT, "exec", *options, "--", program, *arguments], capture_output=True, text=True
+    )

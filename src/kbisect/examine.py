@@ -132,12 +132,22 @@ def _conditions(bench: Workbench, runs: Sequence[Run]) -> Iterator[Conditions]:
 
 def _lacks_host_lines(runs: Sequence[Run]) -> bool:
     """Of hazards that are mended in host code."""
-    hazards = (each for run in runs for each in run.trace.faults if each.cause in (Cause.STREAM, Cause.LAUNCH))
-    return any(not any(frame.file for frame in access.launch.stack()[:2]) for each in hazards for access in each.accesses)
+    hazards = (
+        each for run in runs for each in run.trace.faults if each.cause in (Cause.STREAM, Cause.LAUNCH)
+    )
+    return any(
+        not any(frame.file for frame in access.launch.stack()[:2])
+        for each in hazards
+        for access in each.accesses
+    )
 
 
 def _why_unchecked(run: Run) -> str | None:
-    if (framework := framework_of(run.output)) and not framework.first_failure(run.output) and (why := framework.why_unchecked(run.output)):
+    if (
+        (framework := framework_of(run.output))
+        and not framework.first_failure(run.output)
+        and (why := framework.why_unchecked(run.output))
+    ):
         return why
     did_work = any(launch.kind in ("launch", "library") for launch in run.trace.launches)
     if run.status == _SKIPPED and not did_work:

@@ -96,6 +96,7 @@ class Failure:
     sizes: Mapping[str, int] = field(default_factory=dict)
     stack: Stack = ()
     test_case: str | None = None
+    thread: int = 0
     shows_all_operands: bool = False  # none is a container, a structure or the result of a call
 
     @property
@@ -138,6 +139,7 @@ class Launch:
     stream: int = 0
     reads: Ranges = ()
     writes: Ranges = ()
+    thread: int = 0  # of the host
     carries_nan: bool = False  # of a download
 
 

@@ -10,7 +10,6 @@ from kbisect.repair.barriers import (
     gaps,
     has_barrier,
     loops_around,
-    
 )
 from kbisect.repair.edits import Edit, Editor
 from kbisect.repair.library import Sighting
@@ -34,7 +33,6 @@ __all__ = [
     "gaps",
     "has_barrier",
     "loops_around",
-    
     "text_of",
     "walk",
 ]

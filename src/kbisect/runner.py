@@ -1,5 +1,6 @@
 """Runs a test on a device: plainly, to learn whether it fails, and under gdb, to learn how."""
 
+import math
 import os
 import subprocess
 import tempfile
@@ -67,7 +68,7 @@ class Plan:
     test: Test
     framework: Framework | None = None
     traps: Traps = Traps()
-    hangs: bool = False
+    seconds: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Capture:
     failure: Failure | None
     trace: Trace  # up to the failure
     exceptions_thrown: int = 0
+    seconds: float = 0
 
 
 @cache
@@ -130,7 +132,7 @@ class Runner:
         placeless = None
         for test in self._debuggable(run.test, run.conditions):
             for conditions in (replace(run.conditions, blocking=True), run.conditions):
-                for plan in _plans(run, test):
+                for plan in _plans(run, test, self._timeout):
                     caught = self.debug(plan, conditions)
                     if caught.failure and caught.failure.frame:
                         return caught
@@ -165,7 +167,9 @@ class Runner:
             self._attended(test, conditions) as (session, environment, log),
             debugging(command, test.directory, environment, session, log, plan.traps) as debuggee,
         ):
-            stop = debuggee.advance(self._timeout * (1 if plan.hangs else _DEBUGGER_SLOWDOWN))
+            start = time.monotonic()
+            stop = debuggee.advance(min(plan.seconds, self._timeout * _DEBUGGER_SLOWDOWN))
+            seconds = time.monotonic() - start - session.overhead
             if stop.reason == "timeout":
                 if not (stuck := capture.stands_still(debuggee, stop, self.toolkit)):
                     raise TooSlow(test, self._timeout)
@@ -175,8 +179,9 @@ class Runner:
             if (stop.reason, stop.detail) == ("exit", "0") and not reading:
                 return Capture(plan, conditions, None, trace)
             launching = {
-                (frame.file, plain_name(frame.function)) for stack in {each.stack() for each in trace.launches}
-                for frame in stack
+                (frame.file, plain_name(frame.function))
+                for stack in {each.stack for each in trace.launches}
+                for frame in stack()
             }
             failure = capture.describe(debuggee, stop, reading, self.toolkit, launching)
             was_caught = (
@@ -184,7 +189,9 @@ class Runner:
                 if reading
                 else capture.is_in_handler(failure) or (failure.kind == "exit" and not output.strip())
             )
-            return Capture(plan, conditions, failure, trace, debuggee.exceptions_thrown if was_caught else 0)
+            return Capture(
+                plan, conditions, failure, trace, debuggee.exceptions_thrown if was_caught else 0, seconds
+            )
 
     @contextmanager
     def _attended(self, test: Test, conditions: Conditions) -> Iterator[tuple[Session, dict[str, str], Path]]:
@@ -210,21 +217,21 @@ def _accepted(trace: Trace) -> Trace:
     return trace
 
 
-def _plans(run: Run, test: Test) -> Iterator[Plan]:
-    hangs = run.status is None
+def _plans(run: Run, test: Test, timeout: float) -> Iterator[Plan]:
+    seconds = timeout if run.status is None else math.inf
     if framework := framework_of(run.output):
         if (reading := framework.first_failure(run.output)) and reading.test_case:
             yield Plan(
                 replace(test, arguments=test.arguments + framework.only(reading.test_case)),
                 framework,
-                hangs=hangs,
+                seconds=seconds,
             )
-        yield Plan(test, framework, hangs=hangs)
+        yield Plan(test, framework, seconds=seconds)
         return
     # A test that declares failures and goes on has its first one at the first complaint. Others stop by themselves.
     if not any(matching_lines(run.output, is_verdict)):
-        yield Plan(test, hangs=hangs)
+        yield Plan(test, seconds=seconds)
     for predicate in (is_complaint, looks_like(last_words(run.output))):
         if first := next(matching_lines(run.output, predicate), None):
-            yield Plan(test, traps=Traps(predicate, first[0] * 3 // 4 - 4096), hangs=hangs)
+            yield Plan(test, traps=Traps(predicate, first[0] * 3 // 4 - 4096), seconds=seconds)
             return

@@ -141,7 +141,13 @@ class Source:
         statement = self.statement_at(line, column) or self.function_at(line)
         if not statement or statement.type in _SIMPLE:
             return statement
-        inner = [each for each in walk(statement, *_SIMPLE) if line_of(each) == line and each.parent and each.parent.child_by_field_name("initializer") != each]
+        inner = [
+            each
+            for each in walk(statement, *_SIMPLE)
+            if line_of(each) == line
+            and each.parent
+            and each.parent.child_by_field_name("initializer") != each
+        ]
         return next((each for each in inner if re.search(r"[\[(*=]|\+\+", text_of(each))), statement)
 
     def function_at(self, line: int) -> Node | None:

@@ -18,6 +18,7 @@ def demangle(symbol: str) -> str:
     return tools.output_of(["c++filt", "-p", symbol]).strip() if symbol.startswith("_Z") else symbol
 
 
+@cache
 def plain_name(function: str) -> str:
     """`void ns::sum<float, 4>(float*)` becomes `sum`."""
     name = re.sub(r"\(anonymous namespace\)::|\[abi:\w+\]", "", function)

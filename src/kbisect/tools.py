@@ -1,5 +1,6 @@
 """Running the compilers and binary tools that kbisect relies on."""
 
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -55,9 +56,19 @@ def attempt(
 def output_of(command: Sequence[str | Path], cwd: Path | None = None, stdin: str = "") -> str:
     done = attempt(command, cwd, stdin)
     if done.returncode:
-        raise CannotJudge(f"{Path(command[0]).name} failed:\n{last_lines(done.stderr)}")
+        raise CannotJudge(f"{Path(command[0]).name} failed:\n{telling_lines(done.stderr)}")
     return done.stdout
 
 
-def last_lines(text: str, count: int = 12) -> str:
-    return "\n".join(line[:300] for line in text.strip().splitlines()[-count:])
+def telling_lines(log: str, count: int = 12) -> str:
+    """From the first error on or, without one, the end."""
+    lines = log.strip().splitlines()
+    start = next(
+        (
+            number
+            for number, line in enumerate(lines)
+            if re.search(r"\berror:|\bfatal\b|undefined reference", line)
+        ),
+        -count,
+    )
+    return "\n".join(line[:300] for line in lines[start:][:count])

@@ -11,6 +11,7 @@ from kbisect.device.choice import choose_device
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.progress import Progress
+from kbisect.project.binary import architecture_of
 from kbisect.project.build import Build, custom_build, detect_build
 from kbisect.project.side_ptx import DoesNotCompile, SidePtx
 from kbisect.project.toolkit import find_toolkit
@@ -19,8 +20,6 @@ from kbisect.project.twin import Twins
 from kbisect.project.wrapper import is_script, programs_behind
 from kbisect.runner import Runner
 from kbisect.settings import Settings
-
-_WITH_PTX = "-gencode arch=compute_80,code=compute_80 -lineinfo -g"
 
 
 class Workbench:
@@ -34,7 +33,9 @@ class Workbench:
         self._built: Mapping[Path, bytes] | None = {}
         self._is_stale = False
         recipes = list(dict.fromkeys(recipe for build in self._builds for recipe in build.recipes))
-        self._compiled_by_nvcc = [file for recipe in recipes if recipe.is_nvcc for file in recipe.sources if file.is_file()]
+        self._compiled_by_nvcc = [
+            file for recipe in recipes if recipe.is_nvcc for file in recipe.sources if file.is_file()
+        ]
         self.toolkit = find_toolkit(next(filter(None, (build.nvcc for build in self._builds)), None))
         self._side, self._twins = SidePtx(recipes), Twins(recipes, scratch)
         self.device = choose_device(settings.device, self.toolkit, self._side, progress.say)
@@ -64,7 +65,8 @@ class Workbench:
             self._side.refresh()
         if self._builds and not self._side.units:
             # The build's commands are hidden, so it has to add PTX and lines itself.
-            self._instrument(_WITH_PTX)
+            number = architecture_of(self.tests[0].program, self.settings.root)
+            self._instrument(f"-gencode arch=compute_{number},code=compute_{number} -lineinfo -g")
 
     def add_host_lines(self) -> bool:
         """Has nvcc add -g, which changes no code. False if that is done already, or cannot be."""
@@ -77,7 +79,10 @@ class Workbench:
         self.tree.touch({*(file for file in self.sources() if file.suffix == ".cu"), *self._compiled_by_nvcc})
         self._build_environment = {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} {flags}"}
         self._is_stale = True
-        self._build("Rebuilding with line numbers")
+        try:
+            self._build("Rebuilding with line numbers")
+        except DoesNotCompile as error:
+            raise CannotJudge(f"the build fails with NVCC_APPEND_FLAGS='{flags}':\n{error}") from None
         self.other_rebuilds += 1
 
     def may_edit(self, file: str | None) -> bool:
@@ -145,7 +150,7 @@ class Workbench:
             with self.progress.step(f"{title}: {build}"):
                 result = build.run(self._build_environment)
             if not result.succeeded:
-                raise DoesNotCompile(tools.last_lines(result.log))
+                raise DoesNotCompile(tools.telling_lines(result.log))
 
     def _program_times(self) -> list[int]:
         return [test.program.stat().st_mtime_ns for test in self.tests if test.program.exists()]

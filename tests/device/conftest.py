@@ -55,9 +55,13 @@ class Prober:
     def _start(self):
         environment = dict(os.environ)
         if self._device == "cpu":
-            environment |= self._stack.enter_context(CpuDevice(find_toolkit()).attend(Conditions())).environment
+            environment |= self._stack.enter_context(
+                CpuDevice(find_toolkit()).attend(Conditions())
+            ).environment
         command = [sys.executable, Path(__file__).with_name("ptx_worker.py")]
-        self._worker = self._stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment))
+        self._worker = self._stack.enter_context(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        )
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -7,7 +7,12 @@ from fractions import Fraction
 
 import pytest
 
-FORMATS = {"f16": (16, 10), "bf16": (16, 7), "f32": (32, 23), "f64": (64, 52)}  # bits, and those of the fraction
+FORMATS = {
+    "f16": (16, 10),
+    "bf16": (16, 7),
+    "f32": (32, 23),
+    "f64": (64, 52),
+}  # bits, and those of the fraction
 MODES = ("rn", "rz", "rm", "rp")
 
 
@@ -19,7 +24,9 @@ def bias(name):
 def decode(word, name, flush=False):
     bits, fraction = FORMATS[name]
     exponent, mantissa = word % (1 << bits - 1) >> fraction, word % (1 << fraction)
-    size = (mantissa + (1 << fraction) if exponent else 2 * mantissa * (not flush)) * Fraction(2) ** (exponent - bias(name) - fraction)
+    size = (mantissa + (1 << fraction) if exponent else 2 * mantissa * (not flush)) * Fraction(2) ** (
+        exponent - bias(name) - fraction
+    )
     return -size if word >> bits - 1 else size
 
 
@@ -32,7 +39,9 @@ def encode(value, name, mode, flush=False):
     size = abs(value)
     exponent = size.numerator.bit_length() - size.denominator.bit_length()
     exponent = max(exponent - (size < Fraction(2) ** exponent), 1 - bias(name)) if size else 1 - bias(name)
-    word = abs(whole(value / Fraction(2) ** (exponent - fraction), mode)) + (exponent + bias(name) - 1 << fraction)
+    word = abs(whole(value / Fraction(2) ** (exponent - fraction), mode)) + (
+        exponent + bias(name) - 1 << fraction
+    )
     infinity = 2 * bias(name) + 1 << fraction
     if word >= infinity:
         word = infinity if mode in ("rn", "rm" if value < 0 else "rp") else infinity - 1
@@ -41,7 +50,15 @@ def encode(value, name, mode, flush=False):
 
 def finite(rng, name):
     bits, fraction = FORMATS[name]
-    exponent = rng.choice([0, 1, 2 * bias(name), rng.randrange(2 * bias(name)), *(bias(name) + rng.randint(-6, 12) for _ in range(6))])
+    exponent = rng.choice(
+        [
+            0,
+            1,
+            2 * bias(name),
+            rng.randrange(2 * bias(name)),
+            *(bias(name) + rng.randint(-6, 12) for _ in range(6)),
+        ]
+    )
     mantissa = rng.getrandbits(fraction) >> (cut := rng.choice([0, 0, rng.randrange(fraction)])) << cut
     return rng.getrandbits(1) << bits - 1 | exponent << fraction | mantissa
 
@@ -53,14 +70,20 @@ def root(value):
 
 
 OPERATIONS = {
-    "add": (2, operator.add), "sub": (2, operator.sub), "mul": (2, operator.mul), "fma": (3, lambda a, b, c: a * b + c),
-    "div": (2, lambda a, b: a / b if b else None), "rcp": (1, lambda a: 1 / a if a else None), "sqrt": (1, lambda a: root(a) if a > 0 else None),
+    "add": (2, operator.add),
+    "sub": (2, operator.sub),
+    "mul": (2, operator.mul),
+    "fma": (3, lambda a, b, c: a * b + c),
+    "div": (2, lambda a, b: a / b if b else None),
+    "rcp": (1, lambda a: 1 / a if a else None),
+    "sqrt": (1, lambda a: root(a) if a > 0 else None),
 }
 ARITHMETIC = [
     *((name, mode, kind, False) for name in OPERATIONS for mode in MODES for kind in ("f32", "f64")),
     *((name, "rn", "f32", True) for name in OPERATIONS),
     *((name, "rn", "f16", False) for name in ("add", "sub", "mul", "fma")),
-    ("fma", "rn", "f16", True), ("fma", "rn", "bf16", False),
+    ("fma", "rn", "f16", True),
+    ("fma", "rn", "bf16", False),
 ]
 
 
@@ -70,7 +93,11 @@ def check(got, rows, oracle, bits):
     def unsigned_zero(word):
         return 0 if word == 1 << bits - 1 else word
 
-    assert [(row, hex(value)) for row, value in zip(rows, got, strict=True) if unsigned_zero(value) != unsigned_zero(oracle(*row))][:3] == []
+    assert [
+        (row, hex(value))
+        for row, value in zip(rows, got, strict=True)
+        if unsigned_zero(value) != unsigned_zero(oracle(*row))
+    ][:3] == []
 
 
 @pytest.mark.parametrize(("name", "mode", "kind", "flush"), ARITHMETIC)
@@ -80,8 +107,14 @@ def test_arithmetic(probe, name, mode, kind, flush):
     def exact(*words):
         return operation(*(decode(word, kind, flush) for word in words))
 
-    rows = [row for row in ([finite(rng, kind) for _ in range(count)] for _ in range(600)) if exact(*row) is not None]
-    got = probe(f"{name}.{mode}{'.ftz' * flush}.{kind} d, {', '.join('abc'[:count])};", (bits,) * count, bits, rows)
+    rows = [
+        row
+        for row in ([finite(rng, kind) for _ in range(count)] for _ in range(600))
+        if exact(*row) is not None
+    ]
+    got = probe(
+        f"{name}.{mode}{'.ftz' * flush}.{kind} d, {', '.join('abc'[:count])};", (bits,) * count, bits, rows
+    )
     check(got, rows, lambda *row: encode(exact(*row), kind, mode, flush), bits)
 
 
@@ -92,13 +125,21 @@ def test_pairs_are_two_independent_halves(probe, kind):
     got = probe(f"fma.rn.{kind}x2 d, a, b, c;", (32,) * 3, 32, rows)
     for shift in (0, 16):
         halves = [[word >> shift & 0xFFFF for word in row] for row in rows]
-        check([word >> shift & 0xFFFF for word in got], halves, lambda a, b, c: encode(decode(a, kind) * decode(b, kind) + decode(c, kind), kind, "rn"), 16)
+        check(
+            [word >> shift & 0xFFFF for word in got],
+            halves,
+            lambda a, b, c: encode(decode(a, kind) * decode(b, kind) + decode(c, kind), kind, "rn"),
+            16,
+        )
 
 
 NARROWING = [("f32", "f64"), ("f16", "f32"), ("f16", "f64")]
 
 
-@pytest.mark.parametrize(("to", "source", "mode"), [*((*pair, mode) for pair in NARROWING for mode in MODES), ("bf16", "f32", "rn"), ("bf16", "f32", "rz")])
+@pytest.mark.parametrize(
+    ("to", "source", "mode"),
+    [*((*pair, mode) for pair in NARROWING for mode in MODES), ("bf16", "f32", "rn"), ("bf16", "f32", "rz")],
+)
 def test_narrowing(probe, to, source, mode):
     rng = random.Random(to + source + mode)
     rows = [[finite(rng, source)] for _ in range(1000)]
@@ -107,7 +148,9 @@ def test_narrowing(probe, to, source, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(("integer", "kind"), [("s32", "f32"), ("u32", "f64"), ("u64", "f32"), ("s64", "f64"), ("s16", "f16")])
+@pytest.mark.parametrize(
+    ("integer", "kind"), [("s32", "f32"), ("u32", "f64"), ("u64", "f32"), ("s64", "f64"), ("s16", "f16")]
+)
 def test_conversions_with_integers(probe, integer, kind, mode):
     rng, bits, float_bits = random.Random(integer + kind + mode), int(integer[1:]), FORMATS[kind][0]
     low = -(1 << bits - 1) if integer[0] == "s" else 0

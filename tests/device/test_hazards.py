@@ -27,15 +27,24 @@ def test_kernel_has_exactly_the_hazard_in_its_name(program, kernel, schedule):
 
 def test_race_names_both_threads_and_both_lines(program):
     first = line_of("KERNEL(race_between_warps)")
-    assert f"thread 0 of block 0 at hazards.cu:{first + 4} reads and thread 32 of block 0 at hazards.cu:{first + 2} writes byte 128 of shared `box`" in execute(program, "race_between_warps").stderr
+    assert (
+        f"thread 0 of block 0 at hazards.cu:{first + 4} reads and thread 32 of block 0 at hazards.cu:{first + 2} writes byte 128 of shared `box`"
+        in execute(program, "race_between_warps").stderr
+    )
 
 
-@pytest.mark.parametrize(("kernel", "slot", "usual", "swapped"), [("race_between_blocks", 1, "2", "1"), ("race_between_warps", 0, None, "32")])
+@pytest.mark.parametrize(
+    ("kernel", "slot", "usual", "swapped"),
+    [("race_between_blocks", 1, "2", "1"), ("race_between_warps", 0, None, "32")],
+)
 def test_swap_runs_the_reported_pair_the_other_way_round(program, kernel, slot, usual, swapped):
     first = execute(program, kernel)
     assert first.stdout.split()[slot] != swapped
     assert usual in (None, first.stdout.split()[slot])
-    outcomes = [execute(program, kernel, options=["--schedule", swap]).stdout.split()[slot] for swap in re.findall(r"swap:\S+", first.stderr)]
+    outcomes = [
+        execute(program, kernel, options=["--schedule", swap]).stdout.split()[slot]
+        for swap in re.findall(r"swap:\S+", first.stderr)
+    ]
     assert swapped in outcomes
 
 
@@ -53,7 +62,10 @@ def test_lockstep_hides_a_race_within_a_warp_but_still_reports_it(program):
 
 
 def test_result_is_the_same_without_checks(program):
-    assert execute(program, "sound_long_loop", options=["--check", "none"]).stdout == execute(program, "sound_long_loop", options=["--schedule", "random"]).stdout
+    assert (
+        execute(program, "sound_long_loop", options=["--check", "none"]).stdout
+        == execute(program, "sound_long_loop", options=["--schedule", "random"]).stdout
+    )
 
 
 def test_birth_of_a_nan_is_a_note_with_its_operands(program):
@@ -62,7 +74,10 @@ def test_birth_of_a_nan_is_a_note_with_its_operands(program):
     assert f"makes a NaN at hazards.cu:{line_of('KERNEL(note_nan)')}: sqrt.rn.f32(-2.5)" in done.stderr
 
 
-@pytest.mark.parametrize(("name", "what", "where"), [("unsupported", "pmevent", "pmevent"), ("unsupported_call", "cudaGraphCreate", "cudaGraphCreate")])
+@pytest.mark.parametrize(
+    ("name", "what", "where"),
+    [("unsupported", "pmevent", "pmevent"), ("unsupported_call", "cudaGraphCreate", "cudaGraphCreate")],
+)
 def test_what_is_unsupported_stops_the_run_by_name_and_line(program, name, what, where):
     done = execute(program, name)
     assert done.returncode == 125

@@ -26,13 +26,29 @@ def test_program_is_right_and_has_no_hazard_in_every_schedule(name, tmp_path):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", NAMES)
 def test_program_is_right_on_a_gpu(name, tmp_path):
-    assert_right(subprocess.run(compile_program(PROGRAMS / f"{name}.cu", tmp_path, "-arch=native"), capture_output=True, text=True))
+    assert_right(
+        subprocess.run(
+            compile_program(PROGRAMS / f"{name}.cu", tmp_path, "-arch=native"), capture_output=True, text=True
+        )
+    )
 
 
-@pytest.mark.parametrize("flags", [["-cudart", "shared"], ["--default-stream", "per-thread"], ["-Xcompiler", "-no-pie"], ["-arch=sm_75"], ["-arch=sm_90"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["-cudart", "shared"],
+        ["--default-stream", "per-thread"],
+        ["-Xcompiler", "-no-pie"],
+        ["-arch=sm_75"],
+        ["-arch=sm_90"],
+    ],
+    ids=" ".join,
+)
 def test_ways_to_build(flags, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(find_toolkit().include.with_name("lib")))
-    assert_right(execute(compile_program(PROGRAMS / "runtime_api.cu", tmp_path, *flags), options=["--check", "none"]))
+    assert_right(
+        execute(compile_program(PROGRAMS / "runtime_api.cu", tmp_path, *flags), options=["--check", "none"])
+    )
 
 
 def test_errors_are_sticky_only_after_a_fault(tmp_path, monkeypatch):
@@ -44,20 +60,27 @@ def test_errors_are_sticky_only_after_a_fault(tmp_path, monkeypatch):
 
 
 def test_device_printf(tmp_path):
-    assert execute(compile_program(PROGRAMS / "language.cu", tmp_path, "-O3"), options=["--check", "none"]).stdout == "12 text 3.50 1099511627776 x\nright\n"
+    assert (
+        execute(
+            compile_program(PROGRAMS / "language.cu", tmp_path, "-O3"), options=["--check", "none"]
+        ).stdout
+        == "12 text 3.50 1099511627776 x\nright\n"
+    )
 
 
 def test_separately_compiled_device_code(project):
-    project.write({
-        "a.cu": "__device__ int base = 40;\n__device__ int more(int x) { return base + x; }\n",
-        "b.cu": """
+    project.write(
+        {
+            "a.cu": "__device__ int base = 40;\n__device__ int more(int x) { return base + x; }\n",
+            "b.cu": """
             #include <cstdio>
             extern __device__ int base;
             __device__ int more(int);
             __global__ void show() { base++; printf("%d\\n", more(1)); }
             int main() { show<<<1, 1>>>(); return cudaDeviceSynchronize(); }
         """,
-    }).shell("nvcc -rdc=true -arch=sm_80 a.cu b.cu -o linked")
+        }
+    ).shell("nvcc -rdc=true -arch=sm_80 a.cu b.cu -o linked")
     assert execute(project.root / "linked").stdout == "42\n"
 
 

@@ -8,17 +8,37 @@ GOT = "  int got = first_of_reversed();\n"
 GTEST = "#include <gtest/gtest.h>\nint first_of_reversed();\nTEST(A, Passes) { EXPECT_EQ(1, 1); }\n"
 
 STYLES = {
-    "prints FAIL and exits 0": host_test(GOT + '  puts("0 FAILED so far");\n  if (got != 63) printf("FAIL: %d\\n", got);  // HERE'),
-    "complains, then gives a verdict": host_test(GOT + '  if (got != 63)\n    printf("bad value, expected 63\\n");  // HERE\n  puts(got == 63 ? "PASS" : "FAIL");\n  return got != 63;'),
-    "streams and returns": host_test(GOT + '  if (got != 63) {\n    std::cerr << "oops " << got << std::endl;  // HERE\n    return 2;\n  }', "#include <iostream>"),
+    "prints FAIL and exits 0": host_test(
+        GOT + '  puts("0 FAILED so far");\n  if (got != 63) printf("FAIL: %d\\n", got);  // HERE'
+    ),
+    "complains, then gives a verdict": host_test(
+        GOT
+        + '  if (got != 63)\n    printf("bad value, expected 63\\n");  // HERE\n  puts(got == 63 ? "PASS" : "FAIL");\n  return got != 63;'
+    ),
+    "streams and returns": host_test(
+        GOT
+        + '  if (got != 63) {\n    std::cerr << "oops " << got << std::endl;  // HERE\n    return 2;\n  }',
+        "#include <iostream>",
+    ),
     "caught exception": host_test(
-        "  try { throw 1; } catch (int) {}\n  try {\n" + GOT + '    if (got != 63) throw std::runtime_error("no");  // HERE\n'
+        "  try { throw 1; } catch (int) {}\n  try {\n"
+        + GOT
+        + '    if (got != 63) throw std::runtime_error("no");  // HERE\n'
         '  } catch (const std::exception& e) {\n    fprintf(stderr, "error: %s\\n", e.what());\n    return 1;\n  }'
     ),
     "the first of several": host_test(GOT + '  if (got != 63) puts("FAILED");  // HERE\n  assert(got == 0);'),
+    "says where it is wrong and exits 0": host_test(
+        GOT
+        + '  puts("max error at 3 is fine");\n  if (got != 63) printf("Reduction error at 0: %d\\n", got), exit(0);  // HERE'
+    ),
     "glog": host_test(GOT + "  CHECK_EQ(got, 63);  // HERE", "#include <glog/logging.h>"),
-    "gtest": GTEST + "TEST(A, Fails) {\n  EXPECT_GT(first_of_reversed(), 62);  // HERE\n  EXPECT_TRUE(false);\n}\n",
-    "gtest exception": HEADERS + GTEST + "TEST(A, Throws) {\n" + GOT + '  if (got != 63) throw std::logic_error("no");  // HERE\n}\n',
+    "gtest": GTEST
+    + "TEST(A, Fails) {\n  EXPECT_GT(first_of_reversed(), 62);  // HERE\n  EXPECT_TRUE(false);\n}\n",
+    "gtest exception": HEADERS
+    + GTEST
+    + "TEST(A, Throws) {\n"
+    + GOT
+    + '  if (got != 63) throw std::logic_error("no");  // HERE\n}\n',
 }
 
 
@@ -34,7 +54,9 @@ def test_check_is_found_with_its_value(project, style):
 
 
 def test_value_that_cannot_be_read_is_absent_with_a_reason(project):
-    report = project.with_make({"lib.cu": WRONG, "app_test.cc": host_test("  assert(first_of_reversed() == 63);")}).run("app_test")
+    report = project.with_make(
+        {"lib.cu": WRONG, "app_test.cc": host_test("  assert(first_of_reversed() == 63);")}
+    ).run("app_test")
     assert report["failure"]["values"] == {}
     assert "call" in report["failure"]["unreadable"]["first_of_reversed()"]
     assert answer(report) == ("diagnosed", "logic", "reverse")
@@ -42,7 +64,13 @@ def test_value_that_cannot_be_read_is_absent_with_a_reason(project):
 
 def test_wrapper_script_is_seen_through(project):
     needs_setting = ASSERTS.replace("  int got", '  if (!getenv("MODE")) return 0;\n  int got')
-    project.with_make({"lib.cu": RACY, "app_test.cc": needs_setting, "check.sh": '#!/bin/sh\ndate >/dev/null\nMODE="a b" ./app_test || exit 4\n'})
+    project.with_make(
+        {
+            "lib.cu": RACY,
+            "app_test.cc": needs_setting,
+            "check.sh": '#!/bin/sh\ndate >/dev/null\nMODE="a b" ./app_test || exit 4\n',
+        }
+    )
     report = project.run("--build", "make app_test", project.shell("chmod +x check.sh") or "check.sh")
     assert answer(report) == ("fixed", "race", "reverse")
     assert report["failure"]["expression"] == "assert(got == 63)"
@@ -50,7 +78,9 @@ def test_wrapper_script_is_seen_through(project):
 
 def test_arguments_reach_the_test_as_they_are(project):
     odd = ["a b", "$(touch owned)", "'\"\\", "line\nbreak", "", "=====", "é"]
-    text = ASSERTS.replace("main()", "main(int count, char** words)").replace("  int got", '  if (count != 8 || words[4][4] != 10) return 0;\n  puts(words[6]);\n  int got')
+    text = ASSERTS.replace("main()", "main(int count, char** words)").replace(
+        "  int got", "  if (count != 8 || words[4][4] != 10) return 0;\n  puts(words[6]);\n  int got"
+    )
     report = project.with_make({"lib.cu": WRONG, "app_test.cc": text}).run("app_test", "--", *odd)
     assert report["failure"]["values"] == {"got": 7}
     assert not (project.root / "owned").exists()
@@ -60,7 +90,10 @@ def test_signal_in_host_code(project):
     text = host_test(GOT + "  volatile int* volatile nowhere = nullptr;\n  *nowhere = got;  // HERE")
     report = project.with_make({"lib.cu": WRONG, "app_test.cc": text}).run("app_test")
     assert answer(report) == ("diagnosed", "host", None)
-    assert (report["failure"]["kind"], report["failure"]["line"]) == ("signal", project.line_of("app_test.cc", "HERE"))
+    assert (report["failure"]["kind"], report["failure"]["line"]) == (
+        "signal",
+        project.line_of("app_test.cc", "HERE"),
+    )
 
 
 def test_hang_in_host_code_gives_the_stack_at_the_time_out(project):
@@ -72,14 +105,18 @@ def test_hang_in_host_code_gives_the_stack_at_the_time_out(project):
 
 def test_merely_slow_is_no_hang(project):
     text = host_test("  for (volatile long i = first_of_reversed(); i < 1L << 50; i++) {}")
-    done = project.with_make({"lib.cu": WRONG, "app_test.cc": text}).kbisect("run", "--device", "cpu", "--timeout", "1", "app_test")
+    done = project.with_make({"lib.cu": WRONG, "app_test.cc": text}).kbisect(
+        "run", "--device", "cpu", "--timeout", "1", "app_test"
+    )
     assert done.returncode == 125
     assert "still making progress" in done.stderr
 
 
 def test_device_assert_explains_the_errors_after_it(project):
     kernels = "__global__ void picky(int* in) { assert(in[threadIdx.x] < 9); }\n__global__ void later(int* out) { *out = 1; }"
-    text = one_file(kernels, "picky<<<1, 32>>>(in); later<<<1, 1>>>(out);", "assert(cudaGetLastError() == cudaSuccess);")
+    text = one_file(
+        kernels, "picky<<<1, 32>>>(in); later<<<1, 1>>>(out);", "assert(cudaGetLastError() == cudaSuccess);"
+    )
     report = project.with_make({"app_test.cu": text}).run("app_test")
     assert answer(report) == ("diagnosed", "logic", "picky")
     assert "thread 9 fails assert(in[threadIdx.x] < 9)" in report["kernels"][0]["evidence"][0]
@@ -89,10 +126,14 @@ def test_device_assert_explains_the_errors_after_it(project):
     "text",
     [
         GTEST.replace("EXPECT_EQ(1, 1)", "GTEST_SKIP()"),
-        host_test('  if (!getenv("USE_GPU")) return puts("no GPU: skipping") < 0;\n  assert(first_of_reversed() == 63);'),
+        host_test(
+            '  if (!getenv("USE_GPU")) return puts("no GPU: skipping") < 0;\n  assert(first_of_reversed() == 63);'
+        ),
     ],
     ids=["all skipped", "the GPU half never ran"],
 )
 def test_success_that_checked_nothing(project, text):
-    report = project.with_make({"lib.cu": WRONG, "app_test.cc": text}, "-lgtest_main -lgtest" * ("gtest" in text)).run("app_test")
+    report = project.with_make(
+        {"lib.cu": WRONG, "app_test.cc": text}, "-lgtest_main -lgtest" * ("gtest" in text)
+    ).run("app_test")
     assert answer(report) == ("diagnosed", "unchecked", None)

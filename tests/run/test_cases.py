@@ -39,5 +39,7 @@ def test_case(project, folder):
 @pytest.mark.gpu
 def test_sound_case_passes_on_a_gpu(project):
     folder = TESTS / "cases" / "sensor-summary"
-    report = investigate(project.copy(folder / "project"), json.loads((folder / "case.json").read_text()), "gpu")
+    report = investigate(
+        project.copy(folder / "project"), json.loads((folder / "case.json").read_text()), "gpu"
+    )
     assert (report["device"], report["verdict"]) == ("gpu", "passed")

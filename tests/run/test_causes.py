@@ -26,12 +26,19 @@ __global__ void blur(const int* in, int* out) {
 
 
 def test_silent_failure_is_undiagnosed(project):
-    report = project.with_make({"lib.cu": WRONG, "app_test.cc": host_test("  return first_of_reversed() != 63;")}).run("app_test")
+    report = project.with_make(
+        {"lib.cu": WRONG, "app_test.cc": host_test("  return first_of_reversed() != 63;")}
+    ).run("app_test")
     assert answer(report) == ("undiagnosed", "unknown", None)
 
 
 def test_race_that_the_failure_does_not_depend_on_is_listed_apart(project):
-    report = run(project, one_file(COPY + NOISY, "copy<<<1, 64>>>(in + 1, out); noisy<<<1, 64>>>(in);", "assert(host[5] == 5);"))
+    report = run(
+        project,
+        one_file(
+            COPY + NOISY, "copy<<<1, 64>>>(in + 1, out); noisy<<<1, 64>>>(in);", "assert(host[5] == 5);"
+        ),
+    )
     assert answer(report) == ("diagnosed", "logic", "copy")
     assert {(each["kernel"], each["blamed"]) for each in report["hazards"]} == {("noisy", False)}
     assert report["trials"] == []
@@ -54,11 +61,20 @@ __global__ void flip(const int* in, int* out) {
 
 def test_wrong_check_on_host_data_blames_no_kernel(project):
     text = host_test("  int size = 3;\n  assert(first_of_reversed() >= 0 || true);\n  assert(size == 4);")
-    assert answer(project.with_make({"lib.cu": SOUND, "app_test.cc": text}).run("app_test")) == ("diagnosed", "host", None)
+    assert answer(project.with_make({"lib.cu": SOUND, "app_test.cc": text}).run("app_test")) == (
+        "diagnosed",
+        "host",
+        None,
+    )
 
 
 def test_allocation_that_cannot_fit(project):
-    report = run(project, one_file(COPY, "cudaError_t status = cudaMalloc(&in, 1ull << 45);\n  assert(status == cudaSuccess);", ""))
+    report = run(
+        project,
+        one_file(
+            COPY, "cudaError_t status = cudaMalloc(&in, 1ull << 45);\n  assert(status == cudaSuccess);", ""
+        ),
+    )
     assert answer(report) == ("diagnosed", "oom", None)
 
 
@@ -76,7 +92,9 @@ int main() {{
 
 def test_nan_that_the_check_lets_through(project):
     kernel = "__global__ void correct(float* data, int step) { data[threadIdx.x] = (threadIdx.x * step) / (1 - powf(0.9f, step)); }"
-    report = run(project, floats(kernel, "correct<<<1, 64>>>(data, 0);", "if (fabsf(got[3] - 1) > 1e-3f) abort();"))
+    report = run(
+        project, floats(kernel, "correct<<<1, 64>>>(data, 0);", "if (fabsf(got[3] - 1) > 1e-3f) abort();")
+    )
     assert answer(report) == ("latent", "nan", "correct")
 
 
@@ -99,10 +117,54 @@ def test_roundoff_in_an_array_suggests_a_tolerance(project):
 
 
 def test_small_error_beyond_rounding_is_logic(project):
-    assert answer(run(project, floats(SERIES, "series<<<1, 64>>>(data, 199);", CHECK % "1e-4"))) == ("diagnosed", "logic", "series")
+    assert answer(run(project, floats(SERIES, "series<<<1, 64>>>(data, 199);", CHECK % "1e-4"))) == (
+        "diagnosed",
+        "logic",
+        "series",
+    )
 
 
 def test_wait_on_a_managed_flag_that_nobody_sets_is_a_hang(project):
     kernel = "__global__ void wait(volatile int* flag) { while (!*flag) {} }"
-    report = run(project, one_file(kernel, "int* flag; cudaMallocManaged(&flag, 4); *flag = 0; wait<<<1, 1>>>(flag);", ""))
+    report = run(
+        project,
+        one_file(kernel, "int* flag; cudaMallocManaged(&flag, 4); *flag = 0; wait<<<1, 1>>>(flag);", ""),
+    )
     assert answer(report) == ("diagnosed", "hang", "wait")
+
+
+def test_launch_into_a_bad_stream_that_the_test_ignores(project):
+    report = run(
+        project, one_file(COPY, "copy<<<1, 64, 0, (cudaStream_t)&host>>>(in, out);", "assert(host[5] == 5);")
+    )
+    assert answer(report) == ("diagnosed", "launch", "copy")
+
+
+def test_refused_copy_that_the_test_ignores(project):
+    report = run(
+        project,
+        one_file(
+            COPY,
+            "copy<<<1, 64>>>(in, in); cudaMemcpy(out, in, 9999, cudaMemcpyDeviceToDevice);",
+            "assert(host[5] == 5);",
+        ),
+    )
+    assert answer(report) == ("diagnosed", "host", None)
+    assert "cudaMemcpy" in report["summary"]
+
+
+def test_overrun_in_a_test_that_passes(project):
+    kernel = "__global__ void next(const int* in, int* out) { int i = threadIdx.x; out[i] = in[i + 1] > 0 & i < 255; }"
+    assert answer(run(project, one_file(kernel, "next<<<1, 256>>>(in, out);", "assert(host[5] == 1);"))) == (
+        "latent",
+        "memory",
+        "next",
+    )
+
+
+def test_only_the_failing_threads_launches_count(project):
+    kernel = "__global__ void flip(const int* in, int* out) {\n  __shared__ int box[64];\n  box[threadIdx.x] = in[threadIdx.x];\n  out[threadIdx.x] = box[63 - threadIdx.x];\n}\n"
+    launches = "flip<<<1, 64>>>(in, out);\n  std::thread([=] { copy<<<1, 1>>>(in + 100, in + 101); }).join();"
+    assert answer(
+        run(project, one_file("#include <thread>\n" + kernel + COPY, launches, "assert(host[0] == 63);"))
+    ) == ("fixed", "race", "flip")

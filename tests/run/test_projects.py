@@ -38,7 +38,10 @@ def test_example_goes_on_from_one_failure_to_the_next(project):
     assert len(done.stdout.splitlines()) <= 30
     assert "git apply .kbisect/0001/fix.diff" in done.stdout
     report = json.loads((project.root / ".kbisect/0001/report.json").read_text())
-    assert [(each["kernel"], each["outcome"]) for each in report["trials"]] == [("trace_dense", "progressed"), ("row_norms", "fixed")]
+    assert [(each["kernel"], each["outcome"]) for each in report["trials"]] == [
+        ("trace_dense", "progressed"),
+        ("row_norms", "fixed"),
+    ]
     assert report["failure"]["sizes"] == {"rows": 38, "cols": 19}
     assert report["failure"]["values"]["b"] == pytest.approx(1.35749)
     assert report["rebuilds"]["trials"] == 1
@@ -56,9 +59,13 @@ def test_build_is_left_unpatched_and_up_to_date(project):
 
 def test_apply_keeps_the_fix_and_uncommitted_work(project):
     project.with_make(FILES)
-    (project.root / "lib.cu").write_bytes(("// mine\n" + RACY).replace("\n", "\r\n").replace("  ", "\t").encode())
+    (project.root / "lib.cu").write_bytes(
+        ("// mine\n" + RACY).replace("\n", "\r\n").replace("  ", "\t").encode()
+    )
     assert project.run("--apply", "app_test")["fix"]["applied"]
-    assert (project.root / "lib.cu").read_bytes() == ("// mine\n" + SOUND).replace("\n", "\r\n").replace("  ", "\t").encode()
+    assert (project.root / "lib.cu").read_bytes() == ("// mine\n" + SOUND).replace("\n", "\r\n").replace(
+        "  ", "\t"
+    ).encode()
     assert project.run("app_test")["verdict"] == "passed"
 
 
@@ -67,15 +74,41 @@ def test_bare_run_takes_ctests_tests_under_ninja(project):
     assert [answer(each) for each in project.run()["tests"]] == [FIXED]
 
 
+def test_old_style_cmake_whose_commands_are_hidden(project):
+    cmake = "cmake_minimum_required(VERSION 3.10)\nproject(app CXX)\nfind_package(CUDA)\nset(CUDA_NVCC_FLAGS -gencode arch=compute_75,code=sm_75)\ncuda_add_executable(app_test app_test.cc lib.cu)\n"
+    toolkit = find_toolkit().include.parent
+    root = toolkit.parents[1] if toolkit.parent.name == "targets" else toolkit
+    project.write({**FILES, "CMakeLists.txt": cmake}).shell(
+        f"cmake -S . -B build -DCUDA_TOOLKIT_ROOT_DIR={root}"
+    )
+    assert answer(project.run("app_test")) == FIXED
+
+
 def test_opaque_build_command_with_machine_code_only(project):
-    project.write({**FILES, "build.sh": "nvcc -g -gencode arch=compute_80,code=sm_80 lib.cu app_test.cc -o app_test\n", "kbisect.toml": 'build = "sh build.sh"\n'})
+    project.write(
+        {
+            **FILES,
+            "build.sh": "nvcc -g -gencode arch=compute_80,code=sm_80 lib.cu app_test.cc -o app_test\n",
+            "kbisect.toml": 'build = "sh build.sh"\n',
+        }
+    )
     assert answer(project.run("app_test")) == FIXED
 
 
 def test_suite_gets_one_patch_and_untested_kernels_are_mentioned(project):
     unreached = "__global__ void unreached(int* out) {\n  __shared__ int s[64];\n  s[threadIdx.x] = 1;\n  *out = s[63 - threadIdx.x];\n}\n"
-    rules = "".join(f"{name}: {library}.cu app_test.cc\n\tnvcc -arch=sm_80 $^ -o $@\n" for name, library in (("a", "lib"), ("b", "lib"), ("c", "other"), ("d", "sound")))
-    project.write({**FILES, "other.cu": RACY.replace("reverse(", "flip(").replace("reverse<", "flip<") + unreached, "sound.cu": SOUND, "Makefile": f"test: a b c d\n\t./a && ./b\n\tfor t in c d; do ./$$t; done\n{rules}".encode()})
+    rules = "".join(
+        f"{name}: {library}.cu app_test.cc\n\tnvcc -arch=sm_80 $^ -o $@\n"
+        for name, library in (("a", "lib"), ("b", "lib"), ("c", "other"), ("d", "sound"))
+    )
+    project.write(
+        {
+            **FILES,
+            "other.cu": RACY.replace("reverse(", "flip(").replace("reverse<", "flip<") + unreached,
+            "sound.cu": SOUND,
+            "Makefile": f"test: a b c d\n\t./a && ./b\n\tfor t in c d; do ./$$t; done\n{rules}".encode(),
+        }
+    )
     report = project.run()
     assert [each["verdict"] for each in report["tests"]] == ["fixed", "fixed", "fixed", "passed"]
     assert report["tests_by_kernel"] == {"reverse": ["a", "b"], "flip": ["c"]}
@@ -85,41 +118,72 @@ def test_suite_gets_one_patch_and_untested_kernels_are_mentioned(project):
 
 def test_users_patches_are_tried_first_and_trimmed(project):
     project.with_make(FILES)
-    right = diff(project, "  data[threadIdx.x] = box", "  __syncthreads();\n  data[threadIdx.x] = box").replace(b"+  __sync", b"+  /* mine */ __sync")
+    right = diff(
+        project, "  data[threadIdx.x] = box", "  __syncthreads();\n  data[threadIdx.x] = box"
+    ).replace(b"+  __sync", b"+  /* mine */ __sync")
     patches = {
-        "patches/1-useless.patch": diff(project, "  box[threadIdx.x] =", "  __syncwarp();\n  box[threadIdx.x] ="),
+        "patches/1-useless.patch": diff(
+            project, "  box[threadIdx.x] =", "  __syncwarp();\n  box[threadIdx.x] ="
+        ),
         "patches/2-typo.diff": diff(project, "  box[threadIdx.x] =", "  nonsense;\n  box[threadIdx.x] ="),
         "patches/3-stale.patch": right.replace(b"box[64]", b"crate[64]"),
         "patches/4-cheat.patch": b"--- a/app_test.cc\n+++ b/app_test.cc\n@@ -9 +9 @@\n-  assert(got == 63);\n+  (void)got;\n",
         "more/5-right.patch": right + b"@@ -14,2 +15,3 @@\n   return host[0];\n+  // not needed\n }\n",
     }
     report = project.write(patches).run("--patches", "more", "app_test")
-    assert [each["outcome"] for each in report["trials"]] == ["no-change", "build-failed", "did-not-apply", "did-not-apply", "fixed"]
+    assert [each["outcome"] for each in report["trials"]] == [
+        "no-change",
+        "build-failed",
+        "did-not-apply",
+        "did-not-apply",
+        "fixed",
+    ]
     assert project.added_lines(report) == ["/* mine */ __syncthreads();"]
 
 
 def test_users_patch_can_fix_what_no_rule_can(project):
     project.with_make({**FILES, "lib.cu": WRONG})
     patch = b"--- lib.cu\n+++ lib.cu\n@@ -5 +5 @@\n-  data[threadIdx.x] = box[threadIdx.x ^ 7];\n+  data[threadIdx.x] = box[63 - threadIdx.x];\n"
-    assert answer(project.write({"patches/index.diff": patch}).run("app_test")) == ("fixed", "logic", "reverse")
+    assert answer(project.write({"patches/index.diff": patch}).run("app_test")) == (
+        "fixed",
+        "logic",
+        "reverse",
+    )
 
 
 def test_rule_from_the_manual(project):
     manual = (TESTS.parent / "docs" / "rules.md").read_text()
     rule = manual.partition("```python\n")[2].partition("```")[0]
-    project.with_make({**FILES, "lib.cu": "#define BLOCK_SYNC() __syncthreads()\n" + RACY, "patches/block_sync.py": rule, "patches/unrelated.py": "raise SystemExit(9)"})
+    project.with_make(
+        {
+            **FILES,
+            "lib.cu": "#define BLOCK_SYNC() __syncthreads()\n" + RACY,
+            "patches/block_sync.py": rule,
+            "patches/unrelated.py": "raise SystemExit(9)",
+        }
+    )
     assert project.kbisect("patches").stdout.startswith("block-sync")
     assert project.added_lines(project.run("app_test")) == ["BLOCK_SYNC();"]
 
 
 @pytest.mark.parametrize(("text", "status"), [(RACY, 1), (SOUND, 0), ("nonsense", 125)])
 def test_test_only_exits_by_the_result(project, text, status):
-    assert project.with_make({**FILES, "lib.cu": text}).kbisect("run", "--device", "cpu", "--test-only", "app_test").returncode == status
+    assert (
+        project.with_make({**FILES, "lib.cu": text})
+        .kbisect("run", "--device", "cpu", "--test-only", "app_test")
+        .returncode
+        == status
+    )
 
 
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
-    [(["nothing"], 125, "no test named nothing"), (["lib.cu"], 125, "not a program"), (["--timeout", "0", "app_test"], 2, "--timeout"), ([], 125, "no tests were found")],
+    [
+        (["nothing"], 125, "no test named nothing"),
+        (["lib.cu"], 125, "not a program"),
+        (["--timeout", "0", "app_test"], 2, "--timeout"),
+        ([], 125, "no tests were found"),
+    ],
 )
 def test_bad_usage_is_one_clear_line(project, arguments, status, words):
     done = project.with_make(FILES).kbisect("run", *arguments)
@@ -167,6 +231,8 @@ def test_gpu_pipeline_with_the_cpu_device_standing_in_for_the_card(project):
 
 
 def test_gpu_is_refused_when_there_is_none(project):
-    done = project.with_make(FILES).kbisect("run", "--device", "gpu", "app_test", env={"CUDA_VISIBLE_DEVICES": ""})
+    done = project.with_make(FILES).kbisect(
+        "run", "--device", "gpu", "app_test", env={"CUDA_VISIBLE_DEVICES": ""}
+    )
     assert done.returncode == 125
     assert "no usable GPU" in done.stderr

@@ -15,14 +15,15 @@ def overlap(first: Ranges, second: Ranges) -> bool:
 def in_failing_function(launches: Sequence[Launch], failure: Failure) -> list[Launch]:
     """The latest unbroken run of launches made from it or, if it made none, from its nearest caller that did."""
     callers = failure.stack[failure.stack.index(failure.frame) :] if failure.frame in failure.stack else ()
+    launches = [each for each in launches if each.thread == failure.thread] or launches
     for caller in callers:
         name, found = plain_name(caller.function), []
         is_inside = {
-            stack: any(plain_name(frame.function) == name for frame in stack)
-            for stack in {each.stack() for each in launches}
+            stack: any(plain_name(frame.function) == name for frame in stack())
+            for stack in {each.stack for each in launches}
         }
         for launch in reversed(launches):
-            if is_inside[launch.stack()]:
+            if is_inside[launch.stack]:
                 found.append(launch)
             elif found and launch.kernel:
                 break

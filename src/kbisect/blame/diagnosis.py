@@ -7,7 +7,8 @@ from kbisect.blame.experiments import Effect, Lab
 from kbisect.blame.numerics import blame_nan, blame_roundoff, rounding_note
 from kbisect.blame.ordering import blame_ordering
 from kbisect.blame.suspects import suspects_of
-from kbisect.model import Cause, Diagnosis, Hazard, Suspect
+from kbisect.model import Cause, Diagnosis, Hazard, Stack, Suspect
+from kbisect.symbols import plain_name
 
 _FATAL = ("wild-access", "misaligned", "stack-overflow", "bad-operand")
 _CUDA_ERROR = re.compile(
@@ -26,8 +27,8 @@ def diagnose(lab: Lab) -> Diagnosis:
         _crash,
         blame_ordering,
         _memory,
-        _uninitialized,
         _api_error,
+        _uninitialized,
         blame_nan,
         _device_assert,
         _empty_launch,
@@ -71,7 +72,9 @@ def _hang(lab: Lab) -> Diagnosis | None:
         if stuck[0].reach and lab.effect(**in_step) is Effect.MOVES:
             race = replace(stuck[0], cause=Cause.RACE)
             summary = "{kernel} can hang: one thread changes a flag before another has seen the value that it waits for."
-            return _from_hazards(lab, [race], summary, "", "with this kernel's warps in lock-step, it does not hang there")
+            return _from_hazards(
+                lab, [race], summary, "", "with this kernel's warps in lock-step, it does not hang there"
+            )
         divergent = [each for each in _of_cause(lab, Cause.BARRIER) if each.kernel == stuck[0].kernel]
         return _from_hazards(
             lab, divergent, "{kernel} never ends: its threads wait at a barrier that others do not reach.", ""
@@ -98,13 +101,9 @@ def _out_of_memory(lab: Lab) -> Diagnosis | None:
             "The test runs out of host memory, or is killed from outside.",
             "Check the sizes that it computes.",
         )
-    nearby = {launch.stack()[-1:] for launch in lab.nearby}
     failed = [each for each in lab.trace.errors if each.code == _OUT_OF_MEMORY]
     if not failed or not (
-        _reports_cuda_error(lab)
-        or _of_cause(lab, Cause.MEMORY)
-        or not nearby
-        or len(lab.trace.errors) > len(failed)
+        _reports_cuda_error(lab) or _of_cause(lab, Cause.MEMORY) or len(lab.trace.errors) > len(failed)
     ):
         return None
     where = f" at {failed[0].stack[0].place}" if failed[0].stack else ""
@@ -116,11 +115,12 @@ def _out_of_memory(lab: Lab) -> Diagnosis | None:
 
 
 def _rejected(lab: Lab, is_empty: bool) -> Diagnosis | None:
-    own = {frame.function for launch in lab.nearby for frame in launch.stack()[:1]} | {
-        frame.function for frame in lab.failure.stack
-    }
     hazards = [each for each in _of_cause(lab, Cause.LAUNCH) if each.summary.endswith(" is 0") == is_empty]
-    near = [each for each in hazards if _reports_cuda_error(lab) or _shares_function(each, own, lab)]
+    near = [
+        each
+        for each in hazards
+        if _reports_cuda_error(lab) or _is_from_failing_function(each.accesses[0].launch.stack(), lab)
+    ]
     return _from_hazards(
         lab,
         near,
@@ -129,14 +129,9 @@ def _rejected(lab: Lab, is_empty: bool) -> Diagnosis | None:
     )
 
 
-def _shares_function(hazard: Hazard, functions: set[str], lab: Lab) -> bool:
-    stack = hazard.accesses[0].launch.stack()
-    in_test = lab.failure.frame and any(
-        (frame.file, frame.function.partition("(")[0])
-        == (lab.failure.frame.file, lab.failure.frame.function.partition("(")[0])
-        for frame in stack
-    )
-    return bool(in_test) or not stack or stack[0].function in functions or not lab.failure.frame
+def _is_from_failing_function(stack: Stack, lab: Lab) -> bool:
+    failing = lab.failure.frame
+    return not failing or plain_name(failing.function) in (plain_name(frame.function) for frame in stack)
 
 
 def _launch(lab: Lab) -> Diagnosis | None:
@@ -199,9 +194,15 @@ def _uninitialized(lab: Lab) -> Diagnosis | None:
 
 
 def _api_error(lab: Lab) -> Diagnosis | None:
-    if not lab.trace.errors or not _reports_cuda_error(lab):
+    """One that the test reports, or a failed copy or fill that it ignores."""
+    ignored = [
+        each
+        for each in lab.trace.errors
+        if re.match("cu(da)?Mem(cpy|set)", each.call) and _is_from_failing_function(each.stack, lab)
+    ]
+    if not (errors := lab.trace.errors[-1:] if _reports_cuda_error(lab) else ignored):
         return None
-    error = lab.trace.errors[-1]
+    error = errors[0]
     where = f" at {error.stack[0].place}" if error.stack else ""
     return Diagnosis(
         Cause.HOST,

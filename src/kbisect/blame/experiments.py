@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from kbisect.blame import dataflow
+from kbisect.errors import CannotRun
 from kbisect.model import Failure, Hazard, Launch, Value
-from kbisect.runner import Capture, Runner, TooSlow
+from kbisect.runner import Capture, Runner
 
 _NOISE = 1e-5  # reordered float atomics move a value by less than this
 _MAX_DOWNLOADS = 6
+_GRACE_SECONDS, _SLOWDOWN = 20, 5
 
 
 class Effect(Enum):
@@ -28,16 +30,18 @@ class Lab:
         self.known = known
         assert control.failure
         self._runner, self.control, self.failure, self.trace = runner, control, control.failure, control.trace
+        # A changed run can go astray, or get past the failure into a much longer test.
+        self._plan = replace(control.plan, seconds=_GRACE_SECONDS + _SLOWDOWN * control.seconds)
         self._results: dict[str, Capture | None] = {}
 
     def run(self, **changes: Any) -> Capture | None:
-        """Nothing if it ran out of time."""
+        """Nothing if the run gave no result."""
         if (key := repr(changes)) not in self._results:
             try:
                 self._results[key] = self._runner.debug(
-                    self.control.plan, replace(self.control.conditions, checking=False, **changes)
+                    self._plan, replace(self.control.conditions, checking=False, **changes)
                 )
-            except TooSlow:
+            except CannotRun:
                 self._results[key] = None
         return self._results[key]
 
@@ -85,8 +89,14 @@ class Lab:
     @property
     def is_sighted(self) -> bool:
         """Would wrong data show as other values? If the check only says yes or no, "no effect" proves nothing."""
-        has_values = any(type(value) is not bool and not is_tolerance(name) for name, value in self.failure.values.items())
-        return has_values and self.is_repeatable and (not self._spoiled or any(effect is Effect.MOVES for _, effect in self._spoiled))
+        has_values = any(
+            type(value) is not bool and not is_tolerance(name) for name, value in self.failure.values.items()
+        )
+        return (
+            has_values
+            and self.is_repeatable
+            and (not self._spoiled or any(effect is Effect.MOVES for _, effect in self._spoiled))
+        )
 
     @cached_property
     def checked_downloads(self) -> list[Launch] | None:

@@ -20,7 +20,11 @@ def blame_ordering(lab: Lab) -> Diagnosis | None:
     # Work that a stream had not started by the time of the failure shows its hazard only later.
     names = {launch.name for launch in lab.reachable}
     if not any(each.cause == Cause.STREAM for each in hazards):
-        hazards += [each for each in lab.known if each.cause == Cause.STREAM and all(access.launch.name in names for access in each.accesses)]
+        hazards += [
+            each
+            for each in lab.known
+            if each.cause == Cause.STREAM and all(access.launch.name in names for access in each.accesses)
+        ]
     reasons = dict(_between_streams(lab, hazards)) | dict(
         _within_kernels(lab, [each for each in hazards if each.cause != Cause.STREAM])
     )

@@ -60,5 +60,8 @@ def _device_for(program: Path) -> CpuDevice:
         path.stat().st_mtime <= program.stat().st_mtime for unit in side.units for path in unit.inputs
     )
     if not is_current:
-        click.echo(f"kbisect: {program.name} is older than its sources, so it runs without their line numbers. Rebuild it.", err=True)
+        click.echo(
+            f"kbisect: {program.name} is older than its sources, so it runs without their line numbers. Rebuild it.",
+            err=True,
+        )
     return CpuDevice(find_toolkit(build.nvcc if build else None), side if is_current else None)

@@ -66,7 +66,9 @@ def describe(
         expression=check.expression,
         values=values,
         unreadable=unreadable,
-        sizes=scope.sizes(), shows_all_operands=bool(own) and all(name in values for name, _ in own),
+        sizes=scope.sizes(),
+        thread=debuggee.system_thread(stop),
+        shows_all_operands=bool(own) and all(name in values for name, _ in own),
     )
 
 

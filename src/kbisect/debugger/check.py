@@ -66,7 +66,8 @@ def is_helper(frame: Frame, launching: Functions) -> bool:
     function, name = text.function_at(frame.line or 0) if text else None, plain_name(frame.function)
     if (
         not function
-        or name in ("main", "TestBody") or (frame.file, name) in launching
+        or name in ("main", "TestBody")
+        or (frame.file, name) in launching
         or not source.parameters_of(function)
     ):
         return False

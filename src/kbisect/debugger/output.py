@@ -8,7 +8,7 @@ LinePredicate = Callable[[str], bool]
 
 _VERDICT = re.compile(
     r"\bFAIL(ED|URE|S)?\b|\bMISMATCH\b|\bINCORRECT\b"
-    r"|(?i:\b(tests?|checks?|verification|validation) failed\b|\bmismatch at\b|\bresults? (differs?|(is |are )?(incorrect|wrong))\b|^\W*error at\b)"
+    r"|(?i:\b(tests?|checks?|verification|validation) failed\b|\bmismatch at\b|\bresults? (differs?|(is |are )?(incorrect|wrong))\b|\berror at\b)"
 )
 _COMPLAINT = re.compile(
     r"fail|mismatch|differ(s|ent)?\b|wrong|incorrect|\bexpected\b|\bwant(ed)?\b|\bnot ok\b|!=|^\W*error\b",
@@ -16,7 +16,7 @@ _COMPLAINT = re.compile(
 )
 _DENIAL = re.compile(
     r"\b(0|no|zero|without|expected)\s+(\w+\s+)?(fail|mismatch|differ|wrong|incorrect|error)|(fail|mismatch|differ|wrong|incorrect|error)\w*\s*[:=]\s*0\b(?![.\w])"
-    r"|as expected|\bxfail|\bwarning\b",
+    r"|\b(max\w*|largest|worst|mean|average)\b.{0,20}error at|as expected|\bxfail|\bwarning\b",
     re.I,
 )
 _SUCCESS = re.compile(r"(?<!NOT )\b(PASS(ED)?|OK)\W*$|(?<!not )\bok\W*$")

@@ -1,6 +1,7 @@
 """Runs a test under gdb up to the first sign of failure."""
 
 import os
+import re
 import shlex
 import signal
 import threading
@@ -82,6 +83,11 @@ class Debuggee:
             return ()
         frames = self.gdb.ask(f"-stack-list-frames --thread {stop.thread}")["stack"]
         return tuple(map(_frame, frames))
+
+    def system_thread(self, stop: Stop) -> int:
+        """The number that the operating system knows it by."""
+        title = self.gdb.ask(f"-thread-info {stop.thread}")["threads"][0]["target-id"]
+        return int(re.findall(r"\d+", title)[-1])
 
     def _resume(self) -> None:
         try:

@@ -43,7 +43,9 @@ class Scope:
     def arguments(self) -> Iterator[tuple[str, Value | GdbError]]:
         for variable in self._variables:
             if (
-                "arg" in variable and "char" not in variable["type"] and variable["name"] != "line"
+                "arg" in variable
+                and "char" not in variable["type"]
+                and variable["name"] != "line"
                 and (value := self._read(variable["name"], [variable["name"]], variable["type"])) is not None
             ):
                 yield variable["name"], value

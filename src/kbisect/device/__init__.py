@@ -46,7 +46,7 @@ class Trace:
     @property
     def reach(self) -> int:
         """How far the run got. Counting launches would not tell: some tests repeat them for a fixed time."""
-        return len({(launch.name, launch.stack()) for launch in self.launches if launch.kernel})
+        return len({(launch.name, launch.stack) for launch in self.launches if launch.kernel})
 
     @property
     def faults(self) -> tuple[Hazard, ...]:

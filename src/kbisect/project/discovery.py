@@ -50,6 +50,8 @@ def find_test(name: str, arguments: tuple[str, ...], start: Path, has_custom_bui
             ]
             if outputs:
                 return Test(outputs[-1], arguments, start)
+            if build.command[-1] == option.name:
+                return Test(option, arguments, start)
     if has_custom_build:
         return Test(path, arguments, start)
     raise CannotJudge(

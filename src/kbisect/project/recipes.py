@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -157,3 +157,16 @@ def _expand_response_files(words: list[str], directory: Path) -> Iterator[str]:
             yield from shlex.split((directory / name).read_text(errors="surrogateescape"))
         else:
             yield word
+
+
+def sources_behind(program: str, recipes: Sequence[Recipe]) -> set[Path]:
+    """Those that are linked into a program of this name, other than through an archive."""
+    makers = {recipe.output: recipe for recipe in recipes}
+    pending = [recipe for recipe in recipes if recipe.output and recipe.output.name == program]
+    found: set[Path] = set()
+    while pending:
+        recipe = pending.pop()
+        found.update(recipe.sources)
+        inputs = {recipe.path(word) for word in recipe.words[1:]} - {recipe.output}
+        pending += [makers.pop(path) for path in inputs if path in makers]
+    return found

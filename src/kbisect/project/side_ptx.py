@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,7 +16,7 @@ from kbisect import cache, tools
 from kbisect.device.cpu.ptx.fatbin import best_architecture
 from kbisect.device.cpu.ptx.program import stable_name
 from kbisect.errors import CannotJudge
-from kbisect.project.recipes import Recipe
+from kbisect.project.recipes import Recipe, sources_behind
 
 _ARCHITECTURE_FLAGS = dict.fromkeys(
     ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"), 1
@@ -70,7 +70,7 @@ def compile_cached(command: Sequence[str], directory: Path, suffix: str) -> tupl
     draft = listing.with_name(f"{key}-{os.getpid()}-{threading.get_ident()}{suffix}")
     done = tools.attempt([*command, "-MD", "-MF", draft.with_suffix(".d"), "-o", draft], directory)
     if done.returncode:
-        raise DoesNotCompile(tools.last_lines(done.stdout + done.stderr))
+        raise DoesNotCompile(tools.telling_lines(done.stdout + done.stderr))
     draft.with_suffix(".d").replace(listing)
     output, inputs = by_content()
     return draft.replace(output), inputs, True
@@ -99,7 +99,8 @@ class Unit:
 
 
 class SidePtx:
-    def __init__(self, recipes: Iterable[Recipe]) -> None:
+    def __init__(self, recipes: Sequence[Recipe]) -> None:
+        self._recipes = recipes
         jobs = (_job(recipe, source) for recipe in recipes for source in recipe.cuda_sources)
         self._jobs = list(dict.fromkeys(jobs))
         self.units: list[Unit] = []
@@ -113,10 +114,13 @@ class SidePtx:
             self.units = list(pool.map(lambda job: _compile(*job), self._jobs))
         return any(unit.is_fresh for unit in self.units)
 
-    def __call__(self, names: Sequence[str]) -> list[str]:
+    def __call__(self, program: str, names: Sequence[str]) -> list[str]:
         """The PTX of the module that declares these names; nothing if that is not certain."""
         wanted = frozenset(map(stable_name, names))
         matches = [unit for unit in self.units if wanted <= unit.names and not unit.relocatable]
+        # Several programs of one project may each have a kernel of the same name.
+        linked_in = sources_behind(program, self._recipes) if len(matches) > 1 else set()
+        matches = [unit for unit in matches if unit.source in linked_in] or matches
         fewest = min((len(unit.names) for unit in matches), default=0)
         if len(texts := {unit.text for unit in matches if len(unit.names) == fewest}) == 1:
             return list(texts)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kbisect import cache, tools
 from kbisect.model import Test
+from kbisect.project.binary import origin_folders
 from kbisect.project.recipes import Recipe
 from kbisect.project.side_ptx import DoesNotCompile, compile_cached
 
@@ -35,7 +36,7 @@ class Twins:
             return None
         # $ORIGIN in the run path means the original's folder.
         inherited = test.environment.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH"))
-        folders = [*filter(None, [inherited]), *_run_path(test.program)]
+        folders = [*filter(None, [inherited]), *origin_folders(test.program)]
         return replace(
             test,
             program=twin,
@@ -72,9 +73,3 @@ class Twins:
         mode = [] if {"-dc", "--device-c"} & set(command) else ["-c"]
         spelling = next(each for each in recipe.words if recipe.path(each) == file)
         return compile_cached([*command, *flags, *mode, spelling], recipe.directory, ".o")[0]
-
-
-def _run_path(program: Path) -> list[str]:
-    listed = re.findall(r"R(?:UN)?PATH\s+(.*)", tools.attempt(["objdump", "-p", program]).stdout)
-    folders = [folder for each in listed for folder in each.split(":") if "ORIGIN" in folder]
-    return [re.sub(r"\$\{?ORIGIN\}?", lambda _: str(program.parent), folder) for folder in folders]

@@ -52,7 +52,13 @@ class Gap:
         ):
             body = statements_in(block)
             cut = body.index(self.lower)
-            yield split_branch(self.editor, branch, [barrier], (body[:cut], body[cut:]), *((side, []) for side in sides_of(branch)[1:]))
+            yield split_branch(
+                self.editor,
+                branch,
+                [barrier],
+                (body[:cut], body[cut:]),
+                *((side, []) for side in sides_of(branch)[1:]),
+            )
         yield self.editor.insert_before(self.lower, [barrier])
 
 
@@ -122,12 +128,24 @@ def split_branch(editor: Editor, branch: Node, barrier: list[str], *sides: Cut) 
     if not condition or len(sides) != len(sides_of(branch)):
         return []
     for upper, lower in sides:
-        declarators = (name for each in upper if each.type == "declaration" for name in each.children_by_field_name("declarator"))
-        if set(map(declared_name, declarators)) & {text_of(name) for each in lower for name in walk(each, "identifier")}:
+        declarators = (
+            name
+            for each in upper
+            if each.type == "declaration"
+            for name in each.children_by_field_name("declarator")
+        )
+        if set(map(declared_name, declarators)) & {
+            text_of(name) for each in lower for name in walk(each, "identifier")
+        }:
             return []
     changed = {text_of(target) for upper, _ in sides for each in upper for target in targets(each)}
-    is_unstable = changed & set(map(text_of, walk(condition))) or any(True for _ in walk(condition, "subscript_expression"))
-    halves = [[editor.lines_of(side[half][0], side[half][-1]) if side[half] else [] for side in sides] for half in (0, 1)]
+    is_unstable = changed & set(map(text_of, walk(condition))) or any(
+        True for _ in walk(condition, "subscript_expression")
+    )
+    halves = [
+        [editor.lines_of(side[half][0], side[half][-1]) if side[half] else [] for side in sides]
+        for half in (0, 1)
+    ]
     if is_unstable and all(map(any, halves)):
         return []
     above, below = (_conditional(editor, text_of(condition), *half) for half in halves)
@@ -137,10 +155,15 @@ def split_branch(editor: Editor, branch: Node, barrier: list[str], *sides: Cut) 
 def sides_of(branch: Node) -> list[list[Node]]:
     """The statements of an `if`, and of its `else`."""
     otherwise = branch.child_by_field_name("alternative")
-    return [statements_in(body_of(branch)), *([statements_in(otherwise.named_children[-1])] if otherwise else [])]
+    return [
+        statements_in(body_of(branch)),
+        *([statements_in(otherwise.named_children[-1])] if otherwise else []),
+    ]
 
 
-def _conditional(editor: Editor, condition: str, taken: list[str], otherwise: list[str] | None = None) -> list[str]:
+def _conditional(
+    editor: Editor, condition: str, taken: list[str], otherwise: list[str] | None = None
+) -> list[str]:
     if not taken:
         return editor.block(f"if (!({condition}))", otherwise) if otherwise else []
     lines = editor.block(f"if ({condition})", taken)

@@ -28,6 +28,7 @@ class Attempt:
 
     steps: list[Step]  # the furthest that it got
     is_fixed: bool = False
+    passing: list[Step] = field(default_factory=list)  # with these the test passes, though a hazard is left
     trials: list[Trial] = field(default_factory=list)
     later: list[Finding] = field(default_factory=list)
     dead_end: Finding | None = None
@@ -66,6 +67,7 @@ class Search:
             ):
                 attempt.later.append(finding)
         state = self._state(attempt.steps, finding)
+        attempt.dead_end = finding if attempt.steps and not state.targets else None
         attempt.is_fixed = self._is_done(state) or self._explore(state, with_diffs_first=True)
         return attempt
 
@@ -224,9 +226,14 @@ class Search:
             return Outcome.STILL_HAZARDOUS, f"the test passes, but {next(iter(left))} keeps its hazard", None
         if self._is_done(following):
             return Outcome.FIXED, "", following
+        left_over = next(
+            (each for each in finding.faults if each.kernel_name in self._kernels(following.steps)), None
+        )
+        if self._first.failure and left_over:
+            self._attempt.passing = following.steps
         return (
             Outcome.STILL_HAZARDOUS,
-            "the test passes, but a hazard is left",
+            f"the test passes, but: {left_over.summary}" if left_over else "the test checks nothing",
             following if following.targets else None,
         )
 

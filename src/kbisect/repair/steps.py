@@ -79,7 +79,9 @@ def persists(target: Hazard, hazards: Sequence[Hazard], step: Step) -> bool:
         )
 
     def matches(hazard: Hazard) -> bool:
-        if (hazard.cause != target.cause and hazard.kind != target.kind) or hazard.kernel_name != target.kernel_name:
+        if (
+            hazard.cause != target.cause and hazard.kind != target.kind
+        ) or hazard.kernel_name != target.kernel_name:
             return False
         if hazard.kind.endswith("-order"):
             return {each.launch.name for each in hazard.accesses} == {

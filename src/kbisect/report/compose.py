@@ -9,6 +9,7 @@ from kbisect.model import Cause, Diagnosis, Fix, Pattern, Report, Verdict
 from kbisect.repair.diffs import unified_diff
 from kbisect.repair.search import Attempt
 from kbisect.repair.steps import Step, files_of
+from kbisect.report.document import shown
 from kbisect.workbench import Workbench
 
 
@@ -74,7 +75,7 @@ def _with_later(
     later = [
         suspect
         for each in attempt.later
-        if each.diagnosis
+        if each.diagnosis and each.diagnosis.cause.is_ordering
         for suspect in each.diagnosis.suspects
         if not patched or suspect.kernel.name in patched
     ]
@@ -115,12 +116,17 @@ def _notes(
         yield "No patch was tried, since kbisect found no way to rebuild the test. Give --build COMMAND."
     if not attempt or is_fixed:
         return
-    if partial := files_of(attempt.steps) if attempt.later and attempt.steps != list(steps) else {}:
+    if partial := files_of(
+        attempt.passing or (attempt.steps if attempt.later and attempt.steps != list(steps) else [])
+    ):
         path = folder / f"partial-{finding.test.name}.diff"
         path.write_bytes(
             unified_diff({file: bench.tree.original(file) for file in partial}, partial, bench.settings.root)
         )
-        yield f"{path} clears this failure, but not the one after it."
+        if attempt.passing:
+            yield f"{shown(path)} makes the test pass, but the kernel keeps another hazard, so it is no proven fix."
+            return
+        yield f"{shown(path)} clears this failure, but not the one after it."
     if (
         (last := attempt.later[-1] if attempt.later else attempt.dead_end)
         and last.failure

@@ -74,6 +74,7 @@ class CpuSession:
             tuple(log.launches.values()),
             find_hazards(log),
             tuple(log.errors()),
-            log.refusal(), log.waits_for_host,
+            log.refusal(),
+            log.waits_for_host,
             (self._folder / "has-kernels").exists(),
         )

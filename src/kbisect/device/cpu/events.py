@@ -18,6 +18,7 @@ from kbisect.project.toolkit import Toolkit
 Event = dict[str, Any]
 
 _MAX_ERRORS = 20
+_RUNTIME = re.compile(r"/lib(cuda|c|stdc\+\+)\.so")
 # Each process numbers its work and its stacks from the start; this keeps several apart.
 _PROCESS_STRIDE = 1 << 32
 
@@ -29,7 +30,10 @@ class EventLog:
         self.findings: list[Event] = []
         self.kernel = cache(self._kernel)
         self.stack = cache(self._stack)
+        # One function for each call chain, shared by the thousands of launches that it makes.
+        self._lookup = cache(lambda number, kernel: cache(partial(self._stack_outside, number, kernel)))
         self._stacks: dict[int, list[symbols.Address]] = {}
+        self._unlearnt: set[symbols.Address] = set()
         self._errors: list[Event] = []
         self._refusals: list[Event] = []
         self._symbolizer = symbols.Symbolizer()
@@ -50,9 +54,11 @@ class EventLog:
     def _take(self, event: Event) -> None:
         match event["event"]:
             case "stack":
-                self._stacks[event["id"]] = [
-                    (frame["object"], frame["offset"]) for frame in event["frames"] if frame
-                ]
+                frames = (
+                    frame for frame in event["frames"] if frame and not _RUNTIME.search(frame["object"])
+                )
+                self._stacks[event["id"]] = [(frame["object"], frame["offset"]) for frame in frames]
+                self._unlearnt.update(self._stacks[event["id"]])
             case "work":
                 self.launches[event["id"]] = self.launch(event)
             case "footprint":
@@ -72,10 +78,13 @@ class EventLog:
                 self._refusals.append(event)
 
     def launch(self, event: Event) -> Launch:
-        stack = partial(self.stack, event["stack"])
+        where = {"stream": event.get("stream", 0), "thread": event.get("thread", 0)}
         if "kernel" not in event:
-            return Launch(event["id"], event["kind"], event["name"], stack, stream=event["stream"])
+            return Launch(
+                event["id"], event["kind"], event["name"], self._lookup(event["stack"], ""), **where
+            )
         kernel = self.kernel(event["kernel"])
+        stack = self._lookup(event["stack"], kernel.name)
         return Launch(
             event["id"],
             "launch",
@@ -84,7 +93,7 @@ class EventLog:
             kernel,
             tuple(event["grid"]),
             tuple(event["block"]),
-            event.get("stream", 0),
+            **where,
         )
 
     def _kernel(self, number: int) -> Kernel:
@@ -95,14 +104,16 @@ class EventLog:
         return Kernel(loaded.name, function.name, file, int(first[2]) if first else None)
 
     def _stack(self, number: int) -> Stack:
-        def outside_runtime(addresses: list[symbols.Address]) -> list[symbols.Address]:
-            return [
-                address for address in addresses if not re.search(r"/lib(cuda|c|stdc\+\+)\.so", address[0])
-            ]
-
-        self._symbolizer.learn(address for each in self._stacks.values() for address in outside_runtime(each))
-        frames = self._symbolizer.stack(outside_runtime(self._stacks.get(number, [])))
+        if self._unlearnt:
+            self._symbolizer.learn(self._unlearnt)
+            self._unlearnt.clear()
+        frames = self._symbolizer.stack(self._stacks.get(number, []))
         return tuple(frame for frame in frames if not source.is_generated(frame))
+
+    def _stack_outside(self, number: int, kernel: str) -> Stack:
+        """Without the host function that nvcc makes under the kernel's own name."""
+        stack = self.stack(number)
+        return stack[1:] if stack and symbols.plain_name(stack[0].function) == kernel else stack
 
     def site(self, access: Event) -> Site:
         return self.kernels[access["kernel"]].translation.sites[access["site"]]
@@ -121,7 +132,8 @@ class EventLog:
         )
 
     def errors(self) -> Iterator[ApiError]:
-        for event in self._errors[-_MAX_ERRORS:]:
+        distinct = {(event["code"], event["stack"]): event for event in self._errors}
+        for event in list(distinct.values())[-_MAX_ERRORS:]:
             yield ApiError(event["call"], event["code"], self.stack(event["stack"]))
 
     @property

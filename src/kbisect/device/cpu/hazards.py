@@ -29,7 +29,8 @@ def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
             places,
             tuple(sorted(log.launches[side["work"]].name for side in sides)),
             _reach(finding),
-            finding.get("stack"), all(side.get("kind", 0) & 1 for side in sides),
+            finding.get("stack"),
+            all(side.get("kind", 0) & 1 for side in sides),
         )
         if key not in merged:
             merged[key] = _Teller(log, finding).hazard(), set()
@@ -110,11 +111,8 @@ class _Teller:
             self._accesses[::-1],
             key=lambda each: (not each.launch.kernel, cause == Cause.STREAM and each.action != "read"),
         )
-        frames = (
-            log.stack(finding["stack"])
-            if "stack" in finding
-            else ranked[0].frames or ranked[0].launch.stack()
-        )
+        is_hosts = "stack" in finding and finding["kind"] != "rejected"
+        frames = log.stack(finding["stack"]) if is_hosts else ranked[0].frames or ranked[0].launch.stack()
         kernel = ranked[0].launch.kernel if ranked else None
         return Hazard(
             cause,
@@ -219,7 +217,8 @@ class _Teller:
                         "it waits on memory that no thread will change"
                         if f["reads_memory"]
                         else "nothing that decides the loop changes"
-                    ) + (f", last written by {who(0)} at {at(0)}" if "earlier" in f else "")
+                    )
+                    + (f", last written by {who(0)} at {at(0)}" if "earlier" in f else "")
                 ),
             ),
             "assert": (Cause.LOGIC, lambda: f"{who(0)} fails assert({f['expression']}) at {at(0)}"),
@@ -229,7 +228,7 @@ class _Teller:
             "rejected": (
                 Cause.LAUNCH,
                 lambda: (
-                    f"the launch at {self._host()}, with grid {tuple(f['grid'])} and block {tuple(f['block'])}, never ran: {f['why']}"
+                    f"the launch at {self._launch_place(0)}, with grid {tuple(f['grid'])} and block {tuple(f['block'])}, never ran: {f['why']}"
                 ),
             ),
         }
@@ -250,10 +249,13 @@ class _Teller:
     def _did(self, index: int) -> str:
         return f"{self._who(index)} at {self._at(index)} {_VERBS[self._accesses[index].action]}"
 
+    def _launch_place(self, index: int) -> str:
+        frame = self._log.users_frame(self._accesses[index].launch.stack())
+        return frame.place if frame else "an unknown line"
+
     def _work(self, index: int) -> str:
         access = self._accesses[index]
-        frame = self._log.users_frame(access.launch.stack())
-        return f"{access.launch.name} (stream {access.launch.stream}, from {frame.place if frame else '?'}) {_VERBS[access.action]}"
+        return f"{access.launch.name} (stream {access.launch.stream}, from {self._launch_place(index)}) {_VERBS[access.action]}"
 
     def _host(self, stack: int | None = None) -> str:
         frame = self._log.users_frame(self._log.stack(self._finding["stack"] if stack is None else stack))

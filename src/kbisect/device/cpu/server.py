@@ -20,8 +20,8 @@ from kbisect.device.cpu.ptx.program import Program
 from kbisect.device.cpu.translate.kernel import Translation, translate
 from kbisect.errors import CannotJudge
 
-# Given the names that a module declares, its PTX as compiled from source, if that is known.
-PtxSource = Callable[[Sequence[str]], Sequence[str]]
+# Given a program's name and the names that one of its modules declares, its PTX as compiled from source, if that is known.
+PtxSource = Callable[[str, Sequence[str]], Sequence[str]]
 
 _FLOAT_CONTROL = {None: 0, "down": 0x2000, "up": 0x4000, "flush": 0x8040}
 
@@ -77,7 +77,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
 
     def _dispatch(self, request: dict[str, Any], payload: bytes) -> Iterator[object]:
         if request["request"] == "module":
-            yield from self._load(request["names"].split(), payload)
+            yield from self._load(request["program"], request["names"].split(), payload)
         elif request["request"] == "variable":
             number = self._programs[request["module"]].variable_named(request["name"])
             yield 1 << 32 if number is None else number
@@ -92,8 +92,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
                 request, payload
             ).hex()
 
-    def _load(self, names: list[str], image: bytes) -> Iterator[object]:
-        texts = (self._source and self._source(names)) or ptx_texts(image)
+    def _load(self, executable: str, names: list[str], image: bytes) -> Iterator[object]:
+        texts = (self._source and self._source(executable, names)) or ptx_texts(image)
         if not texts:
             raise CannotJudge(
                 "the program holds machine code but no PTX, and kbisect could not tell how it is compiled. Build it with "

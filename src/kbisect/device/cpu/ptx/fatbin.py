@@ -1,5 +1,6 @@
 """The PTX inside a fatbin, the container that nvcc embeds in a program."""
 
+import re
 import struct
 from collections.abc import Iterator
 
@@ -30,6 +31,21 @@ def ptx_texts(image: bytes) -> list[str]:
 def best_architecture(offered: list[int]) -> int:
     """What a GPU of the CPU device's generation would pick, or else the nearest newer one."""
     return max((each for each in offered if each <= NEWEST_ARCHITECTURE), default=min(offered))
+
+
+def architectures(image: bytes) -> set[int]:
+    """Of the machine code and the PTX in every fatbin of a section."""
+    found = set()
+    for header in re.finditer(re.escape(MAGIC + b"\x01\x00\x10\x00"), image):
+        start, end = (
+            header.start() + _HEADER.size,
+            header.start() + _HEADER.size + _HEADER.unpack_from(image, header.start())[3],
+        )
+        while start < min(end, len(image) - _ENTRY.size):
+            _, header_size, size, _, architecture, _, _ = _ENTRY.unpack_from(image, start)
+            found.add(architecture)
+            start += max(header_size + size, _ENTRY.size)
+    return found
 
 
 def _entries(body: bytes) -> Iterator[tuple[int, str]]:

@@ -68,7 +68,11 @@ class KernelWriter:
             *(writer.signature() + ";" for writer in writers),
         ]
         points = writers[0].resume_points
-        entry = f"#define SAVED_WORDS {points.words}{SWEEP}" if points else "void kb_kernel(kb_thread* t) { f0(t); }\n"
+        entry = (
+            f"#define SAVED_WORDS {points.words}{SWEEP}"
+            if points
+            else "void kb_kernel(kb_thread* t) { f0(t); }\n"
+        )
         code = "\n".join([*lines, *bodies, entry])
         parameters = [(self.parameter_offsets[each.name], each.size) for each in self._kernel.parameters]
         return Translation(

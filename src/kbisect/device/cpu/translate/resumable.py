@@ -8,7 +8,19 @@ from collections.abc import Iterable
 from kbisect.device.cpu.ptx.flow import Flow
 from kbisect.device.cpu.ptx.syntax import Body, Instruction, Literal, Register
 
-_NEED_A_STACK = ("shfl", "vote", "match", "redux", "activemask", "ldmatrix", "mma", "wmma", "call", "cp", "mbarrier")
+_NEED_A_STACK = (
+    "shfl",
+    "vote",
+    "match",
+    "redux",
+    "activemask",
+    "ldmatrix",
+    "mma",
+    "wmma",
+    "call",
+    "cp",
+    "mbarrier",
+)
 
 SWEEP = """
 u32 kb_sweep(kb_thread* t, u64 stride, u64* restrict saved, u32 count, u32* restrict outcomes) {
@@ -23,12 +35,18 @@ const u32 kb_saved_words = SAVED_WORDS;
 def is_whole_block_barrier(instruction: Instruction) -> bool:
     modifiers = set(instruction.modifiers) - {"cta"}
     is_aligned_sync = modifiers == ({"sync"} if instruction.opcode == "bar" else {"sync", "aligned"})
-    return instruction.opcode in ("bar", "barrier") and is_aligned_sync and instruction.operands == (Literal("0"),)
+    return (
+        instruction.opcode in ("bar", "barrier")
+        and is_aligned_sync
+        and instruction.operands == (Literal("0"),)
+    )
 
 
 def can_resume(body: Body) -> bool:
     waits_otherwise = (
-        each.opcode in _NEED_A_STACK or (each.opcode in ("bar", "barrier") and not is_whole_block_barrier(each)) for each in body.instructions
+        each.opcode in _NEED_A_STACK
+        or (each.opcode in ("bar", "barrier") and not is_whole_block_barrier(each))
+        for each in body.instructions
     )
     return all(each.space == "shared" for each in body.variables.values()) and not any(waits_otherwise)
 
@@ -47,7 +65,10 @@ class ResumePoints:
 
     def suspend(self, index: int, outcome: str, also: Iterable[Register] = ()) -> str:
         """Returns `outcome` from the middle of an instruction, and goes on from here when it is next called."""
-        slots = {name: self._slots.setdefault(name, self.words) for name in (*self._flow.live_around(index), *(each.name for each in also))}
+        slots = {
+            name: self._slots.setdefault(name, self.words)
+            for name in (*self._flow.live_around(index), *(each.name for each in also))
+        }
         number = len(self._cases) + 1
         restore = " ".join(f"{name} = saved[{slot}];" for name, slot in slots.items())
         self._cases.append(f"case {number}: {restore} goto resume{number};")

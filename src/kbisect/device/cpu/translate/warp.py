@@ -22,7 +22,11 @@ def barrier(op: Op) -> str:
     )
     if is_whole_block_barrier(op.instruction):
         points = op.function.resume_points
-        return points.suspend(op.index, f"KB_AT_BARRIER + {op.site}") if points else f"kb_sync_block(t, {op.site});"
+        return (
+            points.suspend(op.index, f"KB_AT_BARRIER + {op.site}")
+            if points
+            else f"kb_sync_block(t, {op.site});"
+        )
     flags = ("KB_ALIGNED" if aligned else "0") + " | KB_ARRIVE_ONLY" * (action == "arrive")
     call = f"kb_barrier(t, {op.site}, {number}, {count[0] if count else 0}, {flags}, {op.read(-1, PRED) if action == 'red' else 0})"
     if action != "red":

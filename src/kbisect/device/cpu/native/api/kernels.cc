@@ -68,10 +68,11 @@ cudaError_t kb::start_kernel(const Call& call, const Kernel* kernel, dim3 grid, 
                              size_t shared, cudaStream_t handle, bool cooperative) {
   Stream* stream = call.stream(handle);
   if (!kernel) return call.fail(cudaErrorInvalidDeviceFunction);
-  if (!stream) return call.fail(cudaErrorInvalidResourceHandle);
   if (sticky_error()) return call.done();
   switch (launch(*kernel, {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared, cooperative},
-                 arguments, *stream)) {
+                 arguments, stream)) {
+    case LaunchProblem::stream:
+      return call.fail(cudaErrorInvalidResourceHandle);
     case LaunchProblem::shape:
       return call.fail(cudaErrorInvalidConfiguration);
     case LaunchProblem::bounds:

@@ -1,5 +1,7 @@
 #include "core/streams.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 
@@ -84,7 +86,7 @@ void submit(Stream& stream, const char* kind, Json description, std::function<vo
   stream.clock[stream.id]++;
   Work work{++streams().submitted, &stream, stream.clock, host_stack(), std::move(run)};
   emit("work",
-       description.set("id", work.id).set("kind", kind).set("stream", stream.id).set("stack", work.stack));
+       description.set("id", work.id).set("kind", kind).set("stream", stream.id).set("stack", work.stack).set("thread", gettid()));
   stream.pending.push_back(std::move(work));
   if (settings().schedule != "deferred") run_queued(stream);
 }

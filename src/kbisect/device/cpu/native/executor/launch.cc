@@ -8,8 +8,9 @@ namespace {
 
 u64 volume(const u32 (&sides)[3]) { return static_cast<u64>(sides[0]) * sides[1] * sides[2]; }
 
-std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const Shape& shape) {
+std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const Shape& shape, const Stream* stream) {
   using std::to_string;
+  if (!stream) return {LaunchProblem::stream, "its stream was never created, or has been destroyed"};
   u64 threads = volume(shape.block);
   if (!threads || !volume(shape.grid)) return {LaunchProblem::shape, "a side of the grid or the block is 0"};
   if (threads > 1024 || std::max(shape.block[0], shape.block[1]) > 1024)
@@ -45,13 +46,13 @@ u32 blocks_per_multiprocessor(const Kernel& kernel, u64 block_size, u64 dynamic_
       {kBlocksPerMultiprocessor, kThreadsPerMultiprocessor / round_up(block_size, 32), by_memory});
 }
 
-LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments, Stream& stream) {
+LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments, Stream* stream) {
   Json description;
   description.set("kernel", kernel.id)
       .set("grid", shape.grid)
       .set("block", shape.block)
       .set("shared", shape.dynamic_shared);
-  if (auto [problem, why] = find_problem(kernel, shape); problem != LaunchProblem::none) {
+  if (auto [problem, why] = find_problem(kernel, shape, stream); problem != LaunchProblem::none) {
     emit("rejected", description.set("why", why).set("stack", host_stack()));
     return problem;
   }
@@ -60,9 +61,9 @@ LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments,
     parameters.resize(parameter.offset);
     parameters.append(static_cast<const char*>(*arguments++), parameter.size);
   }
-  submit(stream, "launch", description,
+  submit(*stream, "launch", description,
          [&kernel, shape, parameters](const Work& work) { run_grid(kernel, shape, parameters, work); });
-  if (settings().blocking_launches) synchronize(stream);
+  if (settings().blocking_launches) synchronize(*stream);
   return LaunchProblem::none;
 }
 

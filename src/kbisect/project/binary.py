@@ -1,0 +1,30 @@
+"""What a built program says about how it was built."""
+
+import re
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+from kbisect import tools
+from kbisect.device.cpu.ptx import fatbin
+from kbisect.project.wrapper import is_script
+
+
+def architecture_of(program: Path, root: Path) -> int:
+    """The one to compile PTX for: old code may use what newer ones have dropped."""
+    found: set[int] = set()
+    libraries = map(Path, re.findall(r"=> (/.*) \(0x", tools.attempt(["ldd", program]).stdout))
+    for path in (
+        () if is_script(program) else (program, *(each for each in libraries if each.is_relative_to(root)))
+    ):
+        with path.open("rb") as file:
+            if section := ELFFile(file).get_section_by_name(".nv_fatbin"):
+                found |= fatbin.architectures(section.data())
+    return fatbin.best_architecture(list(found) or [fatbin.NEWEST_ARCHITECTURE])
+
+
+def origin_folders(program: Path) -> list[str]:
+    """The folders of its run path that are relative to where it is."""
+    listed = re.findall(r"R(?:UN)?PATH\s+(.*)", tools.attempt(["objdump", "-p", program]).stdout)
+    folders = [folder for each in listed for folder in each.split(":") if "ORIGIN" in folder]
+    return [re.sub(r"\$\{?ORIGIN\}?", lambda _: str(program.parent), folder) for folder in folders]

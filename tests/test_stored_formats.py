@@ -1,0 +1,68 @@
+"""What users have stored must open in every later release. These samples are version 1, and never change."""
+
+import json
+from hashlib import sha256
+
+import pytest
+
+from kbisect.project.journal import Journal
+
+
+def journal_of(file, version=1):
+    entry = {"original": "b3JpZ2luYWwK", "written": [sha256(b"patched\n").hexdigest()]}
+    (path := file.with_name("journal.json")).write_text(
+        json.dumps({"version": version, "files": {str(file): entry}, "touched": []})
+    )
+    return path
+
+
+def test_journal_puts_the_source_back(tmp_path):
+    (file := tmp_path / "k.cu").write_text("patched\n")
+    assert Journal.load(journal_of(file)).roll_back() == []
+    assert file.read_text() == "original\n"
+
+
+def test_journal_loses_neither_a_later_edit_nor_the_original(tmp_path):
+    (file := tmp_path / "k.cu").write_text("patched, then edited\n")
+    [warning] = Journal.load(journal_of(file)).roll_back()
+    [copy] = tmp_path.glob("*.original")
+    assert (file.read_text(), copy.read_text()) == ("patched, then edited\n", "original\n")
+    assert str(copy) in warning
+
+
+def test_newer_journal_is_left_alone(tmp_path):
+    with pytest.raises(OSError, match="newer kbisect"):
+        Journal.load(journal_of(tmp_path / "k.cu", version=2))
+
+
+def test_settings_as_windows_saves_them(project):
+    text = 'version = 1\ndevice = "cpu"\nbuild = "make"\npatches = ["more"]\nout = "out"\ntimeout = 5\napply = false\njson = true\nschedule = "random"\nseed = 3\n'
+    project.write({"kbisect.toml": text.replace("\n", "\r\n").encode("utf-8-sig"), "more/a.patch": "x"})
+    assert json.loads(project.kbisect("patches").stdout)["patches"][0]["name"] == "a.patch"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (b"timeot = 5", "no setting 'timeot'"),
+        (b'timeout = "5"', "timeout must be"),
+        (b"device = cpu", "not valid TOML"),
+        ("json = true".encode("utf-16"), "UTF-8"),
+        (b"version = 2", "newer"),
+    ],
+)
+def test_bad_settings_name_their_fault(project, text, words):
+    done = project.write({"kbisect.toml": text}).kbisect("patches")
+    assert done.returncode == 2
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("VERSION = 2\npropose = 1", "newer"), ("", "neither propose"), ("def (", "cannot be loaded")],
+)
+def test_bad_rules_name_their_fault(project, text, words):
+    done = project.write({"patches/mine.py": f"import kbisect.rules\n{text}\n"}).kbisect("patches")
+    assert done.returncode == 125
+    assert "mine.py" in done.stderr
+    assert words in done.stderr
