@@ -1,4 +1,4 @@
-"""Times the CPU device beside a plain loop and beside Oclgrind, in one run, and measures what checking costs."""
+"""Times the CPU device beside a plain loop and Oclgrind, and measures what checking costs."""
 
 import os
 import shutil
@@ -55,16 +55,19 @@ def main():
         print(f"{name:10}{loop:7.4f}{kernel:11.4f}{checked[name][0]:12.3f}{rival[name]:10.1f}")
     print(f"no checks: {geometric_mean(kernel / loop for kernel, loop in plain.values()):.1f} times the loop")
     print(
-        f"all checks: {geometric_mean(rival[name] / checked[name][0] for name in plain):.0f} times faster than Oclgrind"
+        f"all checks: {geometric_mean(rival[name] / checked[name][0] for name in plain):.0f} "
+        "times faster than Oclgrind"
     )
     for scale, extra in ((1, checked_peak - plain_peak), (10, large_peak - large_plain_peak)):
         touched = scale * 32 * MEGABYTE
         print(
-            f"size x{scale}: checking costs {extra / MEGABYTE:.0f} MB, {extra / touched:.1f} bytes for each byte touched"
+            f"size x{scale}: checking costs {extra / MEGABYTE:.0f} MB, "
+            f"{extra / touched:.1f} bytes for each byte touched"
         )
     for name in ("axpy", "block_sum"):
         print(
-            f"{name} at ten times the size takes {large_checked[name][0] / checked[name][0]:.1f} times as long"
+            f"{name} at ten times the size takes "
+            f"{large_checked[name][0] / checked[name][0]:.1f} times as long"
         )
 
 

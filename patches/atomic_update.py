@@ -86,7 +86,10 @@ def _atomic(change: Node) -> str | None:
         or any(root_name(each) == root_name(target) for each in elements(value))
     ):
         return None
-    return f"{_ATOMICS[operator]}({_address(target)}, {'-' + operand(value) if operator == '-' else text_of(value)})"
+    return (
+        f"{_ATOMICS[operator]}({_address(target)}, "
+        f"{'-' + operand(value) if operator == '-' else text_of(value)})"
+    )
 
 
 def _conditional(change: Node) -> tuple[Node, str] | None:

@@ -1,4 +1,4 @@
-"""Makes threads wait until all have finished with shared memory before it is used again.
+"""Makes threads wait until all have finished with a piece of memory before it is overwritten.
 
 Matches: a race between a read and a later write: further down, in the next turn of a loop, or in a
 second call that is given the same cub TempStorage.

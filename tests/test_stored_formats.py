@@ -36,7 +36,18 @@ def test_newer_journal_is_left_alone(tmp_path):
 
 
 def test_settings_as_windows_saves_them(project):
-    text = 'version = 1\ndevice = "cpu"\nbuild = "make"\npatches = ["more"]\nout = "out"\ntimeout = 5\napply = false\njson = true\nschedule = "random"\nseed = 3\n'
+    text = (
+        "version = 1\n"
+        'device = "cpu"\n'
+        'build = "make"\n'
+        'patches = ["more"]\n'
+        'out = "out"\n'
+        "timeout = 5\n"
+        "apply = false\n"
+        "json = true\n"
+        'schedule = "random"\n'
+        "seed = 3\n"
+    )
     project.write({"kbisect.toml": text.replace("\n", "\r\n").encode("utf-8-sig"), "more/a.patch": "x"})
     assert json.loads(project.kbisect("patches").stdout)["patches"][0]["name"] == "a.patch"
 

@@ -165,7 +165,10 @@ def _why_unchecked(run: Run) -> str | None:
 
 def _latent(finding: Finding) -> Diagnosis | None:
     if faults := sorted(finding.faults, key=lambda each: each.cause != Cause.BARRIER):
-        summary = f"The test passes under every schedule tried, but {faults[0].kernel_name or 'a copy'} has a hazard that another GPU, compiler or input can bring out."
+        summary = (
+            f"The test passes under every schedule tried, but {faults[0].kernel_name or 'a copy'} has "
+            "a hazard that another GPU, compiler or input can bring out."
+        )
         return Diagnosis(faults[0].cause, summary, "", suspects_of(faults), tuple(faults))
     if birth := unnoticed_nan(finding.runs[0].trace):
         summary = (

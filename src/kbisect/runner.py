@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -36,7 +36,8 @@ _PINNED_TIME = 1_700_000_000
 class TooSlow(CannotRun):
     def __init__(self, test: Test, seconds: float) -> None:
         super().__init__(
-            f"{test.name} was still making progress after {seconds:g} s. Raise --timeout, or run a smaller case."
+            f"{test.name} was still making progress after {seconds:g} s. Raise --timeout, "
+            "or run a smaller case."
         )
 
 
@@ -67,7 +68,7 @@ class Plan:
 
     test: Test
     framework: Framework | None = None
-    traps: Traps = Traps()
+    traps: Traps = field(default_factory=Traps)
     seconds: float = math.inf
 
 
@@ -228,7 +229,7 @@ def _plans(run: Run, test: Test, timeout: float) -> Iterator[Plan]:
             )
         yield Plan(test, framework, seconds=seconds)
         return
-    # A test that declares failures and goes on has its first one at the first complaint. Others stop by themselves.
+    # A test that declares failures and goes on has its first at the first complaint.
     if not any(matching_lines(run.output, is_verdict)):
         yield Plan(test, seconds=seconds)
     for predicate in (is_complaint, looks_like(last_words(run.output))):

@@ -137,7 +137,7 @@ class Source:
         return node and next(filter(is_statement, (node, *ancestors(node))), None)
 
     def action_at(self, line: int, column: int) -> Node | None:
-        """The statement that touches memory there. For `if (c) a[i] = b;` compilers give the place of the `if`."""
+        """The statement that touches memory there. For `if (c) a[i] = b;` nvcc points at the `if`."""
         statement = self.statement_at(line, column) or self.function_at(line)
         if not statement or statement.type in _SIMPLE:
             return statement

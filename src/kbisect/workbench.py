@@ -106,7 +106,7 @@ class Workbench:
             self._twins.forget()
 
     def stage(self, files: Mapping[Path, bytes], rebuild: bool) -> None:
-        """Makes the tests run with these changes and no others. Without `rebuild` only device code follows them."""
+        """Makes the tests run with just these changes. Without `rebuild` only device code follows."""
         self.show(files)
         if self.can_screen:
             with self.progress.step("Recompiling the kernels"):

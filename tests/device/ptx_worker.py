@@ -1,4 +1,4 @@
-"""Runs PTX on arrays through the driver API, on whichever device answers. Requests and replies are pickled."""
+"""Runs PTX on arrays through the driver API, on whichever device answers."""
 
 import ctypes
 import pickle

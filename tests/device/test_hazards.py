@@ -28,7 +28,8 @@ def test_kernel_has_exactly_the_hazard_in_its_name(program, kernel, schedule):
 def test_race_names_both_threads_and_both_lines(program):
     first = line_of("KERNEL(race_between_warps)")
     assert (
-        f"thread 0 of block 0 at hazards.cu:{first + 4} reads and thread 32 of block 0 at hazards.cu:{first + 2} writes byte 128 of shared `box`"
+        f"thread 0 of block 0 at hazards.cu:{first + 4} reads and thread 32 of block 0 at "
+        f"hazards.cu:{first + 2} writes byte 128 of shared `box`"
         in execute(program, "race_between_warps").stderr
     )
 

@@ -169,9 +169,9 @@ def shuffled(values, lane, mode, delta, width):
 
 COLLECTIVES = {
     **{
-        f"shfl.sync.{mode}.b32 d, a, {delta}, {(32 - width) << 8 | (0 if mode == 'up' else 31)}, -1;": lambda v, lane, key=(mode, delta, width): (
-            shuffled(v, lane, *key)
-        )
+        (
+            f"shfl.sync.{mode}.b32 d, a, {delta}, {(32 - width) << 8 | (0 if mode == 'up' else 31)}, -1;"
+        ): lambda v, lane, key=(mode, delta, width): shuffled(v, lane, *key)
         for mode in ("up", "down", "bfly", "idx")
         for delta, width in ((3, 32), (9, 8), (2, 4))
     },

@@ -90,7 +90,12 @@ def test_second_run_compiles_nothing_and_an_edit_only_its_kernel(project, tmp_pa
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "cache" / "kernels").iterdir()}
 
     monkeypatch.setenv("KBISECT_CACHE", str(tmp_path / "cache"))
-    text = "__device__ int x;\n__global__ void a() { x = 1; }\n__global__ void b() { x += 2; }\nint main() { a<<<1, 1>>>(); b<<<1, 1>>>(); }\n"
+    text = (
+        "__device__ int x;\n"
+        "__global__ void a() { x = 1; }\n"
+        "__global__ void b() { x += 2; }\n"
+        "int main() { a<<<1, 1>>>(); b<<<1, 1>>>(); }\n"
+    )
     project.write({"two.cu": text})
     first = kernels()
     assert len(first) == 2

@@ -1,6 +1,13 @@
 """Small programs that the tests vary."""
 
-HEADERS = "#include <cassert>\n#include <cmath>\n#include <cstdio>\n#include <cstdlib>\n#include <stdexcept>\n#include <vector>\n"
+HEADERS = (
+    "#include <cassert>\n"
+    "#include <cmath>\n"
+    "#include <cstdio>\n"
+    "#include <cstdlib>\n"
+    "#include <stdexcept>\n"
+    "#include <vector>\n"
+)
 
 # Reverses 64 numbers through shared memory, with no barrier.
 RACY = """\

@@ -13,7 +13,12 @@ STYLES = {
     ),
     "complains, then gives a verdict": host_test(
         GOT
-        + '  if (got != 63)\n    printf("bad value, expected 63\\n");  // HERE\n  puts(got == 63 ? "PASS" : "FAIL");\n  return got != 63;'
+        + (
+            "  if (got != 63)\n"
+            '    printf("bad value, expected 63\\n");  // HERE\n'
+            '  puts(got == 63 ? "PASS" : "FAIL");\n'
+            "  return got != 63;"
+        )
     ),
     "streams and returns": host_test(
         GOT
@@ -24,12 +29,18 @@ STYLES = {
         "  try { throw 1; } catch (int) {}\n  try {\n"
         + GOT
         + '    if (got != 63) throw std::runtime_error("no");  // HERE\n'
-        '  } catch (const std::exception& e) {\n    fprintf(stderr, "error: %s\\n", e.what());\n    return 1;\n  }'
+        "  } catch (const std::exception& e) {\n"
+        '    fprintf(stderr, "error: %s\\n", e.what());\n'
+        "    return 1;\n"
+        "  }"
     ),
     "the first of several": host_test(GOT + '  if (got != 63) puts("FAILED");  // HERE\n  assert(got == 0);'),
     "says where it is wrong and exits 0": host_test(
         GOT
-        + '  puts("max error at 3 is fine");\n  if (got != 63) printf("Reduction error at 0: %d\\n", got), exit(0);  // HERE'
+        + (
+            '  puts("max error at 3 is fine");\n'
+            '  if (got != 63) printf("Reduction error at 0: %d\\n", got), exit(0);  // HERE'
+        )
     ),
     "glog": host_test(GOT + "  CHECK_EQ(got, 63);  // HERE", "#include <glog/logging.h>"),
     "gtest": GTEST
@@ -113,7 +124,10 @@ def test_merely_slow_is_no_hang(project):
 
 
 def test_device_assert_explains_the_errors_after_it(project):
-    kernels = "__global__ void picky(int* in) { assert(in[threadIdx.x] < 9); }\n__global__ void later(int* out) { *out = 1; }"
+    kernels = (
+        "__global__ void picky(int* in) { assert(in[threadIdx.x] < 9); }\n"
+        "__global__ void later(int* out) { *out = 1; }"
+    )
     text = one_file(
         kernels, "picky<<<1, 32>>>(in); later<<<1, 1>>>(out);", "assert(cudaGetLastError() == cudaSuccess);"
     )
@@ -127,7 +141,8 @@ def test_device_assert_explains_the_errors_after_it(project):
     [
         GTEST.replace("EXPECT_EQ(1, 1)", "GTEST_SKIP()"),
         host_test(
-            '  if (!getenv("USE_GPU")) return puts("no GPU: skipping") < 0;\n  assert(first_of_reversed() == 63);'
+            '  if (!getenv("USE_GPU")) return puts("no GPU: skipping") < 0;\n'
+            "  assert(first_of_reversed() == 63);"
         ),
     ],
     ids=["all skipped", "the GPU half never ran"],

@@ -52,7 +52,11 @@ __global__ void flip(const int* in, int* out) {
   out[threadIdx.x] = box[63 - threadIdx.x];
 }
 """
-    launches = "flip<<<1, 64>>>(in, out);\n  for (int i = 0; i < 1500; i++) copy<<<1, 64>>>(out, in), copy<<<1, 64>>>(in, out);\n  noisy<<<1, 64>>>(in);"
+    launches = (
+        "flip<<<1, 64>>>(in, out);\n"
+        "  for (int i = 0; i < 1500; i++) copy<<<1, 64>>>(out, in), copy<<<1, 64>>>(in, out);\n"
+        "  noisy<<<1, 64>>>(in);"
+    )
     report = run(project, one_file(kernel + COPY + NOISY, launches, "assert(host[0] == 63);"))
     assert answer(report) == ("fixed", "race", "flip")
     assert [each["name"] for each in report["kernels"]] == ["flip"]
@@ -91,7 +95,10 @@ int main() {{
 
 
 def test_nan_that_the_check_lets_through(project):
-    kernel = "__global__ void correct(float* data, int step) { data[threadIdx.x] = (threadIdx.x * step) / (1 - powf(0.9f, step)); }"
+    kernel = (
+        "__global__ void correct(float* data, "
+        "int step) { data[threadIdx.x] = (threadIdx.x * step) / (1 - powf(0.9f, step)); }"
+    )
     report = run(
         project, floats(kernel, "correct<<<1, 64>>>(data, 0);", "if (fabsf(got[3] - 1) > 1e-3f) abort();")
     )
@@ -99,14 +106,26 @@ def test_nan_that_the_check_lets_through(project):
 
 
 def test_nan_says_when_flushing_denormals_matters(project):
-    kernel = "__global__ void scale(float* data, float tiny) { float x = tiny * 1e-10f; data[threadIdx.x] = x > 0 ? (1 / x) * (tiny - tiny * threadIdx.y - tiny) : 0; }"
+    kernel = (
+        "__global__ void scale(float* data, float tiny) { float x = tiny * 1e-10f; "
+        "data[threadIdx.x] = x > 0 ? (1 / x) * (tiny - tiny * threadIdx.y - tiny) : 0; }"
+    )
     report = run(project, floats(kernel, "scale<<<1, 64>>>(data, 1e-30f);", "assert(got[0] == 0);"))
     assert answer(report) == ("diagnosed", "nan", "scale")
     assert "with denormals flushed to zero, the check passes" in report["kernels"][0]["evidence"]
 
 
-SERIES = "__global__ void series(float* data, int n) { float sum = 0; for (int i = 1; i <= n; i++) sum += 1.f / (i + threadIdx.x); data[threadIdx.x] = sum; }"
-CHECK = "for (int t = 0; t < 64; t++) {\n    double want = 0;\n    for (int i = 1; i <= 200; i++) want += 1.0 / (i + t);\n    assert(fabs(got[t] - want) < %s);\n  }"
+SERIES = (
+    "__global__ void series(float* data, int n) { float sum = 0; for (int i = 1; i <= n; "
+    "i++) sum += 1.f / (i + threadIdx.x); data[threadIdx.x] = sum; }"
+)
+CHECK = (
+    "for (int t = 0; t < 64; t++) {\n"
+    "    double want = 0;\n"
+    "    for (int i = 1; i <= 200; i++) want += 1.0 / (i + t);\n"
+    "    assert(fabs(got[t] - want) < %s);\n"
+    "  }"
+)
 
 
 def test_roundoff_in_an_array_suggests_a_tolerance(project):
@@ -154,7 +173,10 @@ def test_refused_copy_that_the_test_ignores(project):
 
 
 def test_overrun_in_a_test_that_passes(project):
-    kernel = "__global__ void next(const int* in, int* out) { int i = threadIdx.x; out[i] = in[i + 1] > 0 & i < 255; }"
+    kernel = (
+        "__global__ void next(const int* in, int* out) { int i = threadIdx.x; "
+        "out[i] = in[i + 1] > 0 & i < 255; }"
+    )
     assert answer(run(project, one_file(kernel, "next<<<1, 256>>>(in, out);", "assert(host[5] == 1);"))) == (
         "latent",
         "memory",
@@ -163,7 +185,13 @@ def test_overrun_in_a_test_that_passes(project):
 
 
 def test_only_the_failing_threads_launches_count(project):
-    kernel = "__global__ void flip(const int* in, int* out) {\n  __shared__ int box[64];\n  box[threadIdx.x] = in[threadIdx.x];\n  out[threadIdx.x] = box[63 - threadIdx.x];\n}\n"
+    kernel = (
+        "__global__ void flip(const int* in, int* out) {\n"
+        "  __shared__ int box[64];\n"
+        "  box[threadIdx.x] = in[threadIdx.x];\n"
+        "  out[threadIdx.x] = box[63 - threadIdx.x];\n"
+        "}\n"
+    )
     launches = "flip<<<1, 64>>>(in, out);\n  std::thread([=] { copy<<<1, 1>>>(in + 100, in + 101); }).join();"
     assert answer(
         run(project, one_file("#include <thread>\n" + kernel + COPY, launches, "assert(host[0] == 63);"))

@@ -75,7 +75,13 @@ def test_bare_run_takes_ctests_tests_under_ninja(project):
 
 
 def test_old_style_cmake_whose_commands_are_hidden(project):
-    cmake = "cmake_minimum_required(VERSION 3.10)\nproject(app CXX)\nfind_package(CUDA)\nset(CUDA_NVCC_FLAGS -gencode arch=compute_75,code=sm_75)\ncuda_add_executable(app_test app_test.cc lib.cu)\n"
+    cmake = (
+        "cmake_minimum_required(VERSION 3.10)\n"
+        "project(app CXX)\n"
+        "find_package(CUDA)\n"
+        "set(CUDA_NVCC_FLAGS -gencode arch=compute_75,code=sm_75)\n"
+        "cuda_add_executable(app_test app_test.cc lib.cu)\n"
+    )
     toolkit = find_toolkit().include.parent
     root = toolkit.parents[1] if toolkit.parent.name == "targets" else toolkit
     project.write({**FILES, "CMakeLists.txt": cmake}).shell(
@@ -96,7 +102,13 @@ def test_opaque_build_command_with_machine_code_only(project):
 
 
 def test_suite_gets_one_patch_and_untested_kernels_are_mentioned(project):
-    unreached = "__global__ void unreached(int* out) {\n  __shared__ int s[64];\n  s[threadIdx.x] = 1;\n  *out = s[63 - threadIdx.x];\n}\n"
+    unreached = (
+        "__global__ void unreached(int* out) {\n"
+        "  __shared__ int s[64];\n"
+        "  s[threadIdx.x] = 1;\n"
+        "  *out = s[63 - threadIdx.x];\n"
+        "}\n"
+    )
     rules = "".join(
         f"{name}: {library}.cu app_test.cc\n\tnvcc -arch=sm_80 $^ -o $@\n"
         for name, library in (("a", "lib"), ("b", "lib"), ("c", "other"), ("d", "sound"))
@@ -127,7 +139,9 @@ def test_users_patches_are_tried_first_and_trimmed(project):
         ),
         "patches/2-typo.diff": diff(project, "  box[threadIdx.x] =", "  nonsense;\n  box[threadIdx.x] ="),
         "patches/3-stale.patch": right.replace(b"box[64]", b"crate[64]"),
-        "patches/4-cheat.patch": b"--- a/app_test.cc\n+++ b/app_test.cc\n@@ -9 +9 @@\n-  assert(got == 63);\n+  (void)got;\n",
+        "patches/4-cheat.patch": (
+            b"--- a/app_test.cc\n+++ b/app_test.cc\n@@ -9 +9 @@\n-  assert(got == 63);\n+  (void)got;\n"
+        ),
         "more/5-right.patch": right + b"@@ -14,2 +15,3 @@\n   return host[0];\n+  // not needed\n }\n",
     }
     report = project.write(patches).run("--patches", "more", "app_test")
@@ -143,7 +157,13 @@ def test_users_patches_are_tried_first_and_trimmed(project):
 
 def test_users_patch_can_fix_what_no_rule_can(project):
     project.with_make({**FILES, "lib.cu": WRONG})
-    patch = b"--- lib.cu\n+++ lib.cu\n@@ -5 +5 @@\n-  data[threadIdx.x] = box[threadIdx.x ^ 7];\n+  data[threadIdx.x] = box[63 - threadIdx.x];\n"
+    patch = (
+        b"--- lib.cu\n"
+        b"+++ lib.cu\n"
+        b"@@ -5 +5 @@\n"
+        b"-  data[threadIdx.x] = box[threadIdx.x ^ 7];\n"
+        b"+  data[threadIdx.x] = box[63 - threadIdx.x];\n"
+    )
     assert answer(project.write({"patches/index.diff": patch}).run("app_test")) == (
         "fixed",
         "logic",

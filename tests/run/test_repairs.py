@@ -19,7 +19,15 @@ REPAIRS = {
     "tail as a while loop": (
         kernel(
             TOP
-            + "  if (t < 32) {\n    int k = 32;\n    while (k) {\n      s[t] += s[t + k];\n      k /= 2;\n    }\n  }\n"
+            + (
+                "  if (t < 32) {\n"
+                "    int k = 32;\n"
+                "    while (k) {\n"
+                "      s[t] += s[t + k];\n"
+                "      k /= 2;\n"
+                "    }\n"
+                "  }\n"
+            )
             + END
         ),
         1,
@@ -40,7 +48,19 @@ REPAIRS = {
     "tail of conditional updates under half a warp": (
         kernel(
             FILL
-            + "  __syncthreads();\n  if (t < 16) {\n#pragma unroll\n    for (int k = 16; k > 0; k >>= 1) {\n      if (s[t + k] > s[t]) {\n        s[t] = s[t + k];\n      }\n    }\n  }\n  __syncthreads();\n  out[t] = s[0];\n"
+            + (
+                "  __syncthreads();\n"
+                "  if (t < 16) {\n"
+                "#pragma unroll\n"
+                "    for (int k = 16; k > 0; k >>= 1) {\n"
+                "      if (s[t + k] > s[t]) {\n"
+                "        s[t] = s[t + k];\n"
+                "      }\n"
+                "    }\n"
+                "  }\n"
+                "  __syncthreads();\n"
+                "  out[t] = s[0];\n"
+            )
         ),
         1,
         "assert(host[99] == 31);",
@@ -49,7 +69,15 @@ REPAIRS = {
     ),
     "every warp reduces its own part": (
         kernel(
-            "  __shared__ int s[160];\n  int t = threadIdx.x;\n  s[t] = in[t];\n  if (t < 32) s[128 + t] = 0;\n  __syncthreads();\n  for (int k = 16; k > 0; k /= 2) {\n    if (t % 32 < 16) s[t] += s[t + k];\n  }\n  if (t % 32 == 0) out[t / 32] = s[t];\n"
+            "  __shared__ int s[160];\n"
+            "  int t = threadIdx.x;\n"
+            "  s[t] = in[t];\n"
+            "  if (t < 32) s[128 + t] = 0;\n"
+            "  __syncthreads();\n"
+            "  for (int k = 16; k > 0; k /= 2) {\n"
+            "    if (t % 32 < 16) s[t] += s[t + k];\n"
+            "  }\n"
+            "  if (t % 32 == 0) out[t / 32] = s[t];\n"
         ),
         1,
         "assert(host[0] == 496 && host[3] == 496 + 96 * 32);",
@@ -58,7 +86,13 @@ REPAIRS = {
     ),
     "two barriers in one loop": (
         kernel(
-            "  __shared__ int s[128];\n  int t = threadIdx.x, sum = 0;\n  for (int i = 0; i < 2; i++) {\n    s[t] = in[i * 128 + t];\n    sum += s[127 - t];\n  }\n  out[t] = sum;\n"
+            "  __shared__ int s[128];\n"
+            "  int t = threadIdx.x, sum = 0;\n"
+            "  for (int i = 0; i < 2; i++) {\n"
+            "    s[t] = in[i * 128 + t];\n"
+            "    sum += s[127 - t];\n"
+            "  }\n"
+            "  out[t] = sum;\n"
         ),
         1,
         "assert(host[0] == 127 + 255 && host[127] == 128);",
@@ -68,7 +102,13 @@ REPAIRS = {
     "barrier that belongs in the loop": (
         kernel(
             FILL
-            + "  __syncthreads();\n  for (int k = 64; k > 0; k /= 2) {\n    if (t < k) s[t] += s[t + k];\n  }\n  __syncthreads();\n"
+            + (
+                "  __syncthreads();\n"
+                "  for (int k = 64; k > 0; k /= 2) {\n"
+                "    if (t < k) s[t] += s[t + k];\n"
+                "  }\n"
+                "  __syncthreads();\n"
+            )
             + END
         ),
         1,
@@ -78,7 +118,13 @@ REPAIRS = {
     ),
     "branch that must be cut": (
         kernel(
-            "  __shared__ int s[128];\n  int t = threadIdx.x;\n  if (t < 100) {\n    s[t] = in[t];\n    out[t] = s[99 - t];\n  }\n  out[128 + t] = 1;\n"
+            "  __shared__ int s[128];\n"
+            "  int t = threadIdx.x;\n"
+            "  if (t < 100) {\n"
+            "    s[t] = in[t];\n"
+            "    out[t] = s[99 - t];\n"
+            "  }\n"
+            "  out[128 + t] = 1;\n"
         ),
         1,
         "assert(host[0] == 99);",
@@ -87,7 +133,16 @@ REPAIRS = {
     ),
     "barriers on both sides of an if": (
         kernel(
-            "  __shared__ int s[128];\n  int t = threadIdx.x;\n  if (t < 64) {\n    s[t] = in[t];\n    __syncthreads();\n    out[t] = s[t + 64];\n  } else {\n    s[t] = 2 * in[t];\n  }\n  out[128 + t] = s[t];\n"
+            "  __shared__ int s[128];\n"
+            "  int t = threadIdx.x;\n"
+            "  if (t < 64) {\n"
+            "    s[t] = in[t];\n"
+            "    __syncthreads();\n"
+            "    out[t] = s[t + 64];\n"
+            "  } else {\n"
+            "    s[t] = 2 * in[t];\n"
+            "  }\n"
+            "  out[128 + t] = s[t];\n"
         ),
         1,
         "assert(host[0] == 128);",
@@ -96,7 +151,14 @@ REPAIRS = {
     ),
     "flag that is reset before all have seen it": (
         kernel(
-            "  int t = threadIdx.x;\n  if (t == 0) out[1] = 1;\n  __syncthreads();\n  if (t >= 32) return;\n  while (!atomicAdd(out + 1, 0)) {\n  }\n  if (t == 0) atomicExch(out + 1, 0);\n  out[32 + t] = 1;\n"
+            "  int t = threadIdx.x;\n"
+            "  if (t == 0) out[1] = 1;\n"
+            "  __syncthreads();\n"
+            "  if (t >= 32) return;\n"
+            "  while (!atomicAdd(out + 1, 0)) {\n"
+            "  }\n"
+            "  if (t == 0) atomicExch(out + 1, 0);\n"
+            "  out[32 + t] = 1;\n"
         ),
         1,
         "assert(host[63] == 1);",
@@ -106,13 +168,20 @@ REPAIRS = {
     "check that only says yes or no": (
         kernel(FILL + "  out[t] = s[127 - t];\n"),
         1,
-        "assert(std::vector<int>(host.begin(), host.begin() + 128) == [] { std::vector<int> v; for (int i = 127; i >= 0; i--) v.push_back(i); return v; }());",
+        "assert(std::vector<int>(host.begin(), host.begin() + 128) == [] { std::vector<int> v; "
+        "for (int i = 127; i >= 0; i--) v.push_back(i); return v; }());",
         "race",
         ["__syncthreads();"],
     ),
     "cooperative groups in a lambda": (
         kernel(
-            "  auto block = cooperative_groups::this_thread_block();\n  __shared__ int s[128];\n  auto flip = [&](int t) {\n    s[t] = in[t];\n    return s[127 - t];\n  };\n  out[threadIdx.x] = flip(block.thread_rank());\n",
+            "  auto block = cooperative_groups::this_thread_block();\n"
+            "  __shared__ int s[128];\n"
+            "  auto flip = [&](int t) {\n"
+            "    s[t] = in[t];\n"
+            "    return s[127 - t];\n"
+            "  };\n"
+            "  out[threadIdx.x] = flip(block.thread_rank());\n",
             "#include <cooperative_groups.h>",
         ),
         1,
@@ -130,7 +199,11 @@ REPAIRS = {
     "write and read in a macro": (
         kernel(
             "  __shared__ int s[128];\n  int t = threadIdx.x;\n  FLIP(t);\n",
-            "#define FLIP(i) \\\n  do { \\\n    s[i] = in[i]; \\\n    out[i] = s[127 - (i)]; \\\n  } while (0)",
+            "#define FLIP(i) \\\n"
+            "  do { \\\n"
+            "    s[i] = in[i]; \\\n"
+            "    out[i] = s[127 - (i)]; \\\n"
+            "  } while (0)",
         ),
         1,
         "assert(host[0] == 127);",
@@ -146,7 +219,9 @@ REPAIRS = {
     ),
     "mask that leaves lanes out": (
         kernel(
-            "  int v = in[threadIdx.x];\n  for (int k = 16; k; k /= 2) v += __shfl_down_sync(0xffff, v, k);\n  if (threadIdx.x == 0) *out = v;\n"
+            "  int v = in[threadIdx.x];\n"
+            "  for (int k = 16; k; k /= 2) v += __shfl_down_sync(0xffff, v, k);\n"
+            "  if (threadIdx.x == 0) *out = v;\n"
         ),
         1,
         "assert(host[0] == 496);",
@@ -155,7 +230,11 @@ REPAIRS = {
     ),
     "mask in a wrapper's default argument": (
         kernel(
-            "  int t = threadIdx.x;\n  if (t < 4) {\n    out[t] = vote(in[t] > 0);\n  }\n  __syncthreads();\n",
+            "  int t = threadIdx.x;\n"
+            "  if (t < 4) {\n"
+            "    out[t] = vote(in[t] > 0);\n"
+            "  }\n"
+            "  __syncthreads();\n",
             "__device__ int vote(bool p, unsigned mask = 0xffffffff) { return __ballot_sync(mask, p); }",
         ),
         1,
@@ -165,7 +244,9 @@ REPAIRS = {
     ),
     "mask in inline assembly": (
         kernel(
-            '  int v = in[threadIdx.x], r;\n  asm("shfl.sync.up.b32 %0, %1, 1, 0, %1;" : "=r"(r) : "r"(v));\n  out[threadIdx.x] = r;\n'
+            "  int v = in[threadIdx.x], r;\n"
+            '  asm("shfl.sync.up.b32 %0, %1, 1, 0, %1;" : "=r"(r) : "r"(v));\n'
+            "  out[threadIdx.x] = r;\n"
         ),
         1,
         "assert(host[9] == 8);",
@@ -181,7 +262,9 @@ REPAIRS = {
     ),
     "fence before the last block sums": (
         kernel(
-            "  if (threadIdx.x) return;\n  out[2 + blockIdx.x] = in[blockIdx.x + 1];\n  if (atomicAdd(out + 1, 1) == 1) *out = out[2] + out[3];\n"
+            "  if (threadIdx.x) return;\n"
+            "  out[2 + blockIdx.x] = in[blockIdx.x + 1];\n"
+            "  if (atomicAdd(out + 1, 1) == 1) *out = out[2] + out[3];\n"
         ),
         2,
         "assert(host[0] == 3);",
@@ -205,7 +288,16 @@ def test_kernel_is_mended(project, name):
 
 
 def test_patch_that_brings_a_divergent_barrier_is_broke(project):
-    body = "  __shared__ int s[128];\n  int t = threadIdx.x;\n  if (t < 100) {\n    int other = 99 - t;\n    s[t] = in[t];\n    out[t] = s[other];\n  }\n  out[128 + t] = 1;\n"
+    body = (
+        "  __shared__ int s[128];\n"
+        "  int t = threadIdx.x;\n"
+        "  if (t < 100) {\n"
+        "    int other = 99 - t;\n"
+        "    s[t] = in[t];\n"
+        "    out[t] = s[other];\n"
+        "  }\n"
+        "  out[128 + t] = 1;\n"
+    )
     report = project.with_make(
         {"app_test.cu": one_file(kernel(body), "work<<<1, 128>>>(in, out);", "assert(host[0] == 99);")}
     ).run("app_test")

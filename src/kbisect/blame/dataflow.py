@@ -13,7 +13,7 @@ def overlap(first: Ranges, second: Ranges) -> bool:
 
 
 def in_failing_function(launches: Sequence[Launch], failure: Failure) -> list[Launch]:
-    """The latest unbroken run of launches made from it or, if it made none, from its nearest caller that did."""
+    """The latest unbroken run of launches made from it or, failing that, from its nearest caller."""
     callers = failure.stack[failure.stack.index(failure.frame) :] if failure.frame in failure.stack else ()
     launches = [each for each in launches if each.thread == failure.thread] or launches
     for caller in callers:

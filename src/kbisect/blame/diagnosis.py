@@ -12,7 +12,8 @@ from kbisect.symbols import plain_name
 
 _FATAL = ("wild-access", "misaligned", "stack-overflow", "bad-operand")
 _CUDA_ERROR = re.compile(
-    r"cudaError|cudaSuccess|cudaGet(Last)?Error|CUDA error|invalid (configuration|argument|value|device)|illegal|out of memory",
+    r"cudaError|cudaSuccess|cudaGet(Last)?Error|CUDA error|invalid (configuration|"
+    r"argument|value|device)|illegal|out of memory",
     re.I,
 )
 _OUT_OF_MEMORY = 2
@@ -71,7 +72,10 @@ def _hang(lab: Lab) -> Diagnosis | None:
         in_step = {"kernel_schedules": {stuck[0].kernel_name: "lockstep"}}
         if stuck[0].reach and lab.effect(**in_step) is Effect.MOVES:
             race = replace(stuck[0], cause=Cause.RACE)
-            summary = "{kernel} can hang: one thread changes a flag before another has seen the value that it waits for."
+            summary = (
+                "{kernel} can hang: one thread changes a flag before another "
+                "has seen the value that it waits for."
+            )
             return _from_hazards(
                 lab, [race], summary, "", "with this kernel's warps in lock-step, it does not hang there"
             )
@@ -282,7 +286,9 @@ def _logic(lab: Lab) -> Diagnosis:
     ]
     return Diagnosis(
         Cause.LOGIC,
-        "The answer is wrong with no hazard behind it: a kernel, its caller or the test computes the wrong thing.",
-        f"Start with {launches[0].name}. It is a suspect, not a proven cause. No synchronisation patch can help.",
+        "The answer is wrong with no hazard behind it: a kernel, "
+        "its caller or the test computes the wrong thing.",
+        f"Start with {launches[0].name}. It is a suspect, not a proven cause. "
+        "No synchronisation patch can help.",
         tuple(suspects),
     )

@@ -88,7 +88,7 @@ class Lab:
 
     @property
     def is_sighted(self) -> bool:
-        """Would wrong data show as other values? If the check only says yes or no, "no effect" proves nothing."""
+        """Would wrong data show as other values? If not, "no effect" proves nothing."""
         has_values = any(
             type(value) is not bool and not is_tolerance(name) for name, value in self.failure.values.items()
         )
@@ -100,7 +100,7 @@ class Lab:
 
     @cached_property
     def checked_downloads(self) -> list[Launch] | None:
-        """The copies to the host that the check depends on, found by spoiling each. None if that cannot be told."""
+        """The copies to the host that the check depends on, found by spoiling each; None if unknown."""
         if not self.is_repeatable or not (effects := self._spoiled):
             return None
         if moving := [launch for launch, effect in effects if effect is Effect.MOVES]:

@@ -43,8 +43,11 @@ def blame_nan(lab: Lab) -> Diagnosis | None:
     )
     return Diagnosis(
         Cause.NAN,
-        f"{birth.kernel_name} computes {'a NaN (not a number)' if birth.kind == 'nan' else 'an infinity'}, which spreads to the checked result.",
-        f"Keep the operands at {birth.frame.place if birth.frame else 'that place'} in range. No synchronisation patch can help.",
+        f"{birth.kernel_name} computes "
+        f"{'a NaN (not a number)' if birth.kind == 'nan' else 'an infinity'}, "
+        "which spreads to the checked result.",
+        f"Keep the operands at {birth.frame.place if birth.frame else 'that place'} in range. "
+        "No synchronisation patch can help.",
         suspects_of([birth, *overflow], lab.feeding, {birth.kernel_name: denormals}),
         (birth,),
     )
@@ -88,7 +91,10 @@ def blame_roundoff(lab: Lab) -> Diagnosis | None:
     advice = "Loosen the test's tolerance. kbisect never edits a test."
     if error is not None:
         tolerance = 10 ** math.ceil(math.log10(2 * max(abs(error), 0 if math.isinf(pull) else pull)))
-        advice = f"The error is {abs(error):.3g}. An absolute tolerance of {tolerance:g} would allow for rounding; kbisect never edits a test."
+        advice = (
+            f"The error is {abs(error):.3g}. An absolute tolerance of {tolerance:g} would "
+            "allow for rounding; kbisect never edits a test."
+        )
     return Diagnosis(
         Cause.ROUNDOFF,
         "The result is right to within rounding: the test asks for more precision than the arithmetic has.",
@@ -105,7 +111,7 @@ def rounding_note(lab: Lab) -> tuple[str, ...]:
 
 
 def error_of(failure: Failure) -> float | None:
-    """The gap between the two closest numbers that the check compared, or the one number if it is an error already."""
+    """The gap between the two closest numbers compared. A lone number is taken to be the error."""
     floats = dict.fromkeys(
         value
         for name, value in failure.values.items()

@@ -8,9 +8,16 @@ from kbisect.model import Cause, Diagnosis, Hazard
 
 _SCHEDULES = ("descending", "ascending", "random")
 _SUMMARIES = {
-    Cause.RACE: "Threads of {} use the same memory with nothing to put them in order, so the result depends on which runs first.",
-    Cause.BARRIER: "In {}, threads are told to wait for others that never join them, so the result is undefined.",
-    Cause.STREAM: "{} uses memory that other work, on another stream or on the host, may not have finished with.",
+    Cause.RACE: (
+        "Threads of {} use the same memory with nothing to put them in order, "
+        "so the result depends on which runs first."
+    ),
+    Cause.BARRIER: (
+        "In {}, threads are told to wait for others that never join them, so the result is undefined."
+    ),
+    Cause.STREAM: (
+        "{} uses memory that other work, on another stream or on the host, may not have finished with."
+    ),
 }
 
 

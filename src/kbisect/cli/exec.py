@@ -51,7 +51,7 @@ def command(
 
 
 def _device_for(program: Path) -> CpuDevice:
-    """With PTX from the sources if the program is up to date with them: that has lines, and may be the only PTX."""
+    """With PTX from the sources, if they are current: it has lines, and may be the only PTX."""
     build = detect_build(program, Path.cwd()) if program.is_relative_to(Path.cwd()) else None
     side = SidePtx(build.recipes if build else [])
     with suppress(DoesNotCompile):
@@ -61,7 +61,8 @@ def _device_for(program: Path) -> CpuDevice:
     )
     if not is_current:
         click.echo(
-            f"kbisect: {program.name} is older than its sources, so it runs without their line numbers. Rebuild it.",
+            f"kbisect: {program.name} is older than its sources, "
+            "so it runs without their line numbers. Rebuild it.",
             err=True,
         )
     return CpuDevice(find_toolkit(build.nvcc if build else None), side if is_current else None)

@@ -102,6 +102,7 @@ def _test_only(tests: list[Test], settings: Settings, progress: Progress) -> int
         if run.status is None:
             raise TooSlow(run.test, settings.timeout)
         click.echo(
-            f"{run.test.name}: {'failed' if run.failed else 'passed'} on the {bench.device.name.upper()} device"
+            f"{run.test.name}: {'failed' if run.failed else 'passed'} on "
+            f"the {bench.device.name.upper()} device"
         )
     return int(any(run.failed for run in runs))

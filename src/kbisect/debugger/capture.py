@@ -106,7 +106,7 @@ def _kind(stop: Stop, stack: Stack, reading: Reading | None) -> str:
 
 
 def _thrown_by_user(stack: Stack, toolkit: Toolkit) -> bool:
-    """A `throw` that the user wrote is a check of theirs. One from the standard library is a bug in the caller."""
+    """The user's own `throw` is a check. One from the standard library is a bug in the caller."""
     level = next((level for level, frame in enumerate(stack) if frame.function == "__cxa_throw"), -1)
     thrower = stack[level + 1]
     return (

@@ -19,11 +19,13 @@ _FRAMEWORK_FILE = re.compile(r"(gtest|gmock|catch|doctest)([-_].*)?\.\w+$")
 _FRAMEWORK_FUNCTION = re.compile(r"(\w+ )?(testing|Catch|doctest|google)::")
 _CHECK = re.compile(r"assert|check|expect|require|verify|ensure|compare|equal|close|near", re.I)
 _REPORT = re.compile(
-    r"(v?[fs]?n?printf|f?puts|perror|fflush|_?exit|_Exit|abort|terminate|to_string|\w+_error|string|LOG|cudaGetError\w+)$|fail|report|fatal|die|panic",
+    r"(v?[fs]?n?printf|f?puts|perror|fflush|_?exit|_Exit|abort|terminate|to_string|\w+_error|"
+    r"string|LOG|cudaGetError\w+)$|fail|report|fatal|die|panic",
     re.I,
 )
 _MATH = re.compile(
-    r"(f?abs[fl]?|f?max[fl]?|f?min[fl]?|sqrtf?|powf?|isnan|isinf|isfinite|\w+_cast|float|double|int|size_t|Approx|__half2float|memcmp|epsilon|nextafterf?)$"
+    r"(f?abs[fl]?|f?max[fl]?|f?min[fl]?|sqrtf?|powf?|isnan|isinf|isfinite|\w+_cast|float|double|"
+    r"int|size_t|Approx|__half2float|memcmp|epsilon|nextafterf?)$"
 )
 _OPERANDS = (
     "identifier",

@@ -8,20 +8,23 @@ LinePredicate = Callable[[str], bool]
 
 _VERDICT = re.compile(
     r"\bFAIL(ED|URE|S)?\b|\bMISMATCH\b|\bINCORRECT\b"
-    r"|(?i:\b(tests?|checks?|verification|validation) failed\b|\bmismatch at\b|\bresults? (differs?|(is |are )?(incorrect|wrong))\b|\berror at\b)"
+    r"|(?i:\b(tests?|checks?|verification|validation) failed\b|\bmismatch at\b|\bresults? "
+    r"(differs?|(is |are )?(incorrect|wrong))\b|\berror at\b)"
 )
 _COMPLAINT = re.compile(
     r"fail|mismatch|differ(s|ent)?\b|wrong|incorrect|\bexpected\b|\bwant(ed)?\b|\bnot ok\b|!=|^\W*error\b",
     re.I,
 )
 _DENIAL = re.compile(
-    r"\b(0|no|zero|without|expected)\s+(\w+\s+)?(fail|mismatch|differ|wrong|incorrect|error)|(fail|mismatch|differ|wrong|incorrect|error)\w*\s*[:=]\s*0\b(?![.\w])"
+    r"\b(0|no|zero|without|expected)\s+(\w+\s+)?(fail|mismatch|differ|wrong|incorrect|error)|(fail|"
+    r"mismatch|differ|wrong|incorrect|error)\w*\s*[:=]\s*0\b(?![.\w])"
     r"|\b(max\w*|largest|worst|mean|average)\b.{0,20}error at|as expected|\bxfail|\bwarning\b",
     re.I,
 )
 _SUCCESS = re.compile(r"(?<!NOT )\b(PASS(ED)?|OK)\W*$|(?<!not )\bok\W*$")
 _SKIP = re.compile(
-    r"\bskip(ped|ping)?\b|\bwaived\b|\bno (usable |suitable |cuda[- ]capable |cuda )?(gpu|device)|without (gpu|cuda)",
+    r"\bskip(ped|ping)?\b|\bwaived\b|\bno (usable |suitable |cuda[- "
+    r"]capable |cuda )?(gpu|device)|without (gpu|cuda)",
     re.I,
 )
 _MAX_BYTES = 16 << 20

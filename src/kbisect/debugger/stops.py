@@ -59,7 +59,10 @@ class Debuggee:
         self._breakpoints[self._throws] = "throw"
         gdb.ask(f"-break-after {self._throws} {traps.throw - 1 if traps.throw else _NEVER}")
         if traps.printed:
-            due = f"($edi == 1 || $edi == 2) && ($kbisect_written = $kbisect_written + $rdx) > {traps.printed_after}"
+            due = (
+                "($edi == 1 || $edi == 2) && ($kbisect_written = $kbisect_written "
+                f"+ $rdx) > {traps.printed_after}"
+            )
             self._breakpoints[gdb.add_breakpoint("write", due)] = "print"
         self._breakpoints |= {gdb.add_breakpoint(name): "launch" for name in session.launch_entries}
 
@@ -167,7 +170,7 @@ def debugging(
     log: Path,
     traps: Traps,
 ) -> Iterator[Debuggee]:
-    """A script starts the test, so that its arguments never pass through gdb and its output stays off gdb's pipe."""
+    """A script starts the test, so its arguments never pass through gdb, nor its output through MI."""
     settings = (
         f"export {shlex.quote(f'{name}={value}')}"
         for name, value in environment.items()

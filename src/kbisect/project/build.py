@@ -49,7 +49,7 @@ class Build:
 
 
 def _environment() -> dict[str, str]:
-    """Without the flags of a make that kbisect itself may be running under, and with its messages in English."""
+    """Without the flags of a make that kbisect may be running under, and with messages in English."""
     inherited = {
         name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")
     }

@@ -38,7 +38,8 @@ def find_test(name: str, arguments: tuple[str, ...], start: Path, has_custom_bui
     if "/" not in name and (found := [each for each in _files_below(start, name) if _is_program(each)]):
         if len(found) > 1:
             raise CannotJudge(
-                f"several programs are named {name}: {', '.join(os.path.relpath(each, start) for each in found)}. Give the path of one."
+                f"several programs are named {name}: "
+                f"{', '.join(os.path.relpath(each, start) for each in found)}. Give the path of one."
             )
         return Test(found[0], arguments, start)
     for option in (path, *(folder / name for folder in _cmake_folders(start))):
@@ -112,7 +113,7 @@ def _ctests(folder: Path) -> Iterator[tuple[str, Test]]:
 
 
 def _make_tests(folder: Path, target: str) -> Iterator[Test]:
-    """The programs that the target's recipe starts or, where it loops in the shell, the built ones that it names."""
+    """The programs that the target's recipe starts, or that a shell loop in it names."""
     build = custom_build(f"make {target}", folder)
     outputs = {
         recipe.output

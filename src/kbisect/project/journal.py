@@ -73,7 +73,8 @@ class Journal:
             else:
                 (copy := self.path.with_name(f"{file.name}.{time.time_ns()}.original")).write_bytes(original)
                 warnings.append(
-                    f"{file} was edited while kbisect had a patch in it, and is left as it is. The original is in {copy}."
+                    f"{file} was edited while kbisect had a patch in it, and is left as it is. "
+                    f"The original is in {copy}."
                 )
         for file in self.touched:
             with suppress(FileNotFoundError):

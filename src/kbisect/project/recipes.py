@@ -80,7 +80,7 @@ class Recipe:
         return Path(os.path.normpath(self.directory / word))
 
     def without(self, flags: dict[str, int], pattern: str = "$^") -> list[str]:
-        """The command less its output, its dependency files, the flags (each with its number of values) and words that match."""
+        """The command less its outputs, the flags (each with its number of values) and matching words."""
         flags = {"-o": 1, "--output-file": 1, **_DEPENDENCY_FLAGS, **flags}
         kept, skip = [], 0
         for word in self.words:

@@ -1,4 +1,4 @@
-"""PTX with line numbers, compiled from the project's own commands into the cache. The user's build is untouched."""
+"""PTX with line numbers, compiled into the cache by the project's own commands."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class DoesNotCompile(CannotJudge):
 
 
 def compile_cached(command: Sequence[str], directory: Path, suffix: str) -> tuple[Path, list[Path], bool]:
-    """Runs a compiler unless its inputs are as they were once before. Returns the output, the inputs and whether it ran."""
+    """Runs a compiler unless it has seen these inputs. Returns the output, the inputs and whether it ran."""
     key = cache.digest(
         str(directory),
         os.environ.get("NVCC_APPEND_FLAGS", ""),

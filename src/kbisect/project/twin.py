@@ -1,4 +1,4 @@
-"""A twin of the test with its own files at -O0 -g, built in the cache: exact lines, and no value optimised out."""
+"""A twin of the test, its own files at -O0 -g: exact lines, and no value optimised out."""
 
 import os
 import re

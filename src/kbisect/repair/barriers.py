@@ -25,7 +25,10 @@ Cut = tuple[list[Node], list[Node]]  # the statements above a barrier, and those
 
 _GROUPS = {
     "warp": r"thread_block_tile\s*<[^>]*>\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*tiled_partition",
-    "block": r"thread_block\b\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*this_thread_block\s*\(\)\s*;|thread_group\s*&?\s*(\w+)",
+    "block": (
+        r"thread_block\b\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*this_thread_block\s*\(\)\s*;|"
+        r"thread_group\s*&?\s*(\w+)"
+    ),
     "grid": r"grid_group\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*this_grid\s*\(\)\s*;",
 }
 _PLAIN = {"warp": "__syncwarp();", "block": "__syncthreads();"}

@@ -1,9 +1,11 @@
 """Applies a user's diff by its content, and writes kbisect's own."""
 
 import difflib
+import operator
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from kbisect import source
@@ -122,8 +124,8 @@ def _functions_changed(file: Path, old: bytes, new: bytes) -> Iterator[str | Non
 def changes(old: bytes, new: bytes) -> list[tuple[str, int, int, int, int]]:
     """As difflib's opcodes, without the equal stretches."""
     before, after = split_lines(old), split_lines(new)
-    same = len(os.path.commonprefix([before, after]))
-    tail = len(os.path.commonprefix([before[same:][::-1], after[same:][::-1]]))
+    same = _common_length(before, after)
+    tail = _common_length(before[same:][::-1], after[same:][::-1])
     matcher = difflib.SequenceMatcher(
         None, before[same : len(before) - tail], after[same : len(after) - tail], autojunk=False
     )
@@ -132,6 +134,10 @@ def changes(old: bytes, new: bytes) -> list[tuple[str, int, int, int, int]]:
         for tag, a, b, c, d in matcher.get_opcodes()
         if tag != "equal"
     ]
+
+
+def _common_length(first: list[bytes], second: list[bytes]) -> int:
+    return sum(takewhile(bool, map(operator.eq, first, second)))
 
 
 def unified_diff(originals: Files, files: Files, root: Path) -> bytes:

@@ -134,26 +134,13 @@ class Editor:
     def remove(self, statement: Node) -> list[Edit]:
         if statement.parent and statement.parent.type not in _BLOCKS:
             return [self.replace_text(statement, "{}")]
-        before = self.source.data[: statement.start_byte]
+        before, after = self.source.data[: statement.start_byte], self.source.data[statement.end_byte :]
+        # The line goes too, if nothing else stands on it.
+        is_last_on_line = not after.partition(b"\n")[0].strip(b" \t\r\\")
+        blank = re.search(rb"([ \t]*\\?\r?\n)?[ \t]*\Z" if is_last_on_line else rb"[ \t]*\Z", before[-200:])
         return [
-            Edit(
-                self.source,
-                len(
-                    before.rstrip(
-                        b" \t\r\n\\"
-                        if self.source.macro
-                        else None
-                        if b"//" not in before.rstrip().rpartition(b"\n")[2] or self._ends_line(statement)
-                        else b" \t"
-                    )
-                ),
-                statement.end_byte,
-                "",
-            )
+            Edit(self.source, statement.start_byte - len(blank[0] if blank else b""), statement.end_byte, "")
         ]
-
-    def _ends_line(self, statement: Node) -> bool:
-        return not self.source.data[statement.end_byte :].partition(b"\n")[0].strip()
 
     def _lines(self, start: int, end: int, indent: str) -> list[str]:
         macro = self.source.macro

@@ -38,7 +38,7 @@ def _lines(hazard: Hazard) -> set[Stack]:
 
 
 def _with_like_calls(place: Place) -> Iterator[tuple[Place, Place]]:
-    """PTX does not always tell apart two inlined calls of one function, so either access may belong to a neighbour."""
+    """PTX can confuse two inlined calls of one function, so either access may belong to a neighbour."""
 
     def callees(node: Node) -> set[str]:
         return {source.callee_of(call) for call in walk(node, "call_expression")}

@@ -246,15 +246,11 @@ def _order_of_work(targets: Sequence[Hazard]) -> list[Hazard]:
         lines = [access.frames[-1].line or 0 for access in hazard.accesses if access.frames] or [0]
         return hazard.cause != Cause.BARRIER, max(lines), -min(lines)
 
-    distinct = {
-        (
-            each.cause,
-            frozenset(access.frames or access.launch.name for access in each.accesses),
-            each.frame if each.kind == "pattern" else None,
-        ): each
-        for each in reversed(own)
-    }
-    return sorted(reversed(distinct.values()), key=extent)
+    distinct: dict[object, Hazard] = {}
+    for each in own:
+        places = frozenset(access.frames or access.launch.name for access in each.accesses)
+        distinct.setdefault((each.cause, places, each.frame if each.kind == "pattern" else None), each)
+    return sorted(distinct.values(), key=extent)
 
 
 def _new_harm(before: Run, after: Run) -> str | None:

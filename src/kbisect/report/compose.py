@@ -109,7 +109,10 @@ def _notes(
                 f", and passed {GPU_RUNS} runs in a row with the fix." if is_fixed else "."
             )
         elif len(finding.runs) > 1:
-            yield f"It passes in {finding.runs[0].conditions.schedule} order and fails in {finding.decisive.conditions.schedule.partition(':')[0]} order."
+            yield (
+                f"It passes in {finding.runs[0].conditions.schedule} order and fails in "
+                f"{finding.decisive.conditions.schedule.partition(':')[0]} order."
+            )
         if not finding.capture.conditions.blocking and finding.failure.frame:
             yield "It does not fail with CUDA_LAUNCH_BLOCKING=1."
     if finding.diagnosis and finding.diagnosis.cause.is_ordering and not bench.can_rebuild:
@@ -124,7 +127,10 @@ def _notes(
             unified_diff({file: bench.tree.original(file) for file in partial}, partial, bench.settings.root)
         )
         if attempt.passing:
-            yield f"{shown(path)} makes the test pass, but the kernel keeps another hazard, so it is no proven fix."
+            yield (
+                f"{shown(path)} makes the test pass, but the kernel keeps another hazard, "
+                "so it is no proven fix."
+            )
             return
         yield f"{shown(path)} clears this failure, but not the one after it."
     if (
@@ -133,4 +139,6 @@ def _notes(
         and last.diagnosis
         and not last.diagnosis.cause.is_ordering
     ):
-        yield f"With the hazard patched the test still fails ({last.diagnosis.cause}): {last.diagnosis.summary}"
+        yield (
+            f"With the hazard patched the test still fails ({last.diagnosis.cause}): {last.diagnosis.summary}"
+        )

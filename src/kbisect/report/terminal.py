@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from textwrap import TextWrapper
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 from rich.theme import Theme
 
@@ -25,6 +25,7 @@ _HEADLINES = {
     Verdict.UNDIAGNOSED: ("doubt", "fails, and kbisect could not tell why"),
 }
 _MAX_KERNELS, _MAX_TRIALS, _MAX_HAZARDS, _MAX_NAMES = 3, 5, 20, 4
+_LABEL_WIDTH = 10
 
 Row = tuple[str, str]
 
@@ -58,14 +59,18 @@ def print_reports(reports: Sequence[Report], folder: Path, root: Path) -> None:
 
 
 def _print_rows(console: Console, rows: list[Row]) -> None:
-    table = Table.grid(padding=(0, 1))
-    table.add_column(style="label", width=9)
-    table.add_column(overflow="fold")
-    for label, text in rows:
-        table.add_row(label, _plain(text))
+    """Wrapped at spaces only, so that a path can be copied."""
+    wrapper = TextWrapper(console.width - _LABEL_WIDTH, break_long_words=False, break_on_hyphens=False)
     if rows:
         console.print()
-        console.print(table)
+    for label, text in rows:
+        for number, line in enumerate(
+            line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph)
+        ):
+            heading = Text("" if number else label, "label")
+            console.print(
+                Text.assemble(heading, " " * (_LABEL_WIDTH - len(heading)), _plain(line)), soft_wrap=True
+            )
 
 
 def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
@@ -95,7 +100,10 @@ def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
         yield (
             "Next",
             diagnosis.advice
-            or "No patch of kbisect's was right. Give the evidence above to the kernel's author, or put your own in ./patches.",
+            or (
+                "No patch of kbisect's was right. Give the evidence above to the kernel's author, "
+                "or put your own in ./patches."
+            ),
         )
     if apart := _names(
         [each.kernel_name or "a copy" for each in report.hazards if not report.is_blamed(each)]
@@ -126,7 +134,8 @@ def _closing(reports: Sequence[Report], folder: Path) -> Iterator[Row]:
     if untested:
         yield (
             "Untested",
-            f"Unsafe patterns in kernels that no test reached: {_names([each.kernel for each in untested])}. See `kbisect scan`.",
+            "Unsafe patterns in kernels that no test reached: "
+            f"{_names([each.kernel for each in untested])}. See `kbisect scan`.",
         )
     device = (
         "The CPU device: it shows what CUDA allows, not what one GPU does."
@@ -142,8 +151,14 @@ def _failure_lines(failure: Failure) -> Iterator[str]:
         yield f"{failure.frame.place}: {failure.expression or failure.message.partition(chr(10))[0]}"[:300]
     if not failure.frame or failure.kind != "check" or not failure.values:
         yield " ".join(failure.message.split())[:300]
-    if failure.values:
-        yield ", ".join(f"{name} = {_number(value)}" for name, value in list(failure.values.items())[:6])
+    # A helper's parameter and its caller's variable hold the same number.
+    distinct: dict[object, str] = {}
+    for name, value in failure.values.items():
+        distinct.setdefault(
+            value if isinstance(value, float) and value else name, f"{name} = {_number(value)}"
+        )
+    if distinct:
+        yield ", ".join(list(distinct.values())[:6])
     if sizes := [f"{name} = {value}" for name, value in failure.sizes.items() if name not in failure.values]:
         yield "with " + ", ".join(sizes[:6])
     if len(callers := [plain_name(frame.function) for frame in failure.stack if frame.file]) > 1:
@@ -151,7 +166,7 @@ def _failure_lines(failure: Failure) -> Iterator[str]:
 
 
 def _number(value: Value) -> str:
-    return f"{value:.9g}" if isinstance(value, float) else str(value)
+    return f"{value:.8g}" if isinstance(value, float) else str(value)
 
 
 def _trial_line(trial: Trial) -> str:

@@ -58,7 +58,9 @@ KERNEL(barrier_skipped) {
   if (threadIdx.x < 40) __syncthreads();
   data[blockIdx.x * 64 + threadIdx.x] = 1;
 }
-KERNEL(barrier_mask_too_narrow) { data[blockIdx.x * 64 + threadIdx.x] = __shfl_down_sync(0xffff, threadIdx.x, 1); }
+KERNEL(barrier_mask_too_narrow) {
+  data[blockIdx.x * 64 + threadIdx.x] = __shfl_down_sync(0xffff, threadIdx.x, 1);
+}
 KERNEL(barrier_mask_too_wide) {
   if (threadIdx.x < 8) data[blockIdx.x * 64 + threadIdx.x] = __ballot_sync(~0u, 1);
   __syncthreads();
@@ -102,11 +104,13 @@ int main(int, char** arguments) {
   cudaDeviceSynchronize();
 #define RUN(kernel) \
   if (!strcmp(name, #kernel)) kernel<<<2, 64>>>(data, flags);
-  RUN(race_in_warp) RUN(race_between_warps) RUN(race_between_blocks) RUN(race_by_block_scope) RUN(race_without_fence)
-  RUN(sound_with_fence) RUN(sound_with_syncwarp) RUN(sound_same_value) RUN(sound_neighbouring_bytes) RUN(sound_early_return) RUN(sound_long_loop)
-  RUN(barrier_skipped) RUN(barrier_mask_too_narrow) RUN(barrier_mask_too_wide) RUN(hang_on_flag) RUN(hang_in_barrier)
-  RUN(memory_past_the_end) RUN(memory_past_shared) RUN(memory_misaligned) RUN(memory_freed) RUN(uninitialized_shared)
-  RUN(logic_assert) RUN(stream_unordered) RUN(stream_host) RUN(note_nan) RUN(unsupported);
+  RUN(race_in_warp)
+  RUN(race_between_warps) RUN(race_between_blocks) RUN(race_by_block_scope) RUN(race_without_fence)
+      RUN(sound_with_fence) RUN(sound_with_syncwarp) RUN(sound_same_value) RUN(sound_neighbouring_bytes)
+          RUN(sound_early_return) RUN(sound_long_loop) RUN(barrier_skipped) RUN(barrier_mask_too_narrow)
+              RUN(barrier_mask_too_wide) RUN(hang_on_flag) RUN(hang_in_barrier) RUN(memory_past_the_end)
+                  RUN(memory_past_shared) RUN(memory_misaligned) RUN(memory_freed) RUN(uninitialized_shared)
+                      RUN(logic_assert) RUN(stream_unordered) RUN(stream_host) RUN(note_nan) RUN(unsupported);
   if (!strcmp(name, "stream_unordered")) stream_unordered<<<2, 64, 0, stream>>>(data, flags);
   if (!strcmp(name, "stream_host")) printf("%d\n", flags[5]);
   if (!strcmp(name, "unsupported_call")) cudaGraphCreate(nullptr, 0);

@@ -1,4 +1,5 @@
-// The same source on the host and on the device: calls, pointers to functions, variables and the maths library.
+// The same source on the host and on the device: calls, pointers to functions, variables and the maths
+// library.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -42,10 +43,30 @@ BOTH void compute(int i, Wide w, double* out) {
   double x = 0.37 * i + 0.1, (*functions[])(double) = {twice, negated};
   float f = x;
   unsigned __int128 wide = (unsigned __int128)(i * 0x9e3779b97f4a7c15ull) * 0xbf58476d1ce4e5b9ull;
-  double results[kResults] = {
-      double(fibonacci(i % 12)), rotated(w, i).values[i % 3], area_of(Square(x)), functions[i % 2](x), sin(x * 1e7), exp(x), log(x), pow(x, 1.7), erf(x / 9),
-      atan2(x, 3.0), lgamma(x + 3), fmod(x * 100, 7.0), cosf(f * 1e6f), expf(f), logf(f + 2), tanhf(f), powf(f, 2.5f), cbrtf(f), rintf(f), double(wide % 1000003),
-      __half2float(__float2half(f) * __float2half(1.5f)), __bfloat162float(__float2bfloat16(f) + __float2bfloat16(3.f)), hypot(x, 2.0), ldexp(x, i)};
+  double results[kResults] = {double(fibonacci(i % 12)),
+                              rotated(w, i).values[i % 3],
+                              area_of(Square(x)),
+                              functions[i % 2](x),
+                              sin(x * 1e7),
+                              exp(x),
+                              log(x),
+                              pow(x, 1.7),
+                              erf(x / 9),
+                              atan2(x, 3.0),
+                              lgamma(x + 3),
+                              fmod(x * 100, 7.0),
+                              cosf(f * 1e6f),
+                              expf(f),
+                              logf(f + 2),
+                              tanhf(f),
+                              powf(f, 2.5f),
+                              cbrtf(f),
+                              rintf(f),
+                              double(wide % 1000003),
+                              __half2float(__float2half(f) * __float2half(1.5f)),
+                              __bfloat162float(__float2bfloat16(f) + __float2bfloat16(3.f)),
+                              hypot(x, 2.0),
+                              ldexp(x, i)};
   for (int k = 0; k < kResults; k++) out[k] = results[k];
 }
 
@@ -66,7 +87,8 @@ int main() {
   finish();
   for (int i = 0; i < 40; i++) {
     compute(i, w, want);
-    for (int k = 0; k < kResults; k++) CHECK(std::fabs(got[i * kResults + k] - want[k]) <= 1e-6 * (1 + std::fabs(want[k])));
+    for (int k = 0; k < kResults; k++)
+      CHECK(std::fabs(got[i * kResults + k] - want[k]) <= 1e-6 * (1 + std::fabs(want[k])));
   }
   float host_weights[] = {1, 2, 3.5, 4};
   cudaMemcpyToSymbol(weights, host_weights, sizeof host_weights);

@@ -12,7 +12,8 @@ static bool close(double a, double b) { return std::fabs(a - b) < 1e-4; }
 
 int main() {
   const int n = 5;
-  float *a = managed<float>(n * n), *b = managed<float>(n * n), *c = managed<float>(n * n), one = 1, zero = 0, dot;
+  float *a = managed<float>(n * n), *b = managed<float>(n * n), *c = managed<float>(n * n), one = 1, zero = 0,
+        dot;
   for (int i = 0; i < n * n; i++) a[i] = i % 7 - 2, b[i] = i % 4;
   cublasHandle_t blas;
   cublasCreate(&blas);
@@ -22,7 +23,8 @@ int main() {
   float want = 0;
   for (int k = 0; k < n; k++) want += a[n + k] * b[2 * n + k];
   CHECK(c[2 * n + 1] == want && dot == want);
-  CHECK(cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, n, n, n, &one, a, n - 1, b, n, &zero, c, n) == CUBLAS_STATUS_INVALID_VALUE);
+  CHECK(cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, n, n, n, &one, a, n - 1, b, n, &zero, c, n) ==
+        CUBLAS_STATUS_INVALID_VALUE);
 
   // A sparse matrix that swaps the first two rows, doubling one, and drops the others.
   int *starts = managed<int>(n + 1), *columns = managed<int>(2);
@@ -33,11 +35,13 @@ int main() {
   cusparseSpMatDescr_t left;
   cusparseDnMatDescr_t right, product;
   cusparseCreate(&sparse);
-  cusparseCreateCsr(&left, n, n, 2, starts, columns, values, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, CUDA_R_32F);
+  cusparseCreateCsr(&left, n, n, 2, starts, columns, values, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I,
+                    CUSPARSE_INDEX_BASE_ZERO, CUDA_R_32F);
   cusparseCreateDnMat(&right, n, n, n, a, CUDA_R_32F, CUSPARSE_ORDER_COL);
   cusparseCreateDnMat(&product, n, n, n, c, CUDA_R_32F, CUSPARSE_ORDER_COL);
   auto plain = CUSPARSE_OPERATION_NON_TRANSPOSE;
-  CHECK(!cusparseSpMM(sparse, plain, plain, &one, left, right, &zero, product, CUDA_R_32F, CUSPARSE_SPMM_ALG_DEFAULT, managed<char>(1 << 16)));
+  CHECK(!cusparseSpMM(sparse, plain, plain, &one, left, right, &zero, product, CUDA_R_32F,
+                      CUSPARSE_SPMM_ALG_DEFAULT, managed<char>(1 << 16)));
   finish();
   CHECK(c[3 * n] == 2 * a[3 * n + 1] && c[3 * n + 1] == a[3 * n] && c[3 * n + 2] == 0);
 

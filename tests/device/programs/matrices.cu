@@ -26,13 +26,19 @@ __global__ void by_mma(const half* a, const half* b, float* c) {
   __syncwarp();
   unsigned x[4], y[2];
   unsigned at = __cvta_generic_to_shared(sa + lane % 16 * 32 + lane / 16 * 8);
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(at));
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+               : "r"(at));
   at = __cvta_generic_to_shared(sb + lane % 16 * 32);
-  asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0,%1}, [%2];" : "=r"(y[0]), "=r"(y[1]) : "r"(at));
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0,%1}, [%2];"
+               : "=r"(y[0]), "=r"(y[1])
+               : "r"(at));
   float d[4] = {1, 1, 1, 1};
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-               : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
   for (int i = 0; i < 4; i++) c[(lane / 4 + i / 2 * 8) * 32 + lane % 4 * 2 + i % 2] = d[i];
 }
 
@@ -46,7 +52,8 @@ void compare(void (*kernel)(const In*, const In*, Out*), int m, int n, int k, bo
   for (int row = 0; row < m; row++)
     for (int column = 0; column < n; column++) {
       float want = 1;
-      for (int i = 0; i < k; i++) want += float(a[row * 32 + i]) * float(b[b_by_columns ? column * 32 + i : i * 32 + column]);
+      for (int i = 0; i < k; i++)
+        want += float(a[row * 32 + i]) * float(b[b_by_columns ? column * 32 + i : i * 32 + column]);
       CHECK(float(c[row * 32 + column]) == want);
     }
 }

@@ -50,7 +50,8 @@ int main() {
   cudaStreamWaitEvent(second, done);
   add<<<1, 32, 0, second>>>(data, 4);
   cudaMemcpyAsync(pinned, data, 128, cudaMemcpyDeviceToHost, second);
-  cudaLaunchHostFunc(second, [](void* result) { seen = *(int*)result; }, pinned);
+  cudaLaunchHostFunc(
+      second, [](void* result) { seen = *(int*)result; }, pinned);
   while (cudaStreamQuery(second) == cudaErrorNotReady) {
   }
   CHECK(seen == 7 && pinned[31] == 7);

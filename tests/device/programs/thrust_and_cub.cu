@@ -39,7 +39,8 @@ int main() {
 
   size_t bytes = 0;
   auto histogram = [&](void* scratch) {
-    cub::DeviceHistogram::HistogramEven(scratch, bytes, in.data().get(), out.data().get(), 17, 0, 4096, (int)data.size());
+    cub::DeviceHistogram::HistogramEven(scratch, bytes, in.data().get(), out.data().get(), 17, 0, 4096,
+                                        (int)data.size());
   };
   histogram(nullptr);
   void* scratch;

@@ -49,7 +49,8 @@ _API_HEADERS = ("cuda_runtime_api.h", "cuda.h", *_LIBRARIES.values(), "cublasLt.
 _DECLARATION = re.compile(r"\b(?:cudaError_t|CUresult|cu\w+Status_t|cufftResult)\s+(cu\w+)\s*\([^;{]*;")
 # These never touch the device, so NVIDIA's own code can serve them.
 _HOST_ONLY = re.compile(
-    r"curand(?!Generate(?!Seeds)|CreatePoisson)|cusparse\w+Mat(Descr|Type|IndexBase|FillMode|DiagType)$|\w+GetProperty$"
+    r"curand(?!Generate(?!Seeds)|CreatePoisson)|cusparse\w+Mat(Descr|Type|"
+    r"IndexBase|FillMode|DiagType)$|\w+GetProperty$"
 )
 _LARGE_KERNEL = 200_000  # characters of C, above which -O2 takes longer than it saves
 
@@ -152,13 +153,15 @@ def _driver_errors(toolkit: Toolkit) -> str:
     )
     cases = "".join(f'if (error == {code}) return *text = "{name}", CUDA_SUCCESS;\n' for name, code in names)
     return (
-        f"KB_EXPORT CUresult cuGetErrorName(CUresult error, const char** text) {{\n{cases}return CUDA_ERROR_INVALID_VALUE; }}\n"
-        "KB_EXPORT CUresult cuGetErrorString(CUresult error, const char** text) { return cuGetErrorName(error, text); }\n"
+        "KB_EXPORT CUresult cuGetErrorName(CUresult error, const char** text) {\n"
+        f"{cases}return CUDA_ERROR_INVALID_VALUE; }}\n"
+        "KB_EXPORT CUresult cuGetErrorString(CUresult error, "
+        "const char** text) { return cuGetErrorName(error, text); }\n"
     )
 
 
 def _entries(defined: list[str], refused: list[str]) -> str:
-    """Assembly for each call's per-thread-stream twins, the calls that stop the run by name, and a table of all."""
+    """Assembly for the per-thread-stream twins, the calls that are refused by name, and a table of all."""
 
     def entry(name: str) -> str:
         return f".globl {name}\n.type {name}, @function\n{name}:\n"
@@ -169,7 +172,9 @@ def _entries(defined: list[str], refused: list[str]) -> str:
     lines = ['.section .note.GNU-stack,"",@progbits\n.text\n']
     for name in filter(twins, defined):
         lines.append(
-            f"{twins(name)}movq kb_per_thread_default@gottpoff(%rip), %r11\nmovb $1, %fs:(%r11)\njmp {name}@PLT\n"
+            f"{twins(name)}movq kb_per_thread_default@gottpoff(%rip), %r11\n"
+            "movb $1, %fs:(%r11)\n"
+            f"jmp {name}@PLT\n"
         )
     for name in refused:
         lines.append(
@@ -177,7 +182,10 @@ def _entries(defined: list[str], refused: list[str]) -> str:
         )
     names = sorted(re.findall(r"\.globl ((?:__)?cuda\w+)", "".join(lines)) + defined)
     lines.append(
-        '.section .data.rel.ro,"aw"\n.globl kb_entries, kb_entries_end\n.hidden kb_entries, kb_entries_end\nkb_entries:\n'
+        '.section .data.rel.ro,"aw"\n'
+        ".globl kb_entries, kb_entries_end\n"
+        ".hidden kb_entries, kb_entries_end\n"
+        "kb_entries:\n"
     )
     lines += [f'.quad 1f, {name}\n.pushsection .rodata\n1: .asciz "{name}"\n.popsection\n' for name in names]
     return "".join(lines) + "kb_entries_end:\n"

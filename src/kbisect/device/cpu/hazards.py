@@ -107,8 +107,9 @@ class _Teller:
         if finding["kind"] == "rejected":
             self._accesses = (Access("sync", log.launch(finding)),)
         # Between streams, the one that reads is the one that gets a wrong answer.
+        latest_first = self._accesses[::-1]
         ranked = sorted(
-            self._accesses[::-1],
+            latest_first,
             key=lambda each: (not each.launch.kernel, cause == Cause.STREAM and each.action != "read"),
         )
         is_hosts = "stack" in finding and finding["kind"] != "rejected"
@@ -142,26 +143,31 @@ class _Teller:
             "stream-order": (
                 Cause.STREAM,
                 lambda: (
-                    f"{self._work(0)} and {self._work(1)} {self._memory()}, and neither stream waits for the other"
+                    f"{self._work(0)} and {self._work(1)} {self._memory()}, "
+                    "and neither stream waits for the other"
                 ),
             ),
             "host-order": (
                 Cause.STREAM,
                 lambda: (
-                    f"{self._work(0)} {self._memory()}, and the host {'writes' if f['host_writes'] else 'reads'} it at {self._host()} without waiting for that stream"
+                    f"{self._work(0)} {self._memory()}, and the host "
+                    f"{'writes' if f['host_writes'] else 'reads'} it at {self._host()} "
+                    "without waiting for that stream"
                 ),
             ),
             "out-of-bounds": (Cause.MEMORY, lambda: f"{did(0)} {f['size']} bytes {self._overrun()}"),
             "wild-access": (
                 Cause.MEMORY,
                 lambda: (
-                    f"{did(0)} address {f['address']:#x}, which is {'a null pointer' if f['address'] < 1 << 20 else 'not device memory'}"
+                    f"{did(0)} address {f['address']:#x}, "
+                    f"which is {'a null pointer' if f['address'] < 1 << 20 else 'not device memory'}"
                 ),
             ),
             "misaligned": (
                 Cause.MEMORY,
                 lambda: (
-                    f"{did(0)} {f['size']} bytes at an address that is no multiple of {f['size']}, in {self._memory()}"
+                    f"{did(0)} {f['size']} bytes at an address that is no multiple of {f['size']}, "
+                    f"in {self._memory()}"
                 ),
             ),
             "stack-overflow": (Cause.MEMORY, lambda: f"{who(0)} runs out of stack at {at(0)}"),
@@ -190,7 +196,8 @@ class _Teller:
             "missing-lanes": (
                 Cause.BARRIER,
                 lambda: (
-                    f"{who(0)} waits at {at(0)} with the mask {f['mask']:#010x}, but the lanes {f['lanes']:#010x} never join it"
+                    f"{who(0)} waits at {at(0)} with the mask {f['mask']:#010x}, "
+                    f"but the lanes {f['lanes']:#010x} never join it"
                 ),
             ),
             "outside-mask": (
@@ -200,13 +207,15 @@ class _Teller:
             "absent-lane": (
                 Cause.BARRIER,
                 lambda: (
-                    f"{who(0)} shuffles at {at(0)} from lane {f['lane']}, which takes no part: the value is undefined"
+                    f"{who(0)} shuffles at {at(0)} from lane {f['lane']}, which takes no part: "
+                    "the value is undefined"
                 ),
             ),
             "deadlock": (
                 Cause.HANG,
                 lambda: (
-                    f"{who(0)} waits for ever at the barrier at {at(0)}: {f['arrived']} of {f['expected']} threads arrive"
+                    f"{who(0)} waits for ever at the barrier at {at(0)}: "
+                    f"{f['arrived']} of {f['expected']} threads arrive"
                 ),
             ),
             "endless-loop": (
@@ -228,7 +237,8 @@ class _Teller:
             "rejected": (
                 Cause.LAUNCH,
                 lambda: (
-                    f"the launch at {self._launch_place(0)}, with grid {tuple(f['grid'])} and block {tuple(f['block'])}, never ran: {f['why']}"
+                    f"the launch at {self._launch_place(0)}, with grid {tuple(f['grid'])} and "
+                    f"block {tuple(f['block'])}, never ran: {f['why']}"
                 ),
             ),
         }
@@ -255,7 +265,10 @@ class _Teller:
 
     def _work(self, index: int) -> str:
         access = self._accesses[index]
-        return f"{access.launch.name} (stream {access.launch.stream}, from {self._launch_place(index)}) {_VERBS[access.action]}"
+        return (
+            f"{access.launch.name} (stream {access.launch.stream}, "
+            f"from {self._launch_place(index)}) {_VERBS[access.action]}"
+        )
 
     def _host(self, stack: int | None = None) -> str:
         frame = self._log.users_frame(self._log.stack(self._finding["stack"] if stack is None else stack))
@@ -299,7 +312,10 @@ class _Teller:
             self._log.site(self._finding["access"]).instruction.mnemonic,
             self._accesses[0].launch,
         )
-        return f"{self._who(0)} makes {what} at {self._at(0)}: {mnemonic}({self._finding['operands']}), in launch {launch.number}"
+        return (
+            f"{self._who(0)} makes {what} at {self._at(0)}: {mnemonic}({self._finding['operands']}), "
+            f"in launch {launch.number}"
+        )
 
     def _swap(self) -> str | None:
         finding = self._finding

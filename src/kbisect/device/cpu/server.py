@@ -1,4 +1,4 @@
-"""Answers the runtime in the test's process: loads modules, and translates kernels as they are first launched."""
+"""Answers the runtime in the test's process: loads modules, and translates kernels at first launch."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from kbisect.device.cpu.ptx.program import Program
 from kbisect.device.cpu.translate.kernel import Translation, translate
 from kbisect.errors import CannotJudge
 
-# Given a program's name and the names that one of its modules declares, its PTX as compiled from source, if that is known.
+# From a program's name and the names that a module declares to its PTX, if the source is known.
 PtxSource = Callable[[str, Sequence[str]], Sequence[str]]
 
 _FLOAT_CONTROL = {None: 0, "down": 0x2000, "up": 0x4000, "flush": 0x8040}
@@ -96,7 +96,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
         texts = (self._source and self._source(executable, names)) or ptx_texts(image)
         if not texts:
             raise CannotJudge(
-                "the program holds machine code but no PTX, and kbisect could not tell how it is compiled. Build it with "
+                "the program holds machine code but no PTX, "
+                "and kbisect could not tell how it is compiled. Build it with "
                 "NVCC_APPEND_FLAGS='-gencode arch=compute_80,code=compute_80 -lineinfo'"
             )
         self._programs.append(program := _program(tuple(texts)))

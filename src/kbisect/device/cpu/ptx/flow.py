@@ -114,7 +114,7 @@ class Flow:
 
     @cached_property
     def signal_reads(self) -> set[Instruction]:
-        """Loads that are part of a protocol, though not atomic: polls, and the guess before a compare-and-swap."""
+        """Loads that belong to a protocol: polls, and the guess before a compare-and-swap."""
         polled = {each.operands[1] for polls in self._polls.values() for each in polls}
         loads = [each for each in self._code if each.opcode == "ld"]
         found = {each for each in loads if each.operands[1] in polled and _ORDERED & set(each.modifiers)}

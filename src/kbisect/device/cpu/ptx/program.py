@@ -94,7 +94,7 @@ class Program:
         return list(found.values())
 
     def contents(self, module: Module, variable: Variable) -> tuple[bytes, list[tuple[int, int]]]:
-        """The first bytes, and for each pointer among them its offset and the variable to whose address it adds."""
+        """The first bytes, and for each pointer among them its offset and the variable it points into."""
         data, pointers = bytearray(), []
         for text, size in _initial_values(variable):
             name, _, offset = re.sub(r"generic\((.*?)\)", r"\1", text).partition("+")

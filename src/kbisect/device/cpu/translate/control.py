@@ -31,7 +31,10 @@ def _spend_fuel(op: Op) -> str:
     cost = _POLL_COST if loop.polls else 1
     if points := op.function.resume_points:
         state = f"{points.suspend(op.index, 'KB_OUT_OF_FUEL', loop.state)} {state}"
-    return f"if (KB_UNLIKELY((t->fuel -= {cost}) < 0)) {{ {state} kb_out_of_fuel(t, {op.site}, state, {flags}); }} "
+    return (
+        f"if (KB_UNLIKELY((t->fuel -= {cost}) < 0)) {{ {state} kb_out_of_fuel(t, {op.site}, state, "
+        f"{flags}); }} "
+    )
 
 
 @handles("bra")

@@ -37,7 +37,8 @@ def convert(op: Op) -> str:
     if not source.is_float:
         return op.write(saturated(op.read(1), target) if op.take("sat") else op.read(1), target)
     op.take("sat")
-    number = f"{_TO_INTEGRAL[op.need(*_TO_INTEGRAL)]}({decode(op.read(1), source, bool(op.take('ftz')) and source.bits == 32)})"
+    value = decode(op.read(1), source, bool(op.take("ftz")) and source.bits == 32)
+    number = f"{_TO_INTEGRAL[op.need(*_TO_INTEGRAL)]}({value})"
     for_nan = f"1ull << {target.bits - 1}" if 64 in (source.bits, target.bits) else "0"
     clamp = "kb_to_signed" if target.kind == "s" else "kb_to_unsigned"
     return f"double x = {number}; " + op.write(f"x != x ? {for_nan} : {clamp}(x, {target.bits})", target)

@@ -99,7 +99,8 @@ class FunctionWriter:
             lines.append(f"t->calls++; kb_enter(t, {self.site_of(0)});")
         for name in [name for name in self._frame if name in self._signature]:
             lines.append(
-                f"memcpy(kb_storage(frame + {self._frame[name]}), {self._argument(name)}, {self._signature[name].size});"
+                f"memcpy(kb_storage(frame + {self._frame[name]}), {self._argument(name)}, "
+                f"{self._signature[name].size});"
             )
         return lines
 

@@ -29,10 +29,13 @@ def saturated(value: str, type_: Type) -> str:
 
 
 def _with_carry(op: Op, a: str, sign: str, b: str, carry_in: bool) -> str:
-    """Subtraction adds the complement, so its flag means "no borrow". nvcc's 128-bit division relies on that."""
+    """After a subtraction the flag means "no borrow". nvcc's 128-bit division relies on that."""
     unsigned, subtracts = f"u{op.type.bits}", sign == "-"
     carry = "t->carry" if carry_in else f"{subtracts:d}"
-    code = f"u128 sum = (u128)({unsigned})({a}) + ({unsigned}){'~' * subtracts}({b}) + {carry}; {op.write('sum')}"
+    code = (
+        f"u128 sum = (u128)({unsigned})({a}) + ({unsigned}){'~' * subtracts}({b}) + {carry}; "
+        f"{op.write('sum')}"
+    )
     return code + (f" t->carry = sum >> {op.type.bits} & 1;" if op.take("cc") else "")
 
 

@@ -1,4 +1,4 @@
-"""Writes a kernel and all it calls as one C file. Lines and names stay out of it, so it is cached across edits."""
+"""Writes a kernel and all it calls as one C file, free of lines and names so that it caches well."""
 
 from __future__ import annotations
 

@@ -50,7 +50,8 @@ def _parameter(op: Op, operand: Operand, space: str) -> str | None:
 def load(op: Op) -> str:
     space, count, (kind, _) = take_space(op), _vector_length(op), _class_of(op)
     source = _parameter(op, op.operands[1], space) or (
-        f"kb_source(t, {generic_address(op, op.operands[1], space)}, KB_ACCESS({op.site}, sizeof v, KB_{kind}READ))"
+        f"kb_source(t, {generic_address(op, op.operands[1], space)}, KB_ACCESS({op.site}, sizeof v, "
+        f"KB_{kind}READ))"
     )
     return f"{c_type(op.type)} v[{count}]; memcpy(v, {source}, sizeof v); " + op.write_each(
         [f"v[{i}]" for i in range(count)]
@@ -60,10 +61,16 @@ def load(op: Op) -> str:
 @handles("st")
 def store(op: Op) -> str:
     space, count, (kind, fence) = take_space(op), _vector_length(op), _class_of(op)
-    code = f"{fence}{c_type(op.type)} v[{count}] = {{{', '.join(op.read(item) for item in items_of(op.operands[1]))}}};"
+    code = (
+        f"{fence}{c_type(op.type)} v[{count}] = "
+        f"{{{', '.join(op.read(item) for item in items_of(op.operands[1]))}}};"
+    )
     if parameter := _parameter(op, op.operands[0], space):
         return f"{code} memcpy({parameter}, v, sizeof v);"
-    target = f"kb_target(t, {generic_address(op, op.operands[0], space)}, KB_ACCESS({op.site}, sizeof v, KB_{kind}WRITE), v)"
+    target = (
+        f"kb_target(t, {generic_address(op, op.operands[0], space)}, KB_ACCESS({op.site}, sizeof v, "
+        f"KB_{kind}WRITE), v)"
+    )
     return f"{code} kb_put(t, {target}, v, sizeof v, {op.function.may_repeat(op.index):d});"
 
 
@@ -97,7 +104,10 @@ def atomic(op: Op) -> str:
             for lane in range(type_.lanes)
         ]
         new = " | ".join(f"(u{type_.bits}){total} << {16 * lane}" for lane, total in enumerate(sums))
-        watch = f"kb_watch(t, {op.site}, {decode('new', type_)}, 2, {decode('old', type_)}, {decode('b', type_)}, 0);"
+        watch = (
+            f"kb_watch(t, {op.site}, {decode('new', type_)}, 2, {decode('old', type_)}, "
+            f"{decode('b', type_)}, 0);"
+        )
     access = f"KB_ACCESS({op.site}, {type_.size}, KB_{'BLOCK' if in_block else 'ATOMIC'}_WRITE)"
     operands = ", ".join(f"{name} = {op.read(value)}" for name, value in zip("bc", values, strict=False))
     return (
@@ -133,7 +143,10 @@ def copy_async(op: Op) -> str:
         case "mbarrier":
             op.need("arrive")
             address = generic_address(op, op.operands[0], take_space(op))
-            return f"kb_copy_commit(t); kb_copy_wait(t, 0); kb_mbarrier_arrive(t, {address}, {op.site}, {bool(op.take('noinc')):d}, 0);"
+            return (
+                f"kb_copy_commit(t); kb_copy_wait(t, 0); kb_mbarrier_arrive(t, {address}, {op.site}, "
+                f"{bool(op.take('noinc')):d}, 0);"
+            )
     op.need("ca", "cg")
     target, source = (
         generic_address(op, op.operands[0], take_space(op)),
@@ -159,7 +172,10 @@ def memory_barrier(op: Op) -> str:
     if action == "inval":
         return ""
     if action == "init":
-        target = f"kb_target(t, {generic_address(op, op.operands[0], space)}, KB_ACCESS({op.site}, 8, KB_WRITE), &v)"
+        target = (
+            f"kb_target(t, {generic_address(op, op.operands[0], space)}, KB_ACCESS({op.site}, 8, "
+            "KB_WRITE), &v)"
+        )
         return f"kb_mbarrier v = {{{op.read(1, U32)}, {op.read(1, U32)}, 0}}; kb_put(t, {target}, &v, 8, 1);"
     address = generic_address(op, op.operands[1], space)
     if action == "test_wait":

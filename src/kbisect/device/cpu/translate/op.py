@@ -1,4 +1,4 @@
-"""One instruction on its way to C. A modifier that no handler takes makes it unsupported: nothing is guessed."""
+"""One instruction on its way to C. A modifier that no handler takes makes it unsupported."""
 
 from __future__ import annotations
 

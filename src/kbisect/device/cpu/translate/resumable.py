@@ -1,6 +1,6 @@
 """Kernels that need no stack of their own: at a barrier a thread saves its live registers and returns.
 
-The executor then sweeps a block's threads in a plain loop, which is ten times cheaper than a switch of fibers.
+The executor then sweeps a block's threads in a plain loop, which is far cheaper than switching fibers.
 """
 
 from collections.abc import Iterable
@@ -64,7 +64,7 @@ class ResumePoints:
         return len(self._slots) + 1
 
     def suspend(self, index: int, outcome: str, also: Iterable[Register] = ()) -> str:
-        """Returns `outcome` from the middle of an instruction, and goes on from here when it is next called."""
+        """Returns `outcome` from the middle of an instruction, and goes on from here at the next call."""
         slots = {
             name: self._slots.setdefault(name, self.words)
             for name in (*self._flow.live_around(index), *(each.name for each in also))

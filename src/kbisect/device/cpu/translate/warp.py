@@ -28,7 +28,10 @@ def barrier(op: Op) -> str:
             else f"kb_sync_block(t, {op.site});"
         )
     flags = ("KB_ALIGNED" if aligned else "0") + " | KB_ARRIVE_ONLY" * (action == "arrive")
-    call = f"kb_barrier(t, {op.site}, {number}, {count[0] if count else 0}, {flags}, {op.read(-1, PRED) if action == 'red' else 0})"
+    call = (
+        f"kb_barrier(t, {op.site}, {number}, {count[0] if count else 0}, {flags}, "
+        f"{op.read(-1, PRED) if action == 'red' else 0})"
+    )
     if action != "red":
         return f"{call};"
     results = {
@@ -64,7 +67,10 @@ def vote(op: Op) -> str:
 
 @handles("match")
 def match(op: Op) -> str:
-    code = f"u64 got = kb_match(t, {op.site}, {op.read(1)}, {op.read(1)}, {_mask(op)}); u32 same = got, all = same == got >> 32; "
+    code = (
+        f"u64 got = kb_match(t, {op.site}, {op.read(1)}, {op.read(1)}, {_mask(op)}); u32 same = got, "
+        "all = same == got >> 32; "
+    )
     return code + op.write_each(
         ["same"] if op.need("any", "all") == "any" else ["all ? same : 0", "all"], U32
     )
@@ -74,8 +80,10 @@ def match(op: Op) -> str:
 def reduce(op: Op) -> str:
     word, update = c_type(op.type), UPDATES[op.need("add", "min", "max", "and", "or", "xor")]
     return (
-        f"{word} old = {op.read(1)}; const kb_exchange* all = kb_collective(t, {op.site}, {_mask(op)}, (u32[]){{old}}, 1); "
-        f"KB_EACH_LANE(lane, all->lanes & ~(1u << t->index % 32)) {{ {word} b = all->words[lane][0]; old = {update}; }} {op.write('old')}"
+        f"{word} old = {op.read(1)}; const kb_exchange* all = kb_collective(t, {op.site}, "
+        f"{_mask(op)}, (u32[]){{old}}, 1); "
+        f"KB_EACH_LANE(lane, all->lanes & ~(1u << t->index % 32)) {{ {word} b = all->words[lane][0]; "
+        f"old = {update}; }} {op.write('old')}"
     )
 
 
@@ -128,7 +136,10 @@ def _product(op: Op, helper: str, shape: dict[str, int], types: list[Type]) -> s
         *(f"KB_{type_.name.upper()}" for type_ in types),
         f"{bool(op.take('satfinite')):d}",
     ]
-    call = f"{helper}(t, {op.site}, (kb_product){{{', '.join(fields)}}}, (u32[16]){{{a}, [8] = {b}}}, (u32[]){{{c}}}, d);"
+    call = (
+        f"{helper}(t, {op.site}, (kb_product){{{', '.join(fields)}}}, (u32[16]){{{a}, [8] = {b}}}, "
+        f"(u32[]){{{c}}}, d);"
+    )
     return f"u32 d[16] = {{0}}; {call} {_write_fragment(op, d_type)}"
 
 
@@ -164,5 +175,8 @@ def warp_matrix(op: Op) -> str:
     place = (
         f"{generic_address(op, address, take_space(op))}, {stride}, {rows}, {columns}, {layout == 'row':d}"
     )
-    code = f"u32 d[16] = {{{', '.join(words) if stores else 0}}}; kb_wmma_move(t, {op.site}, {place}, {op.type.size}, d, {len(words)}, {stores:d});"
+    code = (
+        f"u32 d[16] = {{{', '.join(words) if stores else 0}}}; kb_wmma_move(t, {op.site}, {place}, "
+        f"{op.type.size}, d, {len(words)}, {stores:d});"
+    )
     return code if stores else f"{code} {_write_fragment(op, op.type)}"

@@ -1,4 +1,5 @@
-// A program of its own: prints cudaGetErrorName and cudaGetErrorString as source, from the real runtime's tables.
+// A program of its own: prints cudaGetErrorName and cudaGetErrorString as source, from the real runtime's
+// tables.
 #include <cuda_runtime_api.h>
 
 #include <iomanip>

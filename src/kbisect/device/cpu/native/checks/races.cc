@@ -154,7 +154,8 @@ inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access
 void add_rival_writer(const Thread& t, u64 address, Json& finding) {
   for (u32 plane = 0; in_arena(address) && plane < kShadowPlanes; plane++) {
     Record earlier = *record_at(address, plane);
-    if (earlier.epoch > order::timeline.work_start && earlier.writes() && !order::precedes(earlier.epoch, earlier.thread, t))
+    if (earlier.epoch > order::timeline.work_start && earlier.writes() &&
+        !order::precedes(earlier.epoch, earlier.thread, t))
       return static_cast<void>(finding.set("earlier", describe(earlier)));
   }
 }

@@ -33,7 +33,9 @@ std::string_view fatbin_bytes(const void* header) {
 void Module::load() {
   if (id_) return;
   for (const void* fatbin : fatbins_) image_ += fatbin_bytes(fatbin);
-  send_request(Json().set("request", "module").set("program", program_invocation_short_name).set("names", names_), image_);
+  send_request(
+      Json().set("request", "module").set("program", program_invocation_short_name).set("names", names_),
+      image_);
   image_ = {};
   id_ = reply_number();
   variables_.resize(reply_number());

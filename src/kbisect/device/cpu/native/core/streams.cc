@@ -85,8 +85,11 @@ void submit(Stream& stream, const char* kind, Json description, std::function<vo
   stream.clock.resize(std::max<size_t>(stream.clock.size(), stream.id + 1));
   stream.clock[stream.id]++;
   Work work{++streams().submitted, &stream, stream.clock, host_stack(), std::move(run)};
-  emit("work",
-       description.set("id", work.id).set("kind", kind).set("stream", stream.id).set("stack", work.stack).set("thread", gettid()));
+  emit("work", description.set("id", work.id)
+                   .set("kind", kind)
+                   .set("stream", stream.id)
+                   .set("stack", work.stack)
+                   .set("thread", gettid()));
   stream.pending.push_back(std::move(work));
   if (settings().schedule != "deferred") run_queued(stream);
 }

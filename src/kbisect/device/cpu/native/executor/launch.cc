@@ -8,7 +8,8 @@ namespace {
 
 u64 volume(const u32 (&sides)[3]) { return static_cast<u64>(sides[0]) * sides[1] * sides[2]; }
 
-std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const Shape& shape, const Stream* stream) {
+std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const Shape& shape,
+                                                   const Stream* stream) {
   using std::to_string;
   if (!stream) return {LaunchProblem::stream, "its stream was never created, or has been destroyed"};
   u64 threads = volume(shape.block);

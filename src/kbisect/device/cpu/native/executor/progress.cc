@@ -27,7 +27,8 @@ bool is_stuck(const Thread& t) {
 bool others_are_pending() {
   auto& streams = all_streams();
   return std::any_of(streams.begin(), streams.end(), [](const Stream& other) {
-    return &other != the_grid.work->stream && !other.pending.empty() && ticks(other.pending.front().clock, the_grid.work->stream->id) <= the_grid.work->stream->finished;
+    return &other != the_grid.work->stream && !other.pending.empty() &&
+           ticks(other.pending.front().clock, the_grid.work->stream->id) <= the_grid.work->stream->finished;
   });
 }
 
@@ -62,17 +63,22 @@ void report_hang(bool blocks_left) {
   bool reads = spinner->loop.flags & KB_READS_MEMORY;
   bool polls = reads && (spinner->loop.flags & KB_POLLS) && !settings().blocking_launches;
   // Deferred work runs only once the host itself is waiting.
-  bool waits_for_host = polls && (is_mapped(spinner->polled) || streams_can_overlap()) && settings().schedule != "deferred";
+  bool waits_for_host =
+      polls && (is_mapped(spinner->polled) || streams_can_overlap()) && settings().schedule != "deferred";
   const char* rescuer = nullptr;
   if (polls && others_are_pending()) rescuer = "another stream, and the CPU device runs one kernel at a time";
-  if (waits_for_host) rescuer = "the host or another stream, which stand still while it runs; try --schedule deferred";
+  if (waits_for_host)
+    rescuer = "the host or another stream, which stand still while it runs; try --schedule deferred";
   if (reads && blocks_left) rescuer = "more blocks than the CPU device can hold at once";
   if (rescuer) {
     Json refusal = Json().set("what", std::string("the kernel may be waiting for ") + rescuer);
-    emit("refusal", refusal.set("access", access).set("stack", the_grid.work->stack).set("waits_for_host", waits_for_host));
+    emit("refusal", refusal.set("access", access)
+                        .set("stack", the_grid.work->stack)
+                        .set("waits_for_host", waits_for_host));
     stop_for_good(125);
   }
-  Json finding = Json().set("access", access.set("kind", +KB_READ)).set("threads", spinning).set("reads_memory", reads);
+  Json finding =
+      Json().set("access", access.set("kind", +KB_READ)).set("threads", spinning).set("reads_memory", reads);
   if (the_grid.checking && reads) races::add_rival_writer(*spinner, spinner->polled, finding);
   checks::report("endless-loop", finding);
   stop_for_good(1);

@@ -9,7 +9,8 @@ inline void threads_exit(Block& block, u32 first, u32 count) {
   block.ready.remove_run(first, count);
   block.live.remove_run(first, count);
   block.live_count -= count;
-  for (u32 index = first; the_grid.checking && index < first + count; index++) checks::thread_ends(block.threads[index]);
+  for (u32 index = first; the_grid.checking && index < first + count; index++)
+    checks::thread_ends(block.threads[index]);
 }
 
 inline Thread& run_to_end(Thread& t, Block& block, u64 local_memory) {
@@ -33,7 +34,8 @@ Thread& sweep(Thread& t, Block& block) {
   block.contexts[first] = nullptr;
   for (u32 done = 0, alike; done < count; done += alike) {
     u32 outcome = outcomes[done];
-    alike = std::find_if(outcomes + done, outcomes + count, [&](u32 other) { return other != outcome; }) - outcomes - done;
+    alike = std::find_if(outcomes + done, outcomes + count, [&](u32 other) { return other != outcome; }) -
+            outcomes - done;
     if (outcome == KB_OUT_OF_FUEL) {
       block.has_long_loops = true;
     } else if (outcome == KB_EXITED) {

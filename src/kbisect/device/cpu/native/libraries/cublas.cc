@@ -170,10 +170,9 @@ class Blas {
     return run(
         {operand(a, op_a, m, k, lda), operand(b, op_b, k, n, ldb), old_values(out, handle_, beta), out},
         [=, al = scalar(alpha), be = scalar(beta)] {
-          if (m && n)
-            BLAS(gemm)
-            (CblasColMajor, blas(op_a), blas(op_b), m, n, k, al, storage(a), std::max(lda, 1), storage(b),
-             std::max(ldb, 1), be, storage(c), ldc);
+          if (m && n) BLAS(gemm)
+          (CblasColMajor, blas(op_a), blas(op_b), m, n, k, al, storage(a), std::max(lda, 1), storage(b),
+           std::max(ldb, 1), be, storage(c), ldc);
         });
   }
   template <class T>
