@@ -12,6 +12,7 @@ from kbisect.debugger.frameworks import framework_of
 from kbisect.debugger.output import is_skip, matching_lines
 from kbisect.device import Conditions
 from kbisect.model import Cause, Diagnosis, Failure, Hazard, Test
+from kbisect.project.checks import has_only_dead_asserts
 from kbisect.repair.library import Library
 from kbisect.runner import Capture, Run
 from kbisect.workbench import Workbench
@@ -66,7 +67,10 @@ def examine(bench: Workbench, library: Library, test: Test, done: Run | None = N
     runs = reproduce(bench, test, done)
     if not done and _lacks_host_lines(runs) and bench.add_host_lines():
         runs = reproduce(bench, test)
-    if why := _why_unchecked(runs[0]):
+    why = _why_unchecked(runs[0])
+    if not why and not runs[-1].failed and has_only_dead_asserts(test.program, bench.recipes):
+        why = "its only checks are `assert`s, and NDEBUG removes them"
+    if why:
         return Finding(
             runs[:1],
             None,
@@ -83,7 +87,11 @@ def examine(bench: Workbench, library: Library, test: Test, done: Run | None = N
     if not bench.device.is_deterministic:
         return Finding(runs, capture, diagnose_by_source(capture, library.patterns(bench.cuda_sources())))
     with bench.progress.step("Experimenting to find the cause"):
-        return Finding(runs, capture, diagnose(Lab(bench.runner, capture, Finding(runs).faults)))
+        return Finding(
+            runs,
+            capture,
+            diagnose(Lab(bench.runner, capture, Finding(runs).faults, is_mid_repair=done is not None)),
+        )
 
 
 def reproduce(bench: Workbench, test: Test, done: Run | None = None) -> tuple[Run, ...]:

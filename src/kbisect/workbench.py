@@ -33,6 +33,7 @@ class Workbench:
         self._built: Mapping[Path, bytes] | None = {}
         self._is_stale = False
         recipes = list(dict.fromkeys(recipe for build in self._builds for recipe in build.recipes))
+        self.recipes = recipes
         self._compiled_by_nvcc = [
             file for recipe in recipes if recipe.is_nvcc for file in recipe.sources if file.is_file()
         ]

@@ -106,7 +106,12 @@ def test_second_run_compiles_nothing_and_an_edit_only_its_kernel(project, tmp_pa
 
 @pytest.mark.slow
 def test_math_libraries(tmp_path, monkeypatch):
-    libraries = find_toolkit().include.with_name("lib")
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(libraries))
-    names = [f"-l:{min(libraries.glob(f'lib{name}.so*')).name}" for name in ("cublas", "cusparse", "curand")]
-    assert_right(execute(compile_program(PROGRAMS / "math_libraries.cu", tmp_path, *names)))
+    toolkit = TESTS.parent / ".venv" / "libraries" / "nvidia" / "cu13"
+    assert toolkit.is_dir(), "run `make test-full`, which fetches them"
+    monkeypatch.setenv("PATH", str(toolkit / "bin"), prepend=":")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(toolkit / "lib"))
+    names = [
+        f"-l:{min(toolkit.glob(f'lib/lib{name}.so*')).name}" for name in ("cublas", "cusparse", "curand")
+    ]
+    program = compile_program(PROGRAMS / "math_libraries.cu", tmp_path, f"-L{toolkit}/lib", *names)
+    assert_right(execute(program))

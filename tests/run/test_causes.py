@@ -196,3 +196,32 @@ def test_only_the_failing_threads_launches_count(project):
     assert answer(
         run(project, one_file("#include <thread>\n" + kernel + COPY, launches, "assert(host[0] == 63);"))
     ) == ("fixed", "race", "flip")
+
+
+def test_nan_that_is_a_constant_of_the_maths_library(project):
+    kernels = (
+        "__global__ void power(float* data, float base) { data[threadIdx.x] = powf(base, "
+        "0.5f + threadIdx.x); }\n"
+        "__global__ void twice(float* data) { data[threadIdx.x] *= 2; }"
+    )
+    report = run(
+        project, floats(kernels, "power<<<1, 8>>>(data, -2); twice<<<1, 8>>>(data);", "assert(got[0] < 9);")
+    )
+    assert answer(report) == ("diagnosed", "nan", "power")
+
+
+def test_nan_that_is_thrown_away_is_not_the_origin(project):
+    kernels = (
+        "__global__ void careful(float* data, "
+        "float zero) { data[threadIdx.x] = fmaxf(zero / (zero * threadIdx.x), -1); }\n"
+        "__global__ void root(float* data) { data[threadIdx.x] = sqrtf(data[threadIdx.x]); }"
+    )
+    report = run(
+        project, floats(kernels, "careful<<<1, 64>>>(data, 0); root<<<1, 64>>>(data);", "assert(got[0] < 9);")
+    )
+    assert answer(report) == ("diagnosed", "nan", "root")
+
+
+def test_asserts_that_are_compiled_out(project):
+    text = "#define NDEBUG\n" + one_file(COPY, "copy<<<1, 64>>>(in, out);", "assert(host[5] == 6);")
+    assert answer(run(project, text)) == ("diagnosed", "unchecked", None)

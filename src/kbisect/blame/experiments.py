@@ -25,9 +25,11 @@ class Effect(Enum):
 
 
 class Lab:
-    def __init__(self, runner: Runner, control: Capture, known: Sequence[Hazard]) -> None:
+    def __init__(
+        self, runner: Runner, control: Capture, known: Sequence[Hazard], is_mid_repair: bool
+    ) -> None:
         """`known` are the hazards of whole runs. The control's trace ends at the failure."""
-        self.known = known
+        self.known, self.is_mid_repair = known, is_mid_repair
         assert control.failure
         self._runner, self.control, self.failure, self.trace = runner, control, control.failure, control.trace
         # A changed run can go astray, or get past the failure into a much longer test.

@@ -26,7 +26,7 @@ def blame_nan(lab: Lab) -> Diagnosis | None:
     feeding = {launch.number for launch in lab.feeding}
     births = [each for each in births if each.launches & feeding]
     wanted = "infinity" if sees_infinity and not sees_nan else "nan"
-    birth = next((each for each in births if each.kind == wanted), births[0] if births else None)
+    birth = _origin(births, wanted)
     if not birth:
         return None
     overflow = [
@@ -44,7 +44,7 @@ def blame_nan(lab: Lab) -> Diagnosis | None:
     return Diagnosis(
         Cause.NAN,
         f"{birth.kernel_name} computes "
-        f"{'a NaN (not a number)' if birth.kind == 'nan' else 'an infinity'}, "
+        f"{'a NaN (not a number)' if wanted == 'nan' else 'an infinity'}, "
         "which spreads to the checked result.",
         f"Keep the operands at {birth.frame.place if birth.frame else 'that place'} in range. "
         "No synchronisation patch can help.",
@@ -59,7 +59,20 @@ def unnoticed_nan(trace: Trace) -> Hazard | None:
         launch.number
         for launch in dataflow.upstream(trace.launches, (each for each in trace.launches if each.carries_nan))
     }
-    return next((each for each in trace.hazards if each.kind == "nan" and each.launches & feeding), None)
+    sightings = [each for each in trace.hazards if each.launches & feeding]
+    kinds = {each.kind for each in sightings}
+    return _origin(sightings, "nan") if {"nan", "stored-nan"} <= kinds else None
+
+
+def _origin(sightings: list[Hazard], kind: str) -> Hazard | None:
+    """The birth behind the first store of one: others are thrown away, and some are constants."""
+    births = [each for each in sightings if each.kind == kind]
+    if not (store := next((each for each in sightings if each.kind == f"stored-{kind}"), None)):
+        return next(iter(births), None)
+    earlier = [each for each in births if min(each.launches) <= min(store.launches)]
+    return next(
+        (each for each in earlier if min(store.launches) in each.launches), earlier[-1] if earlier else store
+    )
 
 
 def blame_roundoff(lab: Lab) -> Diagnosis | None:

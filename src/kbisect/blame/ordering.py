@@ -72,6 +72,13 @@ def _between_streams(lab: Lab, hazards: Sequence[Hazard]) -> Iterator[Reason]:
 
 def _within_kernels(lab: Lab, hazards: Sequence[Hazard]) -> Iterator[Reason]:
     names = list(dict.fromkeys(each.kernel_name or "" for each in hazards))
+    # The trial that follows is as good an experiment, and costs no more.
+    if len(names) == 1 and lab.is_mid_repair:
+        yield (
+            (names[0], False),
+            "it is the only kernel with a hazard whose results reach the failing function",
+        )
+        return
     if names and not lab.is_repeatable:
         yield from (
             (

@@ -27,6 +27,9 @@ _MATH = re.compile(
     r"(f?abs[fl]?|f?max[fl]?|f?min[fl]?|sqrtf?|powf?|isnan|isinf|isfinite|\w+_cast|float|double|"
     r"int|size_t|Approx|__half2float|memcmp|epsilon|nextafterf?)$"
 )
+_COMPARISON = re.compile(
+    r"diff|err|approx|same|match|ulp|^(set(w|precision|fill)|distance|strcmp|c?begin|c?end|size)$", re.I
+)
 _OPERANDS = (
     "identifier",
     "subscript_expression",
@@ -76,7 +79,10 @@ def is_helper(frame: Frame, launching: Functions) -> bool:
     calls = (call for call in walk(function, "call_expression") if not _is_method_call(call))
     own = {source.declared_name(parameter) for parameter in source.parameters_of(function)}
     return all(
-        name in own or _CHECK.search(name) or _REPORT.search(name) or _MATH.match(name)
+        name in own
+        or name.isupper()
+        or any(each.search(name) for each in (_CHECK, _REPORT, _COMPARISON))
+        or _MATH.match(name)
         for name in map(callee_of, calls)
     )
 

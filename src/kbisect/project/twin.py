@@ -1,7 +1,6 @@
 """A twin of the test, its own files at -O0 -g: exact lines, and no value optimised out."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +8,10 @@ from pathlib import Path
 from kbisect import cache, tools
 from kbisect.model import Test
 from kbisect.project.binary import origin_folders
+from kbisect.project.checks import is_test_code
 from kbisect.project.recipes import Recipe
 from kbisect.project.side_ptx import DoesNotCompile, compile_cached
 
-_TEST_CODE = re.compile(rb"\b(TEST(_\w+)?|TYPED_TEST|SCENARIO|TEMPLATE_TEST_CASE)\s*\(|\bmain\s*\(")
 _OPTIMISATION = r"-O\w*$|-s$|-g0$|-flto|-Wl,(-s|--strip-\w+)$"
 _INPUTS = r"[^-].*\.(cu|cc|cpp|cxx|c|C|o|a|so[\d.]*)$"
 
@@ -62,7 +61,7 @@ class Twins:
         if not recipe or (recipe is not link and (recipe.links or len(recipe.sources) != 1)):
             return None
         file = path if recipe is link else recipe.sources[0]
-        if not file.is_file() or not _TEST_CODE.search(file.read_bytes()):
+        if not is_test_code(file):
             return None
         flags = (
             ["-g", "-Xcompiler", "-O0,-U_FORTIFY_SOURCE,-w"]

@@ -141,7 +141,15 @@ def _compile(source: str, flags: Sequence[str], out: Path) -> Path:
 
 def _runtime_errors(toolkit: Toolkit, folder: Path) -> str:
     """NVIDIA's own names and texts, copied from the user's runtime. Asking it later would wake the driver."""
-    tools.output_of([toolkit.nvcc, NATIVE / "api" / "error_texts.cpp", "-o", folder / "error_texts"])
+    tools.output_of(
+        [
+            toolkit.nvcc,
+            NATIVE / "api" / "error_texts.cpp",
+            f"-L{toolkit.include.with_name('lib')}",
+            "-o",
+            folder / "error_texts",
+        ]
+    )
     return tools.output_of([folder / "error_texts"])
 
 

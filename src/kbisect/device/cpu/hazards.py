@@ -8,7 +8,7 @@ from kbisect.device.cpu.events import Event, EventLog
 from kbisect.model import Access, Cause, Hazard
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically accesses", "sync": "reaches"}
-_HARMLESS = ("same-value", "absent-lane", "nan", "infinity")
+_HARMLESS = ("same-value", "absent-lane", "nan", "infinity", "stored-nan", "stored-infinity")
 
 
 def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
@@ -234,6 +234,8 @@ class _Teller:
             "trap": (Cause.LOGIC, lambda: f"{who(0)} traps at {at(0)}"),
             "nan": (Cause.NAN, lambda: self._birth("a NaN")),
             "infinity": (Cause.NAN, lambda: self._birth("an infinity")),
+            "stored-nan": (Cause.NAN, lambda: f"{who(0)} stores a NaN at {at(0)}"),
+            "stored-infinity": (Cause.NAN, lambda: f"{who(0)} stores an infinity at {at(0)}"),
             "rejected": (
                 Cause.LAUNCH,
                 lambda: (

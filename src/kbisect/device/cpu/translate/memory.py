@@ -71,6 +71,10 @@ def store(op: Op) -> str:
         f"kb_target(t, {generic_address(op, op.operands[0], space)}, KB_ACCESS({op.site}, sizeof v, "
         f"KB_{kind}WRITE), v)"
     )
+    if op.type.name in ("f32", "f64") and space != "local":
+        code += "".join(
+            f" kb_watch(t, {op.site}, {decode(f'v[{i}]', op.type)}, 0, 0, 0, 0);" for i in range(count)
+        )
     return f"{code} kb_put(t, {target}, v, sizeof v, {op.function.may_repeat(op.index):d});"
 
 

@@ -1,4 +1,5 @@
 // Finds where a NaN or an infinity is born: a result that is one, from operands that were not.
+// With no operands it is a store, which shows that one got out.
 #include "checks/not_finite.h"
 
 #include <algorithm>
@@ -37,6 +38,7 @@ void kb_not_finite(kb_thread* t, u32 site, double result, u32 count, double a, d
     char number[32];
     list.append(number, snprintf(number, sizeof number, "%s%.9g", i ? ", " : "", operands[i]));
   }
-  checks::report(is_nan ? "nan" : "infinity",
+  std::string kind = std::string(count ? "" : "stored-") + (is_nan ? "nan" : "infinity");
+  checks::report(kind.c_str(),
                  Json().set("access", checks::describe(thread_of(t), site)).set("operands", list));
 }
