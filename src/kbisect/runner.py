@@ -25,7 +25,7 @@ from kbisect.debugger.output import (
 from kbisect.debugger.stops import Traps, debugging
 from kbisect.device import Conditions, Device, Session, Trace
 from kbisect.errors import CannotRun
-from kbisect.model import Failure, Test
+from kbisect.model import Cause, Failure, Test
 from kbisect.project.toolkit import Toolkit
 from kbisect.symbols import plain_name
 
@@ -185,6 +185,8 @@ class Runner:
                 for frame in stack()
             }
             failure = capture.describe(debuggee, stop, reading, self.toolkit, launching)
+            if any(each.cause == Cause.HANG for each in trace.faults):
+                failure = replace(failure, kind="hang", message="a kernel never ends")
             was_caught = (
                 reading.threw
                 if reading

@@ -260,6 +260,24 @@ REPAIRS = {
         "race",
         ["atomicMax(out, v);"],
     ),
+    "one thread signals for its whole block": (
+        kernel(
+            "  int t = threadIdx.x;\n"
+            "  if (blockIdx.x == 0 && t < 100) {\n"
+            "    out[2 + t] = in[t];\n"
+            "    if (t == 0) atomicExch(out + 1, 1);\n"
+            "  }\n"
+            "  if (blockIdx.x == 1 && t == 0) {\n"
+            "    while (!atomicAdd(out + 1, 0)) {\n"
+            "    }\n"
+            "    *out = out[101];\n"
+            "  }\n"
+        ),
+        2,
+        "assert(host[0] == 99);",
+        "race",
+        ["__threadfence();", "__syncthreads();"],
+    ),
     "fence before the last block sums": (
         kernel(
             "  if (threadIdx.x) return;\n"
@@ -285,6 +303,26 @@ def test_kernel_is_mended(project, name):
     added = project.added_lines(report)
     assert all(added.count(line) >= lines.count(line) for line in lines), added
     assert sum("sync" in line for line in added) <= max(2, len(lines))
+
+
+def test_cutting_a_branch_keeps_its_comments(project):
+    body = (
+        "  __shared__ int s[128];\n"
+        "  int t = threadIdx.x;\n"
+        "  if (t < 100) {\n"
+        "    // one\n"
+        "    s[t] = in[t];  // two\n"
+        "    // three\n"
+        "    out[t] = s[99 - t];\n"
+        "    // four\n"
+        "  }\n"
+        "  out[128 + t] = 1;\n"
+    )
+    project.with_make(
+        {"app_test.cu": one_file(kernel(body), "work<<<1, 128>>>(in, out);", "assert(host[0] == 99);")}
+    ).run("--apply", "app_test")
+    cut = body.replace("two\n", "two\n  }\n  __syncthreads();\n  if (t < 100) {\n")
+    assert cut in (project.root / "app_test.cu").read_text()
 
 
 def test_patch_that_brings_a_divergent_barrier_is_broke(project):

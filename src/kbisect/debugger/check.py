@@ -49,7 +49,18 @@ class Check:
 def is_users(frame: Frame, toolkit: Toolkit) -> bool:
     if not frame.file or toolkit.is_system_file(frame.file) or source.is_generated(frame):
         return False
-    return not _FRAMEWORK_FILE.match(Path(frame.file).name) and not _FRAMEWORK_FUNCTION.match(frame.function)
+    return not (
+        _FRAMEWORK_FILE.match(Path(frame.file).name)
+        or _FRAMEWORK_FUNCTION.match(frame.function)
+        or _is_kernel(frame)
+    )
+
+
+def _is_kernel(frame: Frame) -> bool:
+    """On the host, that is only the function which nvcc makes to launch it."""
+    text = source.read(frame.file) if (frame.file or "").endswith(source.CUDA_SUFFIXES) else None
+    function = text.function_at(frame.line or 0) if text else None
+    return bool(function and any(child.type == "__global__" for child in function.children))
 
 
 def failing_level(stack: Stack, toolkit: Toolkit, launching: Functions) -> int | None:

@@ -14,6 +14,7 @@ from kbisect.repair.structure import (
     compact,
     condition_of,
     is_sync,
+    neighbour,
     outward,
     statements_in,
     targets,
@@ -43,7 +44,7 @@ class Gap:
     lower: Node
     starts_with_write: bool
 
-    def filled_with(self, barrier: str) -> Iterator[list[Edit]]:
+    def filled_with(self, *lines: str) -> Iterator[list[Edit]]:
         """Outside the `if` around it first, if not all threads take that."""
         block = self.lower.parent
         if (
@@ -51,18 +52,18 @@ class Gap:
             and (branch := block.parent)
             and branch.type == "if_statement"
             and varies_by_thread(condition_of(branch))
-            and "warp" not in barrier
+            and "warp" not in lines[-1]
         ):
             body = statements_in(block)
             cut = body.index(self.lower)
             yield split_branch(
                 self.editor,
                 branch,
-                [barrier],
+                list(lines),
                 (body[:cut], body[cut:]),
                 *((side, []) for side in sides_of(branch)[1:]),
             )
-        yield self.editor.insert_before(self.lower, [barrier])
+        yield self.editor.insert_before(self.lower, lines)
 
 
 def barriers_for(problem: Problem, place: Node) -> list[str]:
@@ -89,16 +90,17 @@ def barriers_for(problem: Problem, place: Node) -> list[str]:
 
 
 def gaps(problem: Problem) -> Iterator[Gap]:
-    for first, second in problem.pairs():
-        upper, lower = sorted((first, second), key=lambda place: place.statement.start_byte)
-        block = next((each for each in ancestors(upper.statement) if contains(each, lower.statement)), None)
-        holders = [
-            each
-            for each in (statements_in(block) if block else ())
-            if contains(each, upper.statement) or contains(each, lower.statement)
-        ]
-        if len(holders) == 2:
-            yield Gap(upper.editor, holders[0], holders[1], upper.action != "read")
+    for pair in problem.pairs():
+        upper, lower = sorted(pair, key=lambda place: place.statement.start_byte)
+        if gap := gap_between(upper, lower.statement):
+            yield gap
+
+
+def gap_between(upper: Place, lower: Node) -> Gap | None:
+    block = next((each for each in ancestors(upper.statement) if contains(each, lower)), None)
+    statements = statements_in(block) if block else []
+    holders = [each for each in statements if contains(each, upper.statement) or contains(each, lower)]
+    return Gap(upper.editor, holders[0], holders[1], upper.action != "read") if len(holders) == 2 else None
 
 
 def loops_around(problem: Problem) -> Iterator[tuple[Place, Node]]:
@@ -146,13 +148,33 @@ def split_branch(editor: Editor, branch: Node, barrier: list[str], *sides: Cut) 
         True for _ in walk(condition, "subscript_expression")
     )
     halves = [
-        [editor.lines_of(side[half][0], side[half][-1]) if side[half] else [] for side in sides]
+        [editor.lines_of(*_with_comments(side[half])) if side[half] else [] for side in sides]
         for half in (0, 1)
     ]
     if is_unstable and all(map(any, halves)):
         return []
     above, below = (_conditional(editor, text_of(condition), *half) for half in halves)
     return editor.replace(branch, [*above, *barrier, *below])
+
+
+def _with_comments(statements: list[Node]) -> tuple[Node, Node]:
+    """The first and the last node of a run of statements, its comments included."""
+    first, last = statements[0], statements[-1]
+    while (above := first.prev_sibling) and above.type == "comment" and not _ends_a_statements_line(above):
+        first = above
+    ends_block = neighbour(last, 1) is None
+    while (
+        (below := last.next_sibling)
+        and below.type == "comment"
+        and (ends_block or _ends_a_statements_line(below))
+    ):
+        last = below
+    return first, last
+
+
+def _ends_a_statements_line(comment: Node) -> bool:
+    before = comment.prev_sibling
+    return bool(before and before.is_named and before.end_point[0] == comment.start_point[0])
 
 
 def sides_of(branch: Node) -> list[list[Node]]:

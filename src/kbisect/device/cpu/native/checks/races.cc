@@ -12,42 +12,40 @@ inline Record* record_at(u64 address, u32 plane) {
 }
 
 // Epoch zero with no bytes ends a word's records; with some, it is a hole in them.
-constexpr Record kHole{0, 15, 0, 0, 0};
+constexpr Record kHole = Record::of(0, 15, 0, 0, 0);
 
 bool in_same_block(Record earlier, const Thread& t) {
   const Block& block = t.home();
-  if (earlier.epoch >= block.run_start && earlier.epoch <= block.run_end) return true;
-  return earlier.epoch >= block.first_epoch && order::block_at(earlier.epoch) == block.id;
+  if (earlier.epoch() >= block.run_start && earlier.epoch() <= block.run_end) return true;
+  return earlier.epoch() >= block.first_epoch && order::block_at(earlier.epoch()) == block.id;
 }
 
 u32 distance(Record earlier, u32 thread, bool same_block) {
-  return !same_block ? 2 : earlier.thread / 32 != thread / 32;
+  return !same_block ? 2 : earlier.thread() / 32 != thread / 32;
 }
 
 Json describe(Record earlier) {
-  const order::PastWork& work = order::work_at(earlier.epoch);
-  Json access = Json().set("work", work.id).set("kind", static_cast<u32>(earlier.kind));
+  const order::PastWork& work = order::work_at(earlier.epoch());
+  Json access = Json().set("work", work.id).set("kind", earlier.kind());
   if (work.kernel < 0) return access;
-  access.set("kernel", work.kernel)
-      .set("site", static_cast<u32>(earlier.site))
-      .set("thread", static_cast<u32>(earlier.thread));
-  return earlier.epoch > order::timeline.work_start ? access.set("block", order::block_at(earlier.epoch))
-                                                    : access;
+  access.set("kernel", work.kernel).set("site", earlier.site()).set("thread", earlier.thread());
+  return earlier.epoch() > order::timeline.work_start ? access.set("block", order::block_at(earlier.epoch()))
+                                                      : access;
 }
 
 __attribute__((noinline)) void report(const Thread& t, u64 word, Record earlier, Record now,
                                       bool same_value) {
   using checks::Finding;
-  bool across_streams = earlier.epoch <= order::timeline.work_start;
+  bool across_streams = earlier.epoch() <= order::timeline.work_start;
   Finding finding = same_value ? Finding::same_value : across_streams ? Finding::stream_order : Finding::race;
-  u32 how_far = across_streams ? 3 + order::work_at(earlier.epoch).stream
+  u32 how_far = across_streams ? 3 + order::work_at(earlier.epoch()).stream
                                : distance(earlier, t.index, in_same_block(earlier, t));
-  if (!checks::is_first(finding, now.site, earlier.site, how_far)) return;
-  u64 address = word + __builtin_ctz(earlier.bytes & now.bytes);
+  if (!checks::is_first(finding, now.site(), earlier.site(), how_far)) return;
+  u64 address = word + __builtin_ctz(earlier.bytes() & now.bytes());
   checks::report(same_value       ? "same-value"
                  : across_streams ? "stream-order"
                                   : "race",
-                 checks::describe_access(t, address, {KB_ACCESS(now.site, 0, now.kind)})
+                 checks::describe_access(t, address, {KB_ACCESS(now.site(), 0, now.kind())})
                      .set("earlier", describe(earlier)));
 }
 
@@ -58,11 +56,11 @@ __attribute__((noinline)) void judge(const Thread& t, u64 word, Record now, u32 
   bool wrote_it_too = false, rival_write = false;
   for (u32 plane = 0; plane < kShadowPlanes; plane++) {
     Record earlier = *record_at(word, plane);
-    if (!earlier.bytes) break;
-    if (earlier.epoch < floor || !(earlier.bytes & now.bytes)) continue;
-    if (order::precedes(earlier.epoch, earlier.thread, t)) {
-      wrote_it_too |= earlier.kind == KB_WRITE && earlier.thread == t.index && earlier.epoch == now.epoch &&
-                      !(now.bytes & ~earlier.bytes);
+    if (!earlier.bytes()) break;
+    if (earlier.epoch() < floor || !(earlier.bytes() & now.bytes())) continue;
+    if (order::precedes(earlier.epoch(), earlier.thread(), t)) {
+      wrote_it_too |= earlier.kind() == KB_WRITE && earlier.thread() == t.index &&
+                      earlier.epoch() == now.epoch() && !(now.bytes() & ~earlier.bytes());
     } else if (conflict(earlier, now, in_same_block(earlier, t))) {
       suspects[count++] = earlier;
       rival_write |= earlier.writes();
@@ -78,7 +76,7 @@ __attribute__((noinline)) void judge(const Thread& t, u64 word, Record now, u32 
 inline bool replaces_peer(const Thread& t, Record first, Record second, Record now) {
   if (now.writes() || !in_same_block(first, t)) return true;
   return in_same_block(second, t) &&
-         distance(first, now.thread, true) >= distance(first, second.thread, true);
+         distance(first, now.thread(), true) >= distance(first, second.thread(), true);
 }
 
 inline __attribute__((always_inline)) void check_word(Thread& t, u64 word, Record now, u32 floor,
@@ -89,24 +87,24 @@ inline __attribute__((always_inline)) void check_word(Thread& t, u64 word, Recor
   for (u32 plane = 0; plane < kShadowPlanes; plane++) {
     Record* cell = record_at(word, plane);
     Record earlier = *cell;
-    if (earlier.epoch < floor) {
+    if (earlier.epoch() < floor) {
       if (!room) room = cell;
-      if (!earlier.bytes) break;
-    } else if (!(earlier.bytes & now.bytes)) {
+      if (!earlier.bytes()) break;
+    } else if (!(earlier.bytes() & now.bytes())) {
       continue;
-    } else if (order::precedes(earlier.epoch, earlier.thread, t)) {
-      if (!(earlier.bytes & ~now.bytes) && (now.kind == KB_WRITE || now.kind == earlier.kind))
+    } else if (order::precedes(earlier.epoch(), earlier.thread(), t)) {
+      if (!(earlier.bytes() & ~now.bytes()) && (now.kind() == KB_WRITE || now.kind() == earlier.kind()))
         superseded |= 1u << plane;
     } else {
       suspicious |= (earlier.writes() || now.writes()) &&
-                    (earlier.kind != KB_ATOMIC_WRITE || now.kind != KB_ATOMIC_WRITE);
-      if (earlier.kind == now.kind && earlier.bytes == now.bytes) peers[peers[0] != nullptr] = cell;
+                    (earlier.kind() != KB_ATOMIC_WRITE || now.kind() != KB_ATOMIC_WRITE);
+      if (earlier.kind() == now.kind() && earlier.bytes() == now.bytes()) peers[peers[0] != nullptr] = cell;
     }
   }
   if (KB_UNLIKELY(suspicious)) {
-    u32 skipped = __builtin_ctz(now.bytes);
+    u32 skipped = __builtin_ctz(now.bytes());
     judge(t, word, now, floor,
-          value && !memcmp(storage(word) + skipped, value, __builtin_popcount(now.bytes)));
+          value && !memcmp(storage(word) + skipped, value, __builtin_popcount(now.bytes())));
   }
   if (superseded) {
     *record_at(word, __builtin_ctz(superseded)) = now;
@@ -114,7 +112,7 @@ inline __attribute__((always_inline)) void check_word(Thread& t, u64 word, Recor
   } else if (peers[1]) {
     if (replaces_peer(t, *peers[0], *peers[1], now)) *peers[1] = now;
   } else {
-    *(room ? room : peers[0] ? peers[0] : record_at(word, __builtin_ctz(now.bytes))) = now;
+    *(room ? room : peers[0] ? peers[0] : record_at(word, __builtin_ctz(now.bytes()))) = now;
   }
 }
 
@@ -123,16 +121,16 @@ void transfer_word(const Work& work, u64 word, Record now) {
   for (u32 plane = 0; plane < kShadowPlanes; plane++) {
     Record* cell = record_at(word, plane);
     Record earlier = *cell;
-    bool settled = earlier.epoch < order::timeline.settled_below;
-    if (!settled && (earlier.bytes & now.bytes) && (earlier.writes() || now.writes()) &&
-        !order::precedes_work(earlier.epoch, work) &&
-        checks::is_first(checks::Finding::stream_order, now.kind, earlier.site,
-                         order::work_at(earlier.epoch).stream))
+    bool settled = earlier.epoch() < order::timeline.settled_below;
+    if (!settled && (earlier.bytes() & now.bytes()) && (earlier.writes() || now.writes()) &&
+        !order::precedes_work(earlier.epoch(), work) &&
+        checks::is_first(checks::Finding::stream_order, now.kind(), earlier.site(),
+                         order::work_at(earlier.epoch()).stream))
       checks::report(
           "stream-order",
           checks::describe_address(word).set("access", describe(now)).set("earlier", describe(earlier)));
-    if (!room && (!earlier.epoch || (settled && (now.writes() || !earlier.writes())))) room = cell;
-    if (!earlier.bytes) break;
+    if (!room && (!earlier.epoch() || (settled && (now.writes() || !earlier.writes())))) room = cell;
+    if (!earlier.bytes()) break;
   }
   *(room ? room : record_at(word, kShadowPlanes - 1)) = now;
 }
@@ -144,8 +142,8 @@ inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access
   // streams.
   u32 floor = is_shared(address) ? t.home().first_epoch : order::timeline.oldest_that_matters;
   u32 size = access.size();
-  Record now{access.site(), size >= 4 ? 15u : ((1u << size) - 1) << address % 4, access.kind(), t.index,
-             order::epoch_of(t)};
+  Record now = Record::of(access.site(), size >= 4 ? 15u : ((1u << size) - 1) << address % 4, access.kind(),
+                          t.index, order::epoch_of(t));
   auto* bytes = static_cast<const u8*>(value);
   for (u32 done = 0; done < size; done += 4)
     check_word(t, (address & ~3ull) + done, now, floor, bytes ? bytes + done : nullptr);
@@ -154,8 +152,8 @@ inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access
 void add_rival_writer(const Thread& t, u64 address, Json& finding) {
   for (u32 plane = 0; in_arena(address) && plane < kShadowPlanes; plane++) {
     Record earlier = *record_at(address, plane);
-    if (earlier.epoch > order::timeline.work_start && earlier.writes() &&
-        !order::precedes(earlier.epoch, earlier.thread, t))
+    if (earlier.epoch() > order::timeline.work_start && earlier.writes() &&
+        !order::precedes(earlier.epoch(), earlier.thread(), t))
       return static_cast<void>(finding.set("earlier", describe(earlier)));
   }
 }
@@ -163,8 +161,8 @@ void add_rival_writer(const Thread& t, u64 address, Json& finding) {
 bool touched_by(u64 work, u64 address, bool written_only) {
   for (u32 plane = 0; plane < kShadowPlanes; plane++) {
     Record record = *record_at(address, plane);
-    bool counts = record.epoch && (record.bytes >> address % 4 & 1) && (record.writes() || !written_only);
-    if (counts && order::work_at(record.epoch).id == work) return true;
+    bool counts = record.epoch() && (record.bytes() >> address % 4 & 1) && (record.writes() || !written_only);
+    if (counts && order::work_at(record.epoch()).id == work) return true;
   }
   return false;
 }
@@ -175,7 +173,7 @@ void transfer(const Work& work, const Span& span) {
     u64 start = span.address + row * span.pitch, end = start + span.width;
     for (u64 word = start & ~3ull; word < end; word += 4) {
       u32 bytes = (15u << (std::max(word, start) - word)) & (15u >> (word + 4 - std::min(word + 4, end)));
-      transfer_word(work, word, {0, bytes, span.writes, 0, order::timeline.work_start});
+      transfer_word(work, word, Record::of(0, bytes, span.writes, 0, order::timeline.work_start));
     }
   }
 }

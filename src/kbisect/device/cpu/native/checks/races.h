@@ -5,12 +5,21 @@
 namespace kb::races {
 
 // One remembered access to a four-byte word. Each word has up to kShadowPlanes of them.
+// Not bit-fields: the compiler would write those a byte at a time, and stall on each load of the whole.
 struct Record {
-  u64 site : 16, bytes : 4, kind : 3, thread : 10, epoch : 31;
-  bool writes() const { return kind & 1; }
-  bool is_plain() const { return kind <= KB_WRITE; }
-  bool is_volatile() const { return kind == KB_VOLATILE_READ || kind == KB_VOLATILE_WRITE; }
-  bool is_block_atomic() const { return kind >= KB_BLOCK_READ; }
+  u64 bits;
+  static constexpr Record of(u64 site, u64 bytes, u64 kind, u64 thread, u64 epoch) {
+    return {site | bytes << 16 | kind << 20 | thread << 23 | epoch << 33};
+  }
+  u32 site() const { return bits & 0xffff; }
+  u32 bytes() const { return bits >> 16 & 15; }
+  u32 kind() const { return bits >> 20 & 7; }
+  u32 thread() const { return bits >> 23 & 1023; }
+  u32 epoch() const { return bits >> 33; }
+  bool writes() const { return kind() & 1; }
+  bool is_plain() const { return kind() <= KB_WRITE; }
+  bool is_volatile() const { return kind() == KB_VOLATILE_READ || kind() == KB_VOLATILE_WRITE; }
+  bool is_block_atomic() const { return kind() >= KB_BLOCK_READ; }
 };
 
 // The rule, for two unordered accesses. Volatile ones pass as flags between blocks, but do not make
