@@ -37,6 +37,10 @@ class Finding:
         return self.capture.failure if self.capture else None
 
     @property
+    def is_unjudged(self) -> bool:
+        return bool(self.diagnosis and self.diagnosis.cause in (Cause.UNCHECKED, Cause.ENVIRONMENT))
+
+    @property
     def decisive(self) -> Run:
         """The run that failed, or else the first with a hazard."""
         return (

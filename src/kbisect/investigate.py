@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kbisect.device import Conditions, Trace
+from kbisect.errors import CannotRun
 from kbisect.examine import Finding, examine, reproduce
-from kbisect.model import Fix, Outcome, Report, Test, Trial
+from kbisect.model import Cause, Diagnosis, Fix, Outcome, Report, Test, Trial
 from kbisect.progress import Progress
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.project.tree import borrowed
@@ -17,6 +19,7 @@ from kbisect.repair.search import Attempt, Search
 from kbisect.repair.stage import Stage
 from kbisect.repair.steps import Step, files_of
 from kbisect.report.compose import compose
+from kbisect.runner import Run
 from kbisect.settings import Settings
 from kbisect.workbench import Workbench
 
@@ -30,7 +33,7 @@ def investigate(tests: Sequence[Test], settings: Settings, folder: Path, progres
     ):
         bench = Workbench(tests, settings, tree, Path(scratch), progress)
         bench.prepare()
-        findings = [examine(bench, library, test) for test in tests]
+        findings = _examine_all(bench, library, tests)
         patterns = library.patterns(bench.cuda_sources())
         stage = Stage(bench)
         attempts, steps = _repair(bench, library, stage, findings)
@@ -46,6 +49,20 @@ def investigate(tests: Sequence[Test], settings: Settings, folder: Path, progres
         "screenings": bench.screenings,
     }
     return [replace(report, notes=(*report.notes, *warnings), **counts) for report in reports]  # type: ignore[arg-type]
+
+
+def _examine_all(bench: Workbench, library: Library, tests: Sequence[Test]) -> list[Finding]:
+    """One test that cannot run does not cost a suite the answers for the others."""
+    findings = []
+    for test in tests:
+        try:
+            findings.append(examine(bench, library, test))
+        except CannotRun as error:
+            if len(tests) == 1:
+                raise
+            no_run = Run(test, Conditions(), None, "", Trace())
+            findings.append(Finding((no_run,), None, Diagnosis(Cause.ENVIRONMENT, str(error))))
+    return findings
 
 
 def _repair(
@@ -84,7 +101,7 @@ def _confirm(
     tests = [
         each.test
         for each, attempt in zip(findings, attempts, strict=True)
-        if (attempt.is_fixed if attempt else False) or not each.failure
+        if (attempt and attempt.is_fixed) or not (each.failure or each.is_unjudged)
     ]
     must_be_clean = {
         hazard.kernel_name

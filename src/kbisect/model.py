@@ -253,6 +253,10 @@ class Report:
     screenings: int = 0
 
     @property
+    def cause(self) -> Cause | None:
+        return self.diagnosis.cause if self.diagnosis else None
+
+    @property
     def kernel_launches(self) -> list[Launch]:
         return [launch for launch in self.launches if launch.kernel]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbisect.project.tree import find_root
+from kbisect.project.tree import project_root
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -22,4 +22,4 @@ class Settings:
 
     @property
     def root(self) -> Path:
-        return find_root(self.directory)
+        return project_root(self.directory)

@@ -87,7 +87,11 @@ class Workbench:
         self.other_rebuilds += 1
 
     def may_edit(self, file: str | None) -> bool:
-        return not self.toolkit.is_system_file(file) and os.access(file or "", os.W_OK)
+        if not file or self.toolkit.is_system_file(file) or not os.access(file, os.W_OK):
+            return False
+        # A diff for `git apply` cannot reach outside the repository.
+        root = self.settings.root
+        return not (root / ".git").exists() or Path(file).resolve().is_relative_to(root.resolve())
 
     def sources(self) -> list[Path]:
         """The user's CUDA files, and the headers that they include."""

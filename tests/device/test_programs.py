@@ -115,3 +115,20 @@ def test_math_libraries(tmp_path, monkeypatch):
     ]
     program = compile_program(PROGRAMS / "math_libraries.cu", tmp_path, f"-L{toolkit}/lib", *names)
     assert_right(execute(program))
+
+
+def test_huge_allocation_costs_only_what_is_touched(tmp_path):
+    (source := tmp_path / "huge.cu").write_text("""
+        #include <cstdio>
+        __global__ void poke(char* p) { p[size_t(threadIdx.x) << 28] = 1; }
+        int main() {
+          char* p;
+          if (cudaMalloc(&p, 20ull << 30)) return 2;
+          poke<<<1, 64>>>(p);
+          if (cudaDeviceSynchronize()) return 3;
+          char line[200];
+          for (FILE* status = fopen("/proc/self/status", "r"); fgets(line, 200, status);) fputs(line, stdout);
+        }""")
+    done = execute(compile_program(source, tmp_path))
+    assert done.returncode == 0
+    assert int(done.stdout.partition("VmHWM:")[2].split()[0]) < 200_000

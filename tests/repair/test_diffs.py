@@ -34,6 +34,8 @@ MANGLINGS = {
     "no-break spaces": lambda text: text.replace("  ", "\u00a0 "),
     "indented in a page": each_line(lambda line: "    " + line),
     "fenced, with a signature": lambda text: f"Try this:\n```diff\n{text}```\n-- \nDan\n",
+    "trailing blanks added": each_line(lambda line: line + "  "),
+    "coloured": each_line(lambda line: f"\x1b[1;32m{line}\x1b[m"),
     "no final line end": str.rstrip,
 }
 

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from support import TESTS
 
 
@@ -50,3 +51,12 @@ def test_fix_follows_the_files_layout(project):
     project.shell(f"git apply {scan(project, '--fix')['fix']['path']}")
     mended = ["\t\t{", "\t\t\tif (t < k) s[t] += s[t + k];", "\t\t\t__syncwarp();", "\t\t}"]
     assert (project.root / "k.cu").read_bytes().decode().split("\r\n") == [*lines, *mended, *tail]
+
+
+@pytest.mark.parametrize(
+    ("data", "words"), [("int x;\n".encode("utf-16"), "UTF-8"), (b"// a\rint x;\r", "CR")]
+)
+def test_unreadable_source_is_refused_and_not_called_safe(project, data, words):
+    done = project.write({"k.cu": data}).kbisect("scan")
+    assert done.returncode == 2
+    assert words in done.stderr

@@ -256,3 +256,21 @@ def test_gpu_is_refused_when_there_is_none(project):
     )
     assert done.returncode == 125
     assert "no usable GPU" in done.stderr
+
+
+def test_build_folder_outside_the_repository(project, tmp_path):
+    build = tmp_path / "my build é"
+    project.write({**FILES, "CMakeLists.txt": CMAKE}).shell(f"cmake -S . -B '{build}' -G Ninja")
+    done = subprocess.run(
+        [*KBISECT, "run", "--device", "cpu", "app_test"], cwd=build, capture_output=True, text=True
+    )
+    subprocess.run(done.stdout.partition("To keep the fix:")[2], shell=True, cwd=build, check=True)
+    assert (project.root / "lib.cu").read_text() == SOUND
+
+
+def test_suite_goes_on_past_a_test_that_cannot_run(project):
+    rules = "a: graph.cu\n\tnvcc $^ -o $@\nb: lib.cu app_test.cc\n\tnvcc $^ -o $@\n"
+    graph = "int main() { cudaGraph_t graph; return cudaGraphCreate(&graph, 0); }"
+    report = project.write({**FILES, "graph.cu": graph, "Makefile": rules.encode()}).run("a", "b")
+    assert [answer(each) for each in report["tests"]] == [("diagnosed", "environment", None), FIXED]
+    assert "cudaGraphCreate" in report["tests"][0]["summary"]

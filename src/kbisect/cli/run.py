@@ -7,7 +7,7 @@ import click
 from kbisect.cli.options import json_option, out_option, patches_option, schedule_option, seed_option
 from kbisect.device import Conditions
 from kbisect.investigate import investigate
-from kbisect.model import Test, Verdict
+from kbisect.model import Cause, Test
 from kbisect.progress import Progress
 from kbisect.project.discovery import find_test, projects_tests
 from kbisect.project.tree import borrowed, new_run_folder
@@ -81,7 +81,8 @@ def command(
         click.echo(text, nl=False)
     else:
         print_reports(reports, folder, settings.root)
-    return int(any(report.verdict != Verdict.PASSED for report in reports))
+    causes = {report.cause for report in reports} - {None}
+    return 125 if causes == {Cause.ENVIRONMENT} else int(bool(causes))
 
 
 def _test_only(tests: list[Test], settings: Settings, progress: Progress) -> int:

@@ -26,10 +26,7 @@ def command(
     """List unsafe synchronisation in source, without building."""
     files = list(dict.fromkeys(source.files_under(path.absolute() for path in paths or [Path()])))
     for file in files:
-        if file.is_file() and b"\0" in file.read_bytes()[:100]:
-            raise click.UsageError(
-                f"{shown(file)} is not UTF-8 text, so nvcc cannot read it either. Save it as UTF-8."
-            )
+        _require_readable(file)
     found = list(Library(Path.cwd(), patches).sightings(filter(source.has_device_code, files)))
     patterns, written = [pattern for pattern, _ in found], None
     if fix and (patched := edits.apply(edit for _, sighting in found for edit in sighting.edits)):
@@ -47,3 +44,13 @@ def command(
         if written:
             click.echo(f"An untested patch is in {shown(written)}")
     return int(bool(patterns))
+
+
+def _require_readable(file: Path) -> None:
+    data = file.read_bytes() if file.is_file() else b""
+    if b"\0" in data[:100]:
+        raise click.UsageError(
+            f"{shown(file)} is not UTF-8 text, so nvcc cannot read it either. Save it as UTF-8."
+        )
+    if b"\r" in data and b"\n" not in data:
+        raise click.UsageError(f"{shown(file)} has lines that end in CR alone. Save it with LF or CRLF.")

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,6 +18,16 @@ from kbisect.project.journal import Journal
 def find_root(start: Path) -> Path:
     """The repository's root or, outside one, the folder itself."""
     return next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), start)
+
+
+def project_root(start: Path) -> Path:
+    """The root of the sources, which a CMake build folder may lie outside of."""
+    for folder in (start, *start.parents):
+        if (cache := folder / "CMakeCache.txt").is_file() and (
+            home := re.search(rb"^CMAKE_HOME_DIRECTORY:\w+=(.+)", cache.read_bytes(), re.M)
+        ):
+            return find_root(Path(os.fsdecode(home[1])))
+    return find_root(start)
 
 
 def state_folder(parent: Path) -> Path:

@@ -43,7 +43,8 @@ def parse_diff(data: bytes) -> list[FileDiff]:
 
 
 def _tidied(text: str) -> list[str]:
-    lines = re.split(r"\r*\n|\r", re.sub("[\u00a0\u202f\u2007]", " ", text).replace("\u200b", ""))
+    text = re.sub(r"\x1b\[[\d;]*m|\u200b", "", re.sub("[\u00a0\u202f\u2007]", " ", text))
+    lines = [line.rstrip(" \t") for line in re.split(r"\r*\n|\r", text)]
     # Whatever stands before the first header, mail's quoting or an indent, stands before every line.
     if prefix := next((found[1] for line in lines if (found := re.match(r"([>| \t]*)\+\+\+ \S", line))), ""):
         lines = [

@@ -90,9 +90,8 @@ class Search:
 
     def _is_done(self, state: _State) -> bool:
         finding = state.finding
-        is_checked = not (finding.diagnosis and finding.diagnosis.cause == Cause.UNCHECKED)
         return (
-            is_checked
+            not finding.is_unjudged
             and not finding.failure
             and not any(each.kernel_name in self._kernels(state.steps) for each in finding.faults)
         )

@@ -29,7 +29,7 @@ def compose(
     if not diagnosis:
         verdict = Verdict.PASSED
     elif not finding.failure:
-        verdict = Verdict.DIAGNOSED if diagnosis.cause == Cause.UNCHECKED else Verdict.LATENT
+        verdict = Verdict.DIAGNOSED if finding.is_unjudged else Verdict.LATENT
     else:
         verdict = (
             Verdict.FIXED

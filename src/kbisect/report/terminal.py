@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 from rich.theme import Theme
 
-from kbisect.model import Failure, Fix, Hazard, Pattern, Report, Trial, Value, Verdict
+from kbisect.model import Cause, Failure, Fix, Hazard, Pattern, Report, Trial, Value, Verdict
 from kbisect.report.document import shown
 from kbisect.symbols import plain_name
 
@@ -23,6 +23,10 @@ _HEADLINES = {
     Verdict.DIAGNOSED: ("bad", "has a fault that kbisect can name but not patch"),
     Verdict.LATENT: ("doubt", "passes, but has a hazard"),
     Verdict.UNDIAGNOSED: ("doubt", "fails, and kbisect could not tell why"),
+}
+_UNJUDGED = {
+    Cause.UNCHECKED: "reports success, but checked nothing",
+    Cause.ENVIRONMENT: "could not be judged",
 }
 _MAX_KERNELS, _MAX_TRIALS, _MAX_HAZARDS, _MAX_NAMES = 3, 5, 20, 4
 _LABEL_WIDTH = 10
@@ -38,6 +42,7 @@ def print_reports(reports: Sequence[Report], folder: Path, root: Path) -> None:
     console = Console(theme=_THEME, highlight=False)
     for report in reports:
         style, words = _HEADLINES[report.verdict]
+        words = _UNJUDGED.get(report.cause, words) if report.cause else words
         if report.verdict == Verdict.PASSED and report.device == "gpu":
             words = "passes on the GPU (--device cpu also looks for hazards)"
         console.print(
