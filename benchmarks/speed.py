@@ -15,7 +15,7 @@ MEGABYTE = 1 << 20
 
 def build(program, scale=1):
     text = (HERE / "kernels.cu").read_text().replace("kLength = 1 << 22", f"kLength = {scale} << 22")
-    peak = 'std::system("grep VmHWM /proc/$PPID/status");\n  return !right;'
+    peak = 'fflush(stdout);\n  std::system("grep VmHWM /proc/$PPID/status");\n  return !right;'
     program.with_suffix(".cu").write_text(text.replace("return !right;", peak))
     subprocess.run(
         ["nvcc", "-w", "-O2", "-arch=sm_80", program.with_suffix(".cu"), "-o", program], check=True
