@@ -9,8 +9,9 @@ demo:
 test: dev
 	$(PYTEST) -m "not slow and not gpu"
 
-# The maths libraries are large, so only this target fetches them.
-test-full: dev
+# The maths libraries, Slurm and MPI are large, so only this target fetches them.
+test-full:
+	@scripts/setup dev cluster
 	.venv/bin/pip install -q --target .venv/libraries --upgrade 'cuda-toolkit[nvcc,cudart,cccl,cublas,curand,cusparse,cusolver]==13.0.*'
 	$(PYTEST) -m "not gpu"
 
@@ -25,6 +26,7 @@ lint: dev
 
 bench: dev
 	.venv/bin/python benchmarks/speed.py
+	.venv/bin/python benchmarks/recorder.py
 
 dev:
 	@scripts/setup dev

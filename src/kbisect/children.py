@@ -2,8 +2,12 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_GRACE_SECONDS = 5
 
 # Told of each group as it starts (a positive number) and as it ends (negative).
 listeners: list[Callable[[int], None]] = []
@@ -26,3 +30,29 @@ def tracked(leader: int) -> Iterator[None]:
     finally:
         for listener in listeners:
             listener(-leader)
+
+
+@contextmanager
+def running(
+    command: Sequence[str], directory: Path, environment: Mapping[str, str], log: Path
+) -> Iterator[subprocess.Popen[bytes]]:
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            command,
+            cwd=directory,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        ) as process,
+        tracked(process.pid),
+    ):
+        try:
+            yield process
+        finally:
+            process.terminate()  # first politely: only a launcher can end its ranks
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_GRACE_SECONDS)
+            kill_group(process.pid)

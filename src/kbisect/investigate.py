@@ -1,62 +1,73 @@
 """The pipeline: reproduce, capture, blame, try patches, confirm, report."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kbisect.device import Conditions, Trace
-from kbisect.errors import CannotRun
+from kbisect.errors import CannotRun, Obstacle
 from kbisect.examine import Finding, examine, reproduce
-from kbisect.model import Cause, Diagnosis, Fix, Outcome, Report, Test, Trial
+from kbisect.hardware.inquiry import on_gpu
+from kbisect.model import Cause, Diagnosis, Fix, Outcome, Report, Test, Trial, Verdict
 from kbisect.progress import Progress
 from kbisect.project.side_ptx import DoesNotCompile
-from kbisect.project.tree import borrowed
-from kbisect.repair.diffs import unified_diff
 from kbisect.repair.library import Library
 from kbisect.repair.minimise import is_sound, minimise
 from kbisect.repair.search import Attempt, Search
 from kbisect.repair.stage import Stage
-from kbisect.repair.steps import Step, files_of
+from kbisect.repair.steps import Step, diff_of, files_of, summaries_of
 from kbisect.report.compose import compose
-from kbisect.runner import Run
+from kbisect.rig import Run
 from kbisect.settings import Settings
-from kbisect.workbench import Workbench
+from kbisect.workbench import Workbench, open_workbench
 
 
 def investigate(tests: Sequence[Test], settings: Settings, folder: Path, progress: Progress) -> list[Report]:
     """One report for each test. They share one fix, which is written into `folder`."""
     library = Library(settings.directory, settings.patches)
-    with (
-        borrowed(settings.root, progress.say) as tree,
-        tempfile.TemporaryDirectory(prefix="kbisect-") as scratch,
-    ):
-        bench = Workbench(tests, settings, tree, Path(scratch), progress)
-        bench.prepare()
-        findings = _examine_all(bench, library, tests)
-        patterns = library.patterns(bench.cuda_sources())
-        stage = Stage(bench)
-        attempts, steps = _repair(bench, library, stage, findings)
-        fix = _confirm(bench, stage, findings, attempts, steps, folder) if steps else None
-        reports = [
-            compose(bench, each, attempt, fix, steps, patterns, folder)
-            for each, attempt in zip(findings, attempts, strict=True)
-        ]
-        warnings = bench.finish(files_of(steps) if fix and settings.apply else None)
-    counts = {
-        "trial_rebuilds": bench.trial_rebuilds,
-        "other_rebuilds": bench.other_rebuilds,
-        "screenings": bench.screenings,
-    }
-    return [replace(report, notes=(*report.notes, *warnings), **counts) for report in reports]  # type: ignore[arg-type]
+    try:
+        with open_workbench(tests, settings, progress) as bench:
+            on_cpu = partial(_on_cpu, bench, library, folder)
+            reports, steps = on_gpu(bench, library, folder, on_cpu) if bench.card else on_cpu(tests)
+            warnings = bench.finish(files_of(steps) if settings.apply else None)
+    except Obstacle as obstacle:
+        return [Report(test.title, "gpu", Verdict.DIAGNOSED, diagnosis=obstacle.diagnosis) for test in tests]
+    return [
+        replace(
+            report,
+            notes=(*report.notes, *warnings),
+            trial_rebuilds=bench.trial_rebuilds,
+            other_rebuilds=bench.other_rebuilds,
+            screenings=bench.screenings,
+        )
+        for report in reports
+    ]
 
 
-def _examine_all(bench: Workbench, library: Library, tests: Sequence[Test]) -> list[Finding]:
+def _on_cpu(
+    bench: Workbench, library: Library, folder: Path, tests: Sequence[Test]
+) -> tuple[list[Report], list[Step]]:
+    """The reports, and the steps of their fix."""
+    bench.prepare_cpu_device()
+    findings = _examine_all(bench, tests)
+    patterns = library.patterns(bench.cuda_sources())
+    stage = Stage(bench)
+    attempts, steps = _repair(bench, library, stage, findings)
+    fix = _confirm(bench, stage, findings, attempts, steps, folder) if steps else None
+    reports = [
+        compose(bench, each, attempt, fix, steps, patterns, folder)
+        for each, attempt in zip(findings, attempts, strict=True)
+    ]
+    return reports, steps if fix else []
+
+
+def _examine_all(bench: Workbench, tests: Sequence[Test]) -> list[Finding]:
     """One test that cannot run does not cost a suite the answers for the others."""
     findings = []
     for test in tests:
         try:
-            findings.append(examine(bench, library, test))
+            findings.append(examine(bench, test))
         except CannotRun as error:
             if len(tests) == 1:
                 raise
@@ -140,13 +151,6 @@ def _confirm(
         attempt.is_fixed = not problem
     if problem:
         return None
-    files = files_of(steps)
-    diff = unified_diff({file: bench.tree.original(file) for file in files}, files, bench.settings.root)
-    (folder / "fix.diff").write_bytes(diff)
-    schedules = (
-        tuple(dict.fromkeys(run.conditions.schedule.partition(":")[0] for run in runs))
-        if bench.device.is_deterministic
-        else ()
-    )
-    summaries = tuple(dict.fromkeys((step.candidate.kernel, step.candidate.summary) for step in steps))
-    return Fix(folder / "fix.diff", diff, (bench.device.name,), schedules, bench.settings.apply, summaries)
+    (path := folder / "fix.diff").write_bytes(diff := diff_of(steps, bench.tree, bench.settings.root))
+    schedules = tuple(dict.fromkeys(run.conditions.schedule.partition(":")[0] for run in runs))
+    return Fix(path, diff, ("cpu",), schedules, bench.settings.apply, summaries_of(steps))

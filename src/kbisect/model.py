@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cache, partial
 from pathlib import Path
 
 Triple = tuple[int, int, int]
@@ -53,6 +54,7 @@ class Outcome(StrEnum):
     BROKE = "broke"
     BUILD_FAILED = "build-failed"
     DID_NOT_APPLY = "did-not-apply"
+    INCONCLUSIVE = "inconclusive"  # it passes on a GPU, where the failure is too rare for that to tell
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,19 @@ class Frame:
 Stack = tuple[Frame, ...]  # innermost first
 
 
+class CallChain:
+    """A stack that is looked up at its first use, or as it is pickled."""
+
+    def __init__(self, look_up: Callable[[], Stack]) -> None:
+        self._look_up = cache(look_up)
+
+    def __call__(self) -> Stack:
+        return self._look_up()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return CallChain, (partial(tuple, self()),)
+
+
 @dataclass(frozen=True)
 class Test:
     """A program to run, with the compiled binary behind it if it is a wrapper script."""
@@ -79,10 +94,15 @@ class Test:
     arguments: tuple[str, ...] = ()
     directory: Path = Path()
     environment: Mapping[str, str] = field(default_factory=dict)
+    launcher: tuple[str, ...] = ()  # such as mpirun -n 2
 
     @property
     def name(self) -> str:
         return self.program.name
+
+    @property
+    def title(self) -> str:
+        return " ".join([self.name, *self.arguments])
 
 
 @dataclass(frozen=True)
@@ -97,6 +117,7 @@ class Failure:
     stack: Stack = ()
     test_case: str | None = None
     thread: int = 0
+    rank: int | None = None  # under a launcher
     shows_all_operands: bool = False  # none is a container, a structure or the result of a call
 
     @property
@@ -168,6 +189,7 @@ class Hazard:
     swap: str | None = None  # the schedule that runs its two accesses the other way round
     host_stack: Stack = ()  # of the host's part in it
     harmless: bool = False  # worth knowing when a test fails, but no fault by itself
+    seen_by: str = "cpu"  # or gpu, compute-sanitizer or source
 
     @property
     def kernel_name(self) -> str | None:
@@ -209,6 +231,11 @@ class Trial:
     outcome: Outcome
     detail: str = ""
     rebuilt: bool = False  # by the project's own build; otherwise only the device code was recompiled
+    device: str = "cpu"
+
+    @property
+    def title(self) -> str:
+        return self.patch + (f" on {self.kernel}" if self.kernel else "")
 
 
 @dataclass(frozen=True)
@@ -233,6 +260,24 @@ class Pattern:
 
 
 @dataclass(frozen=True)
+class Tally:
+    failed: int
+    runs: int
+
+    def __str__(self) -> str:
+        return f"{self.failed} of {self.runs}"
+
+
+@dataclass(frozen=True)
+class Rates:
+    """How often a test fails on a GPU."""
+
+    before: Tally
+    after: Tally | None = None  # with the patch
+    confidence: float | None = None  # that the patch made the difference; None if the evidence is too thin
+
+
+@dataclass(frozen=True)
 class Report:
     test: str
     device: str
@@ -251,6 +296,9 @@ class Report:
     trial_rebuilds: int = 0
     other_rebuilds: int = 0
     screenings: int = 0
+    card: str | None = None
+    rates: Rates | None = None
+    launches_dropped: int = 0
 
     @property
     def cause(self) -> Cause | None:

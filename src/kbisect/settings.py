@@ -6,6 +6,9 @@ from pathlib import Path
 from kbisect.project.tree import project_root
 
 DEFAULT_TIMEOUT = 600.0
+DEFAULT_RUNS = 20
+DEFAULT_CONFIDENCE = 0.99
+DEFAULT_JOBS = 8
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,11 @@ class Settings:
     apply: bool = False
     schedule: str | None = None
     seed: int = 0
+    runs: int = DEFAULT_RUNS
+    confidence: float = DEFAULT_CONFIDENCE
+    screen: bool = True
+    slurm: str | None = None  # sbatch's options
+    jobs: int = DEFAULT_JOBS
 
     @property
     def root(self) -> Path:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import tree_sitter_cuda
 from tree_sitter import Language, Node, Parser
 
-from kbisect.model import Frame
+from kbisect.model import Frame, Stack
+from kbisect.symbols import plain_name
 
 CUDA_SUFFIXES = (".cu", ".cuh")
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tcc", ".ipp")
@@ -28,6 +30,12 @@ def is_generated(frame: Frame) -> bool:
         re.search(r"tmpxft_|\.stub\.c$", frame.file or "")
         or re.search(r"__device_stub_|cudaLaunchKernel", frame.function)
     )
+
+
+def outside_stubs(stack: Stack, kernel: str) -> Stack:
+    """Also without the host function that nvcc makes under the kernel's own name."""
+    frames = tuple(frame for frame in stack if not is_generated(frame))
+    return frames[1:] if frames and plain_name(frames[0].function) == kernel else frames
 
 
 def text_of(node: Node | None) -> str:
@@ -198,3 +206,22 @@ def has_device_code(file: Path) -> bool:
     return file.is_file() and bool(
         re.search(rb"__global__|__device__|threadIdx|__shared__", file.read_bytes())
     )
+
+
+def callers_in(texts: Iterable[Source]) -> Callable[[str], frozenset[str]]:
+    """Gives the device functions from which a function can be reached."""
+    direct: dict[str, set[str]] = defaultdict(set)
+    for function in (function for text in texts for function in text.device_functions):
+        for call in walk(function, "call_expression"):
+            direct[callee_of(call)].add(declared_name(function))
+
+    def callers_of(name: str) -> frozenset[str]:
+        found: set[str] = set()
+        pending = [name]
+        while pending:
+            new = direct[pending.pop()] - found
+            found |= new
+            pending += new
+        return frozenset(found)
+
+    return callers_of

@@ -72,3 +72,7 @@ def telling_lines(log: str, count: int = 12) -> str:
         -count,
     )
     return "\n".join(line[:300] for line in lines[start:][:count])
+
+
+def first_error(log: str) -> str:
+    return next((line for line in log.splitlines() if "error" in line), log.strip().rpartition("\n")[2])

@@ -1,13 +1,18 @@
-"""The user's project, made ready for experiments: its tests, their builds and a device to run them on."""
+"""The user's project, made ready for experiments: its tests, their builds and the devices to run them on."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from kbisect import source, tools
-from kbisect.device import Conditions
-from kbisect.device.choice import choose_device
+from kbisect.cluster import Here, Site
+from kbisect.cluster.slurm import Slurm
+from kbisect.device.cpu.device import CpuDevice
+from kbisect.device.gpu.card import Card, NoGpu, find_card
+from kbisect.device.gpu.device import GpuDevice
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.progress import Progress
@@ -15,9 +20,9 @@ from kbisect.project.binary import architecture_of
 from kbisect.project.build import Build, custom_build, detect_build
 from kbisect.project.side_ptx import DoesNotCompile, SidePtx
 from kbisect.project.toolkit import find_toolkit
-from kbisect.project.tree import Tree
+from kbisect.project.tree import Tree, borrowed, state_folder
 from kbisect.project.twin import Twins
-from kbisect.project.wrapper import is_script, programs_behind
+from kbisect.rig import Rig
 from kbisect.runner import Runner
 from kbisect.settings import Settings
 
@@ -39,8 +44,32 @@ class Workbench:
         ]
         self.toolkit = find_toolkit(next(filter(None, (build.nvcc for build in self._builds)), None))
         self._side, self._twins = SidePtx(recipes), Twins(recipes, scratch)
-        self.device = choose_device(settings.device, self.toolkit, self._side, progress.say)
-        self.runner = Runner(self.device, self.toolkit, settings.timeout, self._debuggable)
+        site: Site = (
+            Here()
+            if settings.slurm is None
+            else Slurm(settings.slurm, settings.jobs, settings.timeout, scratch, progress.say)
+        )
+        self.cpu = Runner(
+            Rig(CpuDevice(self.toolkit, self._side), self.toolkit, settings.timeout, scratch),
+            Here(),
+            self._twin_of,
+        )
+        self.gpu = Runner(Rig(GpuDevice(), self.toolkit, settings.timeout, scratch), site, self._twin_of)
+        self.card = None if settings.device == "cpu" else self._find_card()
+
+    def _find_card(self) -> Card | None:
+        try:
+            with self.progress.step("Looking for a GPU"):
+                return self.gpu.site.call(partial(find_card, self.toolkit.version))
+        except NoGpu as why:
+            if self.settings.slurm is not None:
+                raise CannotJudge(
+                    f"the Slurm job has no GPU: {why}. Ask for one, as in --slurm='--gres=gpu:1'."
+                ) from None
+            if self.settings.device == "gpu":
+                raise CannotJudge(f"there is no GPU: {why}. --device cpu needs none.") from None
+            self.progress.say(f"No GPU ({why}): running on the CPU device.")
+            return None
 
     @property
     def can_rebuild(self) -> bool:
@@ -49,7 +78,7 @@ class Workbench:
     @property
     def can_screen(self) -> bool:
         """Whether a change to device code can be tried by recompiling its PTX alone."""
-        return self.device.is_deterministic and bool(self._side.units)
+        return bool(self._side.units)
 
     def prepare(self) -> None:
         before = self._program_times()
@@ -60,8 +89,8 @@ class Workbench:
         if missing := [test.program for test in self.tests if not test.program.exists()]:
             raise CannotJudge(f"the build did not make {missing[0]}")
         self.other_rebuilds += before != self._program_times()
-        if not self.device.is_deterministic:
-            return
+
+    def prepare_cpu_device(self) -> None:
         with self.progress.step("Compiling the kernels for the CPU device"), suppress(DoesNotCompile):
             self._side.refresh()
         if self._builds and not self._side.units:
@@ -69,11 +98,11 @@ class Workbench:
             number = architecture_of(self.tests[0].program, self.settings.root)
             self._instrument(f"-gencode arch=compute_{number},code=compute_{number} -lineinfo -g")
 
-    def add_host_lines(self) -> bool:
-        """Has nvcc add -g, which changes no code. False if that is done already, or cannot be."""
+    def add_lines(self) -> bool:
+        """Has nvcc add line numbers, which change no code. False if that is done already, or cannot be."""
         if self._build_environment or not self._builds:
             return False
-        self._instrument("-g")
+        self._instrument("-g -lineinfo")
         return True
 
     def _instrument(self, flags: str) -> None:
@@ -110,13 +139,16 @@ class Workbench:
             self._is_stale, self._built = True, None
             self._twins.forget()
 
-    def stage(self, files: Mapping[Path, bytes], rebuild: bool) -> None:
-        """Makes the tests run with just these changes. Without `rebuild` only device code follows."""
+    def screen(self, files: Mapping[Path, bytes]) -> None:
+        """Makes the CPU device run the kernels with just these changes."""
         self.show(files)
         if self.can_screen:
             with self.progress.step("Recompiling the kernels"):
                 self.screenings += self._side.refresh()
-        if rebuild and self._built != files:
+
+    def rebuild(self, files: Mapping[Path, bytes]) -> None:
+        self.show(files)
+        if self._built != files:
             self._built = None
             self.trial_rebuilds += 1
             self._build("Rebuilding")
@@ -160,15 +192,27 @@ class Workbench:
     def _program_times(self) -> list[int]:
         return [test.program.stat().st_mtime_ns for test in self.tests if test.program.exists()]
 
-    def _debuggable(self, test: Test, conditions: Conditions) -> Iterator[Test]:
-        programs = [test]
-        if is_script(test.program):
-            started = programs_behind(test, lambda script: self.runner.run(script, conditions))
-            programs = [each for each in started if self.runner.run(each, conditions).failed][:1]
-        for program in programs:
-            with self.progress.step(f"Building {program.name} without optimisation, to read its values"):
-                twin = self._twins.of(program)
-            yield from filter(None, (twin, program))
+    def _twin_of(self, test: Test) -> Test | None:
+        with self.progress.step(f"Building {test.name} without optimisation, to read its values"):
+            return self._twins.of(test)
+
+
+@contextmanager
+def open_workbench(tests: Sequence[Test], settings: Settings, progress: Progress) -> Iterator[Workbench]:
+    """With the build up to date. The sources come back however it is left."""
+    is_spread = settings.slurm is not None or any(test.launcher for test in tests)
+    with (
+        borrowed(settings.root, progress.say) as tree,
+        # Other nodes see the project, but not this one's temporary folder.
+        tempfile.TemporaryDirectory(
+            prefix="kbisect-",
+            dir=state_folder(settings.root) if is_spread else None,
+            ignore_cleanup_errors=True,
+        ) as scratch,
+    ):
+        bench = Workbench(tests, settings, tree, Path(scratch), progress)
+        bench.prepare()
+        yield bench
 
 
 def _builds_of(tests: Sequence[Test], settings: Settings) -> list[Build]:

@@ -9,10 +9,10 @@ from support import TESTS, answer
 CASES = sorted(path.parent for path in (TESTS / "cases").glob("*/case.json"))
 
 
-def investigate(project, case, device="cpu"):
+def investigate(project, case):
     test, *arguments = case["test"]
     project.shell(case["setup"])
-    return project.run("--timeout", "60", test, "--", *arguments, device=device)
+    return project.run("--timeout", "60", test, "--", *arguments)
 
 
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
@@ -34,12 +34,3 @@ def test_case(project, folder):
         after = investigate(project, case)
         assert after["verdict"] in ("passed", "latent")
         assert want["kernel"] not in [hazard["kernel"] for hazard in after["hazards"]]
-
-
-@pytest.mark.gpu
-def test_sound_case_passes_on_a_gpu(project):
-    folder = TESTS / "cases" / "sensor-summary"
-    report = investigate(
-        project.copy(folder / "project"), json.loads((folder / "case.json").read_text()), "gpu"
-    )
-    assert (report["device"], report["verdict"]) == ("gpu", "passed")

@@ -10,8 +10,6 @@ import pytest
 from samples import ASSERTS, RACY, SOUND, WRONG
 from support import KBISECT, TESTS, answer, execute
 
-from kbisect.device import Conditions
-from kbisect.device.cpu.device import CpuDevice
 from kbisect.project.toolkit import find_toolkit
 
 FILES = {"lib.cu": RACY, "app_test.cc": ASSERTS}
@@ -240,22 +238,6 @@ def test_sources_come_back_after(project, ending):
         time.sleep(0.2)  # the watchdog lets go of the lock as it exits
     assert project.kbisect("run", "--device", "cpu", "--test-only", "app_test").returncode == 1
     assert library.read_text() == RACY
-
-
-def test_gpu_pipeline_with_the_cpu_device_standing_in_for_the_card(project):
-    with CpuDevice(find_toolkit()).attend(Conditions(checking=False)) as session:
-        report = project.with_make(FILES).run("app_test", device="gpu", env=session.environment)
-    assert answer(report) == FIXED
-    assert report["fix"]["confirmed_on"] == ["gpu"]
-    assert [(each["kernel"], each["block"]) for each in report["launches"]] == [("reverse", [64, 1, 1])]
-
-
-def test_gpu_is_refused_when_there_is_none(project):
-    done = project.with_make(FILES).kbisect(
-        "run", "--device", "gpu", "app_test", env={"CUDA_VISIBLE_DEVICES": ""}
-    )
-    assert done.returncode == 125
-    assert "no usable GPU" in done.stderr
 
 
 def test_build_folder_outside_the_repository(project, tmp_path):

@@ -11,7 +11,8 @@ from typing import Any
 from kbisect.blame import dataflow
 from kbisect.errors import CannotRun
 from kbisect.model import Failure, Hazard, Launch, Value
-from kbisect.runner import Capture, Runner
+from kbisect.rig import Capture
+from kbisect.runner import Runner
 
 _NOISE = 1e-5  # reordered float atomics move a value by less than this
 _MAX_DOWNLOADS = 6

@@ -17,6 +17,12 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "json": (bool,),
     "schedule": (str,),
     "seed": (int,),
+    "runs": (int,),
+    "confidence": (float,),
+    "screen": (bool,),
+    "slurm": (str,),
+    "jobs": (int,),
+    "launcher": (str,),
     "version": (int,),
 }
 

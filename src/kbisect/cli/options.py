@@ -1,11 +1,17 @@
 """Options that several commands share."""
 
 import re
+import shlex
+import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
+from kbisect.cluster.sbatch import sbatch_options
 from kbisect.device import SCHEDULES
+from kbisect.settings import DEFAULT_CONFIDENCE, DEFAULT_JOBS, DEFAULT_RUNS
 
 _SWAP = re.compile(r"swap:\d+:[0-9a-f]+(:\d+\.\d+\.\d+){2}")
 
@@ -16,6 +22,67 @@ def _check_schedule(_context: click.Context, _option: click.Parameter, name: str
     raise click.BadParameter(f"use {', '.join(SCHEDULES)}, or the swap:... that was printed with a race")
 
 
+def _check_slurm(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    try:
+        sbatch_options(text or "")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return text
+
+
+def _split_launcher(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, ...]:
+    try:
+        words = tuple(shlex.split(text or ""))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if words and not shutil.which(words[0]):
+        raise click.BadParameter(f"{words[0]} was not found")
+    return words
+
+
+def gpu_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    options = (
+        click.option(
+            "--runs",
+            type=click.IntRange(1, 10_000),
+            default=DEFAULT_RUNS,
+            show_default=True,
+            metavar="N",
+            help="On a GPU, the passes after which a test counts as passing.",
+        ),
+        click.option(
+            "--confidence",
+            type=click.FloatRange(0.5, 1, max_open=True),
+            default=DEFAULT_CONFIDENCE,
+            show_default=True,
+            help="On a GPU, how sure to be that a patch works.",
+        ),
+        click.option(
+            "--screen/--no-screen", default=True, help="On a GPU, also ask the CPU device.  [default: yes]"
+        ),
+        click.option(
+            "--slurm",
+            metavar="OPTIONS",
+            callback=_check_slurm,
+            help="Run tests as Slurm jobs, with these options of sbatch.",
+        ),
+        click.option(
+            "--jobs",
+            type=click.IntRange(1),
+            default=DEFAULT_JOBS,
+            show_default=True,
+            metavar="N",
+            help="Slurm jobs at a time.",
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+launcher_option = click.option(
+    "--launcher", metavar="CMD", callback=_split_launcher, help="What starts the test, such as 'mpirun -n 2'."
+)
 schedule_option = click.option(
     "--schedule",
     metavar="NAME",

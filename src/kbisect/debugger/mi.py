@@ -48,6 +48,7 @@ class Gdb:
             text=True,
             errors="replace",
             start_new_session=True,
+            close_fds=False,  # an MPI rank inherits its line to the launcher
         )
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 LinePredicate = Callable[[str], bool]
@@ -57,8 +58,11 @@ def is_skip(line: str) -> bool:
 
 def looks_like(model: str) -> LinePredicate:
     """The same line but for its numbers."""
-    wanted = _without_numbers(model)
-    return lambda line: _without_numbers(line) == wanted
+    return partial(_has_shape, _without_numbers(model))
+
+
+def _has_shape(shape: str, line: str) -> bool:
+    return _without_numbers(line) == shape
 
 
 def _without_numbers(line: str) -> str:

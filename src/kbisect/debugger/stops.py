@@ -50,7 +50,7 @@ class Stop:
 
 
 class Debuggee:
-    def __init__(self, gdb: Gdb, session: Session, log: Path, traps: Traps) -> None:
+    def __init__(self, gdb: Gdb, session: Session, log: Path, traps: Traps, is_rank: bool) -> None:
         self.gdb, self._session, self._log, self._traps = gdb, session, log, traps
         for setting in _SETTINGS:
             gdb.console(setting)
@@ -64,7 +64,8 @@ class Debuggee:
                 f"+ $rdx) > {traps.printed_after}"
             )
             self._breakpoints[gdb.add_breakpoint("write", due)] = "print"
-        self._breakpoints |= {gdb.add_breakpoint(name): "launch" for name in session.launch_entries}
+        if is_rank:
+            self._breakpoints[gdb.add_breakpoint("MPI_Abort")] = "abort"
 
     @property
     def output(self) -> str:
@@ -135,9 +136,8 @@ class Debuggee:
                 return Stop("throw", thread=thread)
             case "print":
                 return self._print_stop(thread)
-            case "launch":
-                self._session.record_launch(self.gdb.number, self.stack(Stop("launch", thread=thread)))
-                return None
+            case "abort":
+                return Stop("exit", str(self.gdb.number("$esi & 255") or 1), thread)
         return Stop("signal", name or "SIGTRAP", thread)
 
     def _print_stop(self, thread: str) -> Stop | None:
@@ -169,6 +169,7 @@ def debugging(
     session: Session,
     log: Path,
     traps: Traps,
+    is_rank: bool,
 ) -> Iterator[Debuggee]:
     """A script starts the test, so its arguments never pass through gdb, nor its output through MI."""
     settings = (
@@ -187,4 +188,4 @@ def debugging(
     (script := log.with_suffix(".sh")).write_bytes(os.fsencode("\n".join(lines)))
     with closing(Gdb(Path(command[0]))) as gdb:
         gdb.console(f"set exec-wrapper /bin/sh {shlex.quote(str(script))}")
-        yield Debuggee(gdb, session, log, traps)
+        yield Debuggee(gdb, session, log, traps, is_rank)

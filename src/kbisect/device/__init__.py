@@ -1,6 +1,6 @@
 """What the pipeline asks of a device, be it a GPU or the CPU."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -12,7 +12,7 @@ SCHEDULES = ("ascending", "descending", "random", "lockstep", "deferred")
 
 @dataclass(frozen=True)
 class Conditions:
-    """How one run is made. A GPU heeds only `blocking`; the rest are the CPU device's experiments."""
+    """How one run is made. A GPU heeds `blocking` and `checking`; the rest is for the CPU device."""
 
     schedule: str = "ascending"
     seed: int = 0
@@ -41,7 +41,9 @@ class Trace:
     refusal: str | None = None
     waits_for_host: bool = False  # the refusal is of a kernel that the deferred schedule can run
     has_kernels: bool = False  # the program holds some, whether or not it launched them
-    is_complete: bool = True  # a GPU's launches are recorded only under the debugger
+    is_complete: bool = True  # false if launches could not be seen, as in a stripped binary on a GPU
+    is_busy: bool = False  # a GPU is at work on a launch that began lately
+    launches_dropped: int = 0  # from a GPU's bounded record
 
     @property
     def reach(self) -> int:
@@ -67,21 +69,11 @@ class Session(Protocol):
     def own_faults(self) -> range:
         """Addresses at which a segmentation fault is the device's business, and no crash."""
 
-    @property
-    def launch_entries(self) -> tuple[str, ...]:
-        """Functions at which a debugger should call `record_launch`."""
-
-    def record_launch(self, evaluate: Callable[[str], int], stack: Stack) -> None: ...
-
     def trace(self) -> Trace: ...
 
 
 class Device(Protocol):
     @property
     def name(self) -> str: ...
-
-    @property
-    def is_deterministic(self) -> bool:
-        """Whether it has schedules and checkers, and gives the same result each time."""
 
     def attend(self, conditions: Conditions) -> AbstractContextManager[Session]: ...

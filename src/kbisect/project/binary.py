@@ -12,15 +12,21 @@ from kbisect.project.wrapper import is_script
 
 def architecture_of(program: Path, root: Path) -> int:
     """The one to compile PTX for: old code may use what newer ones have dropped."""
-    found: set[int] = set()
+    found = [target.architecture for target in targets_of(program, root)]
+    return fatbin.best_architecture(found or [fatbin.NEWEST_ARCHITECTURE])
+
+
+def targets_of(program: Path, root: Path) -> set[fatbin.Target]:
+    """With those of the project's own libraries."""
+    found: set[fatbin.Target] = set()
     libraries = map(Path, re.findall(r"=> (/.*) \(0x", tools.attempt(["ldd", program]).stdout))
     for path in (
         () if is_script(program) else (program, *(each for each in libraries if each.is_relative_to(root)))
     ):
         with path.open("rb") as file:
             if section := ELFFile(file).get_section_by_name(".nv_fatbin"):
-                found |= fatbin.architectures(section.data())
-    return fatbin.best_architecture(list(found) or [fatbin.NEWEST_ARCHITECTURE])
+                found |= fatbin.targets(section.data())
+    return found
 
 
 def origin_folders(program: Path) -> list[str]:

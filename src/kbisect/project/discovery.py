@@ -13,6 +13,7 @@ from kbisect import tools
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.project.build import MAKEFILES, custom_build, detect_build
+from kbisect.project.launcher import behind_launcher
 from kbisect.project.recipes import shell_commands
 
 _MAX_DEPTH = 4
@@ -20,6 +21,8 @@ _MAX_DEPTH = 4
 
 def find_test(name: str, arguments: tuple[str, ...], start: Path, has_custom_build: bool = False) -> Test:
     """The program need not exist yet, if the build can make it."""
+    if (launched := behind_launcher(Test(Path(name), arguments, start))).launcher:
+        return launched
     path = Path(os.path.normpath(start / name))
     if _is_program(path):
         return Test(path, arguments, start)
@@ -101,14 +104,10 @@ def _ctests(folder: Path) -> Iterator[tuple[str, Test]]:
         if entry.get("command") and not properties.get("DISABLED") and not properties.get("WILL_FAIL"):
             program, *arguments = entry["command"]
             environment = dict(setting.partition("=")[::2] for setting in properties.get("ENVIRONMENT", []))
+            directory = Path(properties.get("WORKING_DIRECTORY", folder))
             yield (
                 entry["name"],
-                Test(
-                    Path(program),
-                    tuple(arguments),
-                    Path(properties.get("WORKING_DIRECTORY", folder)),
-                    environment,
-                ),
+                behind_launcher(Test(Path(program), tuple(arguments), directory, environment)),
             )
 
 
@@ -123,7 +122,9 @@ def _make_tests(folder: Path, target: str) -> Iterator[Test]:
     seen = set()
     for directory, words in shell_commands(build.dry_run_text, folder):
         paths = [Path(os.path.normpath(directory / word)) for word in words]
-        if "/" in words[0] and (
+        if (launched := behind_launcher(Test(Path(words[0]), tuple(words[1:]), directory))).launcher:
+            tests = [launched]
+        elif "/" in words[0] and (
             paths[0] in outputs
             or (_is_program(paths[0]) and paths[0].is_relative_to(folder) and "-o" not in words)
         ):

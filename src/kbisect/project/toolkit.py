@@ -16,6 +16,14 @@ class Toolkit:
     nvcc: Path
     include: Path
 
+    @property
+    def version(self) -> int:
+        """As CUDA numbers it: 12020 for 12.2."""
+        found = re.search(
+            rb"#define CUDART_VERSION\s+(\d+)", (self.include / "cuda_runtime_api.h").read_bytes()
+        )
+        return int(found[1]) if found else 0
+
     def is_system_file(self, path: str | None) -> bool:
         """Is it code that the user did not write, and that kbisect must not blame or patch?"""
         return not path or _is_under(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kbisect import cache, tools
 from kbisect.model import Test
+from kbisect.project.launcher import behind_launcher
 
 _RECORDER = Path(__file__).with_suffix(".c")
 _SYSTEM = ("/bin", "/sbin", "/usr", "/lib")
@@ -34,9 +35,21 @@ def programs_behind(script: Test, run: Callable[[Test], object]) -> list[Test]:
                 environment={**script.environment, "LD_PRELOAD": str(link), "KBISECT_STARTS": str(starts)},
             )
         )
-        tests = [_read(path) for path in sorted(starts.iterdir())]
+        tests = [behind_launcher(_read(path)) for path in sorted(starts.iterdir())]
+    if script.launcher:
+        tests = list(
+            {
+                test.program: replace(test, launcher=script.launcher, environment=script.environment)
+                for test in tests
+            }.values()
+        )
+    ranks = {test.program for test in tests if test.launcher}
     return [
-        test for test in tests if test.program.exists() and not any(map(test.program.is_relative_to, _SYSTEM))
+        test
+        for test in tests
+        if test.program.exists()
+        and not any(map(test.program.is_relative_to, _SYSTEM))
+        and (test.launcher or test.program not in ranks)
     ]
 
 

@@ -2,7 +2,6 @@
 
 import re
 import runpy
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,10 +81,7 @@ class Library:
 
     def sightings(self, files: Iterable[Path]) -> Iterator[tuple[Pattern, Sighting]]:
         texts = [text for text in map(source.read, files) if text]
-        callers: dict[str, set[str]] = defaultdict(set)
-        for function in (function for text in texts for function in text.device_functions):
-            for call in source.walk(function, "call_expression"):
-                callers[source.callee_of(call)].add(source.declared_name(function))
+        callers_of = source.callers_in(texts)
         for text in texts:
             for function in text.device_functions:
                 name = source.declared_name(function)
@@ -100,7 +96,7 @@ class Library:
                                     name,
                                     Frame(name, str(text.path), line),
                                     sighting.summary,
-                                    _closure(name, callers),
+                                    callers_of(name),
                                 ),
                                 sighting,
                             )
@@ -144,13 +140,3 @@ def _mending(rule: Rule, frame: Frame | None) -> Callable[[Problem], Iterator[Se
             )
 
     return propose
-
-
-def _closure(name: str, callers: dict[str, set[str]]) -> frozenset[str]:
-    found: set[str] = set()
-    pending = [name]
-    while pending:
-        new = callers.get(pending.pop(), set()) - found
-        found |= new
-        pending += new
-    return frozenset(found)

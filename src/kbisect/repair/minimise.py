@@ -9,7 +9,7 @@ from kbisect.model import Test
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.stage import Stage
 from kbisect.repair.steps import Step, without
-from kbisect.runner import Run
+from kbisect.rig import Run
 from kbisect.workbench import Workbench
 
 
@@ -29,7 +29,7 @@ def minimise(
         with suppress(DoesNotCompile, CannotRun):
             stage.show(fewer)
             with bench.progress.step(f"Checking that {step.candidate.patch} is needed"):
-                witness = bench.runner.run(step.witness.test, step.witness.conditions)
+                witness = bench.cpu.run(step.witness.test, step.witness.conditions)
             if is_sound([witness], kernels) and all(
                 is_sound(reproduce(bench, test), kernels) for test in tests
             ):

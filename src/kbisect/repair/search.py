@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from pathlib import Path
 
 from kbisect.errors import CannotRun
 from kbisect.examine import Finding, examine
 from kbisect.model import Candidate, Cause, Failure, Hazard, Outcome, Trial
 from kbisect.project.side_ptx import DoesNotCompile
-from kbisect.repair.diffs import candidate_from, changes
+from kbisect.repair.diffs import candidate_from
 from kbisect.repair.library import Library
 from kbisect.repair.problem import Problem
 from kbisect.repair.stage import Stage
-from kbisect.repair.steps import Step, by_hunk, files_of, persists
-from kbisect.runner import Run
+from kbisect.repair.steps import Step, by_hunk, edits_check, files_of, persists, step_for
+from kbisect.rig import Run
+from kbisect.tools import first_error
 from kbisect.workbench import Workbench
 
 CANDIDATES_PER_HAZARD = 8
@@ -59,7 +59,7 @@ class Search:
         attempt, finding = self._attempt, self._first
         if attempt.steps:
             self._stage.show(attempt.steps)
-            finding = examine(self._bench, self._library, finding.test)
+            finding = examine(self._bench, finding.test)
             if (
                 finding.failure
                 and self._first.failure
@@ -104,9 +104,7 @@ class Search:
             self._budget -= 1
             trial, following = self._try(state, candidate, target)
             self._attempt.trials.append(trial)
-            self._bench.progress.say(
-                f"  {trial.patch}" + (f" on {trial.kernel}" if trial.kernel else "") + f": {trial.outcome}"
-            )
+            self._bench.progress.say(f"  {trial.title}: {trial.outcome}")
             if not following:
                 continue
             if trial.outcome in (Outcome.FIXED, Outcome.PROGRESSED):
@@ -139,7 +137,7 @@ class Search:
                         ),
                         None,
                     )
-        for target in _order_of_work(state.targets)[:3]:
+        for target in order_of_work(state.targets)[:3]:
             self._stage.show_sources(state.steps)
             problem = Problem(target, state.targets, self._bench.may_edit, self._bench.sources())
             fresh = (
@@ -159,24 +157,16 @@ class Search:
         trial = Trial(candidate.patch, candidate.kernel, Outcome.DID_NOT_APPLY, candidate.problem or "")
         if candidate.problem:
             return trial, None
-        current = files_of(state.steps)
-        step = Step(
-            candidate,
-            {
-                file: current[file] if file in current else self._bench.tree.original(file)
-                for file in candidate.files
-            },
-            state.run,
-        )
-        if not target and _edits_check(step, state.finding.failure):
+        step = step_for(candidate, state.steps, self._bench.tree, state.run)
+        if not target and edits_check(step, state.finding.failure):
             return replace(trial, detail="it changes the failing check, which is no fix"), None
         try:
             trial = replace(trial, rebuilt=self._stage.show([*state.steps, step]))
             with self._bench.progress.step(f"Retesting with {candidate.patch}"):
-                run = self._bench.runner.run(state.run.test, state.run.conditions)
+                run = self._bench.cpu.run(state.run.test, state.run.conditions)
             outcome, detail, following = self._judge(state, step, target, run)
         except DoesNotCompile as error:
-            return replace(trial, outcome=Outcome.BUILD_FAILED, detail=_first_error(str(error))), None
+            return replace(trial, outcome=Outcome.BUILD_FAILED, detail=first_error(str(error))), None
         except CannotRun as error:
             return replace(trial, outcome=Outcome.BROKE, detail=str(error)), None
         return replace(trial, outcome=outcome, detail=detail), following
@@ -202,7 +192,7 @@ class Search:
                 "one hazard is gone; kept for the next",
                 _State([*state.steps, step], state.finding, run, own),
             )
-        finding = examine(self._bench, self._library, run.test, run)
+        finding = examine(self._bench, run.test, run)
         is_cleared = before is not None and (
             not finding.failure or finding.failure.identity != before.identity
         )
@@ -237,7 +227,7 @@ class Search:
         )
 
 
-def _order_of_work(targets: Sequence[Hazard]) -> list[Hazard]:
+def order_of_work(targets: Sequence[Hazard]) -> list[Hazard]:
     """The first kernel's hazards, top to bottom, so that one barrier serves as many as it can."""
     own = [each for each in targets if each.kernel_name == targets[0].kernel_name]
 
@@ -267,22 +257,5 @@ def _new_harm(before: Run, after: Run) -> str | None:
     return None
 
 
-def _edits_check(step: Step, failure: Failure | None) -> bool:
-    if (
-        not failure
-        or not failure.frame
-        or (file := Path(failure.frame.file or "").resolve()) not in step.before
-    ):
-        return False
-    return any(
-        first < failure.line <= last
-        for _, first, last, _, _ in changes(step.before[file], step.candidate.files[file])
-    )
-
-
 def _place(failure: Failure) -> str:
     return failure.frame.place if failure.frame else "another failure"
-
-
-def _first_error(log: str) -> str:
-    return next((line for line in log.splitlines() if "error" in line), log.strip().rpartition("\n")[2])

@@ -22,7 +22,8 @@ class Stage:
         rebuild = rebuild or bool(host_steps) or self._host_steps_built != [] or not self._bench.can_screen
         if rebuild:
             self._host_steps_built = None
-        self._bench.stage(files_of(steps), rebuild)
+        self._bench.screen(files_of(steps))
         if rebuild:
+            self._bench.rebuild(files_of(steps))
             self._host_steps_built = host_steps
         return rebuild

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kbisect import tools
-from kbisect.model import Candidate, Frame, Hazard
-from kbisect.repair.diffs import Files, changes, split_lines
-from kbisect.runner import Run
+from kbisect.model import Candidate, Failure, Frame, Hazard
+from kbisect.project.tree import Tree
+from kbisect.repair.diffs import Files, changes, split_lines, unified_diff
+from kbisect.rig import Run
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,24 @@ class Step:
 
 def files_of(steps: Sequence[Step]) -> dict[Path, bytes]:
     return {file: data for step in steps for file, data in step.candidate.files.items()}
+
+
+def step_for(candidate: Candidate, steps: Sequence[Step], tree: Tree, witness: Run) -> Step:
+    current = files_of(steps)
+    return Step(
+        candidate,
+        {file: current[file] if file in current else tree.original(file) for file in candidate.files},
+        witness,
+    )
+
+
+def diff_of(steps: Sequence[Step], tree: Tree, root: Path) -> bytes:
+    files = files_of(steps)
+    return unified_diff({file: tree.original(file) for file in files}, files, root)
+
+
+def summaries_of(steps: Sequence[Step]) -> tuple[tuple[str | None, str], ...]:
+    return tuple(dict.fromkeys((step.candidate.kernel, step.candidate.summary) for step in steps))
 
 
 def without(steps: Sequence[Step], index: int) -> list[Step] | None:
@@ -110,3 +129,16 @@ def _origins(old: bytes, new: bytes) -> Callable[[int], range]:
         return range(line + shift, line + shift + 1)
 
     return origin
+
+
+def edits_check(step: Step, failure: Failure | None) -> bool:
+    if (
+        not failure
+        or not failure.frame
+        or (file := Path(failure.frame.file or "").resolve()) not in step.before
+    ):
+        return False
+    return any(
+        first < failure.line <= last
+        for _, first, last, _, _ in changes(step.before[file], step.candidate.files[file])
+    )

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kbisect.examine import GPU_RUNS, Finding
+from kbisect.examine import Finding
 from kbisect.model import Cause, Diagnosis, Fix, Pattern, Report, Verdict
-from kbisect.repair.diffs import unified_diff
 from kbisect.repair.search import Attempt
-from kbisect.repair.steps import Step, files_of
+from kbisect.repair.steps import Step, diff_of
 from kbisect.report.document import shown
 from kbisect.workbench import Workbench
 
@@ -46,10 +45,10 @@ def compose(
         for launch in (*launches, *each.decisive.trace.launches)
     }
     return Report(
-        test=" ".join([finding.test.name, *finding.test.arguments]),
-        device=bench.device.name,
+        test=finding.test.title,
+        device="cpu",
         verdict=verdict,
-        schedule=run.conditions.schedule if bench.device.is_deterministic else None,
+        schedule=run.conditions.schedule,
         seed=run.conditions.seed,
         failure=finding.failure,
         diagnosis=diagnosis,
@@ -82,11 +81,6 @@ def _with_later(
     suspects = {each.kernel.name: each for each in reversed([*diagnosis.suspects, *later])}
     order = list(dict.fromkeys(each.kernel.name for each in [*diagnosis.suspects, *later]))
     ranked = tuple(suspects[name] for name in sorted(order, key=lambda name: name not in patched))
-    if diagnosis.cause == Cause.UNKNOWN and ranked and ranked[0].kernel.name in patched:
-        summary = f"{ranked[0].kernel.name} lacks synchronisation: with it added, the test passes."
-        return Diagnosis(
-            Cause.RACE, summary, "", tuple(each for each in ranked if each.kernel.name in patched)
-        )
     if ranked and diagnosis.suspects and ranked[0] != diagnosis.suspects[0]:
         diagnosis = replace(
             diagnosis,
@@ -104,11 +98,7 @@ def _notes(
     folder: Path,
 ) -> Iterator[str]:
     if finding.capture and finding.failure:
-        if not bench.device.is_deterministic:
-            yield f"It failed on run {len(finding.runs)}" + (
-                f", and passed {GPU_RUNS} runs in a row with the fix." if is_fixed else "."
-            )
-        elif len(finding.runs) > 1:
+        if len(finding.runs) > 1:
             yield (
                 f"It passes in {finding.runs[0].conditions.schedule} order and fails in "
                 f"{finding.decisive.conditions.schedule.partition(':')[0]} order."
@@ -119,13 +109,11 @@ def _notes(
         yield "No patch was tried, since kbisect found no way to rebuild the test. Give --build COMMAND."
     if not attempt or is_fixed:
         return
-    if partial := files_of(
-        attempt.passing or (attempt.steps if attempt.later and attempt.steps != list(steps) else [])
+    if partial := attempt.passing or (
+        attempt.steps if attempt.later and attempt.steps != list(steps) else []
     ):
         path = folder / f"partial-{finding.test.name}.diff"
-        path.write_bytes(
-            unified_diff({file: bench.tree.original(file) for file in partial}, partial, bench.settings.root)
-        )
+        path.write_bytes(diff_of(partial, bench.tree, bench.settings.root))
         if attempt.passing:
             yield (
                 f"{shown(path)} makes the test pass, but the kernel keeps another hazard, "

@@ -4,10 +4,11 @@ import json
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from kbisect.model import Failure, Fix, Frame, Hazard, Launch, Pattern, Report, Suspect, Value
+from kbisect.model import Failure, Fix, Frame, Hazard, Launch, Pattern, Rates, Report, Suspect, Value
 
 SCHEMA = 1
 MAX_LAUNCHES = 200
@@ -57,6 +58,8 @@ def _report(report: Report) -> Json:
         "schema": SCHEMA,
         "test": report.test,
         "device": report.device,
+        "card": report.card,
+        "runs": report.rates and _rates(report.rates),
         "schedule": report.schedule,
         "seed": report.seed,
         "verdict": report.verdict,
@@ -74,6 +77,7 @@ def _report(report: Report) -> Json:
                 "outcome": each.outcome,
                 "detail": each.detail,
                 "rebuilt": each.rebuilt,
+                "device": each.device,
             }
             for each in report.trials
         ],
@@ -85,8 +89,16 @@ def _report(report: Report) -> Json:
         },
         "untested": [pattern_entry(each) for each in report.untested],
         "notes": report.notes,
-        "launch_count": len(report.kernel_launches),
+        "launch_count": len(report.kernel_launches) + report.launches_dropped,
         "launches": [_launch(each) for each in report.kernel_launches[-MAX_LAUNCHES:]],
+    }
+
+
+def _rates(rates: Rates) -> Json:
+    return {
+        "before": asdict(rates.before),
+        "after": rates.after and asdict(rates.after),
+        "confidence": rates.confidence,
     }
 
 
@@ -107,6 +119,7 @@ def _failure(failure: Failure) -> Json:
         **_place(failure.frame),
         "kind": failure.kind,
         "test_case": failure.test_case,
+        "rank": failure.rank,
         "expression": failure.expression,
         "message": failure.message,
         "values": {name: _value(value) for name, value in failure.values.items()},
@@ -156,6 +169,7 @@ def _hazard(hazard: Hazard, is_blamed: bool) -> Json:
         **_place(hazard.frame),
         "summary": hazard.summary,
         "blamed": is_blamed,
+        "seen_by": hazard.seen_by,
         "accesses": accesses,
     }
 

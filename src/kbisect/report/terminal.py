@@ -44,7 +44,7 @@ def print_reports(reports: Sequence[Report], folder: Path, root: Path) -> None:
         style, words = _HEADLINES[report.verdict]
         words = _UNJUDGED.get(report.cause, words) if report.cause else words
         if report.verdict == Verdict.PASSED and report.device == "gpu":
-            words = "passes on the GPU (--device cpu also looks for hazards)"
+            words = "passes on the GPU"
         console.print(
             Text.assemble("\n", (report.verdict.upper(), style), "  ", _plain(f"{report.test} {words}."))
         )
@@ -81,6 +81,10 @@ def _print_rows(console: Console, rows: list[Row]) -> None:
 def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
     if report.failure:
         yield "Failure", "\n".join(list(_failure_lines(report.failure))[: 2 if is_brief else None])
+    if rates := report.rates:
+        after = f" before, {rates.after} after" if rates.after else ""
+        sure = f"; a real change, with {100 * rates.confidence:g}% confidence" if rates.confidence else ""
+        yield "Runs", f"failed {rates.before}{after}{sure}"
     if diagnosis := report.diagnosis:
         yield "Cause", f"{diagnosis.cause}: {diagnosis.summary}"
         for number, suspect in enumerate(diagnosis.suspects[: 0 if is_brief else _MAX_KERNELS]):
@@ -97,7 +101,7 @@ def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
             "\n".join(
                 [
                     *([f"({skipped} earlier trials are in the report)"] if skipped > 0 else []),
-                    *map(_trial_line, report.trials[-_MAX_TRIALS:]),
+                    *(_trial_line(each, report.device == "gpu") for each in report.trials[-_MAX_TRIALS:]),
                 ]
             ),
         )
@@ -113,7 +117,8 @@ def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
     if apart := _names(
         [each.kernel_name or "a copy" for each in report.hazards if not report.is_blamed(each)]
     ):
-        yield "Also", f"Hazards that this failure does not depend on: {apart}."
+        claim = "Other hazards" if report.device == "gpu" else "Hazards that this failure does not depend on"
+        yield "Also", f"{claim}: {apart}."
     yield from (("Note", note) for note in report.notes)
 
 
@@ -134,7 +139,7 @@ def _closing(reports: Sequence[Report], folder: Path) -> Iterator[Row]:
                 ),
             )
     if fix := next((report.fix for report in reports if report.fix), None):
-        yield "Fix", "\n".join(_fix_lines(fix))
+        yield "Fix", "\n".join(_fix_lines(fix, reports[0].device == "gpu"))
     untested = [each for each in reports[0].untested if all(each in report.untested for report in reports)]
     if untested:
         yield (
@@ -142,12 +147,10 @@ def _closing(reports: Sequence[Report], folder: Path) -> Iterator[Row]:
             "Unsafe patterns in kernels that no test reached: "
             f"{_names([each.kernel for each in untested])}. See `kbisect scan`.",
         )
-    device = (
-        "The CPU device: it shows what CUDA allows, not what one GPU does."
-        if reports[0].device == "cpu"
-        else "The GPU."
-    )
-    yield "Ran on", device
+    if reports[0].device == "cpu":
+        yield "Ran on", "The CPU device: it shows what CUDA allows, not what one GPU does."
+    elif card := reports[0].card:
+        yield "Ran on", f"{card}, except where the CPU device is named."
     yield "Report", shown(folder / "report.json")
 
 
@@ -166,6 +169,8 @@ def _failure_lines(failure: Failure) -> Iterator[str]:
         yield ", ".join(list(distinct.values())[:6])
     if sizes := [f"{name} = {value}" for name, value in failure.sizes.items() if name not in failure.values]:
         yield "with " + ", ".join(sizes[:6])
+    if failure.rank is not None:
+        yield f"on rank {failure.rank}, the first to fail"
     if len(callers := [plain_name(frame.function) for frame in failure.stack if frame.file]) > 1:
         yield "in " + " < ".join(callers[:5])
 
@@ -174,20 +179,23 @@ def _number(value: Value) -> str:
     return f"{value:.8g}" if isinstance(value, float) else str(value)
 
 
-def _trial_line(trial: Trial) -> str:
+def _trial_line(trial: Trial, names_device: bool) -> str:
     return (
-        trial.patch
-        + (f" on {trial.kernel}" if trial.kernel else "")
+        trial.title
+        + (f", {'GPU' if trial.device == 'gpu' else 'CPU device'}" if names_device else "")
         + f": {trial.outcome}"
         + (f" ({trial.detail[:160]})" if trial.detail else "")
     )
 
 
-def _fix_lines(fix: Fix) -> Iterator[str]:
+def _fix_lines(fix: Fix, is_on_gpu: bool) -> Iterator[str]:
     for summary in dict.fromkeys(summary for _, summary in fix.summaries):
         kernels = _names([kernel for kernel, each in fix.summaries if kernel and each == summary])
         yield f"{kernels}: {summary}" if kernels else summary
     orders = f" in {', '.join(fix.schedules)} order" if fix.schedules else ""
+    if is_on_gpu:
+        places = {"cpu": f"on the CPU device{orders}", "gpu": "on the GPU"}
+        orders = " " + ", and ".join(places[device] for device in fix.confirmed_on)
     yield f"Rebuilt, and passes{orders}. " + (
         "It is applied." if fix.applied else "Your sources are unchanged."
     )

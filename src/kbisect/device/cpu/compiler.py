@@ -63,7 +63,11 @@ def _instruction_set() -> tuple[str, ...]:
 
 @cache
 def _fingerprint(*folders: str) -> str:
-    sources = (path.read_bytes() for folder in folders for path in sorted((NATIVE / folder).iterdir()))
+    sources = (
+        path.read_bytes()
+        for folder in (*folders, "../../native")
+        for path in sorted((NATIVE / folder).iterdir())
+    )
     return digest(tools.output_of(["g++", "--version"]), *_instruction_set(), *sources)
 
 

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from kbisect.device.cpu import compiler
 from kbisect.device.cpu.events import EventLog
 from kbisect.device.cpu.hazards import find_hazards
 from kbisect.device.cpu.server import PtxSource, Server
-from kbisect.model import Stack
 from kbisect.project.toolkit import Toolkit
 
 _ARENA = 0x200000000000
@@ -20,7 +19,6 @@ _ARENA = 0x200000000000
 
 class CpuDevice:
     name = "cpu"
-    is_deterministic = True
 
     def __init__(self, toolkit: Toolkit, source: PtxSource | None = None) -> None:
         self.toolkit, self.source = toolkit, source
@@ -41,7 +39,6 @@ class CpuDevice:
 
 class CpuSession:
     own_faults = range(_ARENA + (69 << 30), _ARENA + (127 << 30))  # mapped memory; see native/core/memory.h
-    launch_entries = ()
 
     def __init__(self, toolkit: Toolkit, folder: Path, conditions: Conditions, server: Server) -> None:
         self._toolkit, self._folder, self._server = toolkit, folder, server
@@ -62,9 +59,6 @@ class CpuSession:
     @property
     def overhead(self) -> float:
         return self._server.busy_seconds
-
-    def record_launch(self, evaluate: Callable[[str], int], stack: Stack) -> None:
-        """The runtime records them itself."""
 
     def trace(self) -> Trace:
         log = EventLog(self._server.kernels, self._toolkit)

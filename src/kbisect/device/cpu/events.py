@@ -12,7 +12,7 @@ from kbisect import source, symbols
 from kbisect.device import ApiError
 from kbisect.device.cpu.server import LoadedKernel
 from kbisect.device.cpu.translate.kernel import Site
-from kbisect.model import Access, Frame, Kernel, Launch, Stack
+from kbisect.model import Access, CallChain, Frame, Kernel, Launch, Stack
 from kbisect.project.toolkit import Toolkit
 
 Event = dict[str, Any]
@@ -31,7 +31,7 @@ class EventLog:
         self.kernel = cache(self._kernel)
         self.stack = cache(self._stack)
         # One function for each call chain, shared by the thousands of launches that it makes.
-        self._lookup = cache(lambda number, kernel: cache(partial(self._stack_outside, number, kernel)))
+        self._lookup = cache(lambda number, kernel: CallChain(partial(self._stack, number, kernel)))
         self._stacks: dict[int, list[symbols.Address]] = {}
         self._unlearnt: set[symbols.Address] = set()
         self._errors: list[Event] = []
@@ -103,17 +103,11 @@ class EventLog:
         file = function.module.files.get(int(first[1])) if first else None
         return Kernel(loaded.name, function.name, file, int(first[2]) if first else None)
 
-    def _stack(self, number: int) -> Stack:
+    def _stack(self, number: int, kernel: str = "") -> Stack:
         if self._unlearnt:
             self._symbolizer.learn(self._unlearnt)
             self._unlearnt.clear()
-        frames = self._symbolizer.stack(self._stacks.get(number, []))
-        return tuple(frame for frame in frames if not source.is_generated(frame))
-
-    def _stack_outside(self, number: int, kernel: str) -> Stack:
-        """Without the host function that nvcc makes under the kernel's own name."""
-        stack = self.stack(number)
-        return stack[1:] if stack and symbols.plain_name(stack[0].function) == kernel else stack
+        return source.outside_stubs(self._symbolizer.stack(self._stacks.get(number, [])), kernel)
 
     def site(self, access: Event) -> Site:
         return self.kernels[access["kernel"]].translation.sites[access["site"]]

@@ -1,101 +1,120 @@
-"""Runs the test as it is. The debugger stops at each launch to record it."""
+"""Runs the test as it is, with a preloaded recorder of its launches."""
 
-import re
-import subprocess
-import sys
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+import os
+import tempfile
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
-from types import MappingProxyType
+from functools import cache
+from pathlib import Path
 
-from kbisect import source, symbols
+from kbisect import tools
+from kbisect.cache import cached, digest
 from kbisect.device import Conditions, Trace
-from kbisect.model import Frame, Kernel, Launch, Stack, Triple
+from kbisect.device.gpu.launches import Recorded, read_launches
+from kbisect.model import Access, Cause, Hazard
 
-_MAX_LAUNCHES = 10_000
-_PROBE_SECONDS = 20
-_PROBE = """
-import ctypes, sys
-try:
-    driver = ctypes.CDLL("libcuda.so.1")
-except OSError:
-    sys.exit("NVIDIA's driver is not installed")
-count = ctypes.c_int()
-if (code := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))) or not count.value:
-    sys.exit("the driver finds no GPU" if code in (0, 100) else f"the driver does not start: error {code}")
-"""
+_NATIVE = Path(__file__).parent / "native"
+# The runtime and the driver share these numbers.
+_LAUNCH_ERRORS = {
+    1: (Cause.LAUNCH, "invalid argument"),
+    2: (Cause.OOM, "out of memory"),
+    9: (Cause.LAUNCH, "invalid configuration argument"),
+    209: (Cause.ARCH, "no kernel image is available for execution on the device"),
+    222: (Cause.ENVIRONMENT, "the PTX is too new for the driver"),
+    701: (Cause.LAUNCH, "too many resources requested for launch"),
+    720: (Cause.LAUNCH, "too many blocks in cooperative launch"),
+}
+_KERNEL_FAULTS = {
+    700: (Cause.MEMORY, "an illegal memory access"),
+    702: (Cause.HANG, "the launch timed out"),
+    710: (Cause.LOGIC, "a device-side assert"),
+    716: (Cause.MEMORY, "a misaligned address"),
+    717: (Cause.MEMORY, "an access to the wrong address space"),
+}
 
 
-def why_no_gpu() -> str | None:
-    """Asks the driver from another process, since a broken one can hang."""
-    try:
-        done = subprocess.run(
-            [sys.executable, "-I", "-c", _PROBE], capture_output=True, text=True, timeout=_PROBE_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        return f"the driver did not answer in {_PROBE_SECONDS} s"
-    return (done.stderr.strip() or "the driver crashed") if done.returncode else None
+@cache
+def _recorder() -> Path:
+    sources = sorted([*_NATIVE.iterdir(), *(_NATIVE.parents[1] / "native").iterdir()])
+    flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra"]
+    # Stripped, lest its wrappers be taken for a static runtime.
+    links = ["-s", "-Wl,-Bsymbolic", "-static-libstdc++", "-Wl,--exclude-libs,ALL", "-ldl", "-pthread"]
+    return cached(
+        f"runtime/{digest(*flags, *links, *(path.read_bytes() for path in sources))}/libkbisect-recorder.so",
+        lambda out: tools.output_of(["g++", *flags, _NATIVE / "recorder.cc", "-o", out, *links]),
+    )
 
 
 class GpuDevice:
     name = "gpu"
-    is_deterministic = False
 
     @contextmanager
     def attend(self, conditions: Conditions) -> Iterator["GpuSession"]:
-        yield GpuSession()
+        with tempfile.TemporaryDirectory(prefix="kbisect-") as folder:
+            yield GpuSession(Path(folder), conditions)
 
 
 class GpuSession:
-    environment: Mapping[str, str] = MappingProxyType({})
     overhead = 0.0
     own_faults = range(0)
-    launch_entries = (
-        "cudaLaunchKernel",
-        "cudaLaunchKernel_ptsz",
-        "__cudaLaunchKernel",
-        "__cudaLaunchKernel_ptsz",
-    )
 
-    def __init__(self) -> None:
-        self._launches: deque[Launch] = deque(maxlen=_MAX_LAUNCHES)
-        self._entry = ""
-
-    def record_launch(self, evaluate: Callable[[str], int], stack: Stack) -> None:
-        # CUDA 13's own entry jumps on to the public one.
-        previous, self._entry = self._entry, stack[0].function
-        if previous == f"__{self._entry}" or not (kernel := _kernel_of(stack)):
-            return
-        grid, block = _dim3(evaluate("$rsi"), evaluate("$edx")), _dim3(evaluate("$rcx"), evaluate("$r8d"))
-        callers = tuple(
-            each
-            for each in stack
-            if not source.is_generated(each) and symbols.plain_name(each.function) != kernel.name
-        )
-        number = self._launches[-1].number + 1 if self._launches else 1
-        self._launches.append(Launch(number, "launch", kernel.name, lambda: callers, kernel, grid, block))
+    def __init__(self, folder: Path, conditions: Conditions) -> None:
+        self._folder, self._is_blocking = folder, conditions.blocking
+        self.environment: dict[str, str] = {}
+        if conditions.checking:
+            # The loader splits LD_PRELOAD at spaces, which the cache's path may hold.
+            (link := folder / "recorder.so").symlink_to(_recorder())
+            self.environment = {
+                "LD_PRELOAD": f"{link} {os.environ.get('LD_PRELOAD', '')}".strip(),
+                "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
+                "KBISECT_LAUNCHES": str(folder),
+            }
+        self._start = time.monotonic()
 
     def trace(self) -> Trace:
-        return Trace(tuple(self._launches), is_complete=False)
+        files = sorted(self._folder.glob("*.records"), key=lambda path: path.stat().st_mtime_ns)
+        processes = [launches for launches in map(read_launches, files) if launches]
+        recorded = [each for launches in processes for each in launches]
+        # One that has taken most of the run may never end. A younger one shows that the test goes on.
+        patience = (time.monotonic() - self._start) / 2
+        return Trace(
+            tuple(each.launch for each in recorded),
+            tuple(hazard for launches in processes for hazard in self._hazards(launches, patience)),
+            is_complete=bool(files),
+            is_busy=any(each.running_for and each.running_for < patience for each in recorded),
+            launches_dropped=sum(launches[-1].launch.number - len(launches) for launches in processes),
+        )
+
+    def _hazards(self, launches: list[Recorded], patience: float) -> Iterator[Hazard]:
+        seen = set()
+        for each in launches:
+            name = each.launch.name
+            if each.error in _KERNEL_FAULTS:
+                # The error sticks, and unless launches block, an earlier kernel made it.
+                cause, words = _KERNEL_FAULTS[each.error]
+                if self._is_blocking:
+                    yield _hazard(each, cause, f"the launch of {name} returns error {each.error}: {words}")
+                return
+            if each.error in _LAUNCH_ERRORS and (name, each.error) not in seen:
+                seen.add((name, each.error))
+                cause, words = _LAUNCH_ERRORS[each.error]
+                shape = f"grid {each.launch.grid}, block {each.launch.block}"
+                yield _hazard(each, cause, f"CUDA refuses {name} with {shape}: {words} (error {each.error})")
+            if self._is_blocking and (each.running_for or 0) >= patience:
+                yield _hazard(each, Cause.HANG, f"{name} has been running for {each.running_for:.0f} s")
 
 
-def _dim3(x_and_y: int, z: int) -> Triple:
-    """A dim3 is passed in two registers."""
-    return x_and_y & 0xFFFFFFFF, x_and_y >> 32, z
-
-
-def _kernel_of(stack: Stack) -> Kernel | None:
-    """nvcc's stub carries the kernel's mangled name, and its caller the kernel's line."""
-    stubs = (re.search(r"__device_stub_(_Z\w+)|__device_stub_(\w+)", frame.function) for frame in stack)
-    if not (stub := next(filter(None, stubs), None)):
-        return None
-    name = symbols.plain_name(symbols.demangle(stub[1] or stub[2]))
-    place = next(
-        (
-            each
-            for each in stack
-            if symbols.plain_name(each.function) == name and not source.is_generated(each)
-        ),
-        Frame(name),
+def _hazard(recorded: Recorded, cause: Cause, summary: str) -> Hazard:
+    launch = recorded.launch
+    return Hazard(
+        cause,
+        "launch-error",
+        summary,
+        launch.kernel,
+        next((frame for frame in launch.stack() if frame.file), None),
+        (Access("sync", launch),),
+        frozenset([launch.number]),
+        harmless=0 in (*launch.grid, *launch.block),
+        seen_by="gpu",
     )
-    return Kernel(name, stub[1] or stub[2], place.file, place.line)

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import lz4.block
 import zstandard
@@ -33,8 +34,20 @@ def best_architecture(offered: list[int]) -> int:
     return max((each for each in offered if each <= NEWEST_ARCHITECTURE), default=min(offered))
 
 
-def architectures(image: bytes) -> set[int]:
-    """Of the machine code and the PTX in every fatbin of a section."""
+class Target(NamedTuple):
+    architecture: int
+    is_ptx: bool
+
+    def __str__(self) -> str:
+        return f"{'compute' if self.is_ptx else 'sm'}_{self.architecture}"
+
+    def runs_on(self, card: int) -> bool:
+        """PTX suits every later card; machine code only those of its own generation."""
+        return self.architecture <= card and (self.is_ptx or self.architecture // 10 == card // 10)
+
+
+def targets(image: bytes) -> set[Target]:
+    """Of every fatbin in a section."""
     found = set()
     for header in re.finditer(re.escape(MAGIC + b"\x01\x00\x10\x00"), image):
         start, end = (
@@ -42,8 +55,8 @@ def architectures(image: bytes) -> set[int]:
             header.start() + _HEADER.size + _HEADER.unpack_from(image, header.start())[3],
         )
         while start < min(end, len(image) - _ENTRY.size):
-            _, header_size, size, _, architecture, _, _ = _ENTRY.unpack_from(image, start)
-            found.add(architecture)
+            kind, header_size, size, _, architecture, _, _ = _ENTRY.unpack_from(image, start)
+            found.add(Target(architecture, kind == _PTX))
             start += max(header_size + size, _ENTRY.size)
     return found
 

@@ -1,0 +1,47 @@
+"""Times what the recorder adds to a launch. It needs no GPU: without one, each launch fails at once."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from kbisect.device import Conditions
+from kbisect.device.gpu.device import GpuDevice
+from kbisect.model import Test
+from kbisect.project.toolkit import find_toolkit
+from kbisect.rig import Rig
+
+PROGRAM = """
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+__global__ void nothing() {}
+__attribute__((noinline)) void launch_below(int depth) {
+  if (depth) launch_below(depth - 1); else nothing<<<1, 1>>>();
+}
+int main(int, char** words) {
+  const int count = 200000;
+  launch_below(0);
+  auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < count; i++) launch_below(atoi(words[1]));
+  std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - start;
+  printf("%f", taken.count() / count);
+}
+"""
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        program = Path(scratch) / "launches"
+        program.with_suffix(".cu").write_text(PROGRAM)
+        subprocess.run(["nvcc", program.with_suffix(".cu"), "-o", program], check=True)
+        rig = Rig(GpuDevice(), find_toolkit(), 600, Path(scratch))
+        for depth in (0, 10, 60):
+            plain, recorded = (
+                float(rig.run(Test(program, (str(depth),)), Conditions(checking=each)).output)
+                for each in (False, True)
+            )
+            print(f"{depth} calls deep: a launch takes {plain:.2f} µs, and {recorded:.2f} µs when recorded")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+// The launches of one process, in a mapped file of fixed size that outlives a crash. launches.py reads it.
+#pragma once
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstdint>
+#include <cstdlib>
+#include <ctime>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace kb {
+
+struct Dim3 {
+  uint32_t x, y, z;
+};
+
+struct Record {
+  uint64_t number;
+  uint64_t stream;
+  double began;
+  uint32_t site;
+  int32_t thread;
+  Dim3 grid, block;
+  int32_t error;
+  uint32_t has_returned;
+};
+
+class Log {
+ public:
+  // Null if the folder cannot be reached, as from another node.
+  static Log* open_for_this_process() {
+    const char* folder = getenv("KBISECT_LAUNCHES");
+    if (!folder) return nullptr;
+    char host[256] = {};
+    gethostname(host, sizeof host - 1);
+    std::string stem = std::string(folder) + "/" + host + "-" + std::to_string(getpid());
+    int sites = open((stem + ".sites").c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    int file = open((stem + ".records").c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool has_room = sites >= 0 && file >= 0 && !posix_fallocate(file, 0, sizeof(Tables));
+    void* tables =
+        has_room ? mmap(nullptr, sizeof(Tables), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+    close(file);
+    return tables == MAP_FAILED ? nullptr : new Log(static_cast<Tables*>(tables), sites);
+  }
+
+  static std::vector<void*> call_chain() {
+    void* frames[48];
+    return std::vector<void*>(frames, frames + backtrace(frames, std::size(frames)));
+  }
+
+  Record begin(const std::string& kernel, std::vector<void*> chain, Dim3 grid, Dim3 block, void* stream) {
+    timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    Record record{++count_,
+                  reinterpret_cast<uint64_t>(stream),
+                  now.tv_sec + now.tv_nsec * 1e-9,
+                  site(kernel, std::move(chain)),
+                  gettid(),
+                  grid,
+                  block,
+                  0,
+                  false};
+    tables_->recent[record.number % kRecent] = tables_->latest_of_site[record.site] = record;
+    return record;
+  }
+
+  void end(Record record, int error) {
+    record.error = error;
+    record.has_returned = true;
+    for (Record* kept : {&tables_->recent[record.number % kRecent], &tables_->latest_of_site[record.site]})
+      if (kept->number == record.number) *kept = record;
+    if (error && errors_ < kErrors) tables_->first_errors[errors_++] = record;
+  }
+
+ private:
+  static constexpr uint32_t kRecent = 4096, kSites = 8192, kErrors = 64;
+  struct Tables {
+    Record recent[kRecent], latest_of_site[kSites], first_errors[kErrors];
+  };
+
+  Log(Tables* tables, int sites) : tables_(tables), sites_file_(sites) {}
+
+  // A kernel with a call chain. Past half the table new chains are dropped, so that new kernels still fit.
+  uint32_t site(const std::string& kernel, std::vector<void*> chain) {
+    auto key = std::make_pair(std::move(chain), kernel);
+    auto found = sites_.find(key);
+    if (found == sites_.end() && sites_.size() >= kSites / 2) {
+      key = {{}, sites_.size() < kSites - 1 ? kernel : ""};
+      found = sites_.find(key);
+    }
+    if (found != sites_.end()) return found->second;
+    std::string entry = key.second + '\0';
+    for (void* address : key.first) entry += locate(address);
+    entry += '\0';
+    // Not through write(): the debugger stops there to see what the test prints.
+    syscall(SYS_write, sites_file_, entry.data(), entry.size());
+    return sites_.emplace(std::move(key), sites_.size()).first->second;
+  }
+
+  static std::string locate(void* address) {
+    Dl_info info;
+    link_map* object = nullptr;
+    if (!dladdr1(address, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP)) return "";
+    char path[PATH_MAX];
+    if (!realpath(*object->l_name ? object->l_name : "/proc/self/exe", path)) return "";
+    return std::to_string(reinterpret_cast<uintptr_t>(address) - object->l_addr - 1) + ' ' + path + '\0';
+  }
+
+  Tables* tables_;
+  int sites_file_;
+  uint64_t count_ = 0;
+  uint32_t errors_ = 0;
+  std::map<std::pair<std::vector<void*>, std::string>, uint32_t> sites_;
+};
+
+}  // namespace kb

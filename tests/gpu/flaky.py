@@ -1,0 +1,39 @@
+"""Programs that fail now and then under a random schedule."""
+
+from samples import HEADERS
+
+SWAP = """\
+__global__ void {name}(int* data) {{
+  __shared__ int box[32];
+  box[threadIdx.x] = data[threadIdx.x];
+  data[threadIdx.x] = box[31 - threadIdx.x];
+}}
+"""
+SOUND_SWAP = SWAP.replace("  data[threadIdx.x] = box", "  __syncthreads();\n  data[threadIdx.x] = box")
+
+HOST = """
+template <class Work> int first_after(Work work) {
+  int host[32], *data;
+  for (int i = 0; i < 32; i++) host[i] = 10 + i;
+  cudaMalloc(&data, sizeof host);
+  cudaMemcpy(data, host, sizeof host, cudaMemcpyHostToDevice);
+  work(data);
+  cudaMemcpy(host, data, sizeof host, cudaMemcpyDeviceToHost);
+  return host[0];
+}
+"""
+
+
+def program(kernels, main):
+    return f"{HEADERS}\n{kernels}{HOST}\nint main(int count, char** words) {{\n{main}\n}}\n"
+
+
+def check(name, variable="got"):
+    return (
+        f"  int {variable} = first_after([](int* data) {{ {name}<<<1, 32>>>(data); }});\n  "
+        f"assert({variable} == 41);\n"
+    )
+
+
+FLAKY = program(SWAP.format(name="exchange"), check("exchange"))
+SOUND = program(SOUND_SWAP.format(name="exchange"), check("exchange"))
