@@ -39,6 +39,7 @@ def scan(source: Source, function: Node) -> Iterator[Sighting]:
                     call,
                     "a barrier stands in an `if` that depends on the thread",
                     next(_moves(Editor(source), call.parent), []),
+                    Cause.BARRIER,
                 )
 
 

@@ -1,12 +1,16 @@
 import shutil
+import subprocess
 from functools import cache
 
 import pytest
-from support import Project
+from support import TESTS, Project
 
 from kbisect.debugger.mi import find_debugger
+from kbisect.device import Conditions
+from kbisect.device.cpu.device import CpuDevice
 from kbisect.device.gpu.card import find_card
 from kbisect.errors import CannotJudge
+from kbisect.project.toolkit import find_toolkit
 
 
 @cache
@@ -39,3 +43,35 @@ def _tools():
     find_debugger()
     missing = [tool for tool in ("nvcc", "git", "make") if not shutil.which(tool)]
     assert not missing, f"run `make test`, which installs {missing}"
+
+
+@pytest.fixture(scope="session")
+def mocks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mocks")
+    for source, name in (("reseed.c", "reseed.so"), ("mock_driver.c", "libcuda.so.1")):
+        subprocess.run(
+            [
+                "gcc",
+                "-shared",
+                "-fPIC",
+                f"-Wl,-soname,{name}",
+                TESTS / "gpu/native" / source,
+                "-o",
+                folder / name,
+            ],
+            check=True,
+        )
+    return folder
+
+
+@pytest.fixture
+def stand_in(request, mocks):
+    """An environment in which the CPU device passes for a card: no hazards, and a new seed for each run."""
+    conditions = Conditions(getattr(request, "param", "random"), checking=False)
+    with CpuDevice(find_toolkit()).attend(conditions) as session:
+        ours = session.environment
+        yield {
+            **ours,
+            "LD_PRELOAD": f"{ours['LD_PRELOAD']} {mocks / 'reseed.so'}",
+            "STAND_IN_RUN": ours["KBISECT_RUN"],
+        }

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 TESTS = Path(__file__).parent
@@ -109,3 +110,10 @@ def execute(program, *arguments, options=()):
     return subprocess.run(
         [*KBISECT, "exec", *options, "--", program, *arguments], capture_output=True, text=True
     )
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -28,8 +28,9 @@ def investigate(tests: Sequence[Test], settings: Settings, folder: Path, progres
     library = Library(settings.directory, settings.patches)
     try:
         with open_workbench(tests, settings, progress) as bench:
-            on_cpu = partial(_on_cpu, bench, library, folder)
-            reports, steps = on_gpu(bench, library, folder, on_cpu) if bench.card else on_cpu(tests)
+            bench.prepare()
+            ask_cpu = partial(on_cpu, bench, library, folder)
+            reports, steps = on_gpu(bench, library, folder, ask_cpu) if bench.card else ask_cpu(tests)
             warnings = bench.finish(files_of(steps) if settings.apply else None)
     except Obstacle as obstacle:
         return [Report(test.title, "gpu", Verdict.DIAGNOSED, diagnosis=obstacle.diagnosis) for test in tests]
@@ -45,7 +46,7 @@ def investigate(tests: Sequence[Test], settings: Settings, folder: Path, progres
     ]
 
 
-def _on_cpu(
+def on_cpu(
     bench: Workbench, library: Library, folder: Path, tests: Sequence[Test]
 ) -> tuple[list[Report], list[Step]]:
     """The reports, and the steps of their fix."""

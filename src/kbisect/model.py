@@ -257,6 +257,7 @@ class Pattern:
     frame: Frame
     summary: str
     callers: frozenset[str] = frozenset()  # if `kernel` is a helper
+    cause: Cause = Cause.RACE
 
 
 @dataclass(frozen=True)

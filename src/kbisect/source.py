@@ -202,6 +202,10 @@ def files_under(paths: Iterable[Path]) -> Iterator[Path]:
             )
 
 
+def is_c_like(file: Path) -> bool:
+    return file.suffix in (*CUDA_SUFFIXES, *HEADER_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".C")
+
+
 def has_device_code(file: Path) -> bool:
     return file.is_file() and bool(
         re.search(rb"__global__|__device__|threadIdx|__shared__", file.read_bytes())

@@ -1,6 +1,7 @@
 """The user's project, made ready for experiments: its tests, their builds and the devices to run them on."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -29,20 +30,29 @@ from kbisect.settings import Settings
 
 class Workbench:
     def __init__(
-        self, tests: Sequence[Test], settings: Settings, tree: Tree, scratch: Path, progress: Progress
+        self,
+        tests: Sequence[Test],
+        settings: Settings,
+        tree: Tree,
+        scratch: Path,
+        progress: Progress,
+        card: Card | None = None,
     ) -> None:
         self.tests, self.settings, self.tree, self.progress = tests, settings, tree, progress
+        self.scratch = scratch
         self.trial_rebuilds = self.other_rebuilds = self.screenings = 0
-        self._builds = _builds_of(tests, settings)
+        self.builds = _builds_of(tests, settings)
         self._build_environment: Mapping[str, str] = {}
         self._built: Mapping[Path, bytes] | None = {}
         self._is_stale = False
-        recipes = list(dict.fromkeys(recipe for build in self._builds for recipe in build.recipes))
+        recipes = list(dict.fromkeys(recipe for build in self.builds for recipe in build.recipes))
         self.recipes = recipes
         self._compiled_by_nvcc = [
             file for recipe in recipes if recipe.is_nvcc for file in recipe.sources if file.is_file()
         ]
-        self.toolkit = find_toolkit(next(filter(None, (build.nvcc for build in self._builds)), None))
+        self.toolkit = find_toolkit(
+            shutil.which(next(filter(None, (build.nvcc for build in self.builds)), "nvcc"))
+        )
         self._side, self._twins = SidePtx(recipes), Twins(recipes, scratch)
         site: Site = (
             Here()
@@ -55,7 +65,7 @@ class Workbench:
             self._twin_of,
         )
         self.gpu = Runner(Rig(GpuDevice(), self.toolkit, settings.timeout, scratch), site, self._twin_of)
-        self.card = None if settings.device == "cpu" else self._find_card()
+        self.card = None if settings.device == "cpu" else card or self._find_card()
 
     def _find_card(self) -> Card | None:
         try:
@@ -73,34 +83,34 @@ class Workbench:
 
     @property
     def can_rebuild(self) -> bool:
-        return bool(self._builds)
+        return bool(self.builds)
 
     @property
     def can_screen(self) -> bool:
         """Whether a change to device code can be tried by recompiling its PTX alone."""
         return bool(self._side.units)
 
-    def prepare(self) -> None:
+    def prepare(self, title: str = "Bringing the build up to date") -> None:
         before = self._program_times()
         try:
-            self._build("Bringing the build up to date")
+            self._build(title)
         except DoesNotCompile as error:
-            raise CannotJudge(f"the build fails before any patch:\n{error}") from None
+            raise DoesNotCompile(f"the build fails before any patch:\n{error}") from None
         if missing := [test.program for test in self.tests if not test.program.exists()]:
-            raise CannotJudge(f"the build did not make {missing[0]}")
+            raise DoesNotCompile(f"the build did not make {missing[0]}")
         self.other_rebuilds += before != self._program_times()
 
     def prepare_cpu_device(self) -> None:
         with self.progress.step("Compiling the kernels for the CPU device"), suppress(DoesNotCompile):
             self._side.refresh()
-        if self._builds and not self._side.units:
+        if self.builds and not self._side.units:
             # The build's commands are hidden, so it has to add PTX and lines itself.
             number = architecture_of(self.tests[0].program, self.settings.root)
             self._instrument(f"-gencode arch=compute_{number},code=compute_{number} -lineinfo -g")
 
     def add_lines(self) -> bool:
         """Has nvcc add line numbers, which change no code. False if that is done already, or cannot be."""
-        if self._build_environment or not self._builds:
+        if self._build_environment or not self.builds:
             return False
         self._instrument("-g -lineinfo")
         return True
@@ -183,7 +193,7 @@ class Workbench:
 
     def _build(self, title: str) -> None:
         self._twins.forget()
-        for build in self._builds:
+        for build in self.builds:
             with self.progress.step(f"{title}: {build}"):
                 result = build.run(self._build_environment)
             if not result.succeeded:
@@ -199,7 +209,7 @@ class Workbench:
 
 @contextmanager
 def open_workbench(tests: Sequence[Test], settings: Settings, progress: Progress) -> Iterator[Workbench]:
-    """With the build up to date. The sources come back however it is left."""
+    """The sources come back however it is left."""
     is_spread = settings.slurm is not None or any(test.launcher for test in tests)
     with (
         borrowed(settings.root, progress.say) as tree,
@@ -210,9 +220,7 @@ def open_workbench(tests: Sequence[Test], settings: Settings, progress: Progress
             ignore_cleanup_errors=True,
         ) as scratch,
     ):
-        bench = Workbench(tests, settings, tree, Path(scratch), progress)
-        bench.prepare()
-        yield bench
+        yield Workbench(tests, settings, tree, Path(scratch), progress)
 
 
 def _builds_of(tests: Sequence[Test], settings: Settings) -> list[Build]:

@@ -94,7 +94,8 @@ def test_sanitizers_real_log_is_understood(project, tmp_path, tool):
     ids=lambda each: each[:11],
 )
 def test_cuda_gdb_catches_the_failing_check(project, tmp_path, monkeypatch, name, text):
-    assert (real := shutil.which("cuda-gdb")), "cuda-gdb is not installed"
+    real = shutil.which("cuda-gdb")
+    assert real, "cuda-gdb is not installed"
     (recording := tmp_path / "debugger").write_text(
         f'#!/bin/bash\nexec {real} "$@" > >(tee "{CAPTURED}/cuda-gdb-{name}.mi")\n'
     )

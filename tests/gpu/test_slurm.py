@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 from flaky import FLAKY, SWAP, check, program
-from one_node_slurm import one_node_slurm, wait_until
-from support import KBISECT, answer
+from one_node_slurm import one_node_slurm
+from support import KBISECT, answer, wait_until
 
 from kbisect.cluster.sbatch import sbatch_options
 

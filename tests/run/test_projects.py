@@ -8,7 +8,7 @@ import time
 
 import pytest
 from samples import ASSERTS, RACY, SOUND, WRONG
-from support import KBISECT, TESTS, answer, execute
+from support import KBISECT, TESTS, answer, execute, wait_until
 
 from kbisect.project.toolkit import find_toolkit
 
@@ -208,13 +208,6 @@ def test_bad_usage_is_one_clear_line(project, arguments, status, words):
     assert (done.returncode, done.stdout) == (status, "")
     assert words in done.stderr
     assert "Traceback" not in done.stderr
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize("ending", ["interrupt", "kill", "kill the watchdog too"])

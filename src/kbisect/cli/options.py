@@ -55,7 +55,7 @@ def gpu_options(command: Callable[..., Any]) -> Callable[..., Any]:
             type=click.FloatRange(0.5, 1, max_open=True),
             default=DEFAULT_CONFIDENCE,
             show_default=True,
-            help="On a GPU, how sure to be that a patch works.",
+            help="How sure to be of an answer about a flaky test.",
         ),
         click.option(
             "--screen/--no-screen", default=True, help="On a GPU, also ask the CPU device.  [default: yes]"

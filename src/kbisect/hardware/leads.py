@@ -11,7 +11,7 @@ from kbisect.blame.dataflow import in_failing_function
 from kbisect.device import Conditions
 from kbisect.device.gpu import sanitizer
 from kbisect.errors import Obstacle
-from kbisect.model import Access, Cause, Hazard, Kernel, Launch, Test
+from kbisect.model import Access, Hazard, Kernel, Launch, Test
 from kbisect.repair.library import Library
 from kbisect.rig import Capture, Rig
 from kbisect.workbench import Workbench
@@ -63,7 +63,7 @@ class Leads:
             ):
                 summary = f"{pattern.frame.place}: {pattern.summary}"
                 yield Hazard(
-                    Cause.RACE,
+                    pattern.cause,
                     "pattern",
                     summary,
                     launch.kernel,

@@ -4,24 +4,39 @@ import base64
 import json
 import os
 import signal
+import stat
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 VERSION = 1
+
+
+class Entry(NamedTuple):
+    """A file or, by its mode, a symbolic link. None stands for one that does not exist."""
+
+    data: bytes
+    mode: int
+
+
+def read_entry(file: Path) -> Entry | None:
+    if file.is_symlink():
+        return Entry(os.fsencode(os.readlink(file)), stat.S_IFLNK)
+    return Entry(file.read_bytes(), file.stat().st_mode) if file.is_file() else None
 
 
 @dataclass
 class Journal:
     path: Path
-    originals: dict[Path, bytes] = field(default_factory=dict)
-    written: dict[Path, list[str]] = field(
-        default_factory=dict
-    )  # digests of all that kbisect put in each file
+    originals: dict[Path, Entry | None] = field(default_factory=dict)
+    written: dict[Path, list[str]] = field(default_factory=dict)  # digests of all that was put in each file
     touched: set[Path] = field(default_factory=set)
+    folders: set[Path] = field(default_factory=set)  # made for new files
 
     @classmethod
     def load(cls, path: Path) -> "Journal":
@@ -30,52 +45,63 @@ class Journal:
         stored = json.loads(path.read_bytes())
         if stored["version"] > VERSION:
             raise OSError(f"{path} was written by a newer kbisect, which must put the sources back")
-        files = {Path(name): entry for name, entry in stored["files"].items()}
-        originals = {file: base64.b64decode(entry["original"]) for file, entry in files.items()}
-        return cls(
-            path,
-            originals,
-            {file: entry["written"] for file, entry in files.items()},
-            set(map(Path, stored["touched"])),
+        journal = cls(
+            path, touched=set(map(Path, stored["touched"])), folders=set(map(Path, stored.get("folders", ())))
         )
+        for name, fields in stored["files"].items():
+            data, mode = fields["original"], fields.get("mode", 0)
+            journal.originals[Path(name)] = None if data is None else Entry(base64.b64decode(data), mode)
+            journal.written[Path(name)] = fields["written"]
+        return journal
 
     def save(self) -> None:
         files = {
-            str(file): {"original": base64.b64encode(data).decode(), "written": self.written[file]}
-            for file, data in self.originals.items()
+            str(file): {
+                "original": entry and base64.b64encode(entry.data).decode(),
+                "mode": entry and entry.mode,
+                "written": self.written[file],
+            }
+            for file, entry in self.originals.items()
         }
+        paths = {"touched": sorted(map(str, self.touched)), "folders": sorted(map(str, self.folders))}
         with (draft := self.path.with_suffix(".new")).open("w") as out:
-            json.dump({"version": VERSION, "files": files, "touched": sorted(map(str, self.touched))}, out)
+            json.dump({"version": VERSION, "files": files, **paths}, out)
             out.flush()
             os.fsync(out.fileno())
         draft.replace(self.path)
 
-    def write(self, file: Path, data: bytes) -> None:
-        if file not in self.originals:
-            self.originals[file] = file.read_bytes()
-        self.written.setdefault(file, []).append(sha256(data).hexdigest())
+    def write(self, entries: Mapping[Path, Entry | None]) -> None:
+        for file, entry in entries.items():
+            if file not in self.originals:
+                self.originals[file] = read_entry(file)
+            self.written.setdefault(file, []).append(_digest(entry))
+            self.folders.update(folder for folder in file.parents if entry and not folder.is_dir())
         self.save()
-        _overwrite(file, data)
+        _put(entries)
 
     def is_ours(self, file: Path) -> bool:
         """False if someone else has edited it since. An empty file is a write that a kill cut short."""
-        data = file.read_bytes() if file.exists() else None
-        return data is not None and (
-            data in (b"", self.originals[file]) or sha256(data).hexdigest() in self.written[file]
+        now = read_entry(file)
+        return (now is not None and not now.data) or _digest(now) in (
+            _digest(self.originals[file]),
+            *self.written[file],
         )
 
     def roll_back(self) -> list[str]:
         """Puts the sources back with new times, so that nothing built from a patch passes for up to date."""
         warnings = []
-        for file, original in self.originals.items():
-            if self.is_ours(file):
-                _overwrite(file, original)
-            else:
-                (copy := self.path.with_name(f"{file.name}.{time.time_ns()}.original")).write_bytes(original)
-                warnings.append(
-                    f"{file} was edited while kbisect had a patch in it, and is left as it is. "
-                    f"The original is in {copy}."
+        ours = {file: entry for file, entry in self.originals.items() if self.is_ours(file)}
+        for file in self.originals.keys() - ours.keys():
+            warnings.append(f"{file} was edited while kbisect had a patch in it, and is left as it is.")
+            if original := self.originals[file]:
+                (copy := self.path.with_name(f"{file.name}.{time.time_ns()}.original")).write_bytes(
+                    original.data
                 )
+                warnings[-1] += f" The original is in {copy}."
+        _put(ours)
+        for folder in sorted(self.folders, reverse=True):
+            with suppress(OSError):  # a build has left something in it
+                folder.rmdir()
         for file in self.touched:
             with suppress(FileNotFoundError):
                 touch(file)
@@ -84,7 +110,7 @@ class Journal:
 
     def forget(self) -> None:
         self.path.unlink(missing_ok=True)
-        self.originals, self.written, self.touched = {}, {}, set()
+        self.originals, self.written, self.touched, self.folders = {}, {}, set(), set()
 
 
 def touch(file: Path) -> None:
@@ -93,10 +119,28 @@ def touch(file: Path) -> None:
     os.utime(file, ns=(now, now))
 
 
-def _overwrite(file: Path, data: bytes) -> None:
-    """In place, which keeps links, owner and mode."""
-    file.write_bytes(data)
-    touch(file)
+def _digest(entry: Entry | None) -> str:
+    return sha256(entry.data).hexdigest() if entry else ""
+
+
+def _put(entries: Mapping[Path, Entry | None]) -> None:
+    """Removals come first: a file may take the place of a folder, or a folder that of a file."""
+    for file, entry in entries.items():
+        if file.is_symlink() or (file.is_file() and (not entry or stat.S_ISLNK(entry.mode))):
+            file.unlink()
+    for file, entry in entries.items():
+        if not entry:
+            continue
+        for folder, _, _ in os.walk(file, topdown=False):
+            os.rmdir(folder)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if stat.S_ISLNK(entry.mode):
+            file.symlink_to(os.fsdecode(entry.data))
+            continue
+        file.write_bytes(entry.data)  # in place, which keeps hard links and the owner
+        if entry.mode and entry.mode != file.stat().st_mode:
+            file.chmod(entry.mode)
+        touch(file)
 
 
 def _watch(path: Path) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import shutil
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +51,7 @@ def compile_cached(command: Sequence[str], directory: Path, suffix: str) -> tupl
     """Runs a compiler unless it has seen these inputs. Returns the output, the inputs and whether it ran."""
     key = cache.digest(
         str(directory),
+        _identity(shutil.which(command[0]) or command[0]),
         os.environ.get("NVCC_APPEND_FLAGS", ""),
         os.environ.get("NVCC_PREPEND_FLAGS", ""),
         *command,
@@ -74,6 +76,12 @@ def compile_cached(command: Sequence[str], directory: Path, suffix: str) -> tupl
     draft.with_suffix(".d").replace(listing)
     output, inputs = by_content()
     return draft.replace(output), inputs, True
+
+
+@lru_cache
+def _identity(compiler: str) -> str:
+    """The same name can stand for another toolkit tomorrow."""
+    return compiler + tools.attempt([compiler, "--version"]).stdout
 
 
 def _content_digest(path: Path) -> str:

@@ -12,7 +12,10 @@ from pathlib import Path
 from kbisect import children
 from kbisect.errors import CannotJudge
 from kbisect.project import journal
-from kbisect.project.journal import Journal
+from kbisect.project.journal import Entry, Journal, read_entry
+
+# How another version of the project differs from the user's.
+Overlay = Mapping[Path, Entry | None]
 
 
 def find_root(start: Path) -> Path:
@@ -46,19 +49,32 @@ def new_run_folder(parent: Path) -> Path:
 class Tree:
     def __init__(self, log: Journal) -> None:
         self._journal = log
+        self._overlay: Overlay = {}
 
     def original(self, file: Path) -> bytes:
-        return self._journal.originals[file] if file in self._journal.originals else file.read_bytes()
+        """As it is with no patch."""
+        entry = self._unpatched(file)
+        return entry.data if entry else file.read_bytes()
+
+    def lay(self, overlay: Overlay) -> list[Path]:
+        """Puts another version of the project under the patches. Returns the files that it had to write."""
+        self._overlay = overlay
+        return self.show({})
 
     def show(self, files: Mapping[Path, bytes]) -> list[Path]:
-        """Makes these the only changes to the sources. Returns the files that it had to write."""
-        wanted = {**self._journal.originals, **files}
-        changed = [file for file, data in wanted.items() if file.read_bytes() != data]
+        """Makes these the only patches to the sources. Returns the files that it had to write."""
+        wanted = {**self._journal.originals, **self._overlay}
+        wanted |= {file: Entry(data, file.stat().st_mode) for file, data in files.items()}
+        changed = {file: entry for file, entry in wanted.items() if read_entry(file) != entry}
         for file in changed:
             if file in self._journal.originals and not self._journal.is_ours(file):
                 raise CannotJudge(f"{file} was edited while kbisect was trying patches on it")
-            self._journal.write(file, wanted[file])
-        return changed
+        if changed:
+            self._journal.write(changed)
+        return list(changed)
+
+    def _unpatched(self, file: Path) -> Entry | None:
+        return self._overlay[file] if file in self._overlay else self._journal.originals.get(file)
 
     def touch(self, files: Iterable[Path]) -> None:
         """Has the build remake them, now and again after the sources are put back."""
@@ -71,6 +87,7 @@ class Tree:
         self._journal.forget()
 
     def restore(self) -> list[str]:
+        self._overlay = {}
         return self._journal.roll_back()
 
 

@@ -32,6 +32,7 @@ class Sighting:
     node: Node
     summary: str
     edits: Sequence[Edit] = ()
+    cause: Cause = Cause.RACE
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ class Library:
                                     Frame(name, str(text.path), line),
                                     sighting.summary,
                                     callers_of(name),
+                                    sighting.cause,
                                 ),
                                 sighting,
                             )

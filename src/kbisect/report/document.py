@@ -38,7 +38,7 @@ def reports_document(reports: Sequence[Report], is_suite: bool) -> Json:
         "schema": SCHEMA,
         "tests": [_report(each) for each in reports],
         "tests_by_kernel": kernels,
-        "fix": _fix(fix),
+        "fix": fix_entry(fix),
     }
 
 
@@ -69,7 +69,7 @@ def _report(report: Report) -> Json:
         "failure": report.failure and _failure(report.failure),
         "later_failures": [_failure(each) for each in report.later_failures],
         "kernels": [_suspect(each) for each in (diagnosis.suspects if diagnosis else ())],
-        "hazards": [_hazard(each, report.is_blamed(each)) for each in report.hazards],
+        "hazards": [hazard_entry(each, report.is_blamed(each)) for each in report.hazards],
         "trials": [
             {
                 "patch": each.patch,
@@ -81,7 +81,7 @@ def _report(report: Report) -> Json:
             }
             for each in report.trials
         ],
-        "fix": _fix(report.fix),
+        "fix": fix_entry(report.fix),
         "rebuilds": {
             "trials": report.trial_rebuilds,
             "other": report.other_rebuilds,
@@ -151,7 +151,7 @@ def _suspect(suspect: Suspect) -> Json:
     }
 
 
-def _hazard(hazard: Hazard, is_blamed: bool) -> Json:
+def hazard_entry(hazard: Hazard, is_blamed: bool) -> Json:
     accesses = [
         {
             "action": each.action,
@@ -174,7 +174,7 @@ def _hazard(hazard: Hazard, is_blamed: bool) -> Json:
     }
 
 
-def _fix(fix: Fix | None) -> Json | None:
+def fix_entry(fix: Fix | None) -> Json | None:
     return (
         {
             "path": shown(fix.path),

@@ -1,22 +1,17 @@
 """The answer, on one screen. Everything from the user's program is printed as plain text."""
 
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from textwrap import TextWrapper
 
 from rich.console import Console
 from rich.text import Text
-from rich.theme import Theme
 
 from kbisect.model import Cause, Failure, Fix, Hazard, Pattern, Report, Trial, Value, Verdict
 from kbisect.report.document import shown
+from kbisect.report.screen import THEME, Row, plain, print_rows
 from kbisect.symbols import plain_name
 
-_THEME = Theme(
-    {"good": "bold green", "bad": "bold red", "doubt": "bold yellow", "label": "bold", "aside": "dim"}
-)
 _HEADLINES = {
     Verdict.PASSED: ("good", "passes, and no hazard was found"),
     Verdict.FIXED: ("good", "fails, and kbisect found a patch that fixes it"),
@@ -29,27 +24,20 @@ _UNJUDGED = {
     Cause.ENVIRONMENT: "could not be judged",
 }
 _MAX_KERNELS, _MAX_TRIALS, _MAX_HAZARDS, _MAX_NAMES = 3, 5, 20, 4
-_LABEL_WIDTH = 10
-
-Row = tuple[str, str]
-
-
-def _plain(text: str, style: str = "") -> Text:
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text), style)
 
 
 def print_reports(reports: Sequence[Report], folder: Path, root: Path) -> None:
-    console = Console(theme=_THEME, highlight=False)
+    console = Console(theme=THEME, highlight=False)
     for report in reports:
         style, words = _HEADLINES[report.verdict]
         words = _UNJUDGED.get(report.cause, words) if report.cause else words
         if report.verdict == Verdict.PASSED and report.device == "gpu":
             words = "passes on the GPU"
         console.print(
-            Text.assemble("\n", (report.verdict.upper(), style), "  ", _plain(f"{report.test} {words}."))
+            Text.assemble("\n", (report.verdict.upper(), style), "  ", plain(f"{report.test} {words}."))
         )
-        _print_rows(console, list(_rows(report, is_brief=len(reports) > 1)))
-    _print_rows(console, list(_closing(reports, folder)))
+        print_rows(console, list(_rows(report, is_brief=len(reports) > 1)))
+    print_rows(console, list(_closing(reports, folder)))
     if (fix := next((report.fix for report in reports if report.fix), None)) and not fix.applied:
         is_at_root = root == Path.cwd()
         command = [
@@ -59,23 +47,8 @@ def print_reports(reports: Sequence[Report], folder: Path, root: Path) -> None:
             shown(fix.path) if is_at_root else str(fix.path.absolute()),
         ]
         console.print(
-            Text.assemble("\nTo keep the fix:  ", _plain(shlex.join(command), "good")), soft_wrap=True
+            Text.assemble("\nTo keep the fix:  ", plain(shlex.join(command), "good")), soft_wrap=True
         )
-
-
-def _print_rows(console: Console, rows: list[Row]) -> None:
-    """Wrapped at spaces only, so that a path can be copied."""
-    wrapper = TextWrapper(console.width - _LABEL_WIDTH, break_long_words=False, break_on_hyphens=False)
-    if rows:
-        console.print()
-    for label, text in rows:
-        for number, line in enumerate(
-            line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph)
-        ):
-            heading = Text("" if number else label, "label")
-            console.print(
-                Text.assemble(heading, " " * (_LABEL_WIDTH - len(heading)), _plain(line)), soft_wrap=True
-            )
 
 
 def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
@@ -209,7 +182,7 @@ def _names(names: Sequence[str]) -> str:
 
 
 def print_hazards(hazards: Sequence[Hazard], with_harmless: bool) -> None:
-    console = Console(theme=_THEME, stderr=True, soft_wrap=True)
+    console = Console(theme=THEME, stderr=True, soft_wrap=True)
     listed = [each for each in hazards if with_harmless or not each.harmless]
     for hazard in listed[:_MAX_HAZARDS]:
         label = ("note", "aside") if hazard.harmless else (hazard.cause, "bad")
@@ -217,7 +190,7 @@ def print_hazards(hazards: Sequence[Hazard], with_harmless: bool) -> None:
             Text.assemble(
                 "kbisect: ",
                 label,
-                _plain((f" in {hazard.kernel_name}" if hazard.kernel else "") + f": {hazard.summary}"),
+                plain((f" in {hazard.kernel_name}" if hazard.kernel else "") + f": {hazard.summary}"),
             )
         )
         if hazard.swap:
@@ -227,13 +200,13 @@ def print_hazards(hazards: Sequence[Hazard], with_harmless: bool) -> None:
 
 
 def print_patterns(patterns: Sequence[Pattern], file_count: int) -> None:
-    console = Console(theme=_THEME, soft_wrap=True)
+    console = Console(theme=THEME, soft_wrap=True)
     for each in patterns:
         console.print(
             Text.assemble(
-                _plain(f"{shown(each.frame.file or '')}:{each.frame.line}: "),
-                _plain(each.kernel, "label"),
-                _plain(f": {each.summary} [{each.patch}]"),
+                plain(f"{shown(each.frame.file or '')}:{each.frame.line}: "),
+                plain(each.kernel, "label"),
+                plain(f": {each.summary} [{each.patch}]"),
             )
         )
     files = f"{file_count} file{'s' * (file_count != 1)}"

@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kbisect.cli.session import SplitsAtDashes, publish, results_folder, settings_and_tests, testing_options
+from kbisect.history.bisect import bisect_commits, bisect_toolkits
+from kbisect.progress import Progress
+from kbisect.report.bisection import bisection_document, print_bisection
+
+
+@click.command("bisect", cls=SplitsAtDashes)
+@testing_options
+@click.option("--good", metavar="REV", help="An older commit, at which the test passes.")
+@click.option("--bad", metavar="REV", help="A newer one, at which it fails.  [default: HEAD]")
+@click.option("--broken", metavar="REV", help="An older commit, at which the test fails.")
+@click.option("--fixed", metavar="REV", help="A newer one, at which it passes.  [default: HEAD]")
+@click.option(
+    "--toolkit",
+    "toolkits",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A CUDA toolkit's folder. Repeat it, oldest first.",
+)
+@click.argument("name", metavar="TEST [-- ARGS]")
+def command(
+    name: str,
+    good: str | None,
+    bad: str | None,
+    broken: str | None,
+    fixed: str | None,
+    toolkits: tuple[Path, ...],
+    as_json: bool,
+    **options: Any,
+) -> int:
+    """Find the commit that broke or mended a test, or the toolkit."""
+    homes = list(dict.fromkeys(str(each.absolute()) for each in toolkits))
+    if sum(map(bool, (good or bad, broken or fixed, homes))) != 1 or not (good or broken or len(homes) > 1):
+        raise click.UsageError("Give --good and --bad, or --broken and --fixed, or at least two --toolkit.")
+    for home in homes:
+        if not Path(home, "bin/nvcc").is_file():
+            raise click.UsageError(f"{home} is no toolkit: it has no bin/nvcc.")
+    settings, [test] = settings_and_tests([name], **options)
+    folder = results_folder(settings)
+    if older := good or broken:
+        bisection = bisect_commits(
+            test, (older, bad or fixed or "HEAD"), bool(broken), settings, folder, Progress()
+        )
+    else:
+        bisection = bisect_toolkits(test, homes, settings, folder, Progress())
+    publish(
+        bisection_document(bisection, settings.root),
+        folder,
+        as_json,
+        lambda: print_bisection(bisection, settings.root, folder),
+    )
+    return 0 if len(bisection.candidates) == 1 else 125

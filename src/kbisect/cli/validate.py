@@ -1,0 +1,56 @@
+import sys
+from typing import Any
+
+import click
+
+from kbisect.cli.session import SplitsAtDashes, publish, results_folder, settings_and_tests, testing_options
+from kbisect.errors import CannotJudge
+from kbisect.history.change import find_change
+from kbisect.history.validate import Result, validate
+from kbisect.progress import Progress
+from kbisect.report.screen import plain
+from kbisect.report.validation import print_validation, review, validation_document
+
+
+@click.command("validate", cls=SplitsAtDashes)
+@testing_options
+@click.option(
+    "--minimize", "minimizes", is_flag=True, help="Also find the hunks that the unedited tests need."
+)
+@click.option("--remote", metavar="NAME", help="Where pull requests are.  [default: upstream, or origin]")
+@click.option("--yes", "-y", is_flag=True, help="Build and run a fetched change without asking.")
+@click.argument("name", metavar="CHANGE")
+@click.argument("names", metavar="[TEST]... [-- ARGS]", nargs=-1)
+def command(
+    name: str,
+    names: tuple[str, ...],
+    minimizes: bool,
+    remote: str | None,
+    yes: bool,
+    as_json: bool,
+    **options: Any,
+) -> int:
+    """Does a change fix the tests?
+
+    CHANGE is a pull request's number or URL, a branch, a commit, a range or a patch file.
+    """
+    settings, tests = settings_and_tests(names, **options)
+    progress = Progress()
+    with progress.step("Reading the change"):
+        change = find_change(name, settings.directory, settings.root, remote)
+    if change.fetched:
+        progress.say(plain(change.fetched).plain)
+        if not yes and not _agrees():
+            raise CannotJudge("nothing was built or run. To agree in advance, give --yes.")
+    folder = results_folder(settings)
+    validation = validate(change, tests, settings, folder, progress, minimizes)
+    (folder / "review.md").write_text(review(validation, settings.root), errors="replace")
+    document = validation_document(validation, settings.root, folder, is_suite=len(names) != 1)
+    publish(document, folder, as_json, lambda: print_validation(validation, settings.root, folder))
+    return int(validation.result not in (Result.FIXES, Result.NOTHING_TO_FIX))
+
+
+def _agrees() -> bool:
+    """No answer is a no."""
+    click.echo("This builds and runs that code as you. Go on? [y/N] ", nl=False, err=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,0 +1,115 @@
+"""Builds one version of the project after another, in the user's own folder."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from kbisect import source
+from kbisect.errors import CannotJudge
+from kbisect.history.inputs import Includes, Inputs, inputs_of, is_build_file
+from kbisect.model import Test
+from kbisect.progress import Progress
+from kbisect.project.side_ptx import DoesNotCompile
+from kbisect.project.tree import Overlay
+from kbisect.project.wrapper import is_script
+from kbisect.settings import Settings
+from kbisect.workbench import Workbench, open_workbench
+
+
+class Versions:
+    def __init__(self, first: Workbench) -> None:
+        self.bench = self.first = first
+        self.builds = 0
+        self._root = first.settings.root.resolve()
+        self._settings = replace(first.settings, device="gpu" if first.card else "cpu")
+
+    def build(self, overlay: Overlay) -> Workbench:
+        """Raises DoesNotCompile."""
+        changed = self.first.tree.lay(overlay)
+        self.bench = self.fresh_bench(self.first.tests, self._settings)
+        self.first.tree.touch(self._outdated(changed))
+        self.builds += bool(changed)
+        self.bench.prepare()
+        if any(is_build_file(str(file)) for file in changed):  # CMake has only now written the new commands
+            self.bench = self.fresh_bench(self.first.tests, self._settings)
+        if not self.bench.card:
+            self.bench.prepare_cpu_device()
+        return self.bench
+
+    def fresh_bench(self, tests: Sequence[Test], settings: Settings) -> Workbench:
+        """Another version may be built by other commands."""
+        first = self.first
+        bench = Workbench(
+            tests,
+            replace(settings, device=self._settings.device),
+            first.tree,
+            first.scratch,
+            first.progress,
+            first.card,
+        )
+        if not bench.can_rebuild:
+            raise DoesNotCompile(f"nothing here builds {tests[0].name}")
+        return bench
+
+    def inputs(self) -> Inputs:
+        """Of the version that was built last."""
+        tests = self.bench.tests
+        scripts = (test.program.read_text(errors="replace") for test in tests if is_script(test.program))
+        return inputs_of(
+            self.bench.builds,
+            Includes(self._files()),
+            [*scripts, *(test.title for test in tests)],
+            self._root,
+        )
+
+    def units(self) -> list[Path]:
+        """The files that are compiled."""
+        recipes = self.bench.recipes
+        if any(recipe.is_nvcc for recipe in recipes):
+            files = {file.resolve() for recipe in recipes for file in recipe.sources}
+            return [file for file in files if file.is_file() and file.is_relative_to(self._root)]
+        return [
+            file
+            for file in self._files()
+            if source.is_c_like(file) and file.suffix not in source.HEADER_SUFFIXES
+        ]
+
+    def _outdated(self, changed: Sequence[Path]) -> list[Path]:
+        """Make remakes nothing for new flags, and a makefile may not know its headers."""
+        folders = [
+            self._root if file.suffix == ".mk" else file.parent
+            for file in changed
+            if is_build_file(str(file))
+        ]
+        includes = Includes([*self._files(), *changed]) if changed else None
+        return [
+            unit
+            for unit in self.units()
+            if includes and (any(map(unit.is_relative_to, folders)) or includes.behind(unit) & set(changed))
+        ]
+
+    def _files(self) -> Iterator[Path]:
+        for folder, folders, files in os.walk(self._root):
+            folders[:] = [each for each in folders if not each.startswith(".") and each != "CMakeFiles"]
+            yield from (Path(folder, name) for name in files)
+
+    def put_back(self) -> list[str]:
+        """The sources, and the build with them."""
+        warnings = self.first.tree.restore()
+        try:
+            self.fresh_bench(self.first.tests, self._settings).prepare("Putting the build back")
+        except DoesNotCompile:
+            warnings.append(
+                "Your own checkout does not build, so its programs may be those of another version."
+            )
+        return warnings
+
+
+@contextmanager
+def open_versions(tests: Sequence[Test], settings: Settings, progress: Progress) -> Iterator[Versions]:
+    with open_workbench(tests, settings, progress) as first:
+        if not first.can_rebuild:
+            raise CannotJudge(f"kbisect found no way to rebuild {tests[0].name}. Give --build COMMAND.")
+        yield Versions(first)

@@ -1,0 +1,219 @@
+"""The answer of `kbisect validate`: on the screen, as JSON, and as a review comment."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kbisect.history.baseline import Standing, State
+from kbisect.history.hunks import Hunk
+from kbisect.history.validate import Result, Validation
+from kbisect.model import Hazard
+from kbisect.report.document import Json, fix_entry, hazard_entry, reports_document, shown
+from kbisect.report.hunks import hunk_entry, listing, title_of
+from kbisect.report.screen import THEME, Row, plain, print_rows
+
+_HEADLINES = {
+    Result.FIXES: ("good", "fixes the failure"),
+    Result.FIXES_WITH_HAZARDS: ("doubt", "makes the failure go away, but the code is still unsafe"),
+    Result.ONLY_CHANGES_THE_TEST: ("bad", "passes only because it changes the test"),
+    Result.DOES_NOT_FIX: ("bad", "does not fix the failure"),
+    Result.BREAKS: ("bad", "breaks what worked"),
+    Result.NOTHING_TO_FIX: ("good", "has nothing to fix here: the tests pass with it and without"),
+}
+_STATUSES = ("removed", "left", "added")
+_MAX_LISTED = 6
+
+
+def validation_document(validation: Validation, root: Path, folder: Path, is_suite: bool) -> Json:
+    """The reports from before the change, and more."""
+
+    def entry(standing: Standing | None) -> Json | None:
+        if not standing:
+            return None
+        return {
+            "state": standing.state,
+            "detail": standing.detail,
+            "fails_under": standing.fails_under,
+        }
+
+    hazards, comparisons = _hazards(validation), validation.comparisons
+    blamed = {kernel for each in comparisons for kernel in each.touched}
+    return reports_document([each.baseline.report for each in comparisons], is_suite) | {
+        "result": validation.result,
+        "change": {
+            "title": validation.change.title,
+            "commit": validation.change.commit,
+            "hunks": validation.hunk_count,
+        },
+        "comparison": [
+            {
+                "test": each.baseline.report.test,
+                "result": each.result,
+                "before": entry(each.baseline.standing),
+                "after": entry(each.after),
+                "unedited": entry(each.unedited),
+            }
+            for each in comparisons
+        ],
+        "test_edits": [hunk_entry(hunk, root) | {"effect": effect} for hunk, effect in validation.test_edits],
+        "hazards": [
+            hazard_entry(each, each.kernel_name in blamed) | {"status": status}
+            for status in _STATUSES[1:]
+            for each in hazards[status]
+        ],
+        "hazards_removed": [hazard_entry(each, each.kernel_name in blamed) for each in hazards["removed"]],
+        "fix": fix_entry(validation.fix),
+        "needed_hunks": [hunk_entry(each, root) for each in validation.needed] if validation.needed else None,
+        "review": shown(folder / "review.md"),
+        "rebuilds": {"trials": validation.builds, "other": 1},
+        "notes": validation.notes,
+    }
+
+
+def print_validation(validation: Validation, root: Path, folder: Path) -> None:
+    console, (style, words) = Console(theme=THEME, highlight=False), _HEADLINES[validation.result]
+    console.print(
+        Text.assemble(
+            "\n", (validation.result.upper(), style), plain(f"  {validation.change.title} {words}.\n")
+        )
+    )
+    heads, *rows = _table(validation)
+    table = Table(*heads, box=None, pad_edge=False, header_style="label")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console.print(table)
+    print_rows(
+        console,
+        [*_rows(validation, root), ("Review", f"{shown(folder / 'review.md')}, to paste as a comment")],
+    )
+
+
+def _rows(validation: Validation, root: Path) -> Iterator[Row]:
+    if edits := _telling_edits(validation):
+        lines = [f"{title_of(hunk, root)}: {effect}" for hunk, effect in edits]
+        yield "Tests", "\n".join([_on_test_edits(validation), *_few(lines)])
+    hazards = _hazards(validation)
+    if hazards["removed"]:
+        yield "Removed", "the hazards in " + ", ".join(dict.fromkeys(map(_where, hazards["removed"])))
+    for status in _STATUSES[1:]:
+        if lines := [f"{each.cause} in {_where(each)}: {each.summary}" for each in hazards[status]]:
+            yield status.title(), "\n".join(_few(lines))
+    if validation.fix:
+        yield (
+            "Fix",
+            f"{shown(validation.fix.path)}, on top of the change, leaves no hazard in what it touches.",
+        )
+    if validation.needed:
+        lines = [title_of(each, root) for each in validation.needed]
+        yield "Needed", "\n".join([f"{len(lines)} of its {validation.hunk_count} hunks:", *lines])
+    yield from (("Note", note) for note in validation.notes)
+    yield "Ran on", _device(validation)
+
+
+def review(validation: Validation, root: Path) -> str:
+    return "\n\n".join(_paragraphs(validation, root)) + "\n"
+
+
+def _paragraphs(validation: Validation, root: Path) -> Iterator[str]:
+    change = validation.change
+    commit = f" at {change.commit[:9]}" if change.commit else ""
+    yield f"**{validation.result}**: {_code(change.title)}{commit} {_HEADLINES[validation.result][1]}."
+    heads, *rows = _table(validation)
+    cells = [
+        heads,
+        ["---"] * len(heads),
+        *([_code(cell).replace("|", "\\|") for cell in row] for row in rows),
+    ]
+    yield "\n".join(f"| {' | '.join(row)} |" for row in cells)
+    if edits := _telling_edits(validation):
+        yield _on_test_edits(validation)
+        yield "\n".join(_few([f"- {_code(title_of(hunk, root))}: {effect}" for hunk, effect in edits]))
+        yield _fenced("\n".join(listing([hunk for hunk, _ in edits], root)))
+    for status, hazards in _hazards(validation).items():
+        if hazards:
+            yield f"Hazards {status}:"
+            yield "\n".join(
+                f"- {each.cause} in {_code(_where(each))}"
+                + f": {_code(each.summary)}" * (status != "removed")
+                for each in hazards
+            )
+    if validation.fix:
+        yield "With this on top, the tests pass and no hazard is left in what it touches:"
+        yield _fenced(validation.fix.diff.decode(errors="replace").rstrip("\n"))
+    if validation.needed:
+        yield f"The unedited tests need {len(validation.needed)} of its {validation.hunk_count} hunks:"
+        yield "\n".join(f"- {_code(title_of(each, root))}" for each in validation.needed)
+    yield f"Checked by `kbisect validate`. {_device(validation)}"
+
+
+def _table(validation: Validation) -> list[list[str]]:
+    has_edits = any(each.unedited for each in validation.comparisons)
+    rows = [["test", "before", "with the change", *["unedited test, with the rest"] * has_edits]]
+    for each in validation.comparisons:
+        rows.append(
+            [
+                each.baseline.report.test,
+                *map(str, filter(None, (each.baseline.standing, each.after, each.unedited))),
+            ]
+        )
+    return rows
+
+
+def _telling_edits(validation: Validation) -> list[tuple[Hunk, str]]:
+    return [
+        each for each in validation.test_edits if each[0].side("+") or each[0].side("-")
+    ] or validation.test_edits
+
+
+def _on_test_edits(validation: Validation) -> str:
+    states = {each.unedited.state for each in validation.comparisons if each.unedited}
+    if State.UNBUILT in states:
+        return "It edits the tests. Unedited, they do not build with the rest, so these edits need a reader:"
+    if states - {State.PASSES}:
+        return "It edits the tests, and unedited they do not pass with the rest of it:"
+    return "It edits the tests" + (", but unedited they pass too:" if states else ":")
+
+
+def _hazards(validation: Validation) -> dict[str, list[Hazard]]:
+    """Of all the tests, those in what it touched first."""
+    touched = {kernel for each in validation.comparisons for kernel in each.touched}
+    merged = {
+        (hazard.cause, hazard.kernel_name): (status, hazard)
+        for status in _STATUSES
+        for each in validation.comparisons
+        for hazard in each.hazards[status]
+    }
+    ranked = sorted(merged.values(), key=lambda each: each[1].kernel_name not in touched)
+    return {status: [hazard for each, hazard in ranked if each == status] for status in _STATUSES}
+
+
+def _device(validation: Validation) -> str:
+    if card := validation.comparisons[0].baseline.report.card:
+        return f"The tests ran on {card}. Any hazards are from the CPU device."
+    return "The CPU device ran it: that shows what CUDA allows, not what one GPU does."
+
+
+def _where(hazard: Hazard) -> str:
+    return hazard.kernel_name or "a copy"
+
+
+def _few(lines: Sequence[str]) -> list[str]:
+    return [*lines[:_MAX_LISTED], *[f"and {len(lines) - _MAX_LISTED} more"] * (len(lines) > _MAX_LISTED)]
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    """Nothing in a code span is markup, a link or a mention."""
+    ticks = _ticks(text := " ".join(text.split()), 1)
+    return f"{ticks} {text} {ticks}" if len(ticks) > 1 else f"`{text}`"
+
+
+def _fenced(text: str) -> str:
+    return f"{_ticks(text, 3)}diff\n{text}\n{_ticks(text, 3)}"
