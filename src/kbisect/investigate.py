@@ -13,10 +13,10 @@ from kbisect.model import Cause, Diagnosis, Fix, Outcome, Report, Test, Trial, V
 from kbisect.progress import Progress
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.library import Library
-from kbisect.repair.minimise import is_sound, minimise
+from kbisect.repair.minimise import minimise
 from kbisect.repair.search import Attempt, Search
 from kbisect.repair.stage import Stage
-from kbisect.repair.steps import Step, diff_of, files_of, summaries_of
+from kbisect.repair.steps import Step, diff_of, files_of, left_in, summaries_of
 from kbisect.report.compose import compose
 from kbisect.rig import Run
 from kbisect.settings import Settings
@@ -123,14 +123,16 @@ def _confirm(
         if hazard.cause.is_ordering
     }
     steps[:] = minimise(bench, stage, steps, tests, must_be_clean)
+    kernels = {step.candidate.kernel for step in steps}
+    problem: tuple[Outcome, str] | None = None
     try:
         stage.show(steps, rebuild=True)
         runs = [run for test in tests for run in reproduce(bench, test)]
-        problem = (
-            None
-            if is_sound(runs, {step.candidate.kernel for step in steps})
-            else (Outcome.BROKE, "a test fails or has a hazard after the real rebuild")
-        )
+        hazards = [each for run in runs for each in run.trace.faults if each.kernel_name in kernels]
+        if failed := next((run for run in runs if run.failed), None):
+            problem = Outcome.BROKE, f"with the whole patch built, {failed.test.name} fails"
+        elif left := left_in(kernels, hazards):
+            problem = Outcome.STILL_HAZARDOUS, f"the tests pass with the whole patch, but: {left.summary}"
     except DoesNotCompile as error:
         problem = Outcome.BUILD_FAILED, str(error)
     for _, attempt in mended:
@@ -150,8 +152,17 @@ def _confirm(
             else replace(last, rebuilt=True)
         ]
         attempt.is_fixed = not problem
+        attempt.passing = steps if problem and problem[0] == Outcome.STILL_HAZARDOUS else attempt.passing
     if problem:
         return None
     (path := folder / "fix.diff").write_bytes(diff := diff_of(steps, bench.tree, bench.settings.root))
     schedules = tuple(dict.fromkeys(run.conditions.schedule.partition(":")[0] for run in runs))
-    return Fix(path, diff, ("cpu",), schedules, bench.settings.apply, summaries_of(steps))
+    return Fix(
+        path,
+        diff,
+        ("cpu",),
+        schedules,
+        bench.settings.apply,
+        summaries_of(steps),
+        tuple({each.kernel_name: each for each in hazards}.values()),
+    )

@@ -195,6 +195,11 @@ class Hazard:
     def kernel_name(self) -> str | None:
         return self.kernel.name if self.kernel else None
 
+    @property
+    def bars_a_fix(self) -> bool:
+        """Reading unwritten global memory does not, if the test passes on the junk that is there."""
+        return (self.cause, self.space) != (Cause.UNINITIALIZED, "global")
+
 
 @dataclass(frozen=True)
 class Suspect:
@@ -246,6 +251,7 @@ class Fix:
     schedules: tuple[str, ...]
     applied: bool
     summaries: tuple[tuple[str | None, str], ...] = ()  # a kernel, and what was done to it
+    left: tuple[Hazard, ...] = ()  # in those kernels, of the kind that does not bar a fix
 
 
 @dataclass(frozen=True)

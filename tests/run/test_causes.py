@@ -1,6 +1,6 @@
 """Causes that the cases do not show."""
 
-from samples import HEADERS, SOUND, WRONG, host_test, one_file
+from samples import ASSERTS, HEADERS, RACY, SOUND, WRONG, host_test, one_file
 from support import answer
 
 COPY = "__global__ void copy(const int* in, int* out) { out[threadIdx.x] = in[threadIdx.x]; }\n"
@@ -225,3 +225,13 @@ def test_nan_that_is_thrown_away_is_not_the_origin(project):
 def test_asserts_that_are_compiled_out(project):
     text = "#define NDEBUG\n" + one_file(COPY, "copy<<<1, 64>>>(in, out);", "assert(host[5] == 6);")
     assert answer(run(project, text)) == ("diagnosed", "unchecked", None)
+
+
+def test_unused_read_of_unwritten_memory_is_told_and_does_not_bar_the_fix(project):
+    library = RACY.replace(
+        "  __shared__ int box[64];", "  __shared__ int box[64];\n  int spare = *(volatile int*)&data[64];"
+    )
+    library = library.replace("cudaMalloc(&data, sizeof host)", "cudaMalloc(&data, 2 * sizeof host)")
+    report = project.with_make({"lib.cu": library, "app_test.cc": ASSERTS}).run("app_test")
+    assert answer(report) == ("fixed", "race", "reverse")
+    assert [each["cause"] for each in report["fix"]["left"]] == ["uninitialized"]

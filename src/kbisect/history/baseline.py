@@ -40,7 +40,7 @@ class Standing:
     fails_under: str | None = None  # another schedule than the one that it is judged by
 
     def __str__(self) -> str:
-        return f"{self.state} {self.detail}".strip()
+        return f"{self.state} {self.detail.strip()}".strip()
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def compare(bench: Workbench, baseline: Baseline) -> Standing:
         runs[-1].conditions.schedule.partition(":")[0] if runs and runs[-1].failed and not failure else None
     )
     detail = f"{_where(failure)} {count}".strip() + (
-        f", but fails in the CPU device's {other} order" if other else ""
+        f" but fails in {other} order{' on the CPU device' * bool(bench.card)}" if other else ""
     )
     return Standing(State.FAILS if failure else State.PASSES, detail, failure, *_seen_in(runs), other)
 

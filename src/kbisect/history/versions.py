@@ -29,6 +29,9 @@ class Versions:
         """Raises DoesNotCompile."""
         changed = self.first.tree.lay(overlay)
         self.bench = self.fresh_bench(self.first.tests, self._settings)
+        if _shows_nvcc(self.first) and not _shows_nvcc(self.bench):
+            # It may still link, with the kernels of another version.
+            raise DoesNotCompile("its build compiles no CUDA code. It may have to be configured anew")
         self.first.tree.touch(self._outdated(changed))
         self.builds += bool(changed)
         self.bench.prepare()
@@ -67,7 +70,7 @@ class Versions:
     def units(self) -> list[Path]:
         """The files that are compiled."""
         recipes = self.bench.recipes
-        if any(recipe.is_nvcc for recipe in recipes):
+        if _shows_nvcc(self.bench):
             files = {file.resolve() for recipe in recipes for file in recipe.sources}
             return [file for file in files if file.is_file() and file.is_relative_to(self._root)]
         return [
@@ -105,6 +108,10 @@ class Versions:
                 "Your own checkout does not build, so its programs may be those of another version."
             )
         return warnings
+
+
+def _shows_nvcc(bench: Workbench) -> bool:
+    return any(recipe.is_nvcc for recipe in bench.recipes)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from kbisect.examine import reproduce
 from kbisect.model import Test
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.stage import Stage
-from kbisect.repair.steps import Step, without
+from kbisect.repair.steps import Step, left_in, without
 from kbisect.rig import Run
 from kbisect.workbench import Workbench
 
@@ -38,6 +38,4 @@ def minimise(
 
 
 def is_sound(runs: Sequence[Run], kernels: Collection[str | None]) -> bool:
-    return not any(
-        run.failed or any(each.kernel_name in kernels for each in run.trace.faults) for run in runs
-    )
+    return not any(run.failed or left_in(kernels, run.trace.faults) for run in runs)

@@ -12,7 +12,7 @@ from kbisect.repair.diffs import candidate_from
 from kbisect.repair.library import Library
 from kbisect.repair.problem import Problem
 from kbisect.repair.stage import Stage
-from kbisect.repair.steps import Step, by_hunk, edits_check, files_of, persists, step_for
+from kbisect.repair.steps import Step, by_hunk, edits_check, files_of, left_in, persists, step_for
 from kbisect.rig import Run
 from kbisect.tools import first_error
 from kbisect.workbench import Workbench
@@ -93,7 +93,7 @@ class Search:
         return (
             not finding.is_unjudged
             and not finding.failure
-            and not any(each.kernel_name in self._kernels(state.steps) for each in finding.faults)
+            and not left_in(self._kernels(state.steps), finding.faults)
         )
 
     def _explore(self, state: _State, with_diffs_first: bool = False) -> bool:
@@ -208,16 +208,11 @@ class Search:
                 "its hazard is gone, but the same check fails" if target else "the same check fails",
                 following if target else None,
             )
-        if not target and (
-            left := {each.kernel_name for each in state.targets}
-            & {each.kernel_name for each in finding.faults}
-        ):
-            return Outcome.STILL_HAZARDOUS, f"the test passes, but {next(iter(left))} keeps its hazard", None
+        if not target and (left := left_in({each.kernel_name for each in state.targets}, finding.faults)):
+            return Outcome.STILL_HAZARDOUS, f"the test passes, but {left.kernel_name} keeps its hazard", None
         if self._is_done(following):
             return Outcome.FIXED, "", following
-        left_over = next(
-            (each for each in finding.faults if each.kernel_name in self._kernels(following.steps)), None
-        )
+        left_over = left_in(self._kernels(following.steps), finding.faults)
         if self._first.failure and left_over:
             self._attempt.passing = following.steps
         return (

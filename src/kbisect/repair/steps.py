@@ -1,7 +1,7 @@
 """A patch in the making: a sequence of steps, any of which can be taken out again."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,6 +40,11 @@ def diff_of(steps: Sequence[Step], tree: Tree, root: Path) -> bytes:
 
 def summaries_of(steps: Sequence[Step]) -> tuple[tuple[str | None, str], ...]:
     return tuple(dict.fromkeys((step.candidate.kernel, step.candidate.summary) for step in steps))
+
+
+def left_in(kernels: Collection[str | None], hazards: Iterable[Hazard]) -> Hazard | None:
+    """One that keeps a patch to these kernels from being a fix."""
+    return next((each for each in hazards if each.kernel_name in kernels and each.bars_a_fix), None)
 
 
 def without(steps: Sequence[Step], index: int) -> list[Step] | None:

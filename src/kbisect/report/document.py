@@ -181,6 +181,7 @@ def fix_entry(fix: Fix | None) -> Json | None:
             "confirmed_on": fix.confirmed_on,
             "schedules": fix.schedules,
             "applied": fix.applied,
+            "left": [hazard_entry(each, False) for each in fix.left],
         }
         if fix
         else None

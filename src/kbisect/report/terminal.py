@@ -172,6 +172,8 @@ def _fix_lines(fix: Fix, is_on_gpu: bool) -> Iterator[str]:
     yield f"Rebuilt, and passes{orders}. " + (
         "It is applied." if fix.applied else "Your sources are unchanged."
     )
+    for hazard in fix.left:
+        yield (f"It leaves this in {hazard.kernel_name}, which no barrier mends: {hazard.summary}")
 
 
 def _names(names: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from kbisect.history.baseline import Standing, State
@@ -82,7 +82,9 @@ def print_validation(validation: Validation, root: Path, folder: Path) -> None:
         )
     )
     heads, *rows = _table(validation)
-    table = Table(*heads, box=None, pad_edge=False, header_style="label")
+    table = Table(
+        *(Column(head, overflow="fold") for head in heads), box=None, pad_edge=False, header_style="label"
+    )
     for row in rows:
         table.add_row(*map(plain, row))
     console.print(table)
