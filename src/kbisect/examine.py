@@ -69,7 +69,7 @@ def examine(bench: Workbench, test: Test, done: Run | None = None) -> Finding:
         return Finding(runs[:1], None, diagnosis)
     if not runs[-1].failed:
         return replace(finding := Finding(runs), diagnosis=_latent(finding))
-    with bench.progress.step(f"Catching the failure of {test.name} under gdb"):
+    with bench.progress.step(f"Catching the failure of {test.name}"):
         capture = bench.cpu.capture(runs[-1])
     with bench.progress.step("Experimenting to find the cause"):
         return Finding(

@@ -95,10 +95,25 @@ class Test:
     directory: Path = Path()
     environment: Mapping[str, str] = field(default_factory=dict)
     launcher: tuple[str, ...] = ()  # such as mpirun -n 2
+    interpreter: tuple[str, ...] = ()  # of a Python test, with pytest if that runs it
+    case: str = ""  # what follows :: in pytest's name for it
+
+    @property
+    def is_script(self) -> bool:
+        """Is it Python that runs without pytest?"""
+        return len(self.interpreter) == 1
+
+    @property
+    def command(self) -> list[str]:
+        return [*self.interpreter, f"{self.program}{self._selector}", *self.arguments]
 
     @property
     def name(self) -> str:
-        return self.program.name
+        return self.program.name + self._selector
+
+    @property
+    def _selector(self) -> str:
+        return f"::{self.case}" if self.case else ""
 
     @property
     def title(self) -> str:
@@ -136,6 +151,16 @@ class Failure:
     def identity(self) -> tuple[str | None, ...]:
         """What stays the same when lines move and values change."""
         return (self.kind, self.test_case, self.frame.function if self.frame else None, self.expression)
+
+
+@dataclass(frozen=True)
+class Account:
+    """What a Python test told of itself."""
+
+    failure: Failure | None = None
+    exception: str | None = None  # the name of its class
+    does_not_compile: bool = False
+    why_unchecked: str | None = None
 
 
 @dataclass(frozen=True)
@@ -194,6 +219,10 @@ class Hazard:
     @property
     def kernel_name(self) -> str | None:
         return self.kernel.name if self.kernel else None
+
+    @property
+    def title(self) -> str:
+        return self.cause + (f" in {self.kernel_name}" if self.kernel else "") + f": {self.summary}"
 
     @property
     def bars_a_fix(self) -> bool:

@@ -20,6 +20,8 @@ from kbisect.device import Conditions, Device, Session, Trace
 from kbisect.errors import CannotRun
 from kbisect.model import Cause, Failure, Test
 from kbisect.project.toolkit import Toolkit
+from kbisect.python import capture as python
+from kbisect.python.account import AGENT
 from kbisect.symbols import plain_name
 
 DEBUGGER_SLOWDOWN = 3  # an unoptimised test under gdb gets this many time-outs
@@ -50,6 +52,8 @@ class Run:
     def failed(self) -> bool:
         if self.status != 0:
             return True
+        if self.test.interpreter and not self.test.is_script:
+            return False
         if framework := framework_of(self.output):
             return (
                 framework.first_failure(self.output) is not None
@@ -67,6 +71,7 @@ class Plan:
     framework: Framework | None = None
     traps: Traps = field(default_factory=Traps)
     seconds: float = math.inf
+    crashes: bool = False  # only then does a Python test need gdb
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,7 @@ class Rig:
 
     def run(self, test: Test, conditions: Conditions) -> Run:
         with self._attended(test, conditions) as (session, environment, log):
-            command = [str(test.program), *test.arguments]
+            command = test.command
             if test.launcher:
                 # A launcher need not pass its environment on, and is not to run on the device itself.
                 ours = (f"{name}={value}" for name, value in environment.items() - os.environ.items())
@@ -114,6 +119,8 @@ class Rig:
             trace, text = session.trace(), read_output(log)
         if trace.waits_for_host:
             return self.run(test, replace(conditions, schedule="deferred"))
+        if test.interpreter:
+            python.require_started(test, _accepted(trace), status, text)
         return Run(test, conditions, status, text, _accepted(trace), seconds)
 
     def debug(self, plan: Plan, conditions: Conditions) -> Capture:
@@ -126,7 +133,13 @@ class Rig:
     ) -> Iterator[Capture]:
         """Holds one process at its failure or its end. `on_failure` is called before anything is read."""
         test, framework = plan.test, plan.framework
-        command = [str(test.program), *test.arguments, *(framework.break_arguments if framework else ())]
+        if test.interpreter and not plan.crashes:
+            caught = self._as_python_tells(plan, conditions)
+            if caught.failure:
+                on_failure()
+            yield caught
+            return
+        command = [*test.command, *(framework.break_arguments if framework else ())]
         with (
             self._attended(test, conditions) as (session, environment, log),
             debugging(
@@ -156,6 +169,8 @@ class Rig:
                 for frame in stack()
             }
             failure = capture.describe(debuggee, stop, reading, self.toolkit, launching)
+            if test.interpreter:
+                failure = python.with_python_frames(failure, debuggee.output_to_the_end())
             if any(each.cause == Cause.HANG for each in trace.faults):
                 failure = replace(failure, kind="hang", message="a kernel never ends")
             was_caught = (
@@ -166,6 +181,14 @@ class Rig:
             yield Capture(
                 plan, conditions, failure, trace, debuggee.exceptions_thrown if was_caught else 0, seconds
             )
+
+    def _as_python_tells(self, plan: Plan, conditions: Conditions) -> Capture:
+        rig = replace(self, timeout=min(plan.seconds, self.timeout))
+        run = rig.run(replace(plan.test, launcher=()), conditions)
+        failure = python.failure_of(run.trace, run.status, run.output)
+        if run.status is None and not failure:
+            raise TooSlow(plan.test, self.timeout)
+        return Capture(plan, conditions, failure, run.trace, seconds=run.seconds)
 
     @contextmanager
     def _attended(self, test: Test, conditions: Conditions) -> Iterator[tuple[Session, dict[str, str], Path]]:
@@ -178,6 +201,10 @@ class Rig:
             environment["LD_PRELOAD"] = " ".join(
                 dict.fromkeys(word for layer in layers for word in layer.get("LD_PRELOAD", "").split())
             )
+            if "PYTHONPATH" in test.environment:
+                environment["PYTHONPATH"] = os.pathsep.join((str(AGENT), test.environment["PYTHONPATH"]))
+            if test.is_script:
+                environment |= {"KBISECT_SCRIPT": "1", "PYTHONFAULTHANDLER": "1"}
             environment |= {
                 "CUDA_LAUNCH_BLOCKING": f"{conditions.blocking:d}",
                 "KBISECT_TIME": str(_PINNED_TIME + conditions.seed % 10**8),

@@ -1,6 +1,7 @@
 """Runs tests wherever the device is, as often as it takes to catch a failure."""
 
 import math
+import signal
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from kbisect.debugger.stops import Traps
 from kbisect.device import Conditions
 from kbisect.model import Failure, Test
 from kbisect.project.wrapper import is_script, programs_behind
+from kbisect.python.capture import tests_to_catch
 from kbisect.rig import Capture, Plan, Rig, Run, TooSlow
 
 
@@ -77,6 +79,9 @@ class Runner:
             with closing(self.repeat(program, run.conditions, attempts)) as runs:
                 return any(each.failed for each in runs)
 
+        if run.test.interpreter:
+            yield from tests_to_catch(run.test, run.trace, run.output)
+            return
         program: Test | None = run.test
         if is_script(run.test.program):
             start = partial(self.rig.run, conditions=run.conditions)
@@ -87,6 +92,9 @@ class Runner:
 
 def _plans(run: Run, test: Test, timeout: float) -> Iterator[Plan]:
     seconds = timeout if run.status is None else math.inf
+    if test.interpreter:
+        yield Plan(test, crashes=(run.status or 0) < 0 and run.status != -signal.SIGKILL)
+        return
     if framework := framework_of(run.output):
         if (reading := framework.first_failure(run.output)) and reading.test_case:
             yield Plan(

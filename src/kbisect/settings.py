@@ -27,6 +27,7 @@ class Settings:
     screen: bool = True
     slurm: str | None = None  # sbatch's options
     jobs: int = DEFAULT_JOBS
+    python: str | None = None
 
     @property
     def root(self) -> Path:

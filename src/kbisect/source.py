@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import tree_sitter_cuda
 from tree_sitter import Language, Node, Parser
@@ -15,11 +16,15 @@ from tree_sitter import Language, Node, Parser
 from kbisect.model import Frame, Stack
 from kbisect.symbols import plain_name
 
+if TYPE_CHECKING:
+    from kbisect.python.strings import Strings
+
 CUDA_SUFFIXES = (".cu", ".cuh")
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tcc", ".ipp")
 LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop")
 FUNCTIONS = ("function_definition", "lambda_expression")
 
+_NOT_SOURCES = ("CMakeFiles", "site-packages", "node_modules")
 _SIMPLE = ("expression_statement", "declaration", "return_statement")
 _LANGUAGE = Language(tree_sitter_cuda.language())
 
@@ -106,19 +111,35 @@ def is_statement(node: Node) -> bool:
 
 
 class Source:
-    def __init__(self, path: Path, data: bytes, macro: range | None = None) -> None:
-        """With `macro`, only those bytes are parsed: the body of a #define, as statements."""
+    def __init__(
+        self, path: Path, data: bytes, macro: range | None = None, python: Strings | None = None
+    ) -> None:
+        """With `macro`, only that #define's body is parsed. With `python`, `data` is from its strings."""
         self.path, self.data, self.macro = path, data, macro
-        self.root = (
-            Parser(_LANGUAGE).parse(_only_macro(data, macro) if macro else _without_pragmas(data)).root_node
+        self.python = python
+
+    @cached_property
+    def root(self) -> Node:
+        return (
+            Parser(_LANGUAGE)
+            .parse(_only_macro(self.data, self.macro) if self.macro else _without_pragmas(self.data))
+            .root_node
         )
+
+    def saved_as(self, data: bytes) -> bytes | None:
+        """The file's contents if its CUDA text were `data`. Nothing if Python cannot spell that."""
+        return self.python.with_text(data.decode()) if self.python else data
 
     def macro_body(self, name: str) -> Source | None:
         pattern = rb"^[ \t]*#[ \t]*define[ \t]+%b\b(?:\([^)]*\))?((?:.*\\\r?\n)*[^\r\n]*)" % re.escape(
             name.encode()
         )
         found = re.search(pattern, self.data, re.M)
-        return Source(self.path, self.data, range(*found.span(1))) if found and found[1].strip() else None
+        return (
+            Source(self.path, self.data, range(*found.span(1)), self.python)
+            if found and found[1].strip()
+            else None
+        )
 
     @cached_property
     def device_functions(self) -> list[Node]:
@@ -182,24 +203,32 @@ def _without_pragmas(data: bytes) -> bytes:
 
 @lru_cache(maxsize=32)
 def parse(path: Path, data: bytes) -> Source:
-    return Source(path, data)
+    if path.suffix != ".py":
+        return Source(path, data)
+    from kbisect.python.strings import strings_in  # libcst takes a third of a second to import
+
+    return Source(path, "\n".join(strings_in(data).lines).encode(), python=strings_in(data))
 
 
 def read(file: str | Path | None) -> Source | None:
     return parse(Path(file), Path(file).read_bytes()) if file and Path(file).is_file() else None
 
 
-def files_under(paths: Iterable[Path]) -> Iterator[Path]:
+def files_under(
+    paths: Iterable[Path], suffixes: tuple[str, ...] = CUDA_SUFFIXES + HEADER_SUFFIXES
+) -> Iterator[Path]:
     for path in paths:
         if path.is_file():
             yield path
         for folder, folders, files in os.walk(path):
-            folders[:] = sorted(each for each in folders if not each.startswith(".") and each != "CMakeFiles")
-            yield from (
-                Path(folder) / name
-                for name in sorted(files)
-                if name.endswith(CUDA_SUFFIXES + HEADER_SUFFIXES)
+            folders[:] = sorted(
+                each
+                for each in folders
+                if not each.startswith(".")
+                and each not in _NOT_SOURCES
+                and not os.path.exists(f"{folder}/{each}/pyvenv.cfg")
             )
+            yield from (Path(folder) / name for name in sorted(files) if name.endswith(suffixes))
 
 
 def is_c_like(file: Path) -> bool:

@@ -23,6 +23,7 @@ from kbisect.project.side_ptx import DoesNotCompile, SidePtx
 from kbisect.project.toolkit import find_toolkit
 from kbisect.project.tree import Tree, borrowed, state_folder
 from kbisect.project.twin import Twins
+from kbisect.python.environment import toolkit_for
 from kbisect.rig import Rig
 from kbisect.runner import Runner
 from kbisect.settings import Settings
@@ -50,7 +51,8 @@ class Workbench:
         self._compiled_by_nvcc = [
             file for recipe in recipes if recipe.is_nvcc for file in recipe.sources if file.is_file()
         ]
-        self.toolkit = find_toolkit(
+        pythons = (toolkit_for(test.interpreter[0]) for test in tests if test.interpreter)
+        self.toolkit = next(pythons, None) or find_toolkit(
             shutil.which(next(filter(None, (build.nvcc for build in self.builds)), "nvcc"))
         )
         self._side, self._twins = SidePtx(recipes), Twins(recipes, scratch)
@@ -82,13 +84,18 @@ class Workbench:
             return None
 
     @property
+    def is_python(self) -> bool:
+        """Then the tests compile their kernels themselves."""
+        return any(test.interpreter for test in self.tests)
+
+    @property
     def can_rebuild(self) -> bool:
-        return bool(self.builds)
+        return bool(self.builds) or self.is_python
 
     @property
     def can_screen(self) -> bool:
         """Whether a change to device code can be tried by recompiling its PTX alone."""
-        return bool(self._side.units)
+        return bool(self._side.units) or (self.is_python and not self.builds)
 
     def prepare(self, title: str = "Bringing the build up to date") -> None:
         before = self._program_times()
@@ -133,10 +140,12 @@ class Workbench:
         return not (root / ".git").exists() or Path(file).resolve().is_relative_to(root.resolve())
 
     def sources(self) -> list[Path]:
-        """The user's CUDA files, and the headers that they include."""
-        files = {file for unit in self._side.units for file in unit.inputs} or source.files_under(
-            [self.settings.root]
+        """The user's CUDA files, the headers that they include, and a Python project's modules."""
+        files = {file for unit in self._side.units for file in unit.inputs} or set(
+            source.files_under([self.settings.root])
         )
+        if self.is_python:
+            files.update(source.files_under([self.settings.root], (".py",)))
         return sorted(file for file in files if not self.toolkit.is_system_file(str(file)))
 
     def cuda_sources(self) -> list[Path]:
@@ -160,7 +169,7 @@ class Workbench:
         self.show(files)
         if self._built != files:
             self._built = None
-            self.trial_rebuilds += 1
+            self.trial_rebuilds += bool(self.builds)
             self._build("Rebuilding")
             self._built = files
 
@@ -174,7 +183,7 @@ class Workbench:
         self.tree.keep()
         if self._is_stale:
             self._build_environment = {}
-            self.other_rebuilds += 1
+            self.other_rebuilds += bool(self.builds)
             try:
                 self._build("Rebuilding with the fix" if keep else "Putting the build back")
             except DoesNotCompile as error:
@@ -227,5 +236,10 @@ def _builds_of(tests: Sequence[Test], settings: Settings) -> list[Build]:
     if settings.build:
         return [custom_build(settings.build, settings.directory)]
     return list(
-        dict.fromkeys(filter(None, (detect_build(test.program, settings.directory) for test in tests)))
+        dict.fromkeys(
+            filter(
+                None,
+                (detect_build(test.program, settings.directory) for test in tests if not test.interpreter),
+            )
+        )
     )

@@ -12,7 +12,7 @@ from kbisect.symbols import plain_name
 
 _FATAL = ("wild-access", "misaligned", "stack-overflow", "bad-operand")
 _CUDA_ERROR = re.compile(
-    r"cudaError|cudaSuccess|cudaGet(Last)?Error|CUDA error|invalid (configuration|"
+    r"cudaError|CUDA_ERROR_|cudaSuccess|cudaGet(Last)?Error|CUDA error|invalid (configuration|"
     r"argument|value|device)|illegal|out of memory",
     re.I,
 )
@@ -250,7 +250,7 @@ def _host_diagnosis(lab: Lab) -> Diagnosis:
     return Diagnosis(
         Cause.HOST,
         f"The failure is in host code{place}. No kernel is to blame.",
-        "Debug it as an ordinary C++ bug.",
+        f"Debug it as an ordinary {'Python' if lab.control.plan.test.interpreter else 'C++'} bug.",
     )
 
 

@@ -36,11 +36,15 @@ def why_unchecked(run: Run) -> str | None:
         and (why := framework.why_unchecked(run.output))
     ):
         return why
+    if why := run.trace.account.why_unchecked:
+        return why
     did_work = any(launch.kind in ("launch", "library") for launch in run.trace.launches)
     if run.status == _SKIPPED and not did_work:
         return f"it exits with {_SKIPPED}, which means skipped"
     if run.failed or did_work or not run.trace.is_complete:
         return None
+    if run.test.interpreter and not run.trace.launches:
+        return "it never used the GPU"
     if said := next(matching_lines(run.output, is_skip), None):
         return f"no kernel ran, and it says “{said[1][:100]}”"
     return (

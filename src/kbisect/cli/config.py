@@ -23,6 +23,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "slurm": (str,),
     "jobs": (int,),
     "launcher": (str,),
+    "python": (str,),
     "version": (int,),
 }
 
@@ -57,6 +58,8 @@ def _read(path: Path) -> dict[str, object]:
         settings["patches"] = [
             path.parent / str(each) for each in ([folders] if isinstance(folders, str) else folders)
         ]
+    if "/" in settings.get("python", ""):
+        settings["python"] = str(path.parent / settings["python"])
     if "out" in settings:
         settings["out"] = path.parent / settings["out"]
     return {"as_json" if name == "json" else name: value for name, value in settings.items()}

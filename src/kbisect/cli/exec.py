@@ -1,7 +1,9 @@
 import os
+import re
 import shutil
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -13,6 +15,7 @@ from kbisect.errors import CannotJudge
 from kbisect.project.build import detect_build
 from kbisect.project.side_ptx import DoesNotCompile, SidePtx
 from kbisect.project.toolkit import find_toolkit
+from kbisect.python.environment import toolkit_for
 from kbisect.report.terminal import print_hazards
 
 
@@ -42,6 +45,8 @@ def command(
     with _device_for(path).attend(Conditions(schedule or "ascending", seed, check == "all")) as session:
         status = subprocess.run([path, *arguments], env={**os.environ, **session.environment}).returncode
         trace = session.trace()
+    if session.has_told_hazards:
+        trace = replace(trace, hazards=())
     print_hazards(trace.hazards, notes)
     if trace.refusal:
         raise CannotJudge(trace.refusal)
@@ -52,6 +57,10 @@ def command(
 
 def _device_for(program: Path) -> CpuDevice:
     """With PTX from the sources, if they are current: it has lines, and may be the only PTX."""
+    if re.match(r"python[\d.]*$|pytest$", program.name):
+        return CpuDevice(
+            toolkit_for(str(program.with_name("python") if program.name == "pytest" else program))
+        )
     build = detect_build(program, Path.cwd()) if program.is_relative_to(Path.cwd()) else None
     side = SidePtx(build.recipes if build else [])
     with suppress(DoesNotCompile):

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 import re
 import shlex
 import shutil
@@ -38,6 +39,14 @@ def _split_launcher(_context: click.Context, _option: click.Parameter, text: str
     if words and not shutil.which(words[0]):
         raise click.BadParameter(f"{words[0]} was not found")
     return words
+
+
+def _find_python(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+    if name is None:
+        return None
+    if not (found := shutil.which(f"{name}/bin/python") or shutil.which(name)):
+        raise click.BadParameter(f"{name} is neither an interpreter nor an environment")
+    return os.path.abspath(found)  # not resolved: the link is what makes it that environment's
 
 
 def gpu_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,6 +89,12 @@ def gpu_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+python_option = click.option(
+    "--python",
+    metavar="PATH",
+    callback=_find_python,
+    help="The interpreter or environment of Python tests.  [default: kbisect's]",
+)
 launcher_option = click.option(
     "--launcher", metavar="CMD", callback=_split_launcher, help="What starts the test, such as 'mpirun -n 2'."
 )

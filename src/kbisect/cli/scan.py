@@ -24,7 +24,9 @@ def command(
     paths: tuple[Path, ...], fix: bool, patches: tuple[Path, ...], out: Path | None, as_json: bool
 ) -> int:
     """List unsafe synchronisation in source, without building."""
-    files = list(dict.fromkeys(source.files_under(path.absolute() for path in paths or [Path()])))
+    folders = [path.absolute() for path in paths or [Path()]]
+    embedded = filter(source.has_device_code, source.files_under(folders, (".py",)))
+    files = list(dict.fromkeys([*source.files_under(folders), *embedded]))
     for file in files:
         _require_readable(file)
     found = list(Library(Path.cwd(), patches).sightings(filter(source.has_device_code, files)))

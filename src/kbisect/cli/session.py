@@ -13,12 +13,15 @@ from kbisect.cli.options import (
     launcher_option,
     out_option,
     patches_option,
+    python_option,
     schedule_option,
     seed_option,
 )
+from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.project.discovery import find_test, projects_tests
 from kbisect.project.tree import new_run_folder
+from kbisect.python.discovery import python_test, python_tests
 from kbisect.report.document import Json, dumps
 from kbisect.settings import DEFAULT_TIMEOUT, Settings
 
@@ -54,6 +57,7 @@ def testing_options(command: Callable[..., Any]) -> Callable[..., Any]:
         ),
         gpu_options,
         launcher_option,
+        python_option,
         schedule_option,
         seed_option,
         json_option,
@@ -72,9 +76,19 @@ def settings_and_tests(
         raise click.UsageError("Name the test that the arguments after -- are for.")
     if settings.slurm is not None and settings.device == "cpu":
         raise click.UsageError("--slurm is for GPUs. The CPU device runs where kbisect does.")
-    tests = [
-        find_test(name, arguments, settings.directory, bool(settings.build)) for name in dict.fromkeys(names)
-    ] or projects_tests(settings.directory)
+    tests = (
+        [
+            python_test(name, arguments, settings.directory, settings.python)
+            or find_test(name, arguments, settings.directory, bool(settings.build))
+            for name in dict.fromkeys(names)
+        ]
+        or projects_tests(settings.directory)
+        or python_tests(settings.directory, settings.python)
+    )
+    if not tests:
+        raise CannotJudge(
+            "no tests were found through ctest, `make test` or pytest. Name one: kbisect run TEST"
+        )
     return settings, [replace(test, launcher=launcher or test.launcher) for test in tests]
 
 

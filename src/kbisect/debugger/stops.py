@@ -31,6 +31,7 @@ _SETTINGS = (
     "handle SIGSTOP stop nopass",
 )
 _NEVER = 1 << 30
+_LAST_WORDS_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ class Debuggee:
     @property
     def exceptions_thrown(self) -> int:
         return int(self.gdb.ask(f"-break-info {self._throws}")["BreakpointTable"]["body"][0]["times"])
+
+    def output_to_the_end(self) -> str:
+        """Lets a fatal signal's handler have its say."""
+        self.advance(_LAST_WORDS_SECONDS)
+        return self.output
 
     def advance(self, seconds: float) -> Stop:
         with self._alarm(seconds):

@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from kbisect.model import Hazard, Launch, Stack
+from kbisect.model import Account, Hazard, Launch, Stack
+from kbisect.python.origins import Origins
 
 SCHEDULES = ("ascending", "descending", "random", "lockstep", "deferred")
 
@@ -44,6 +45,8 @@ class Trace:
     is_complete: bool = True  # false if launches could not be seen, as in a stripped binary on a GPU
     is_busy: bool = False  # a GPU is at work on a launch that began lately
     launches_dropped: int = 0  # from a GPU's bounded record
+    compiled: Mapping[str, Origins] = field(default_factory=dict)  # on a GPU, the texts that CuPy compiled
+    account: Account = field(default_factory=Account)
 
     @property
     def reach(self) -> int:

@@ -12,6 +12,7 @@ from kbisect.device import Conditions
 from kbisect.device.gpu import sanitizer
 from kbisect.errors import Obstacle
 from kbisect.model import Access, Hazard, Kernel, Launch, Test
+from kbisect.python.origins import with_users_places
 from kbisect.repair.library import Library
 from kbisect.rig import Capture, Rig
 from kbisect.workbench import Workbench
@@ -97,6 +98,12 @@ class Leads:
 
 def _logs(rig: Rig, test: Test, program: Path, tool: str, kernels: Sequence[str]) -> list[str]:
     with tempfile.TemporaryDirectory(dir=rig.scratch) as folder:
-        arguments = (*sanitizer.arguments(tool, kernels, Path(folder)), str(test.program), *test.arguments)
-        rig.run(replace(test, program=program, arguments=arguments), Conditions(checking=False))
-        return [path.read_text(errors="replace") for path in sorted(Path(folder).iterdir())]
+        arguments = (*sanitizer.arguments(tool, kernels, Path(folder)), *test.command)
+        trace = rig.run(
+            replace(test, program=program, arguments=arguments, interpreter=(), case=""),
+            Conditions(checking=False),
+        ).trace
+        return [
+            with_users_places(path.read_text(errors="replace"), trace.compiled)
+            for path in sorted(Path(folder).iterdir())
+        ]

@@ -1,7 +1,9 @@
 """A change cut into hunks, any of which can be left out."""
 
+import ast
 import difflib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,10 +47,10 @@ def hunks_of(file: Path, old: Entry | None, new: Entry | None) -> Iterator[Hunk]
     if not old or not new or old.mode != new.mode or b"\0" in old.data + new.data:
         yield Hunk(file, 0, tuple(before), tuple(after), is_whole_file=True)
         return
-    text = source.parse(file, old.data) if source.is_c_like(file) else None
+    text = source.parse(file, old.data) if source.is_c_like(file) or file.suffix == ".py" else None
     spans: list[tuple[int, int, int, int, tuple[str | None, bool]]] = []
     for _, first, last, new_first, new_last in changes(old.data, new.data):
-        holder = _holder(text, first, last) if text else (None, False)
+        holder = _holder(text, old.data, first, last) if text else (None, False)
         if spans and first - spans[-1][1] <= _NEAR and spans[-1][4] == holder:
             first, _, new_first, _, _ = spans.pop()
         spans.append((first, last, new_first, new_last, holder))
@@ -56,7 +58,7 @@ def hunks_of(file: Path, old: Entry | None, new: Entry | None) -> Iterator[Hunk]
         yield Hunk(file, first, tuple(before[first:last]), tuple(after[new_first:new_last]), *holder)
 
 
-def _holder(text: source.Source, first: int, last: int) -> tuple[str | None, bool]:
+def _holder(text: source.Source, data: bytes, first: int, last: int) -> tuple[str | None, bool]:
     """The function around these lines, and whether it runs only on the device."""
     for function in source.walk(text.root, "function_definition"):
         if (
@@ -65,6 +67,18 @@ def _holder(text: source.Source, first: int, last: int) -> tuple[str | None, boo
             and function.start_point[0] <= first
         ):
             return source.declared_name(function), function in text.device_functions
+    return _python_holder(data, first, last) if text.python else (None, False)
+
+
+def _python_holder(data: bytes, first: int, last: int) -> tuple[str | None, bool]:
+    with suppress(SyntaxError, ValueError):
+        for node in reversed(list(ast.walk(ast.parse(data)))):
+            if (
+                isinstance(node, ast.FunctionDef)
+                and node.lineno <= max(last, first)
+                and first <= (node.end_lineno or 0)
+            ):
+                return node.name, any("cuda.jit" in ast.unparse(each) for each in node.decorator_list)
     return None, False
 
 

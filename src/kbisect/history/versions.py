@@ -59,7 +59,11 @@ class Versions:
     def inputs(self) -> Inputs:
         """Of the version that was built last."""
         tests = self.bench.tests
-        scripts = (test.program.read_text(errors="replace") for test in tests if is_script(test.program))
+        scripts = (
+            test.program.read_text(errors="replace")
+            for test in tests
+            if test.program.is_file() and is_script(test.program)
+        )
         return inputs_of(
             self.bench.builds,
             Includes(self._files()),

@@ -74,7 +74,7 @@ def projects_tests(start: Path) -> list[Test]:
         for target in ("test", "check", "tests"):
             if tests := list(_make_tests(start, target)):
                 return tests
-    raise CannotJudge("no tests were found through ctest or `make test`. Name one: kbisect run TEST")
+    return []
 
 
 def _is_program(path: Path) -> bool:

@@ -34,8 +34,11 @@ class Toolkit:
 @cache
 def _is_under(path: str, folders: tuple[str, ...]) -> bool:
     spellings = (Path(os.path.normpath(path)), Path(path).resolve())
-    return not os.path.isabs(path) or any(
-        each.is_relative_to(folder) for each in spellings for folder in folders
+    is_installed = "/site-packages/" in path or "/dist-packages/" in path
+    return (
+        is_installed
+        or not os.path.isabs(path)
+        or any(each.is_relative_to(folder) for each in spellings for folder in folders)
     )
 
 

@@ -15,6 +15,8 @@ _SYSTEM = ("/bin", "/sbin", "/usr", "/lib")
 
 
 def is_script(program: Path) -> bool:
+    if not program.is_file():
+        return True
     with program.open("rb") as file:
         return file.read(4) != b"\x7fELF"
 
@@ -56,7 +58,7 @@ def programs_behind(script: Test, run: Callable[[Test], object]) -> list[Test]:
 def _read(path: Path) -> Test:
     program, directory, count, *rest = os.fsdecode(path.read_bytes()).split("\0")
     settings = (entry.partition("=")[::2] for entry in rest[int(count) :])
-    ours = ("KBISECT_", "LD_PRELOAD", "_", "CUDA_LAUNCH_BLOCKING")
+    ours = ("KBISECT_", "LD_PRELOAD", "_", "CUDA_LAUNCH_BLOCKING", "CUPY_CACHE_DIR")
     environment = {
         name: value for name, value in settings if os.environ.get(name) != value and not name.startswith(ours)
     }

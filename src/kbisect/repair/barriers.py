@@ -68,18 +68,12 @@ class Gap:
 
 def barriers_for(problem: Problem, place: Node) -> list[str]:
     """The cheapest first, in the function's own idiom."""
-    if problem.hazard.cause != Cause.RACE or not problem.reach:
+    if problem.hazard.cause != Cause.RACE:
         return []
-    # A block of one warp does not show whether a larger one would race between warps.
-    scopes = {
-        "warp": ["warp", "block"] if problem.block_size > 32 else ["block", "warp"],
-        "block": ["block"],
-        "grid": ["grid"],
-    }[problem.reach]
     function = enclosing(place, "function_definition")
     above = text_of(function)[: place.start_byte - function.start_byte] if function else ""
     found = []
-    for scope in scopes:
+    for scope in problem.scopes:
         if group := re.search(_GROUPS[scope], above):
             name = next(filter(None, group.groups()))
             free_call = re.search(rf"[\w:]*\bsync\({name}\);", text_of(function))

@@ -34,7 +34,11 @@ class Edit:
 
 
 def apply(edits: Iterable[Edit]) -> dict[Path, bytes]:
-    """The new contents of each file. Of edits that overlap, the later in the file is kept."""
+    """The new contents of each file. Of edits that overlap, the later in the file is kept.
+
+    Nothing if they are to a Python string that cannot hold them.
+    """
+    sources: dict[Path, Source] = {}
     files: dict[Path, bytes] = {}
     limits: dict[Path, int] = {}
     for edit in sorted(dict.fromkeys(edits), key=lambda each: (each.start, each.end), reverse=True):
@@ -42,8 +46,9 @@ def apply(edits: Iterable[Edit]) -> dict[Path, bytes]:
         if edit.end <= limits.get(path, edit.end):
             data = files.get(path, edit.source.data)
             files[path] = data[: edit.start] + edit.text.encode(errors="surrogateescape") + data[edit.end :]
-            limits[path] = edit.start
-    return files
+            limits[path], sources[path] = edit.start, edit.source
+    saved = {path: text for path in files if (text := sources[path].saved_as(files[path])) is not None}
+    return saved if len(saved) == len(files) else {}
 
 
 class Editor:

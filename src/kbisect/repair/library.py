@@ -70,11 +70,11 @@ class Library:
             for proposal in _guarded(
                 rule, _mending(rule, hazard.frame) if hazard.kind == "pattern" else rule.propose, problem
             ):
-                if proposal:
+                if files := edits.apply(proposal):
                     yield Candidate(
                         rule.name,
                         hazard.kernel_name,
-                        edits.apply(proposal),
+                        files,
                         None,
                         hazard.cause != Cause.STREAM,
                         rule.summary,

@@ -58,7 +58,7 @@ class Problem:
         may_edit: Callable[[str | None], bool],
         files: Sequence[Path],
     ) -> None:
-        self.hazard, self._may_edit, self._files = hazard, may_edit, files
+        self.hazard, self.may_edit, self._files = hazard, may_edit, files
         alike = [each for each in (hazard, *others) if _lines(each) == _lines(hazard)]
         self.reach = max((each.reach for each in alike), key=_REACHES.index)
         self.has_rival_writes = any(
@@ -69,12 +69,20 @@ class Problem:
             (x * y * z for x, y, z in (each.launch.block for each in hazard.accesses)), default=0
         )
 
+    @property
+    def scopes(self) -> list[str]:
+        """Of the barriers that could order a race, the cheapest first."""
+        # A block of one warp does not show whether a larger one would race between warps.
+        if self.reach == "warp":
+            return ["warp", "block"] if self.block_size > 32 else ["block", "warp"]
+        return [self.reach] if self.reach else []
+
     def chain(self, access: Access) -> list[Place]:
         """The statement of an access, then those that called it, in device code."""
         return self.places(access.frames, access.action)
 
     def places(self, stack: Stack, action: str = "") -> list[Place]:
-        texts = ((source.read(frame.file), frame) for frame in stack if self._may_edit(frame.file))
+        texts = ((source.read(frame.file), frame) for frame in stack if self.may_edit(frame.file))
         found = ((text, text.action_at(frame.line or 0, frame.column)) for text, frame in texts if text)
         return [Place(text, statement, action) for text, statement in found if statement]
 

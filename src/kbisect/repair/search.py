@@ -175,6 +175,8 @@ class Search:
         self, state: _State, step: Step, target: Hazard | None, run: Run
     ) -> tuple[Outcome, str, _State | None]:
         before, faults = state.finding.failure, run.trace.faults
+        if run.trace.account.does_not_compile and run.trace.account.failure:
+            raise DoesNotCompile(run.trace.account.failure.message)
         if harm := _new_harm(state.run, run):
             return Outcome.BROKE, harm, None
         if target and persists(target, faults, step):

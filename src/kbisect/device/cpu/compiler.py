@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 import scipy_openblas32
@@ -90,7 +91,7 @@ def compile_kernel(code: str, observed: bool) -> Path:
 @cache
 def runtime_library(toolkit: Toolkit) -> Path:
     headers = [header for header in _API_HEADERS if (toolkit.include / header).exists()]
-    sources = _fingerprint("kernel", "core", "executor", "checks", "api", "libraries")
+    sources = _fingerprint("kernel", "core", "executor", "checks", "api", "driver", "libraries")
     version = (toolkit.include / "cuda_runtime_api.h").read_bytes()
     key = digest(sources, version, Path(__file__).read_bytes(), *headers)
     return cached(f"runtime/{key}/libcuda.so.1", lambda out: _link(toolkit, headers, out))
@@ -100,7 +101,10 @@ def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
     folder = out.parent
     (folder / "openblas").symlink_to(scipy_openblas32.get_include_dir())
     api_flags = ["-O1", "-isystem", str(toolkit.include), "-isystem", str(folder)]
-    units = {"api": _including("api") + _driver_errors(toolkit) + _runtime_errors(toolkit, folder)}
+    units = {
+        "api": _including("api") + _runtime_errors(toolkit, folder),
+        "driver": _including("driver") + _driver_errors(toolkit) + _versioned_symbols(toolkit),
+    }
     units |= {
         name: f'#include "libraries/{name}.cc"\n' for name, header in _LIBRARIES.items() if header in headers
     }
@@ -169,6 +173,25 @@ def _driver_errors(toolkit: Toolkit) -> str:
         f"{cases}return CUDA_ERROR_INVALID_VALUE; }}\n"
         "KB_EXPORT CUresult cuGetErrorString(CUresult error, "
         "const char** text) { return cuGetErrorName(error, text); }\n"
+    )
+
+
+def _versioned_symbols(toolkit: Toolkit) -> str:
+    """The second form of a call is named _v2, the third _v3."""
+    text = "".join(path.read_text(errors="replace") for path in toolkit.include.glob("cuda*Typedefs.h"))
+    forms = sorted(
+        {(name, int(version)) for name, version in re.findall(r"\bPFN_(cu[A-Z]\w+)_v(\d{4,5})\)", text)}
+    )
+    cases = [
+        f'if (version >= {version} && !strcmp(call, "{name}")) return "{name}" {suffix};\n'
+        for name, versions in groupby(forms, key=lambda form: form[0])
+        for count, (_, version) in enumerate(versions, 1)
+        for suffix in [f'"_v{count}"' * (count > 1)]
+    ]
+    return (
+        "namespace { const char* versioned_symbol(const char* call, int version) {\n"
+        + "".join(cases[::-1])
+        + "return nullptr; } }"
     )
 
 

@@ -13,6 +13,7 @@ from kbisect.device.cpu.events import EventLog
 from kbisect.device.cpu.hazards import find_hazards
 from kbisect.device.cpu.server import PtxSource, Server
 from kbisect.project.toolkit import Toolkit
+from kbisect.python.account import agent_environment, read_account
 
 _ARENA = 0x200000000000
 
@@ -42,16 +43,20 @@ class CpuSession:
 
     def __init__(self, toolkit: Toolkit, folder: Path, conditions: Conditions, server: Server) -> None:
         self._toolkit, self._folder, self._server = toolkit, folder, server
+        self._followed: dict[int, EventLog] = {}
+        server.new_hazards = self._new_hazards
         # The loader splits LD_PRELOAD at spaces, which the cache's path may hold.
         (runtime := folder / "libcuda.so.1").symlink_to(compiler.runtime_library(toolkit))
         self.environment = {
             "LD_PRELOAD": f"{runtime} {os.environ.get('LD_PRELOAD', '')}".strip(),
             "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
+            **agent_environment(folder),
             "KBISECT_RUN": str(folder),
             "KBISECT_OPENBLAS": str(compiler.OPENBLAS),
             "KBISECT_CHECK": "all" if conditions.checking else "none",
             "KBISECT_SCHEDULE": conditions.schedule,
             "KBISECT_SEED": str(conditions.seed),
+            "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),
             "KBISECT_FILL_SEED": str(conditions.fill_seed),
             "KBISECT_DISTURB": str(conditions.disturbed_copy),
         }
@@ -59,6 +64,18 @@ class CpuSession:
     @property
     def overhead(self) -> float:
         return self._server.busy_seconds
+
+    @property
+    def has_told_hazards(self) -> bool:
+        """Has the program asked for them, to answer for them itself?"""
+        return bool(self._followed)
+
+    def _new_hazards(self, process: int) -> list[str]:
+        log = self._followed.setdefault(process, EventLog(self._server.kernels, self._toolkit))
+        log.findings.clear()
+        if (path := self._folder / f"events-{process}").exists():
+            log.read(path)
+        return [f"kbisect: {each.title}" for each in find_hazards(log) if not each.harmless]
 
     def trace(self) -> Trace:
         log = EventLog(self._server.kernels, self._toolkit)
@@ -71,4 +88,5 @@ class CpuSession:
             log.refusal(),
             log.waits_for_host,
             (self._folder / "has-kernels").exists(),
+            account=read_account(self._folder),
         )

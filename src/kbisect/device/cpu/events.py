@@ -1,6 +1,7 @@
 """Reads what the runtime wrote down, and gives its numbers their names and lines."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +15,8 @@ from kbisect.device.cpu.server import LoadedKernel
 from kbisect.device.cpu.translate.kernel import Site
 from kbisect.model import Access, CallChain, Frame, Kernel, Launch, Stack
 from kbisect.project.toolkit import Toolkit
+from kbisect.python.account import outside_python, stack_from
+from kbisect.python.origins import GENERATED
 
 Event = dict[str, Any]
 
@@ -33,18 +36,23 @@ class EventLog:
         # One function for each call chain, shared by the thousands of launches that it makes.
         self._lookup = cache(lambda number, kernel: CallChain(partial(self._stack, number, kernel)))
         self._stacks: dict[int, list[symbols.Address]] = {}
+        self._python_stacks: dict[int, Stack] = {}
         self._unlearnt: set[symbols.Address] = set()
         self._errors: list[Event] = []
         self._refusals: list[Event] = []
         self._symbolizer = symbols.Symbolizer()
-        self._base = -_PROCESS_STRIDE
+        self._path, self._offset, self._base = Path(), 0, -_PROCESS_STRIDE
 
     def read(self, path: Path) -> None:
-        self._base += _PROCESS_STRIDE
-        with path.open(errors="surrogateescape") as lines:
+        """Of the file that it read last, only what has been added since."""
+        if path != self._path:
+            self._path, self._offset, self._base = path, 0, self._base + _PROCESS_STRIDE
+        with path.open("rb") as lines:
+            lines.seek(self._offset)
             for line in lines:
-                if line.endswith("\n"):
-                    self._take(json.loads(line, object_hook=self._renumber))
+                if line.endswith(b"\n"):
+                    self._offset += len(line)
+                    self._take(json.loads(os.fsdecode(line), object_hook=self._renumber))
 
     def _renumber(self, fields: Event) -> Event:
         for key in fields.keys() & {"id", "work", "stack"}:
@@ -57,7 +65,11 @@ class EventLog:
                 frames = (
                     frame for frame in event["frames"] if frame and not _RUNTIME.search(frame["object"])
                 )
-                self._stacks[event["id"]] = [(frame["object"], frame["offset"]) for frame in frames]
+                addresses = [(frame["object"], frame["offset"]) for frame in frames]
+                self._stacks[event["id"]] = (
+                    addresses if event["python"] is None else outside_python(addresses)
+                )
+                self._python_stacks[event["id"]] = stack_from(event["python"])
                 self._unlearnt.update(self._stacks[event["id"]])
             case "work":
                 self.launches[event["id"]] = self.launch(event)
@@ -99,15 +111,21 @@ class EventLog:
     def _kernel(self, number: int) -> Kernel:
         loaded = self.kernels[number]
         function = loaded.translation.function
-        first = re.search(r"\.loc\s+(\d+)\s+(\d+)", function.text)
-        file = function.module.files.get(int(first[1])) if first else None
-        return Kernel(loaded.name, function.name, file, int(first[2]) if first else None)
+        places = (
+            (function.module.files.get(int(found[1])), int(found[2]))
+            for found in re.finditer(r"\.loc\s+(\d+)\s+(\d+)", function.text)
+        )
+        place = next(places, (None, None))
+        if place[0] == GENERATED:  # CuPy wrote its head
+            place = next((each for each in places if not self.toolkit.is_system_file(each[0])), (None, None))
+        return Kernel(loaded.name, function.name, *place)
 
     def _stack(self, number: int, kernel: str = "") -> Stack:
         if self._unlearnt:
             self._symbolizer.learn(self._unlearnt)
             self._unlearnt.clear()
-        return source.outside_stubs(self._symbolizer.stack(self._stacks.get(number, [])), kernel)
+        native = source.outside_stubs(self._symbolizer.stack(self._stacks.get(number, [])), kernel)
+        return native + self._python_stacks.get(number, ())
 
     def site(self, access: Event) -> Site:
         return self.kernels[access["kernel"]].translation.sites[access["site"]]
@@ -124,6 +142,11 @@ class EventLog:
             (frame for frame in frames if not self.toolkit.is_system_file(frame.file)),
             frames[-1] if frames else None,
         )
+
+    def place_of(self, access: Access) -> Frame | None:
+        """For code that CuPy wrote, that is the Python line which launched it."""
+        frame = self.users_frame(access.frames)
+        return self.users_frame(access.launch.stack()) if frame and frame.file == GENERATED else frame
 
     def errors(self) -> Iterator[ApiError]:
         distinct = {(event["code"], event["stack"]): event for event in self._errors}
@@ -142,5 +165,5 @@ class EventLog:
         if access := event.get("access"):
             kernel = self.kernels[access["kernel"]]
             what = what or f"{kernel.translation.unsupported[access['site']]} is not supported"
-            what, frame = f"{what}, in the kernel {kernel.name}", self.users_frame(self.access(access).frames)
+            what, frame = f"{what}, in the kernel {kernel.name}", self.place_of(self.access(access))
         return f"{what} ({frame.place})" if frame and frame.file else what

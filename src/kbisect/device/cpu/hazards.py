@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from kbisect import symbols
 from kbisect.device.cpu.events import Event, EventLog
-from kbisect.model import Access, Cause, Hazard
+from kbisect.model import Access, Cause, Hazard, Launch
+from kbisect.python.origins import GENERATED
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically accesses", "sync": "reaches"}
 _HARMLESS = ("same-value", "absent-lane", "nan", "infinity", "stored-nan", "stored-infinity")
@@ -30,12 +31,18 @@ def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
             tuple(sorted(log.launches[side["work"]].name for side in sides)),
             _reach(finding),
             finding.get("stack"),
+            tuple(log.place_of(log.access(side)) for side in sides if _is_generated(log, side)),
             all(side.get("kind", 0) & 1 for side in sides),
         )
         if key not in merged:
             merged[key] = _Teller(log, finding).hazard(), set()
         merged[key][1].update(side["work"] for side in sides)
     return tuple(replace(hazard, launches=frozenset(launches)) for hazard, launches in merged.values())
+
+
+def _is_generated(log: EventLog, side: Event) -> bool:
+    """Is it in one of CuPy's kernels, which serve many lines of Python?"""
+    return "site" in side and any(frame.file == GENERATED for frame in log.site(side).instruction.frames[-1:])
 
 
 def _regions(log: EventLog, finding: Event) -> list[object]:
@@ -53,7 +60,8 @@ def _is_real(log: EventLog, finding: Event, explained: set[object]) -> bool:
             log.toolkit.is_system_file(frame.file)
             for frame in frames[: 1 if finding["space"] == "shared" else None]
         )
-        return not in_library and not explained.intersection(_regions(log, finding))
+        is_cupys = finding["space"] == "global" and _is_generated(log, finding["access"])
+        return (is_cupys or not in_library) and not explained.intersection(_regions(log, finding))
     if finding["kind"] == "skipped-barrier":
         barrier, last = log.site(finding["access"]), log.site(finding["earlier"])
         flow = barrier.flow
@@ -120,7 +128,7 @@ class _Teller:
             finding["kind"],
             tell(),
             kernel,
-            log.users_frame(frames),
+            log.place_of(ranked[0]) if not is_hosts and ranked[0].frames else log.users_frame(frames),
             self._accesses,
             space=finding.get("space"),
             reach=_reach(finding),
@@ -255,7 +263,7 @@ class _Teller:
         )
 
     def _at(self, index: int) -> str:
-        frame = self._log.users_frame(self._accesses[index].frames)
+        frame = self._log.place_of(self._accesses[index])
         return frame.place if frame else "a line that is unknown without -lineinfo"
 
     def _did(self, index: int) -> str:
@@ -316,7 +324,25 @@ class _Teller:
         )
         return (
             f"{self._who(0)} makes {what} at {self._at(0)}: {mnemonic}({self._finding['operands']}), "
-            f"in launch {launch.number}"
+            f"in launch {launch.number}{self._turn(launch)}"
+        )
+
+    def _turn(self, launch: Launch) -> str:
+        """In a loop, the step."""
+        if not (place := self._log.users_frame(launch.stack())) or not str(place.file).endswith(".py"):
+            return ""
+        # Columns tell two operations of one line apart.
+        alike = [
+            each.number
+            for each in self._log.launches.values()
+            if each.name == launch.name
+            and [(frame, frame.column) for frame in each.stack()]
+            == [(frame, frame.column) for frame in launch.stack()]
+        ]
+        return (
+            f", at step {alike.index(launch.number) + 1} of the {len(alike)} that run {place.place}"
+            if len(alike) > 1
+            else ""
         )
 
     def _swap(self) -> str | None:

@@ -5,7 +5,7 @@ import os
 import socketserver
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from kbisect.device.cpu.ptx.module import Function, Module
 from kbisect.device.cpu.ptx.program import Program
 from kbisect.device.cpu.translate.kernel import Translation, translate
 from kbisect.errors import CannotJudge
+from kbisect.python.origins import with_users_lines
 
 # From a program's name and the names that a module declares to its PTX, if the source is known.
 PtxSource = Callable[[str, Sequence[str]], Sequence[str]]
@@ -49,7 +50,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
         super().__init__(f"/proc/self/fd/{directory}/socket", _Connection)
         os.close(directory)
         self.kernels: list[LoadedKernel] = []
-        self._conditions, self._source = conditions, source
+        self._folder, self._conditions, self._source = folder, conditions, source
+        self.new_hazards: Callable[[int], Iterable[str]] = lambda _: ()  # of a process, since it last asked
         self._programs: list[Program] = []
         self._lock = threading.Lock()
         self._busy, self._busy_since = 0.0, 0.0
@@ -81,6 +83,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
         elif request["request"] == "variable":
             number = self._programs[request["module"]].variable_named(request["name"])
             yield 1 << 32 if number is None else number
+        elif request["request"] == "hazards":
+            yield from self.new_hazards(request["process"])
         elif request["request"] == "kernel":
             program = self._programs[request["module"]]
             function = program.kernel_named(request["name"])
@@ -93,7 +97,10 @@ class Server(socketserver.ThreadingUnixStreamServer):
             ).hex()
 
     def _load(self, executable: str, names: list[str], image: bytes) -> Iterator[object]:
-        texts = (self._source and self._source(executable, names)) or ptx_texts(image)
+        # Only a module that nvcc's code registers comes with names, and from the project's build.
+        texts = (names and self._source and self._source(executable, names)) or [
+            with_users_lines(text, self._folder) for text in ptx_texts(image)
+        ]
         if not texts:
             raise CannotJudge(
                 "the program holds machine code but no PTX, "

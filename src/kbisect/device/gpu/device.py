@@ -13,6 +13,8 @@ from kbisect.cache import cached, digest
 from kbisect.device import Conditions, Trace
 from kbisect.device.gpu.launches import Recorded, read_launches
 from kbisect.model import Access, Cause, Hazard
+from kbisect.python.account import agent_environment, read_account
+from kbisect.python.origins import read_origins
 
 _NATIVE = Path(__file__).parent / "native"
 # The runtime and the driver share these numbers.
@@ -61,11 +63,11 @@ class GpuSession:
 
     def __init__(self, folder: Path, conditions: Conditions) -> None:
         self._folder, self._is_blocking = folder, conditions.blocking
-        self.environment: dict[str, str] = {}
+        self.environment = agent_environment(folder)
         if conditions.checking:
             # The loader splits LD_PRELOAD at spaces, which the cache's path may hold.
             (link := folder / "recorder.so").symlink_to(_recorder())
-            self.environment = {
+            self.environment |= {
                 "LD_PRELOAD": f"{link} {os.environ.get('LD_PRELOAD', '')}".strip(),
                 "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
                 "KBISECT_LAUNCHES": str(folder),
@@ -84,6 +86,11 @@ class GpuSession:
             is_complete=bool(files),
             is_busy=any(each.running_for and each.running_for < patience for each in recorded),
             launches_dropped=sum(launches[-1].launch.number - len(launches) for launches in processes),
+            compiled={
+                path.stem: read_origins(self._folder, path.stem)
+                for path in self._folder.glob("kernel-*.json")
+            },
+            account=read_account(self._folder),
         )
 
     def _hazards(self, launches: list[Recorded], patience: float) -> Iterator[Hazard]:

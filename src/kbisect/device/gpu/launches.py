@@ -1,5 +1,6 @@
 """Reads what the recorder wrote. The layout is that of native/log.h."""
 
+import json
 import os
 import re
 import struct
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from kbisect import source, symbols
 from kbisect.model import CallChain, Kernel, Launch, Stack
+from kbisect.python.account import outside_python, stack_from
 
 _RECORD = struct.Struct("<QQdIi3I3IiI")
 _OURS = re.compile(r"/lib(kbisect-recorder|cuda|cudart|c|stdc\+\+)\.so")
@@ -27,17 +29,17 @@ class Recorded:
 def read_launches(records: Path) -> list[Recorded]:
     """The latest launches of one process, the latest from each call chain, and the first that failed."""
     sites, symbolizer = list(_sites(records.with_suffix(".sites"))), symbols.Symbolizer()
-    addresses = {address for _, chain in sites for address in chain}
+    addresses = {address for _, chain, _ in sites for address in chain}
 
-    def stack(kernel: str, chain: list[symbols.Address]) -> Stack:
+    def stack(kernel: str, chain: list[symbols.Address], python: Stack) -> Stack:
         symbolizer.learn(addresses)
-        return source.outside_stubs(symbolizer.stack(chain), kernel)
+        return source.outside_stubs(symbolizer.stack(chain), kernel) + python
 
     @cache
     def site(index: int) -> tuple[Kernel, CallChain]:
-        symbol, chain = sites[index]
+        symbol, chain, python = sites[index]
         name = symbols.plain_name(symbols.demangle(symbol)) or "an unnamed kernel"
-        return Kernel(name, symbol), CallChain(partial(stack, name, chain))
+        return Kernel(name, symbol), CallChain(partial(stack, name, chain, python))
 
     rows = {row[0]: row for row in _RECORD.iter_unpack(records.read_bytes()) if row[0]}
     streams = dict.fromkeys(_DEFAULT_STREAMS, 0)
@@ -51,7 +53,10 @@ def read_launches(records: Path) -> list[Recorded]:
     return found
 
 
-def _sites(path: Path) -> Iterator[tuple[str, list[symbols.Address]]]:
-    for symbol, frames in re.findall(r"([^\0]*)\0((?:[^\0]+\0)*)\0", os.fsdecode(path.read_bytes())):
+def _sites(path: Path) -> Iterator[tuple[str, list[symbols.Address], Stack]]:
+    for symbol, python, frames in re.findall(
+        r"([^\0]*)\0([^\0]+)\0((?:[^\0]+\0)*)\0", os.fsdecode(path.read_bytes())
+    ):
         places = re.findall(r"(\d+) ([^\0]+)", frames)
-        yield symbol, [(binary, int(offset)) for offset, binary in places if not _OURS.search(binary)]
+        chain = [(binary, int(offset)) for offset, binary in places if not _OURS.search(binary)]
+        yield symbol, chain if python == "null" else outside_python(chain), stack_from(json.loads(python))

@@ -17,9 +17,9 @@ _PTX, _ZSTD, _LZ4 = 1, 0x8000, 0x2000
 
 
 def ptx_texts(image: bytes) -> list[str]:
-    """One text for each fatbin in `image` that has any. An image that is no fatbin may be PTX itself."""
+    """One text for each fatbin in `image` that has any. Any other image may be PTX modules themselves."""
     if not image.startswith(MAGIC):
-        return [image.decode(errors="surrogateescape")] if b".version" in image else []
+        return re.split(r"(?m)^(?=[ \t]*\.version\s)", image.decode(errors="surrogateescape"))[1:]
     texts, start = [], 0
     while image.startswith(MAGIC, start):
         _, _, header_size, size = _HEADER.unpack_from(image, start)

@@ -47,12 +47,26 @@ class Code {
   Code& offset(int32_t value) { return copy(&value, sizeof value); }
   Code& address(const void* value) { return copy(&value, sizeof value); }
   Code& jump(const void* target) { return bytes({0xff, 0x25, 0, 0, 0, 0}).address(target); }
+  Code& enter(const void* wrapper, const void* function) {
+    auto slot = reinterpret_cast<char*>(&detoured_function) - static_cast<char*>(__builtin_thread_pointer());
+    bytes({0x49, 0xbb}).address(function);               // mov r11, function
+    bytes({0x64, 0x4c, 0x89, 0x1c, 0x25}).offset(slot);  // mov fs:[slot], r11
+    return jump(wrapper);
+  }
   size_t size() const { return text_.size(); }
   bool write_to(uint8_t* at) const { return overwrite_code(at, text_.data(), text_.size()); }
 
  private:
   std::string text_;
 };
+
+// What to call in place of a function, so as to reach it through a wrapper.
+inline void* way_into(void* wrapper, void* function) {
+  void* page = mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return page != MAP_FAILED && Code().enter(wrapper, function).write_to(static_cast<uint8_t*>(page))
+             ? page
+             : function;
+}
 
 // Does nothing to a function that begins in an unknown way, or that only jumps on to another.
 inline void detour(uint8_t* entry, void* wrapper) {
@@ -66,10 +80,7 @@ inline void detour(uint8_t* entry, void* wrapper) {
   Code code;
   code.copy(entry, moved).jump(entry + moved);
   uint8_t* way_in = page + code.size();
-  auto slot = reinterpret_cast<char*>(&detoured_function) - static_cast<char*>(__builtin_thread_pointer());
-  code.bytes({0x49, 0xbb}).address(page);                   // mov r11, page
-  code.bytes({0x64, 0x4c, 0x89, 0x1c, 0x25}).offset(slot);  // mov fs:[slot], r11
-  if (code.jump(wrapper).write_to(page))
+  if (code.enter(wrapper, page).write_to(page))
     Code().bytes({0xe9}).offset(way_in - entry - kJumpSize).write_to(entry);
 }
 

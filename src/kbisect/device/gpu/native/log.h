@@ -14,6 +14,7 @@
 #include <ctime>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace kb {
@@ -56,13 +57,14 @@ class Log {
     return std::vector<void*>(frames, frames + backtrace(frames, std::size(frames)));
   }
 
-  Record begin(const std::string& kernel, std::vector<void*> chain, Dim3 grid, Dim3 block, void* stream) {
+  Record begin(const std::string& kernel, std::vector<void*> chain, const char* python, Dim3 grid, Dim3 block,
+               void* stream) {
     timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     Record record{++count_,
                   reinterpret_cast<uint64_t>(stream),
                   now.tv_sec + now.tv_nsec * 1e-9,
-                  site(kernel, std::move(chain)),
+                  site(kernel, std::move(chain), python),
                   gettid(),
                   grid,
                   block,
@@ -82,6 +84,7 @@ class Log {
 
  private:
   static constexpr uint32_t kRecent = 4096, kSites = 8192, kErrors = 64;
+  using Site = std::tuple<std::vector<void*>, const char*, std::string>;
   struct Tables {
     Record recent[kRecent], latest_of_site[kSites], first_errors[kErrors];
   };
@@ -89,16 +92,17 @@ class Log {
   Log(Tables* tables, int sites) : tables_(tables), sites_file_(sites) {}
 
   // A kernel with a call chain. Past half the table new chains are dropped, so that new kernels still fit.
-  uint32_t site(const std::string& kernel, std::vector<void*> chain) {
-    auto key = std::make_pair(std::move(chain), kernel);
+  uint32_t site(const std::string& kernel, std::vector<void*> chain, const char* python) {
+    Site key{std::move(chain), python, kernel};
     auto found = sites_.find(key);
     if (found == sites_.end() && sites_.size() >= kSites / 2) {
-      key = {{}, sites_.size() < kSites - 1 ? kernel : ""};
+      key = {{}, nullptr, sites_.size() < kSites - 1 ? kernel : ""};
       found = sites_.find(key);
     }
     if (found != sites_.end()) return found->second;
-    std::string entry = key.second + '\0';
-    for (void* address : key.first) entry += locate(address);
+    const auto& [addresses, python_frames, name] = key;
+    std::string entry = name + '\0' + (python_frames ? python_frames : "null") + '\0';
+    for (void* address : addresses) entry += locate(address);
     entry += '\0';
     // Not through write(): the debugger stops there to see what the test prints.
     syscall(SYS_write, sites_file_, entry.data(), entry.size());
@@ -118,7 +122,7 @@ class Log {
   int sites_file_;
   uint64_t count_ = 0;
   uint32_t errors_ = 0;
-  std::map<std::pair<std::vector<void*>, std::string>, uint32_t> sites_;
+  std::map<Site, uint32_t> sites_;
 };
 
 }  // namespace kb

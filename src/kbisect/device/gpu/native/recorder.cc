@@ -7,6 +7,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "../../native/interpreter.h"
 #include "detour.h"
 #include "log.h"
 
@@ -53,9 +54,10 @@ int record(void* kernel, Dim3 grid, Dim3 block, void* stream, Call call) {
   if (is_inside) return call();
   std::string name = name_of(kernel);
   std::vector<void*> chain = Log::call_chain();
+  const char* python = read_python_stack();
   std::unique_lock guard(state().lock);
   Log* log = open_log(state());
-  Record begun = log ? log->begin(name, std::move(chain), grid, block, stream) : Record{};
+  Record begun = log ? log->begin(name, std::move(chain), python, grid, block, stream) : Record{};
   guard.unlock();
   is_inside = true;
   int error = call();
@@ -159,6 +161,42 @@ DRIVER_LAUNCH(cuLaunchKernel)
 DRIVER_LAUNCH(cuLaunchKernel_ptsz)
 DRIVER_LAUNCH(cuLaunchCooperativeKernel)
 DRIVER_LAUNCH(cuLaunchCooperativeKernel_ptsz)
+
+EXPORT void kbisect_read_python_stacks_with(PythonStack reader) { python_stack_reader = reader; }
+
+// CuPy and numba-cuda look the driver's calls up as they run, where preloading does not reach.
+static void* recording(const char* name, void* found);
+
+static int look_up(const char* name, void** out, int version, uint64_t flags, void* status) {
+  int error = reinterpret_cast<decltype(&look_up)>(std::exchange(detoured_function, nullptr))(
+      name, out, version, flags, status);
+  if (!error) *out = recording(name, *out);
+  return error;
+}
+
+static void* recording(const char* name, void* found) {
+  std::string_view call(name);
+  call = call.substr(0, call.find('_'));  // cuLaunchKernel_ptsz and cuGetProcAddress_v2 are forms of one call
+#define WRAP(known, wrapper) \
+  if (found && call == #known) return way_into(reinterpret_cast<void*>(&wrapper), found)
+  WRAP(cuGetProcAddress, look_up);
+  WRAP(cuModuleGetFunction, cuModuleGetFunction);
+  WRAP(cuLibraryGetKernel, cuLibraryGetKernel);
+  WRAP(cuKernelGetFunction, cuKernelGetFunction);
+  WRAP(cuLaunchKernel, cuLaunchKernel);
+  WRAP(cuLaunchKernelEx, cuLaunchKernelEx);
+  WRAP(cuLaunchCooperativeKernel, cuLaunchCooperativeKernel);
+  return found;
+}
+
+EXPORT void* dlsym(void* library, const char* name) noexcept {
+  static std::atomic<void*> next;
+  if (!next) next = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+  auto real = reinterpret_cast<decltype(&dlsym)>(next.load());
+  // This has to stay a tail call: for RTLD_NEXT, glibc looks at who calls.
+  if (!python_stack_reader || library == RTLD_NEXT || library == RTLD_DEFAULT) return real(library, name);
+  return recording(name, real(library, name));
+}
 
 static void detour_if_wrapped(const char* name, uint8_t* entry, size_t) {
 #define MATCH(wrapper) \

@@ -9,7 +9,7 @@ namespace kb {
 
 static std::set<Stream*>& open_streams() { return immortal<std::set<Stream*>>(); }
 
-Call::Call(const char* name) : name_(name) {
+Call::Call(const char* name) : caller_(name), name_(name) {
   static bool first = true;
   if (std::exchange(first, false)) emit("started", Json());
 }

@@ -35,8 +35,9 @@ class Call {
   }
 
  private:
-  std::lock_guard<std::recursive_mutex> lock_{device_lock()};
   bool per_thread_ = std::exchange(kb_per_thread_default, false);
+  PythonCaller caller_;
+  std::lock_guard<std::recursive_mutex> lock_{device_lock()};
   const char* name_;
 };
 

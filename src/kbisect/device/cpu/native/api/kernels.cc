@@ -85,6 +85,36 @@ cudaError_t kb::start_kernel(const Call& call, const Kernel* kernel, dim3 grid, 
   }
 }
 
+bool kb::is_cooperative(const cudaLaunchAttribute* attributes, unsigned count) {
+  bool cooperative = false;
+  for (const cudaLaunchAttribute* each = attributes; each < attributes + count; each++) {
+    if (each->id == cudaLaunchAttributeClusterDimension) refuse("thread block clusters are not supported");
+    cooperative |= each->id == cudaLaunchAttributeCooperative && each->val.cooperative;
+  }
+  return cooperative;
+}
+
+cudaFuncAttributes kb::attributes_of(const Kernel& kernel) {
+  cudaFuncAttributes about = {};
+  about.sharedSizeBytes = kernel.static_shared;
+  about.localSizeBytes = kernel.local_size;
+  about.maxThreadsPerBlock = kernel.max_threads;
+  about.numRegs = 32;
+  about.ptxVersion = about.binaryVersion = kernel.architecture;
+  about.maxDynamicSharedSizeBytes = kernel.max_dynamic_shared;
+  about.preferredShmemCarveout = kernel.carveout;
+  return about;
+}
+
+cudaError_t kb::set_attribute(const Call& call, Kernel& kernel, cudaFuncAttribute attribute, int value) {
+  if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout)
+    return call.answer(&kernel.carveout, value);
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return call.done();
+  return value < 0 || value + kernel.static_shared > kMaxSharedPerBlock
+             ? call.require(false)
+             : call.answer(&kernel.max_dynamic_shared, value);
+}
+
 KB_EXPORT void** __cudaRegisterFatBinary(void* description) {
   struct Wrapper {
     int magic, version;
@@ -168,13 +198,7 @@ KB_EXPORT cudaError_t cudaLaunchCooperativeKernel(const void* function, dim3 gri
 KB_EXPORT cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function,
                                           void** arguments) {
   Call call;
-  bool cooperative = false;
-  for (const cudaLaunchAttribute* attribute = config->attrs; attribute < config->attrs + config->numAttrs;
-       attribute++) {
-    if (attribute->id == cudaLaunchAttributeClusterDimension)
-      refuse("thread block clusters are not supported");
-    cooperative |= attribute->id == cudaLaunchAttributeCooperative && attribute->val.cooperative;
-  }
+  bool cooperative = is_cooperative(config->attrs, config->numAttrs);
   return start_kernel(call, kernel_of(function), config->gridDim, config->blockDim, arguments,
                       config->dynamicSmemBytes, config->stream, cooperative);
 }
@@ -182,25 +206,13 @@ KB_EXPORT cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, cons
 KB_EXPORT cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* out, const void* function) {
   Call call;
   const Kernel* kernel = kernel_of(function);
-  if (!kernel) return call.fail(cudaErrorInvalidDeviceFunction);
-  cudaFuncAttributes about = {};
-  about.sharedSizeBytes = kernel->static_shared;
-  about.localSizeBytes = kernel->local_size;
-  about.maxThreadsPerBlock = kernel->max_threads;
-  about.numRegs = 32;
-  about.ptxVersion = about.binaryVersion = kernel->architecture;
-  about.maxDynamicSharedSizeBytes = kernel->max_dynamic_shared;
-  return call.answer(out, about);
+  return kernel ? call.answer(out, attributes_of(*kernel)) : call.fail(cudaErrorInvalidDeviceFunction);
 }
 
 KB_EXPORT cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute, int value) {
   Call call;
   Kernel* kernel = kernel_of(function);
-  if (!kernel) return call.fail(cudaErrorInvalidDeviceFunction);
-  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return call.done();
-  return value < 0 || value + kernel->static_shared > kMaxSharedPerBlock
-             ? call.require(false)
-             : call.answer(&kernel->max_dynamic_shared, value);
+  return kernel ? set_attribute(call, *kernel, attribute, value) : call.fail(cudaErrorInvalidDeviceFunction);
 }
 
 KB_HINT(cudaFuncSetCacheConfig, const void*, cudaFuncCache)

@@ -9,15 +9,22 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <map>
 #include <vector>
 
+#include "../../../native/interpreter.h"
+
 namespace kb {
 namespace {
+
+thread_local const char* python_frames;
+thread_local int nested_calls;
 
 std::string variable(const char* name) {
   const char* value = getenv(name);
@@ -147,14 +154,30 @@ void refuse(const std::string& what) {
 u32 host_stack() {
   void* frames[64];
   std::vector<void*> chain(frames, frames + backtrace(frames, 64));
-  auto& known = immortal<std::map<std::vector<void*>, u32>>();
-  auto [entry, is_new] = known.emplace(chain, known.size() + 1);
+  auto& known = immortal<std::map<std::pair<std::vector<void*>, const char*>, u32>>();
+  auto [entry, is_new] = known.emplace(std::pair(chain, python_frames), known.size() + 1);
   if (is_new) {
     std::string list;
     for (void* address : chain) list += (list.empty() ? "" : ",") + locate(address).text();
-    emit("stack", Json().set("id", entry->second).raw("frames", "[" + list + "]"));
+    emit("stack", Json()
+                      .set("id", entry->second)
+                      .raw("frames", "[" + list + "]")
+                      .raw("python", python_frames ? python_frames : "null"));
   }
   return entry->second;
+}
+
+// Other calls come from destructors too, where running Python code is not safe.
+PythonCaller::PythonCaller(const char* call) {
+  const char* words[] = {"aunch", "emcpy", "emset", "alloc", "Alloc", "cublas", "curandGenerate"};
+  auto is_named = [&](const char* word) { return strstr(call, word); };
+  if (!nested_calls && python_stack_reader && std::any_of(words, std::end(words), is_named))
+    python_frames = read_python_stack();
+  nested_calls++;
+}
+
+PythonCaller::~PythonCaller() {
+  if (!--nested_calls) python_frames = nullptr;
 }
 
 Settings::Settings()
@@ -167,6 +190,9 @@ Settings::Settings()
 
 }  // namespace kb
 
+KB_EXPORT void kbisect_read_python_stacks_with(kb::PythonStack reader) { kb::python_stack_reader = reader; }
+
 KB_EXPORT void kbisect_refuse_call(const char* name) {
+  kb::python_frames = kb::read_python_stack();
   kb::refuse(std::string("the call ") + name + " is not supported");
 }

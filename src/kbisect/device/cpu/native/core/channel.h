@@ -51,6 +51,13 @@ std::string reply_bytes();
 // The number of the caller's call chain, which is emitted the first time it is seen. Never zero.
 u32 host_stack();
 
+// Notes the Python frames for host_stack(), in a call that gives the device work. Make it before any lock.
+class PythonCaller {
+ public:
+  explicit PythonCaller(const char* call);
+  ~PythonCaller();
+};
+
 constexpr u64 kZeroFill = -1;
 
 struct Settings {

@@ -22,6 +22,7 @@ struct Kernel {
   std::vector<u64> variables;
   u32 dynamic_shared_start, static_shared, local_size, max_threads, architecture;
   u32 max_dynamic_shared;
+  int carveout = -1;  // Only a hint, which can be read back.
   std::string schedule;
   u32 float_control;  // The processor's rounding and denormal bits, which experiments vary.
 };

@@ -1,0 +1,21 @@
+"""Moves a Numba kernel's barrier out of an `if` that only some threads take.
+
+Matches: a cuda.syncthreads() that some threads skip.
+Does: puts it before or after the `if`, or cuts the `if` in two around it.
+Why: every thread of the block must reach the same barrier, or what happens is undefined.
+"""
+
+from collections.abc import Iterator
+
+from kbisect.repair.numba_code import cut, statements
+from kbisect.rules import Cause, Edit, Problem
+
+COST = 10
+
+
+def propose(problem: Problem) -> Iterator[list[Edit]]:
+    for barrier in statements(problem) if problem.hazard.cause == Cause.BARRIER else ():
+        if barrier.is_barrier and len(around := barrier.outward) > 1:
+            at = (block := barrier.block).index(barrier)
+            if halves := cut(around[1], block[:at], barrier, block[at + 1 :]):
+                yield around[1].replace(halves)

@@ -1,0 +1,1 @@
+"""Tests and kernels that are written in Python."""

@@ -1,0 +1,104 @@
+"""Writes down the test's first failure, and ends the process there."""
+
+import ast
+import linecache
+import os
+import re
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from types import FrameType
+from typing import NoReturn
+
+from _kbisect import run
+from _kbisect.operands import Compared, Operands
+from _kbisect.stacks import Place, is_users, place_of
+
+_HELPER = re.compile(r"_*(assert|check|expect|verify|compare|require)|(all)?_?close$", re.I)
+_MAX_MESSAGE = 2000
+
+Level = tuple[FrameType, Place]
+
+
+def end_at_exception(
+    error: BaseException, test_case: str | None = None, compared: Compared | None = None
+) -> NoReturn:
+    levels, entry = [], error.__traceback__
+    while entry:
+        levels.append((entry.tb_frame, place_of(entry.tb_frame.f_code, entry.tb_lasti, entry.tb_lineno)))
+        entry = entry.tb_next
+    name = type(error).__name__
+    message = "".join(traceback.format_exception_only(type(error), error))
+    is_check = isinstance(error, AssertionError) or name == "Failed"
+    end_at(levels[::-1], "check" if is_check else "exception", message, name, test_case, compared)
+
+
+def end_at(
+    levels: Sequence[Level],
+    kind: str,
+    message: str,
+    exception: str | None = None,
+    test_case: str | None = None,
+    compared: Compared | None = None,
+) -> NoReturn:
+    """`levels` are innermost first."""
+    users = [(frame, place) for frame, place in levels if is_users(frame.f_code.co_filename)]
+    checks = [_check_at(*place[1:3]) for _, place in users]
+    if users and users[0] == levels[0] and _is_raise(users[0][1]):
+        kind = "check"
+    level = next(
+        (index for index, (frame, _) in enumerate(users[:-1]) if kind != "check" or not _is_helper(frame)),
+        len(users) - 1,
+    )
+    operands = Operands()
+    if users and kind == "check":
+        # A value that cannot be read must not cost the failure.
+        with suppress(Exception):
+            operands.read(checks[0], users[0][0], [frame for frame, _ in levels], compared)
+    if users:
+        operands.note_sizes(users[level][0])
+    failure = {
+        "kind": kind,
+        "message": message.strip()[:_MAX_MESSAGE],
+        "exception": exception,
+        "test_case": test_case,
+        "stack": [place for _, place in users],
+        "level": level,
+        "expression": ast.unparse(check) if users and (check := checks[level]) else None,
+        "values": operands.values,
+        "unreadable": operands.unreadable,
+        "sizes": operands.sizes,
+    }
+    run.write("failure", failure)
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        stream.flush()
+    os._exit(1)
+
+
+def _is_helper(frame: FrameType) -> bool:
+    return "__tracebackhide__" in frame.f_locals or bool(_HELPER.match(frame.f_code.co_name))
+
+
+def _is_raise(place: Place) -> bool:
+    return linecache.getline(place[1], place[2]).lstrip().startswith("raise ")
+
+
+def _check_at(file: str, line: int) -> ast.AST | None:
+    """The expression that decided the failure. For a `raise`, an exit or a print, that of the `if` above."""
+    tree = ast.parse("".join(linecache.getlines(file)))
+    holders = [
+        each
+        for each in ast.walk(tree)
+        if isinstance(each, ast.stmt) and each.lineno <= line <= (each.end_lineno or 0)
+    ]
+    if not holders:
+        return None
+    statement = holders[-1]
+    gives_up = re.match(r"(raise|print|(sys\.)?exit|\w+\.fail)\b", ast.unparse(statement))
+    if gives_up and isinstance(branch := holders[-2:][0], ast.If):
+        return branch.test
+    if isinstance(statement, ast.With):
+        return statement.items[0].context_expr
+    parts = (getattr(statement, name, None) for name in ("test", "value", "iter"))
+    return next(filter(None, parts), statement)

@@ -1,0 +1,164 @@
+"""Reads what a failed check compared: numbers, or the shapes and the worst element of arrays."""
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+from types import FrameType
+from typing import Any
+
+Compared = tuple[object, object]
+
+# Calls that can be made again, because they change nothing.
+_PURE = re.compile(
+    r"abs|f?abs|a?m(ax|in)|sum|mean|norm|sqrt|len|int|float|get|item|tolist|copy_to_host|as(numpy|array|type)|"
+    r"array|arange|ravel|reshape|flatten|all|any|is(nan|inf|finite)|approx|(ones|zeros|full)(_like)?|cumsum|dot"
+)
+_COMPARING = re.compile(r"(all|is)close|array_equal|assert_?\w*(close|equal)\w*", re.I)
+_WRAPPING = re.compile(r"all|any|bool|get|item|assertTrue|assertFalse")
+_PARAMETERS = (("actual", "desired"), ("first", "second"), ("x", "y"))  # of NumPy's and unittest's checks
+_TOLERANCES = ("rtol", "atol", "rel_tol", "abs_tol", "delta")
+_CLOSE_BY_DEFAULT = {"rtol": 1e-5, "atol": 1e-8}
+_MAX_SIZES, _MAX_NAME = 12, 40
+_UNREADABLE = object()
+
+
+class Operands:
+    def __init__(self) -> None:
+        self.values: dict[str, object] = {}
+        self.unreadable: dict[str, str] = {}
+        self.sizes: dict[str, int] = {}
+
+    def note_sizes(self, frame: FrameType) -> None:
+        for name, value in frame.f_locals.items():
+            if type(value) is int and name.isidentifier() and len(self.sizes) < _MAX_SIZES:
+                self.sizes.setdefault(name, value)
+
+    def read(
+        self, check: ast.AST | None, frame: FrameType, frames: Sequence[FrameType], compared: Compared | None
+    ) -> None:
+        """`frames` are all, innermost first. `compared` is what pytest saw beside an operator."""
+        if not isinstance(check, ast.expr):
+            return
+        core = _unwrapped(check)
+        is_comparing = isinstance(core, ast.Call) and bool(_COMPARING.fullmatch(_callee(core)))
+        if isinstance(core, ast.Compare):
+            nodes = [core.left, core.comparators[0]]
+        elif isinstance(core, ast.Call):
+            nodes = core.args[: 2 if is_comparing else 1]
+        else:
+            nodes = [core]
+        names = [_name(node, role) for node, role in zip(nodes, _PARAMETERS[0], strict=False)]
+        seen, limits = _seen_by_library(frames[: frames.index(frame)])
+        if core is check and isinstance(core, ast.Compare) and len(core.ops) == 1:
+            seen = compared
+        sides: list[Any] = (
+            list(seen) if seen and len(nodes) == 2 else [self._evaluate(node, frame) for node in nodes]
+        )
+        if isinstance(core, ast.Call) and is_comparing and not limits:
+            limits = (
+                dict(_CLOSE_BY_DEFAULT) if re.search(r"\w(p|py)\.\w+close$", ast.unparse(core.func)) else {}
+            )
+            limits |= {
+                each.arg: self._evaluate(each.value, frame)
+                for each in core.keywords
+                if each.arg in _TOLERANCES
+            }
+        for index, side in enumerate(sides):
+            if type(side).__name__.startswith("Approx"):
+                sides[index], limits = (
+                    side.expected,
+                    {"rtol": side.rel or 1e-6 * (not side.abs), "atol": side.abs or 1e-12},
+                )
+        if (
+            isinstance(core, ast.Compare)
+            and isinstance(core.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
+            and isinstance(nodes[1], ast.Constant)
+        ):
+            names[1] = "limit"
+        limits = {name: float(value) for name, value in limits.items() if isinstance(value, (int, float))}
+        self._describe(
+            {name: side for name, side in zip(names, sides, strict=True) if side is not _UNREADABLE}, limits
+        )
+        self.values |= limits
+
+    def _evaluate(self, node: ast.expr, frame: FrameType) -> Any:
+        calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
+        if all(_PURE.fullmatch(_callee(each)) for each in calls):
+            return eval(
+                compile(ast.Expression(node), "<check>", "eval"), {**frame.f_globals, **frame.f_locals}
+            )
+        self.unreadable[ast.unparse(node)] = "it is computed by a call, and the result was not kept"
+        return _UNREADABLE
+
+    def _describe(self, sides: Mapping[str, Any], limits: Mapping[str, float]) -> None:
+        import numpy as np
+
+        arrays = {name: np.asarray(_on_host(side)) for name, side in sides.items()}
+        arrays = {name: each for name, each in arrays.items() if each.dtype.kind in "biufc"}
+        shapes = {f"{name}.shape": str(each.shape) for name, each in arrays.items() if each.ndim}
+        if not shapes:
+            self.values |= {name: _plain(each.item()) for name, each in arrays.items()}
+            return
+        self.values |= shapes  # all that is left, if they do not fit
+        elements = np.broadcast_arrays(*arrays.values())
+        with np.errstate(all="ignore"):
+            first, last = (np.asarray(elements[end], complex) for end in (0, -1))
+            if len(elements) == 2:
+                excess = abs(first - last) - limits.get("atol", 0) - limits.get("rtol", 0) * abs(last)
+                excess = np.where((first == last) | (np.isnan(first) & np.isnan(last)), -np.inf, excess)
+            else:
+                excess = np.where(np.isfinite(first), -np.inf, np.inf)
+            excess = np.where(np.isnan(excess), np.inf, excess)
+        if not (count := int((excess > 0).sum())):
+            return
+        self.sizes |= {"worst": (worst := int(excess.argmax())), "mismatched": count}
+        found = {
+            f"{name}[worst]" if arrays[name].ndim else name: _plain(each.flat[worst].item())
+            for name, each in zip(arrays, elements, strict=True)
+        }
+        place = (
+            {"worst": str(tuple(map(int, np.unravel_index(worst, excess.shape))))} if excess.ndim > 1 else {}
+        )
+        self.values = {**found, **place, **limits, **shapes}
+
+
+def _seen_by_library(frames: Sequence[FrameType]) -> tuple[Compared | None, dict[str, Any]]:
+    for frame in reversed(frames):
+        for names in _PARAMETERS if _COMPARING.fullmatch(frame.f_code.co_name) else ():
+            if (known := frame.f_locals).keys() >= set(names):
+                return (known[names[0]], known[names[1]]), {
+                    name: known[name] for name in _TOLERANCES if name in known
+                }
+    return None, {}
+
+
+def _callee(call: ast.Call) -> str:
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+
+
+def _unwrapped(node: ast.expr) -> ast.expr:
+    """`not (a == b).all()` is about `a == b`."""
+    if isinstance(node, ast.UnaryOp):
+        return _unwrapped(node.operand)
+    if isinstance(node, ast.Call) and _WRAPPING.fullmatch(_callee(node)):
+        if node.args:
+            return _unwrapped(node.args[0])
+        if isinstance(node.func, ast.Attribute):
+            return _unwrapped(node.func.value)
+    return node
+
+
+def _name(node: ast.expr, role: str) -> str:
+    text = ast.unparse(node)
+    is_told_better = len(text) > _MAX_NAME or isinstance(node, (ast.Constant, ast.List)) or "approx(" in text
+    return role if is_told_better else text
+
+
+def _on_host(value: Any) -> Any:
+    if not hasattr(value, "__cuda_array_interface__"):
+        return value
+    return value.copy_to_host() if hasattr(value, "copy_to_host") else value.get()
+
+
+def _plain(number: complex) -> object:
+    return str(number) if isinstance(number, complex) else number

@@ -1,0 +1,17 @@
+"""What kbisect asks of this process, and the folder for the answers."""
+
+import json
+import os
+from pathlib import Path
+
+FOLDER = Path(os.environ["KBISECT_AGENT"])
+WANTS_PTX = "KBISECT_RUN" in os.environ
+SEED = os.environ.get("KBISECT_TIME") if WANTS_PTX else None
+# These are for the test's own process, not for those that it starts.
+WATCHES_SCRIPT = os.environ.pop("KBISECT_SCRIPT", None)
+COMPLAINT = os.environ.pop("KBISECT_COMPLAINT", None)  # the pattern of the printed line that is the failure
+
+
+def write(name: str, content: object) -> None:
+    (draft := FOLDER / f"draft-{os.getpid()}").write_text(json.dumps(content))
+    draft.replace(FOLDER / f"{name}.json")

@@ -1,0 +1,56 @@
+"""Tells kbisect's native code which Python lines are behind a launch."""
+
+import atexit
+import ctypes
+import json
+import os
+import sys
+from functools import cache
+from itertools import islice
+from types import CodeType, FrameType
+
+_NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+
+Place = tuple[str, str, int, int]  # function, file, line and column
+
+_chains: dict[tuple[tuple[int, int], ...], tuple[int, object]] = {}
+
+
+@cache
+def is_users(file: str) -> bool:
+    is_installed = "/site-packages/" in file or "/dist-packages/" in file or file.startswith(_NOT_THE_USERS)
+    return not is_installed and file.endswith(".py") and os.path.isfile(file)
+
+
+def place_of(code: CodeType, offset: int, line: int) -> Place:
+    positions = getattr(code, "co_positions", lambda: ())()
+    column = next(islice(positions, offset // 2, None), (None,) * 4)[2]
+    return code.co_name, os.path.abspath(code.co_filename), line, (column or 0) + 1
+
+
+def frames_from(frame: FrameType | None) -> list[FrameType]:
+    """The user's, innermost first."""
+    frames = []
+    while frame:
+        if is_users(frame.f_code.co_filename):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+@ctypes.CFUNCTYPE(ctypes.c_void_p)  # type: ignore[untyped-decorator]
+def _read() -> int:
+    frames = frames_from(sys._getframe())
+    key = tuple([(id(frame.f_code), frame.f_lasti) for frame in frames])
+    if key not in _chains:
+        places = [place_of(frame.f_code, frame.f_lasti, frame.f_lineno) for frame in frames]
+        text = ctypes.create_string_buffer(json.dumps(places).encode())
+        # The text must stay where it is, and the code must keep its id.
+        _chains.setdefault(key, (ctypes.addressof(text), (text, [frame.f_code for frame in frames])))
+    return _chains[key][0]
+
+
+def attach() -> None:
+    if register := getattr(ctypes.CDLL(None), "kbisect_read_python_stacks_with", None):
+        register(_read)
+        atexit.register(register, None)
