@@ -21,10 +21,7 @@ def toolkit_for(python: str) -> Toolkit:
     )
     builds = (re.fullmatch(r"cupy.cuda(\d+)x", each.name or "") for each in distributions(path=folders))
     major = next((int(found[1]) for found in builds if found), None)
-    wheels = [
-        str(nvcc) for folder in (*folders, *sys.path) for nvcc in Path(folder).glob("nvidia/cu*/bin/nvcc")
-    ]
-    for nvcc in (None, *wheels):
+    for nvcc in (*_wheels(folders), None, *_wheels(sys.path)):
         with suppress(CannotJudge):
             if major in (None, (toolkit := find_toolkit(nvcc)).version // 1000):
                 return toolkit
@@ -35,3 +32,7 @@ def toolkit_for(python: str) -> Toolkit:
     raise CannotJudge(
         f"the test's CuPy is built for CUDA {major}. Put the nvcc of a CUDA {major} toolkit on PATH."
     )
+
+
+def _wheels(folders: list[str]) -> list[str]:
+    return [str(nvcc) for folder in folders for nvcc in Path(folder).glob("nvidia/cu*/bin/nvcc")]

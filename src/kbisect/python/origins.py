@@ -12,7 +12,7 @@ from typing import NamedTuple
 COMPILED_FILE = re.compile(r"/(kernel-[0-9a-f]{40})\.cu")
 GENERATED = "generated code"  # not an absolute path, so it is nobody's to patch
 
-_MIN_SHARE = 0.6  # of a snippet's letters that must be found: str.replace() may have changed the rest
+_MIN_SHARE = 0.6  # of a snippet's letters that must be found: the program may have edited the rest
 _MIN_LEAP = 8  # letters of a fragment that is believed though it does not follow the last
 
 

@@ -190,6 +190,9 @@ def _spans(literal: Literal, syntax: Syntax) -> Iterator[tuple[int, int, int]]:
 def _spelling_of(literal: Literal, literals: Sequence[Literal], syntax: Syntax) -> _Spelling:
     text = "".join(map(syntax.text, literals))
     escapes, fields = {} if "r" in literal.prefix else dict(_ESCAPES), [r"\$\{\w+\}|\$\w+"]
+    fields += map(
+        re.escape, re.findall(r"""\.replace\(\s*["']([^"'\s;]*\w\w[^"'\s;]*)["']""", "".join(syntax.lines))
+    )
     if isinstance(literal, cst.FormattedString):
         escapes |= {"{{": "{", "}}": "}"}
         parts = (each for each in literal.parts if isinstance(each, cst.FormattedStringExpression))

@@ -61,6 +61,8 @@ def _is_real(log: EventLog, finding: Event, explained: set[object]) -> bool:
             for frame in frames[: 1 if finding["space"] == "shared" else None]
         )
         is_cupys = finding["space"] == "global" and _is_generated(log, finding["access"])
+        # Copying what is unwritten is no fault, by cudaMemcpy or by a kernel.
+        is_cupys &= not log.kernels[finding["access"]["kernel"]].name.startswith("cupy_copy")
         return (is_cupys or not in_library) and not explained.intersection(_regions(log, finding))
     if finding["kind"] == "skipped-barrier":
         barrier, last = log.site(finding["access"]), log.site(finding["earlier"])

@@ -81,7 +81,7 @@ def _is_helper(frame: FrameType) -> bool:
 
 
 def _is_raise(place: Place) -> bool:
-    return linecache.getline(place[1], place[2]).lstrip().startswith("raise ")
+    return bool(re.search(r"(^|:)\s*raise ", linecache.getline(place[1], place[2])))
 
 
 def _check_at(file: str, line: int) -> ast.AST | None:

@@ -94,3 +94,25 @@ KB_EXPORT CUresult cuPointerGetAttribute(void* out, CUpointer_attribute name, CU
       refuse("the pointer attribute " + std::to_string(name) + " is not supported");
   }
 }
+
+// There is one pool, which keeps nothing back.
+KB_EXPORT CUresult cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice) {
+  return give(pool, reinterpret_cast<CUmemoryPool>(the_context()));
+}
+KB_EXPORT CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) {
+  return cuDeviceGetMemPool(pool, device);
+}
+KB_DRIVER_HINT(cuMemPoolSetAttribute, CUmemoryPool, CUmemPool_attribute, void*)
+KB_EXPORT CUresult cuMemPoolGetAttribute(CUmemoryPool, CUmemPool_attribute name, void* out) {
+  if (name != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) refuse("a memory pool's statistics are not supported");
+  return give(static_cast<cuuint64_t*>(out), 0);
+}
+KB_EXPORT CUresult cuMemAllocAsync(CUdeviceptr* out, size_t size, CUstream stream) {
+  return result(cudaMallocAsync(reinterpret_cast<void**>(out), size, stream));
+}
+KB_EXPORT CUresult cuMemAllocFromPoolAsync(CUdeviceptr* out, size_t size, CUmemoryPool, CUstream stream) {
+  return cuMemAllocAsync(out, size, stream);
+}
+KB_EXPORT CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  return result(cudaFreeAsync(pointer(address), stream));
+}

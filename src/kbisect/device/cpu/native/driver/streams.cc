@@ -36,3 +36,6 @@ KB_EXPORT CUresult cuStreamAddCallback(CUstream stream, CUstreamCallback functio
                                        unsigned flags) {
   return result(cudaStreamAddCallback(stream, reinterpret_cast<cudaStreamCallback_t>(function), data, flags));
 }
+KB_EXPORT CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* out) {
+  return give(out, CU_STREAM_CAPTURE_STATUS_NONE);
+}

@@ -1,0 +1,64 @@
+"""What the agent tells of a failed check. NumPy is enough for that, and quick."""
+
+import pytest
+
+from kbisect.device import Conditions
+from kbisect.device.gpu.device import GpuDevice
+from kbisect.project.toolkit import find_toolkit
+from kbisect.python.discovery import python_test
+from kbisect.rig import Rig
+
+HEAD = """\
+import sys, unittest
+import numpy as np
+import pytest
+
+def check_rows(left, right):
+    assert (left == right).all()
+
+def work():
+    rows = 2
+    got, want = np.array([[1.0, 2.5], [3.0, 9.0]]), np.array([[1.0, 2.0], [3.0, 4.0]])
+"""
+WORST = {"got[worst]": 9.0, "want[worst]": 4.0, "worst": "(1, 1)", "got.shape": "(2, 2)"}
+
+
+def failure_of(folder, line, ending):
+    (folder / "test_it.py").write_text(f"{HEAD}    {line}\n\n{ending}\n")
+    rig = Rig(GpuDevice(), find_toolkit(), 600, folder)
+    return rig.run(
+        python_test("test_it.py", (), folder, None), Conditions(checking=False)
+    ).trace.account.failure
+
+
+@pytest.mark.parametrize("ending", ["def test_it(): work()", "work()"], ids=["pytest", "script"])
+@pytest.mark.parametrize(
+    ("line", "values"),
+    [
+        ("np.testing.assert_allclose(got, want, rtol=1e-3)", {**WORST, "rtol": 1e-3}),
+        ("assert np.allclose(got, want, atol=0.25)", {**WORST, "atol": 0.25, "rtol": 1e-5}),
+        ("assert got == pytest.approx(want, abs=1)", {"got[worst]": 9.0, "desired[worst]": 4.0, "atol": 1}),
+        ("assert abs(got - want).max() < 0.1", {"abs(got - want).max()": 5.0, "limit": 0.1}),
+        ("unittest.TestCase().assertEqual(got[1, 1], want[1, 1])", {"got[1, 1]": 9.0, "want[1, 1]": 4.0}),
+        ("check_rows(got, want)", {"left[worst]": 9.0, "right[worst]": 4.0}),
+        ("if got.sum() != want.sum(): raise ValueError('no')", {"got.sum()": 15.5, "want.sum()": 10.0}),
+        ("np.testing.assert_array_equal(got, want[:, :1].T.repeat(3))", {"got.shape": "(2, 2)"}),
+    ],
+)
+def test_check_gives_its_place_and_values(tmp_path, line, values, ending):
+    failure = failure_of(tmp_path, line, ending)
+    assert (failure.kind, failure.frame.function, failure.line) == ("check", "work", 11)
+    assert failure.values.items() >= values.items()
+    assert failure.sizes["rows"] == 2
+
+
+def test_call_is_not_made_again_for_its_value(tmp_path):
+    failure = failure_of(tmp_path, "queue = [3, 4]; assert queue.pop() == 3", "work()")
+    assert "queue.pop()" not in failure.values
+    assert list(failure.unreadable) == ["queue.pop()"]
+
+
+def test_library_error_is_no_check(tmp_path):
+    failure = failure_of(tmp_path, "got.reshape(3)", "def test_it(): work()")
+    assert (failure.kind, failure.test_case, failure.line) == ("exception", "test_it", 11)
+    assert [frame.function for frame in failure.stack] == ["work", "test_it"]
