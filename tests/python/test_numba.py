@@ -37,11 +37,11 @@ KERNELS = {
         LOAD
         + "step = 32\nwhile step:\n    if t < step: box[t] += box[t + step]\n    step //= 2\nx[t] = box[0]",
         "x[0] == 2016",
-        ["cuda.syncthreads()"],
+        ["cuda.syncwarp()", "cuda.syncthreads()"],
     ),
     "scan": (
-        LOAD
-        + "for power in range(x.size // 10):\n    step = 1 << power\n    if t >= step:\n        box[t] += box[t - step]\n"
+        LOAD + "for power in range(x.size // 10):\n    step = 1 << power\n"
+        "    if t >= step:\n        box[t] += box[t - step]\n"
         "    cuda.syncthreads()\nx[t] = box[t]",
         "x[63] == 2016",
         ["updated = box[t] + box[t - step]", "cuda.syncthreads()", "if t >= step:", "box[t] = updated"],

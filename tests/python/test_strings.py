@@ -43,7 +43,8 @@ SPELLINGS = {
     "spliced": "code = r'''\n" + TEXT.replace("SIZE", "''' + str(64) + r'''") + "\n'''",
     "format": f"code = r'''\n{DOUBLED.replace('SIZE', '{n}')}\n'''.format(n=64)",
     "percent": f"code = r'''\n{TEXT.replace('%', '%%').replace('SIZE', '%(n)d')}\n''' % dict(n=64)",
-    "template": f"import string\ncode = string.Template(r'''\n{TEXT.replace('SIZE', '$n')}\n''').substitute(n=64)",
+    "template": f"import string\ncode = "
+    f"string.Template(r'''\n{TEXT.replace('SIZE', '$n')}\n''').substitute(n=64)",
     "replaced": f"code = r'''\n{TEXT}\n'''.replace('SIZE', '64')",
 }
 SAVED = {

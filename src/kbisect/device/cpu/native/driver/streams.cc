@@ -39,3 +39,4 @@ KB_EXPORT CUresult cuStreamAddCallback(CUstream stream, CUstreamCallback functio
 KB_EXPORT CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* out) {
   return give(out, CU_STREAM_CAPTURE_STATUS_NONE);
 }
+KB_DRIVER_HINT(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode*)
