@@ -1,4 +1,5 @@
 import shutil
+import signal
 import subprocess
 from functools import cache
 
@@ -11,6 +12,9 @@ from kbisect.device.cpu.device import CpuDevice
 from kbisect.device.gpu.card import find_card
 from kbisect.errors import CannotJudge
 from kbisect.project.toolkit import find_toolkit
+
+# A shell's background job ignores SIGINT, and so would the kbisect that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @cache

@@ -154,3 +154,25 @@ def test_bisect(project):
     assert json.loads((project.root / ".kbisect/0001/report.json").read_text())["commit"] == commits[3]
     assert "-    __syncthreads();" in done.stdout
     assert project.changes() == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("check", "cause"),
+    [
+        ("cp.testing.assert_allclose(x, 2 * host)", "logic"),
+        ("assert x.get()[0] == 2 * host[0]", "logic"),
+        ("assert cp.allclose(x, 2 * cp.asarray(host))", "logic"),
+        ("x.get(); assert host.sum() < 0", "host"),
+    ],
+)
+def test_wrong_answer_from_unseeded_data(project, check, cause):
+    script = (
+        "import cupy as cp, numpy as np\nhost = np.random.rand(8)\n"
+        f"x = cp.ElementwiseKernel('T x', 'T y', 'y = 3 * x', 'twice')(cp.asarray(host))\n{check}\n"
+    )
+    assert answer(project.write({"twice.py": script}).run("twice.py")) == (
+        "diagnosed",
+        cause,
+        "twice" if cause == "logic" else None,
+    )

@@ -258,7 +258,9 @@ def _logic(lab: Lab) -> Diagnosis:
     launches = list(
         {launch.name: launch for launch in lab.feeding if launch.kernel and launch.writes}.values()
     )
-    launches.sort(key=lambda launch: -launch.number)
+    latest = max(launches, key=lambda launch: launch.number, default=None)
+    # A kernel without a file is one of CuPy's own, and the less likely to be wrong.
+    launches.sort(key=lambda launch: (not (launch.kernel and launch.kernel.file), -launch.number))
     if not launches or not lab.is_repeatable:
         why = (
             "The test's values change from run to run"
@@ -274,7 +276,9 @@ def _logic(lab: Lab) -> Diagnosis:
         )
     is_shown = bool(lab.checked_downloads)
     last = (
-        "it is the last kernel to write the data that the check reads"
+        "it is the last of your own kernels whose output feeds the checked data"
+        if launches[0] is not latest
+        else "it is the last kernel to write the data that the check reads"
         if is_shown
         else "it is the last kernel to write before the check",
         *rounding_note(lab),

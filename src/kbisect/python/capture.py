@@ -9,7 +9,7 @@ from itertools import takewhile
 from kbisect.debugger.output import is_verdict, last_words, matching_lines
 from kbisect.device import Trace
 from kbisect.errors import CannotRun
-from kbisect.model import Cause, Failure, Test
+from kbisect.model import Cause, Failure, Stack, Test
 from kbisect.python.account import dumped_stack
 
 
@@ -35,16 +35,28 @@ def failure_of(trace: Trace, status: int | None, output: str) -> Failure | None:
         return failure
     if stuck := next((each for each in trace.faults if each.cause == Cause.HANG), None):
         stack = tuple(frame for frame in stuck.accesses[-1].launch.stack() if frame.file)
-        return Failure("hang", "a kernel never ends", stack[0] if stack else None, stack=stack)
+        return _at(stack, "hang", "a kernel never ends")
     return Failure("exit", last_words(output) or f"the test ended with status {status}") if status else None
 
 
 def with_python_frames(crash: Failure, output: str) -> Failure:
     """gdb's frames of the interpreter give way to the Python lines that they were running."""
     native = tuple(takewhile(lambda frame: not re.match("_?Py|ffi_call", frame.function), crash.stack))
-    frames = dumped_stack(output)
-    line = linecache.getline(frames[0].file or "", frames[0].line or 0).strip() if frames else None
-    return Failure("signal", crash.message, frames[0] if frames else None, line, stack=native + frames)
+    failure = _at(dumped_stack(output), "signal", crash.message)
+    return replace(failure, stack=native + failure.stack)
+
+
+def _at(stack: Stack, kind: str, message: str) -> Failure:
+    if not stack:
+        return Failure(kind, message)
+    linecache.checkcache()
+    return Failure(
+        kind,
+        message,
+        stack[0],
+        linecache.getline(stack[0].file or "", stack[0].line or 0).strip(),
+        stack=stack,
+    )
 
 
 def require_started(test: Test, trace: Trace, status: int | None, output: str) -> None:

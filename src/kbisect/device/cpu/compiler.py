@@ -171,8 +171,6 @@ def _driver_errors(toolkit: Toolkit) -> str:
     return (
         "KB_EXPORT CUresult cuGetErrorName(CUresult error, const char** text) {\n"
         f"{cases}return CUDA_ERROR_INVALID_VALUE; }}\n"
-        "KB_EXPORT CUresult cuGetErrorString(CUresult error, "
-        "const char** text) { return cuGetErrorName(error, text); }\n"
     )
 
 

@@ -101,6 +101,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
         texts = (names and self._source and self._source(executable, names)) or [
             with_users_lines(text, self._folder) for text in ptx_texts(image)
         ]
+        if not texts and not names:
+            raise CannotJudge("the program loads a module that is machine code, and only PTX can be run")
         if not texts:
             raise CannotJudge(
                 "the program holds machine code but no PTX, "

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from _kbisect import run
 from _kbisect.operands import Compared, Operands
-from _kbisect.stacks import Place, is_users, place_of
+from _kbisect.stacks import Place, is_users, place_of, speak_for
 
 _HELPER = re.compile(r"_*(assert|check|expect|verify|compare|require)|(all)?_?close$", re.I)
 _MAX_MESSAGE = 2000
@@ -52,6 +52,7 @@ def end_at(
         len(users) - 1,
     )
     operands = Operands()
+    speak_for([place for _, place in users])
     if users and kind == "check":
         # A value that cannot be read must not cost the failure.
         with suppress(Exception):

@@ -151,7 +151,7 @@ def _unwrapped(node: ast.expr) -> ast.expr:
 def _name(node: ast.expr, role: str) -> str:
     text = ast.unparse(node)
     is_told_better = len(text) > _MAX_NAME or isinstance(node, (ast.Constant, ast.List)) or "approx(" in text
-    return role if is_told_better else text
+    return role if is_told_better else f"({text})" if isinstance(node, (ast.BinOp, ast.UnaryOp)) else text
 
 
 def _on_host(value: Any) -> Any:

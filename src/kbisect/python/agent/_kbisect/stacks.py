@@ -14,6 +14,7 @@ _NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(os.path
 Place = tuple[str, str, int, int]  # function, file, line and column
 
 _chains: dict[tuple[tuple[int, int], ...], tuple[int, object]] = {}
+_spoken_for: list[tuple[int, object]] = []
 
 
 @cache
@@ -38,15 +39,26 @@ def frames_from(frame: FrameType | None) -> list[FrameType]:
     return frames
 
 
+def speak_for(places: list[Place]) -> None:
+    """What the agent itself asks of the device from now on counts as asked from there."""
+    _spoken_for.append(_kept(places, []))
+
+
+def _kept(places: list[Place], frames: list[FrameType]) -> tuple[int, object]:
+    """The text must stay where it is, and the code must keep its id."""
+    text = ctypes.create_string_buffer(json.dumps(places).encode())
+    return ctypes.addressof(text), (text, [frame.f_code for frame in frames])
+
+
 @ctypes.CFUNCTYPE(ctypes.c_void_p)  # type: ignore[untyped-decorator]
 def _read() -> int:
+    if _spoken_for:
+        return _spoken_for[0][0]
     frames = frames_from(sys._getframe())
     key = tuple([(id(frame.f_code), frame.f_lasti) for frame in frames])
     if key not in _chains:
         places = [place_of(frame.f_code, frame.f_lasti, frame.f_lineno) for frame in frames]
-        text = ctypes.create_string_buffer(json.dumps(places).encode())
-        # The text must stay where it is, and the code must keep its id.
-        _chains.setdefault(key, (ctypes.addressof(text), (text, [frame.f_code for frame in frames])))
+        _chains.setdefault(key, _kept(places, frames))
     return _chains[key][0]
 
 

@@ -54,3 +54,9 @@ KB_EXPORT CUresult cuDevicePrimaryCtxReset(CUdevice) { return result(cudaDeviceR
 KB_EXPORT CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice) { return give(uuid, CUuuid{"kbisect"}); }
 KB_DRIVER_HINT(cuProfilerStart)
 KB_DRIVER_HINT(cuProfilerStop)
+
+KB_EXPORT CUresult cuGetErrorString(CUresult error, const char** text) {
+  CUresult known = cuGetErrorName(error, text);
+  if (known == CUDA_SUCCESS) *text = cudaGetErrorString(static_cast<cudaError_t>(error));
+  return known;
+}
