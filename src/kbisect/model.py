@@ -215,6 +215,7 @@ class Hazard:
     host_stack: Stack = ()  # of the host's part in it
     harmless: bool = False  # worth knowing when a test fails, but no fault by itself
     seen_by: str = "cpu"  # or gpu, compute-sanitizer or source
+    address: int | None = field(default=None, compare=False)  # in that space
 
     @property
     def kernel_name(self) -> str | None:

@@ -19,7 +19,7 @@ from kbisect.model import Test
 from kbisect.progress import Progress
 from kbisect.project.binary import architecture_of
 from kbisect.project.build import Build, custom_build, detect_build
-from kbisect.project.side_ptx import DoesNotCompile, SidePtx
+from kbisect.project.side_ptx import DoesNotCompile, SidePtx, Unit
 from kbisect.project.toolkit import find_toolkit
 from kbisect.project.tree import Tree, borrowed, state_folder
 from kbisect.project.twin import Twins
@@ -82,6 +82,10 @@ class Workbench:
                 raise CannotJudge(f"there is no GPU: {why}. --device cpu needs none.") from None
             self.progress.say(f"No GPU ({why}): running on the CPU device.")
             return None
+
+    @property
+    def units(self) -> list[Unit]:
+        return self._side.units
 
     @property
     def is_python(self) -> bool:

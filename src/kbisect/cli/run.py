@@ -9,6 +9,7 @@ from kbisect.model import Cause, Test
 from kbisect.progress import Progress
 from kbisect.report.document import reports_document
 from kbisect.report.terminal import print_reports
+from kbisect.repro.record import save_record
 from kbisect.rig import TooSlow
 from kbisect.settings import Settings
 from kbisect.workbench import open_workbench
@@ -29,6 +30,7 @@ def command(names: tuple[str, ...], test_only: bool, as_json: bool, **options: A
     folder = results_folder(settings)
     reports = investigate(tests, settings, folder, Progress())
     document = reports_document(reports, is_suite=len(names) != 1)
+    save_record(folder, tests, settings)
     publish(document, folder, as_json, lambda: print_reports(reports, folder, settings.root))
     causes = {report.cause for report in reports} - {None}
     return 125 if causes == {Cause.ENVIRONMENT} else int(bool(causes))

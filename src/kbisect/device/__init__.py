@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from kbisect.device.snapshot import Snapshot
 from kbisect.model import Account, Hazard, Launch, Stack
 from kbisect.python.origins import Origins
 
@@ -23,6 +24,7 @@ class Conditions:
     kernel_arithmetic: Mapping[str, str] = field(default_factory=dict)  # up, down or flush
     fill_seed: int = 0  # of fresh memory; -1 for zeros
     disturbed_copy: int = 0
+    snapshot: tuple[str, int] | None = None  # the kernel and the launch to record, which ends the run
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Trace:
     is_complete: bool = True  # false if launches could not be seen, as in a stripped binary on a GPU
     is_busy: bool = False  # a GPU is at work on a launch that began lately
     launches_dropped: int = 0  # from a GPU's bounded record
-    compiled: Mapping[str, Origins] = field(default_factory=dict)  # on a GPU, the texts that CuPy compiled
+    compiled: Mapping[str, Origins] = field(default_factory=dict)  # the texts that CuPy compiled
+    snapshot: Snapshot | None = None
     account: Account = field(default_factory=Account)
 
     @property

@@ -104,6 +104,8 @@ class Unit:
     names: frozenset[str]
     relocatable: bool
     is_fresh: bool
+    command: Sequence[str]  # without the source, and what to make of it
+    directory: Path
 
 
 class SidePtx:
@@ -146,11 +148,11 @@ def _job(recipe: Recipe, source: Path) -> tuple[tuple[str, ...], Path, Path, boo
     offered = [int(number) for number in re.findall(r"(?:arch|architecture)[ =](?:compute|sm)_(\d+)", line)]
     command = recipe.without(_ARCHITECTURE_FLAGS | _DROPPED_FLAGS, _INPUTS) + ["-rdc=true"] * relocatable
     command += [f"-arch=compute_{best_architecture(offered)}"] if offered else []
-    return (*command, "-ptx", "-lineinfo", str(source)), recipe.directory, source, relocatable
+    return tuple(command), recipe.directory, source, relocatable
 
 
 def _compile(command: Sequence[str], directory: Path, source: Path, relocatable: bool) -> Unit:
-    path, inputs, is_fresh = compile_cached(command, directory, ".ptx")
+    path, inputs, is_fresh = compile_cached((*command, "-ptx", "-lineinfo", str(source)), directory, ".ptx")
     text = path.read_text(errors="surrogateescape")
     names = re.findall(
         r"\.entry\s+([\w$]+)|^(?:\.\w+ )?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", text, re.M
@@ -162,4 +164,6 @@ def _compile(command: Sequence[str], directory: Path, source: Path, relocatable:
         frozenset(stable_name(entry or variable) for entry, variable in names),
         relocatable,
         is_fresh,
+        command,
+        directory,
     )

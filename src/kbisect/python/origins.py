@@ -34,7 +34,8 @@ class _Fragment:
 class Origins:
     """Of one compiled text."""
 
-    def __init__(self, text: str, files: Sequence[tuple[str, bytes]]) -> None:
+    def __init__(self, text: str, files: Sequence[tuple[str, bytes]], options: Sequence[str] = ()) -> None:
+        self.text, self.options = text, options
         self._places = [
             (number, column)
             for number, line in enumerate(text.split("\n"), 1)
@@ -58,13 +59,19 @@ class Origins:
         return next(filter(None, map(self._origins.get, range(first, last))), None)
 
 
+def compiled_texts(folder: Path) -> dict[str, Origins]:
+    return {path.stem: read_origins(folder, path.stem) for path in folder.glob("kernel-*.json")}
+
+
 def read_origins(folder: Path, name: str) -> Origins:
     """From what the agent wrote as it compiled. It says nothing of CuPy's own kernels."""
     if not (record := folder / f"{name}.json").exists():
         return _origins("", ())
     told = json.loads(record.read_text())
     return _origins(
-        told["text"], tuple((file, Path(file).read_bytes()) for file in told["files"] if Path(file).is_file())
+        told["text"],
+        tuple((file, Path(file).read_bytes()) for file in told["files"] if Path(file).is_file()),
+        tuple(told["options"]),
     )
 
 

@@ -14,6 +14,7 @@ from kbisect.history.validate import Result, Validation
 from kbisect.model import Hazard
 from kbisect.report.document import Json, fix_entry, hazard_entry, reports_document, shown
 from kbisect.report.hunks import hunk_entry, listing, title_of
+from kbisect.report.markdown import code, fenced
 from kbisect.report.screen import THEME, Row, plain, print_rows
 
 _HEADLINES = {
@@ -123,32 +124,31 @@ def review(validation: Validation, root: Path) -> str:
 def _paragraphs(validation: Validation, root: Path) -> Iterator[str]:
     change = validation.change
     commit = f" at {change.commit[:9]}" if change.commit else ""
-    yield f"**{validation.result}**: {_code(change.title)}{commit} {_HEADLINES[validation.result][1]}."
+    yield f"**{validation.result}**: {code(change.title)}{commit} {_HEADLINES[validation.result][1]}."
     heads, *rows = _table(validation)
     cells = [
         heads,
         ["---"] * len(heads),
-        *([_code(cell).replace("|", "\\|") for cell in row] for row in rows),
+        *([code(cell).replace("|", "\\|") for cell in row] for row in rows),
     ]
     yield "\n".join(f"| {' | '.join(row)} |" for row in cells)
     if edits := _telling_edits(validation):
         yield _on_test_edits(validation)
-        yield "\n".join(_few([f"- {_code(title_of(hunk, root))}: {effect}" for hunk, effect in edits]))
-        yield _fenced("\n".join(listing([hunk for hunk, _ in edits], root)))
+        yield "\n".join(_few([f"- {code(title_of(hunk, root))}: {effect}" for hunk, effect in edits]))
+        yield _diff_block("\n".join(listing([hunk for hunk, _ in edits], root)))
     for status, hazards in _hazards(validation).items():
         if hazards:
             yield f"Hazards {status}:"
             yield "\n".join(
-                f"- {each.cause} in {_code(_where(each))}"
-                + f": {_code(each.summary)}" * (status != "removed")
+                f"- {each.cause} in {code(_where(each))}" + f": {code(each.summary)}" * (status != "removed")
                 for each in hazards
             )
     if validation.fix:
         yield "With this on top, the tests pass and no hazard is left in what it touches:"
-        yield _fenced(validation.fix.diff.decode(errors="replace").rstrip("\n"))
+        yield _diff_block(validation.fix.diff.decode(errors="replace").rstrip("\n"))
     if validation.needed:
         yield f"The unedited tests need {len(validation.needed)} of its {validation.hunk_count} hunks:"
-        yield "\n".join(f"- {_code(title_of(each, root))}" for each in validation.needed)
+        yield "\n".join(f"- {code(title_of(each, root))}" for each in validation.needed)
     yield f"Checked by `kbisect validate`. {_device(validation)}"
 
 
@@ -211,11 +211,5 @@ def _ticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _code(text: str) -> str:
-    """Nothing in a code span is markup, a link or a mention."""
-    ticks = _ticks(text := " ".join(text.split()), 1)
-    return f"{ticks} {text} {ticks}" if len(ticks) > 1 else f"`{text}`"
-
-
-def _fenced(text: str) -> str:
-    return f"{_ticks(text, 3)}diff\n{text}\n{_ticks(text, 3)}"
+def _diff_block(text: str) -> str:
+    return fenced(text, "diff")

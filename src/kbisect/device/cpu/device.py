@@ -14,6 +14,7 @@ from kbisect.device.cpu.hazards import find_hazards
 from kbisect.device.cpu.server import PtxSource, Server
 from kbisect.project.toolkit import Toolkit
 from kbisect.python.account import agent_environment, read_account
+from kbisect.python.origins import compiled_texts
 
 _ARENA = 0x200000000000
 
@@ -58,6 +59,7 @@ class CpuSession:
             "KBISECT_SEED": str(conditions.seed),
             "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),
             "KBISECT_FILL_SEED": str(conditions.fill_seed),
+            "KBISECT_SNAPSHOT": str(conditions.snapshot[1] if conditions.snapshot else 0),
             "KBISECT_DISTURB": str(conditions.disturbed_copy),
         }
 
@@ -88,5 +90,7 @@ class CpuSession:
             log.refusal(),
             log.waits_for_host,
             (self._folder / "has-kernels").exists(),
+            compiled=compiled_texts(self._folder),
+            snapshot=log.snapshot(self._folder),
             account=read_account(self._folder),
         )

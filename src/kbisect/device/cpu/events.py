@@ -13,6 +13,7 @@ from kbisect import source, symbols
 from kbisect.device import ApiError
 from kbisect.device.cpu.server import LoadedKernel
 from kbisect.device.cpu.translate.kernel import Site
+from kbisect.device.snapshot import Snapshot
 from kbisect.model import Access, CallChain, Frame, Kernel, Launch, Stack
 from kbisect.project.toolkit import Toolkit
 from kbisect.python.account import outside_python, stack_from
@@ -40,6 +41,7 @@ class EventLog:
         self._unlearnt: set[symbols.Address] = set()
         self._errors: list[Event] = []
         self._refusals: list[Event] = []
+        self._snapshot: Event | None = None
         self._symbolizer = symbols.Symbolizer()
         self._path, self._offset, self._base = Path(), 0, -_PROCESS_STRIDE
 
@@ -86,6 +88,8 @@ class EventLog:
                 self.findings.append({**event, "kind": "rejected", "id": len(self.launches)})
             case "error":
                 self._errors.append(event)
+            case "snapshot":
+                self._snapshot = event
             case "refusal":
                 self._refusals.append(event)
 
@@ -147,6 +151,22 @@ class EventLog:
         """For code that CuPy wrote, that is the Python line which launched it."""
         frame = self.users_frame(access.frames)
         return self.users_frame(access.launch.stack()) if frame and frame.file == GENERATED else frame
+
+    def snapshot(self, folder: Path) -> Snapshot | None:
+        if not (event := self._snapshot):
+            return None
+        kernel, data = self.kernels[event["kernel"]], bytes(event["parameters"])
+        return Snapshot(
+            tuple(event["grid"]),
+            tuple(event["block"]),
+            event["shared"],
+            bool(event["cooperative"]),
+            tuple(data[offset : offset + size] for offset, size in kernel.translation.parameters),
+            dict(zip(event["variables"], kernel.variables, strict=True)),
+            tuple(map(tuple, event["allocations"])),
+            (folder / "snapshot-chunks").read_bytes(),
+            (folder / "snapshot-touches").read_bytes(),
+        )
 
     def errors(self) -> Iterator[ApiError]:
         distinct = {(event["code"], event["stack"]): event for event in self._errors}

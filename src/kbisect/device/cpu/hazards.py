@@ -137,6 +137,7 @@ class _Teller:
             swap=self._swap(),
             host_stack=frames if "stack" in finding else (),
             harmless=finding["kind"] in _HARMLESS,
+            address=finding.get("address"),
         )
 
     def _tellers(self) -> dict[str, tuple[Cause, Callable[[], str]]]:

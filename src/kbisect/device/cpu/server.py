@@ -31,6 +31,7 @@ _FLOAT_CONTROL = {None: 0, "down": 0x2000, "up": 0x4000, "flush": 0x8040}
 class LoadedKernel:
     name: str
     translation: Translation
+    variables: tuple[str, ...]
 
 
 @lru_cache(maxsize=64)
@@ -132,10 +133,13 @@ class Server(socketserver.ThreadingUnixStreamServer):
         )
         yield from (sum(variable.size for variable in made.shared), made.local_size, function.max_threads)
         yield from (function.module.architecture, _FLOAT_CONTROL[conditions.kernel_arithmetic.get(name)])
+        yield int(bool(conditions.snapshot and conditions.snapshot[0] == name))
         yield from _counted(made.parameters)
         yield from _counted([(offset, variable.size) for variable, offset in made.shared.items()])
         yield from (len(made.variables), *made.variables)
-        self.kernels.append(LoadedKernel(name, made))
+        self.kernels.append(
+            LoadedKernel(name, made, tuple(program.variables[each][1].name for each in made.variables))
+        )
 
 
 def _counted(rows: Sequence[tuple[int, ...]]) -> list[int]:

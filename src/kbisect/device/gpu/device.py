@@ -14,7 +14,7 @@ from kbisect.device import Conditions, Trace
 from kbisect.device.gpu.launches import Recorded, read_launches
 from kbisect.model import Access, Cause, Hazard
 from kbisect.python.account import agent_environment, read_account
-from kbisect.python.origins import read_origins
+from kbisect.python.origins import compiled_texts
 
 _NATIVE = Path(__file__).parent / "native"
 # The runtime and the driver share these numbers.
@@ -86,10 +86,7 @@ class GpuSession:
             is_complete=bool(files),
             is_busy=any(each.running_for and each.running_for < patience for each in recorded),
             launches_dropped=sum(launches[-1].launch.number - len(launches) for launches in processes),
-            compiled={
-                path.stem: read_origins(self._folder, path.stem)
-                for path in self._folder.glob("kernel-*.json")
-            },
+            compiled=compiled_texts(self._folder),
             account=read_account(self._folder),
         )
 

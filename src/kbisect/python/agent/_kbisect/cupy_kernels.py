@@ -44,7 +44,10 @@ def _with_lines(compile_module: Callable[..., Any]) -> Callable[..., Any]:
                 getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
             )
             files = [os.path.abspath(file) for file in modules if isinstance(file, str) and is_users(file)]
-            run.write(name, {"text": source, "files": [*files, *filter(os.path.isfile, _opened)]})
+            run.write(
+                name,
+                {"text": source, "options": options, "files": [*files, *filter(os.path.isfile, _opened)]},
+            )
         # CuPy's cache would not notice a change to a header.
         folders = [".", *(re.sub(r"^(-I|--include-path=)\s*", "", each) for each in options)]
         more["extra_source"] = (more.get("extra_source") or "") + "".join(_headers(source, folders, set()))

@@ -7,6 +7,7 @@
 #include "checks/initialized.h"
 #include "checks/order.h"
 #include "checks/races.h"
+#include "checks/snapshot.h"
 
 namespace kb::checks {
 
@@ -67,6 +68,7 @@ inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access
                                                   bool writes, const void* value) {
   t.last_access = access.site();
   t.last_access_epoch = t.home().barrier_epoch;
+  if (KB_UNLIKELY(snapshot::is_taking)) snapshot::access(t, address, access, reads, writes);
   if (!bounds::allows(t, address, access, reads)) return;
   if (reads && KB_UNLIKELY(!initialized::any(address, access.size()))) never_written(t, address, access);
   if (writes) initialized::mark_access(address, access.size());

@@ -187,7 +187,8 @@ Settings::Settings()
       schedule(variable("KBISECT_SCHEDULE")),
       seed(strtoull(variable("KBISECT_SEED").c_str(), nullptr, 10)),
       fill_seed(strtoull(variable("KBISECT_FILL_SEED").c_str(), nullptr, 10)),
-      disturbed_copy(strtoull(variable("KBISECT_DISTURB").c_str(), nullptr, 10)) {}
+      disturbed_copy(strtoull(variable("KBISECT_DISTURB").c_str(), nullptr, 10)),
+      snapshot(strtoull(variable("KBISECT_SNAPSHOT").c_str(), nullptr, 10)) {}
 
 }  // namespace kb
 

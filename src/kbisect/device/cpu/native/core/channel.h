@@ -58,13 +58,13 @@ class PythonCaller {
   ~PythonCaller();
 };
 
-constexpr u64 kZeroFill = -1;
+constexpr u64 kZeroFill = -1, kFirstLaunch = -1;
 
 struct Settings {
   Settings();
   bool checking, blocking_launches;
   std::string schedule;
-  u64 seed, fill_seed, disturbed_copy;
+  u64 seed, fill_seed, disturbed_copy, snapshot;
 };
 inline const Settings& settings() { return immortal<Settings>(); }
 

@@ -84,8 +84,9 @@ Kernel* Module::kernel(const std::string& name) {
   kernel.sweep = reinterpret_cast<decltype(kernel.sweep)>(dlsym(library, "kb_sweep"));
   kernel.saved_words = kernel.sweep ? *static_cast<const u32*>(dlsym(library, "kb_saved_words")) : 0;
   kernel.schedule = reply_text();
-  for (u32* field : {&kernel.id, &kernel.sites, &kernel.dynamic_shared_start, &kernel.static_shared,
-                     &kernel.local_size, &kernel.max_threads, &kernel.architecture, &kernel.float_control})
+  for (u32* field :
+       {&kernel.id, &kernel.sites, &kernel.dynamic_shared_start, &kernel.static_shared, &kernel.local_size,
+        &kernel.max_threads, &kernel.architecture, &kernel.float_control, &kernel.is_watched})
     *field = reply_number();
   kernel.max_dynamic_shared = (48 << 10) - std::min(kernel.static_shared, 48u << 10);
   kernel.parameters = reply_extents();

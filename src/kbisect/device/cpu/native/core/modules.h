@@ -25,6 +25,7 @@ struct Kernel {
   int carveout = -1;  // Only a hint, which can be read back.
   std::string schedule;
   u32 float_control;  // The processor's rounding and denormal bits, which experiments vary.
+  u32 is_watched;     // For a snapshot.
 };
 
 struct Variable {

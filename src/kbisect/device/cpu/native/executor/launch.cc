@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "checks/snapshot.h"
+
 namespace kb {
 namespace {
 
@@ -53,14 +55,16 @@ LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments,
       .set("grid", shape.grid)
       .set("block", shape.block)
       .set("shared", shape.dynamic_shared);
-  if (auto [problem, why] = find_problem(kernel, shape, stream); problem != LaunchProblem::none) {
-    emit("rejected", description.set("why", why).set("stack", host_stack()));
-    return problem;
-  }
   std::string parameters;
   for (const Extent& parameter : kernel.parameters) {
     parameters.resize(parameter.offset);
     parameters.append(static_cast<const char*>(*arguments++), parameter.size);
+  }
+  if (auto [problem, why] = find_problem(kernel, shape, stream); problem != LaunchProblem::none) {
+    emit("rejected", description.set("why", why).set("stack", host_stack()));
+    snapshot::launch_begins(kernel, shape, parameters, 0);
+    snapshot::launch_ends();
+    return problem;
   }
   submit(*stream, "launch", description,
          [&kernel, shape, parameters](const Work& work) { run_grid(kernel, shape, parameters, work); });

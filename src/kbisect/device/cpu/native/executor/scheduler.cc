@@ -261,6 +261,7 @@ void run_grid(const Kernel& kernel, const Shape& shape, const std::string& param
   scheduler->lowest = 0;
   scheduler->highest = scheduler->taken_early = grid.block_count;
   if (grid.checking) checks::launch_begins();
+  snapshot::launch_begins(kernel, shape, parameters, work.id);
 
   u32 host_control = _mm_getcsr();
   _mm_setcsr(0x1f80 | kernel.float_control);
@@ -268,6 +269,7 @@ void run_grid(const Kernel& kernel, const Shape& shape, const std::string& param
   kb_switch(&scheduler->host, fiber_for(grid.current_block->threads[first]));
   _mm_setcsr(host_control);
 
+  snapshot::launch_ends();
   if (scheduler->stop_status) end_run(scheduler->stop_status);
   if (grid.checking) checks::launch_ends();
   if (!scheduler->resident.empty()) {

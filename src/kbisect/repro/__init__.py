@@ -1,0 +1,1 @@
+"""A report, and a program that shows the bug without the project."""

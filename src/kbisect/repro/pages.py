@@ -1,0 +1,127 @@
+"""report.md and report.html."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from kbisect.report.document import Json
+from kbisect.repro.making import FIX, Program
+from kbisect.repro.picture import picture_of
+from kbisect.repro.privacy import anonymous
+from kbisect.repro.program import holds_captured_data
+from kbisect.repro.record import Record
+from kbisect.repro.templating import render
+
+_CONTEXT = 8  # lines
+_MAX_DIFF = 20_000  # characters; GitHub takes 65,536 in all
+
+
+def page_files(record: Record, program: Program) -> dict[str, bytes]:
+    report, scene = record.report, program.showing and program.showing.scene
+    fix = (record.folder / "fix.diff").read_bytes() if report["fix"] else None
+    kernel = next(iter(report["kernels"]), None)
+    hazard = next(
+        (
+            each
+            for each in report["hazards"]
+            if kernel and (each["kernel"], each["cause"]) == (kernel["name"], report["cause"])
+        ),
+        None,
+    )
+    listings = list(_listings(hazard or report["failure"], record.settings.directory))
+    facts = {
+        "report": report,
+        "failure": report["failure"],
+        "kernel": kernel,
+        "diff": fix.decode(errors="replace").rstrip("\n") if fix and len(fix) < _MAX_DIFF else None,
+        "command": shlex.join(record.command),
+        "directory": str(record.settings.directory),
+        "commit": record.commit,
+        "toolkit": program.toolkit and f"CUDA {program.toolkit // 1000}.{program.toolkit % 1000 // 10}",
+        "driver": record.driver,
+        "environment": [f"{name}={value}" for name, value in record.environment.items()],
+        "files": sorted(program.files),
+        "repro_fix": FIX if FIX in program.files else None,
+        "checks": program.checks,
+        "why_none": program.why_none,
+        "launch": scene and {"blocks": math.prod(scene.grid), "threads": math.prod(scene.block)},
+        "holds": _holdings(program, bool(listings or fix)),
+        "listings": listings,
+        "timeline": list(_timeline(report, kernel)),
+    }
+    facts = anonymous(facts, record.settings.root)
+    picture = picture_of(program.hazard, program.snapshot) if program.hazard and program.snapshot else None
+    pages = {
+        name: render(name, picture=picture, **facts).encode(errors="replace")
+        for name in ("report.md", "report.html")
+    }
+    return pages | ({"fix.diff": fix} if fix else {})
+
+
+def holdings(program: Program, record: Record) -> str:
+    return _holdings(program, bool(record.report["failure"] or record.report["hazards"]))
+
+
+def _holdings(program: Program, quotes_source: bool) -> str:
+    parts = ["the source of one kernel" if program.files else "lines of source" if quotes_source else ""]
+    if program.showing:
+        parts.append(
+            "data captured from the test"
+            if holds_captured_data(program.showing.scene)
+            else "the launch's sizes, but only made-up arrays"
+        )
+    return (
+        f"This folder holds {', and '.join(filter(None, parts)) or 'no source and no data'}. Read it "
+        f"before you post it."
+    )
+
+
+def _listings(entry: Json | None, directory: Path) -> Iterator[Json]:
+    """The source around a hazard's accesses, or around the failure."""
+    if not entry:
+        return
+    places = [
+        (next((frame for frame in access["stack"] if not _is_foreign(frame["file"])), entry), access)
+        for access in entry.get("accesses", ())
+    ] or [(entry, {})]
+    for file in dict.fromkeys(place["file"] for place, _ in places):
+        if not file or not (path := directory / file).is_file():
+            continue
+        notes: dict[int, list[str]] = {}
+        for place, access in (each for each in places if each[0]["file"] == file):
+            is_threads = access.get("thread") is not None
+            notes.setdefault(place["line"], []).extend(
+                [f"thread {access['thread']}: {access['action']}"] if is_threads else []
+            )
+        lines = enumerate(path.read_text("utf-8-sig", errors="replace").split("\n"), 1)
+        near = [
+            (number, text.rstrip(), notes.get(number))
+            for number, text in lines
+            if any(abs(number - each) <= _CONTEXT for each in notes)
+        ]
+        yield {"file": file, "lines": near}
+
+
+def _is_foreign(file: str | None) -> bool:
+    return not file or file.startswith("/usr/") or "-packages/" in file or "/targets/" in file
+
+
+def _timeline(report: Json, kernel: Json | None) -> Iterator[Json]:
+    """Launches of one kernel that follow one another are drawn as one."""
+    guilty = kernel and kernel["launch"]
+    launches = report["launches"]
+    if guilty and all(each["number"] != guilty["number"] for each in launches):
+        launches = sorted([*launches, guilty], key=lambda each: each["number"])
+
+    def key(launch: Json) -> tuple[object, ...]:
+        return (
+            launch["kernel"],
+            launch["stream"],
+            bool(guilty and (launch["number"], launch["kernel"]) == (guilty["number"], guilty["kernel"])),
+        )
+
+    for (_, _, is_guilty), group in groupby(launches, key):
+        first, *rest = group
+        yield {**first, "count": 1 + len(rest), "is_guilty": is_guilty}
