@@ -16,13 +16,18 @@ def test_wheel_holds_the_rules_and_the_native_sources(tmp_path):
     )
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
     assert {f"kbisect/patches/{path.name}" for path in (TESTS.parent / "patches").glob("*.py")} <= names
-    assert {"kbisect/project/wrapper.c", "kbisect/device/cpu/native/kernel/abi.h"} <= names
+    assert {
+        "kbisect/project/wrapper.c",
+        "kbisect/python/agent/sitecustomize.py",
+        "kbisect/repro/templates/report.html.jinja",
+        "kbisect/device/cpu/native/kernel/abi.h",
+    } <= names
 
 
 def test_native_code_is_free_of_warnings():
     sources = [
         path
-        for folder in ("core", "executor", "checks", "api")
+        for folder in ("core", "executor", "checks", "api", "driver")
         for path in sorted((compiler.NATIVE / folder).glob("*.cc"))
     ]
     flags = [
@@ -30,6 +35,7 @@ def test_native_code_is_free_of_warnings():
         "-Wall",
         "-Wextra",
         "-Werror",
+        "-Wno-unused-function",  # one is generated
         "-fsyntax-only",
         "-I",
         compiler.NATIVE,

@@ -77,3 +77,45 @@ def test_bad_rules_name_their_fault(project, text, words):
     assert done.returncode == 125
     assert "mine.py" in done.stderr
     assert words in done.stderr
+
+
+def test_run_folder_is_reported_on(project):
+    test = {
+        "program": "/gone/app_test",
+        "arguments": ["-n"],
+        "directory": "/gone",
+        "environment": {},
+        "launcher": [],
+        "interpreter": [],
+        "case": "",
+    }
+    run = {
+        "version": 1,
+        "command": ["kbisect", "run"],
+        "directory": str(project.root),
+        "build": None,
+        "timeout": 600.0,
+        "tests": [test],
+        "commit": "0123456789ab",
+        "driver": "580.65",
+        "environment": {"CUDA_VISIBLE_DEVICES": "0"},
+    }
+    empty = dict.fromkeys(("card", "schedule", "advice", "failure", "fix")) | {
+        name: [] for name in ("kernels", "hazards", "trials", "launches")
+    }
+    report = {
+        "schema": 1,
+        "test": "app_test",
+        "device": "gpu",
+        "seed": 0,
+        "cause": "host",
+        "summary": "No kernel.",
+        "launch_count": 0,
+        **empty,
+    }
+    project.write({"old/run.json": json.dumps(run), "old/report.json": json.dumps(report)})
+    assert project.kbisect("repro", "old").returncode == 0
+    text = (project.root / "old/repro/report.md").read_text()
+    assert all(each in text for each in ("0123456789ab", "580.65", "CUDA_VISIBLE_DEVICES=0", "host code"))
+    project.write({"old/run.json": json.dumps({**run, "version": 2})})
+    assert "newer kbisect" in project.kbisect("repro", "old").stderr

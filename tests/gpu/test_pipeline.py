@@ -92,6 +92,7 @@ def test_patch_that_the_gpu_contradicts_is_no_fix(project, stand_in):
     assert not list(project.root.glob(".kbisect/*/fix.diff"))
 
 
+@pytest.mark.slow
 def test_too_rare_a_failure_proves_no_fix(project, stand_in):
     once = '  if (!fopen("ran", "r")) { fopen("ran", "w"); return 1; }\n'
     launch = "  first_after([](int* data) { exchange<<<1, 32>>>(data); });\n"

@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -215,7 +216,10 @@ class _Maker:
 
     def _built(self, files: Mapping[str, bytes], name: str) -> Path:
         write_files(folder := self._bench.scratch / name, files)
-        tools.output_of(["make", f"NVCC={self._bench.toolkit.nvcc}"], folder)
+        toolkit = self._bench.toolkit
+        # The nvcc of a wheel does not find its own libraries.
+        nvcc = shlex.join([str(toolkit.nvcc), f"-L{toolkit.include.with_name('lib')}"])
+        tools.output_of(["make", f"NVCC={nvcc}"], folder)
         return folder
 
     def _runs(self, test: Test) -> list[Run]:

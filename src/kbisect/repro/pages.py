@@ -65,7 +65,13 @@ def holdings(program: Program, record: Record) -> str:
 
 
 def _holdings(program: Program, quotes_source: bool) -> str:
-    parts = ["the source of one kernel" if program.files else "lines of source" if quotes_source else ""]
+    parts = [
+        "one kernel's source, with lines near it and near the fix"
+        if program.files
+        else "lines of source"
+        if quotes_source
+        else ""
+    ]
     if program.showing:
         parts.append(
             "data captured from the test"
