@@ -27,6 +27,7 @@ lint: dev
 bench: dev
 	.venv/bin/python benchmarks/speed.py
 	.venv/bin/python benchmarks/recorder.py
+	.venv/bin/python benchmarks/logs.py
 	.venv/bin/python benchmarks/bisection.py
 
 dev:

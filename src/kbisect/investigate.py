@@ -67,12 +67,13 @@ def _examine_all(bench: Workbench, tests: Sequence[Test]) -> list[Finding]:
     """One test that cannot run does not cost a suite the answers for the others."""
     findings = []
     for test in tests:
+        no_run = Run(test, Conditions(), None, "", Trace())
         try:
-            findings.append(examine(bench, test))
+            obstacle = None if bench.card else bench.obstacle_to(test)
+            findings.append(Finding((no_run,), None, obstacle) if obstacle else examine(bench, test))
         except CannotRun as error:
             if len(tests) == 1:
                 raise
-            no_run = Run(test, Conditions(), None, "", Trace())
             findings.append(Finding((no_run,), None, Diagnosis(Cause.ENVIRONMENT, str(error))))
     return findings
 

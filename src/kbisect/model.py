@@ -248,6 +248,17 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class Remark:
+    """A finding about the machine, or in a log."""
+
+    cause: Cause
+    summary: str
+    remedy: str
+    evidence: str = ""
+    is_fatal: bool = True  # no test can run until it is mended
+
+
+@dataclass(frozen=True)
 class Candidate:
     """A patch to try: the new contents of the files that it changes."""
 

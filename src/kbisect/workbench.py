@@ -14,8 +14,11 @@ from kbisect.cluster.slurm import Slurm
 from kbisect.device.cpu.device import CpuDevice
 from kbisect.device.gpu.card import Card, NoGpu, find_card
 from kbisect.device.gpu.device import GpuDevice
+from kbisect.doctor.checkup import before_a_run
+from kbisect.doctor.machine import rejected_compiler
+from kbisect.doctor.staleness import other_flags
 from kbisect.errors import CannotJudge
-from kbisect.model import Test
+from kbisect.model import Cause, Diagnosis, Test
 from kbisect.progress import Progress
 from kbisect.project.binary import architecture_of
 from kbisect.project.build import Build, custom_build, detect_build
@@ -23,6 +26,7 @@ from kbisect.project.side_ptx import DoesNotCompile, SidePtx, Unit
 from kbisect.project.toolkit import find_toolkit
 from kbisect.project.tree import Tree, borrowed, state_folder
 from kbisect.project.twin import Twins
+from kbisect.project.wrapper import is_script
 from kbisect.python.environment import toolkit_for
 from kbisect.rig import Rig
 from kbisect.runner import Runner
@@ -106,10 +110,28 @@ class Workbench:
         try:
             self._build(title)
         except DoesNotCompile as error:
-            raise DoesNotCompile(f"the build fails before any patch:\n{error}") from None
+            is_refused = "unsupported" in str(error)
+            advice = "".join(
+                f"\n{each.summary} {each.remedy}"
+                for each in (rejected_compiler(self.toolkit) if is_refused else ())
+            )
+            raise DoesNotCompile(f"the build fails before any patch:\n{error}{advice}") from None
         if missing := [test.program for test in self.tests if not test.program.exists()]:
             raise DoesNotCompile(f"the build did not make {missing[0]}")
         self.other_rebuilds += before != self._program_times()
+
+    def obstacle_to(self, test: Test) -> Diagnosis | None:
+        """What doctor finds that would stop the test on this device. Lesser findings are said aloud."""
+        if is_script(test.program):
+            return None
+        remarks = before_a_run(test.program, test.environment, self.card, self.toolkit)
+        # A job's node may have other libraries than this one.
+        remarks = [each for each in remarks if self.settings.slurm is None or each.cause == Cause.ARCH]
+        for remark in (*remarks, *other_flags(self.recipes)):
+            if remark.is_fatal:
+                return Diagnosis(remark.cause, f"{remark.summary} {remark.evidence}", remark.remedy)
+            self.progress.say(f"Note: {remark.summary} {remark.remedy}")
+        return None
 
     def prepare_cpu_device(self) -> None:
         with self.progress.step("Compiling the kernels for the CPU device"), suppress(DoesNotCompile):

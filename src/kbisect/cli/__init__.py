@@ -10,7 +10,7 @@ import click
 from kbisect.cli.config import read_settings
 from kbisect.errors import CannotJudge
 
-_COMMANDS = ("run", "validate", "bisect", "repro", "exec", "scan", "patches")
+_COMMANDS = ("run", "validate", "bisect", "repro", "explain", "doctor", "exec", "scan", "patches")
 
 
 class _Commands(click.Group):

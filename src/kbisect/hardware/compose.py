@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kbisect.blame.dataflow import in_failing_function
 from kbisect.blame.suspects import suspects_of
+from kbisect.doctor.architecture import gencode_advice
 from kbisect.hardware.case import Case
-from kbisect.hardware.observe import architecture_advice
 from kbisect.hardware.rates import rarest_ruled_out, tally
 from kbisect.model import Cause, Diagnosis, Fix, Hazard, Pattern, Rates, Report, Suspect, Verdict
 from kbisect.repair.steps import diff_of
@@ -147,7 +147,7 @@ def _fault(bench: Workbench, case: Case) -> Diagnosis | None:
     return Diagnosis(
         cause,
         summary.format(kernel=faults[0].kernel_name),
-        advice or architecture_advice(bench.card.architecture),
+        advice or gencode_advice(bench.card.architecture),
         _suspects(case, faults),
         tuple(faults),
     )

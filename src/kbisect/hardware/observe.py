@@ -9,7 +9,6 @@ from kbisect.device import Conditions
 from kbisect.errors import CannotRun, Obstacle
 from kbisect.hardware.rates import Jury, attempts_to_see, measure, tally, until_failure
 from kbisect.model import Cause, Diagnosis, Failure, Tally, Test
-from kbisect.project.binary import targets_of
 from kbisect.rig import Capture, Run
 from kbisect.workbench import Workbench
 
@@ -34,7 +33,7 @@ class Observation:
 
 
 def observe(bench: Workbench, test: Test) -> Observation:
-    if misfit := _wrong_architecture(bench, test):
+    if misfit := bench.obstacle_to(test):
         return Observation(test, obstacle=misfit)
     try:
         return _observe(bench, test)
@@ -80,23 +79,3 @@ def catch(bench: Workbench, run: Run, conditions: Conditions, rate: Tally) -> Ca
     for launch in capture.trace.launches:
         launch.stack()  # before a rebuild moves them
     return capture
-
-
-def _wrong_architecture(bench: Workbench, test: Test) -> Diagnosis | None:
-    assert bench.card
-    card, targets = bench.card.architecture, sorted(targets_of(test.program, bench.settings.root))
-    if not targets or any(target.runs_on(card) for target in targets):
-        return None
-    return Diagnosis(
-        Cause.ARCH,
-        f"{test.name} has no code for this GPU: it is built for {', '.join(map(str, targets))}, "
-        f"and the {bench.card.name} is sm_{card}.",
-        architecture_advice(card),
-    )
-
-
-def architecture_advice(card: int) -> str:
-    return (
-        f"Rebuild with -gencode arch=compute_{card},code=sm_{card}; in CMake, "
-        f"-DCMAKE_CUDA_ARCHITECTURES={card}."
-    )

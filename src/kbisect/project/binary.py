@@ -12,11 +12,11 @@ from kbisect.project.wrapper import is_script
 
 def architecture_of(program: Path, root: Path) -> int:
     """The one to compile PTX for: old code may use what newer ones have dropped."""
-    found = [target.architecture for target in targets_of(program, root)]
+    found = [target.architecture for target in _targets_of(program, root)]
     return fatbin.best_architecture(found or [fatbin.NEWEST_ARCHITECTURE])
 
 
-def targets_of(program: Path, root: Path) -> set[fatbin.Target]:
+def _targets_of(program: Path, root: Path) -> set[fatbin.Target]:
     """With those of the project's own libraries."""
     found: set[fatbin.Target] = set()
     libraries = map(Path, re.findall(r"=> (/.*) \(0x", tools.attempt(["ldd", program]).stdout))
@@ -25,7 +25,7 @@ def targets_of(program: Path, root: Path) -> set[fatbin.Target]:
     ):
         with path.open("rb") as file:
             if section := ELFFile(file).get_section_by_name(".nv_fatbin"):
-                found |= fatbin.targets(section.data())
+                found.update(*fatbin.modules(section.data()))
     return found
 
 

@@ -24,6 +24,10 @@ class Toolkit:
         )
         return int(found[1]) if found else 0
 
+    @property
+    def release(self) -> tuple[int, int]:
+        return self.version // 1000, self.version % 1000 // 10
+
     def is_system_file(self, path: str | None) -> bool:
         """Is it code that the user did not write, and that kbisect must not blame or patch?"""
         return not path or _is_under(

@@ -18,7 +18,7 @@ Json = dict[str, Any]
 
 def shown(path: str | Path) -> str:
     """Relative to the working folder, if it is near."""
-    relative = os.path.relpath(path)
+    relative = os.path.relpath(path) if os.path.isabs(path) else str(path)
     return str(path) if relative.startswith("../../../") else relative
 
 
@@ -66,8 +66,8 @@ def _report(report: Report) -> Json:
         "cause": diagnosis and diagnosis.cause,
         "summary": diagnosis and diagnosis.summary,
         "advice": (diagnosis and diagnosis.advice) or None,
-        "failure": report.failure and _failure(report.failure),
-        "later_failures": [_failure(each) for each in report.later_failures],
+        "failure": report.failure and failure_entry(report.failure),
+        "later_failures": [failure_entry(each) for each in report.later_failures],
         "kernels": [_suspect(each) for each in (diagnosis.suspects if diagnosis else ())],
         "hazards": [hazard_entry(each, report.is_blamed(each)) for each in report.hazards],
         "trials": [
@@ -114,9 +114,10 @@ def _value(value: Value) -> Value:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _failure(failure: Failure) -> Json:
+def failure_entry(failure: Failure) -> Json:
     return {
         **_place(failure.frame),
+        "function": (failure.frame and failure.frame.function) or None,
         "kind": failure.kind,
         "test_case": failure.test_case,
         "rank": failure.rank,

@@ -53,7 +53,7 @@ def print_reports(reports: Sequence[Report], folder: Path, root: Path) -> None:
 
 def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
     if report.failure:
-        yield "Failure", "\n".join(list(_failure_lines(report.failure))[: 2 if is_brief else None])
+        yield "Failure", "\n".join(list(failure_lines(report.failure))[: 2 if is_brief else None])
     if rates := report.rates:
         after = f" before, {rates.after} after" if rates.after else ""
         sure = f"; a real change, with {100 * rates.confidence:g}% confidence" if rates.confidence else ""
@@ -127,10 +127,16 @@ def _closing(reports: Sequence[Report], folder: Path) -> Iterator[Row]:
     yield "Report", shown(folder / "report.json")
 
 
-def _failure_lines(failure: Failure) -> Iterator[str]:
+def failure_lines(failure: Failure) -> Iterator[str]:
     if failure.frame:
-        yield f"{failure.frame.place}: {failure.expression or failure.message.partition(chr(10))[0]}"[:300]
-    if not failure.frame or failure.kind != "check" or not failure.values:
+        where = (
+            failure.frame.place
+            if failure.frame.file
+            else f"in {failure.frame.function or 'an unknown place'}"
+        )
+        yield f"{where}: {failure.expression or failure.message.partition(chr(10))[0]}"[:300]
+    is_told = failure.frame and not failure.expression and "\n" not in failure.message
+    if not is_told and (not failure.frame or failure.kind != "check" or not failure.values):
         yield " ".join(failure.message.split())[:300]
     # A helper's parameter and its caller's variable hold the same number.
     distinct: dict[object, str] = {}

@@ -11,7 +11,7 @@ int cuInit(int flags) {
   return setting("MOCK_INIT", 0);
 }
 int cuDriverGetVersion(int* version) { return *version = setting("MOCK_VERSION", 99000), 0; }
-int cuDeviceGetCount(int* count) { return *count = 1, 0; }
+int cuDeviceGetCount(int* count) { return *count = setting("MOCK_COUNT", 1), 0; }
 int cuDeviceGet(int* device, int number) { return *device = number, 0; }
 int cuDeviceGetName(char* name, int size, int device) { return strncpy(name, "Mock card", size), 0; }
 int cuDeviceGetAttribute(int* value, int which, int device) {
@@ -20,6 +20,10 @@ int cuDeviceGetAttribute(int* value, int which, int device) {
   return 0;
 }
 int cuDevicePrimaryCtxRetain(void** context, int device) { return setting("MOCK_CONTEXT", 0); }
+int cuCtxSetCurrent(void* context) { return 0; }
+int cuModuleLoadData(void** module, const void* image) { return 0; }
+int cuMemAlloc_v2(void** address, size_t size) { return 0; }
+int cuMemcpyDtoH_v2(int* to, void* from, size_t size) { return *to = setting("MOCK_RESULT", 42), 0; }
 int cuModuleGetFunction(const void** function, void* module, const char* name) { return *function = name, 0; }
 int cuLaunchKernel(void* function, int gx, int gy, int gz, int bx, int by, int bz, int shared, void* stream,
                    void** arguments, void** extra) {

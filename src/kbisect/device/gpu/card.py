@@ -4,8 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from kbisect.device.gpu import ask_driver
 from kbisect.errors import CannotJudge, Obstacle
@@ -30,6 +30,28 @@ _ERRORS = {
 class Card:
     name: str
     architecture: int  # 86 for sm_86
+    cuda_version: tuple[int, int] | None = None  # the newest that its driver supports
+
+
+@dataclass(frozen=True)
+class Driver:
+    """Its answers, for the first visible card."""
+
+    library: str = ""
+    version: int = 0  # as CUDA numbers it: 12020
+    error: int = 0
+    count: int = 0
+    name: str = ""
+    architecture: int = 0
+    mode: int = 0
+    release: str = ""
+    holders: Sequence[int] = ()
+    smoke_error: str = ""
+    silence: tuple[str, str] | None = None  # why there is no answer, and what to do
+
+    @property
+    def cuda_version(self) -> tuple[int, int] | None:
+        return (self.version // 1000, self.version % 1000 // 10) if self.version else None
 
 
 class NoGpu(CannotJudge):
@@ -37,23 +59,29 @@ class NoGpu(CannotJudge):
 
 
 def find_card(toolkit_version: int = 0) -> Card:
-    """Raises NoGpu if there is none, and Obstacle if it cannot be used. Versions are CUDA's: 12020."""
-    if not (facts := _ask()):
+    return card_from(ask(), toolkit_version)
+
+
+def card_from(driver: Driver, toolkit_version: int) -> Card:
+    """Raises NoGpu if there is none, and Obstacle if it cannot be used."""
+    if driver.silence:
+        raise _unusable(*driver.silence)
+    if not driver.library:
         raise NoGpu("NVIDIA's driver is not installed")
-    error, version = facts["error"], facts["version"]
+    error, version = driver.error, driver.version
     if error == _STUB_LIBRARY:
         raise NoGpu("libcuda.so.1 is the toolkit's stub, and no driver")
-    if error == _NO_DEVICE or not (error or "name" in facts):
+    if error == _NO_DEVICE or not (error or driver.name):
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
         raise NoGpu(
             "the driver finds none" + ("" if hidden is None else f"; CUDA_VISIBLE_DEVICES={hidden!r}")
         )
-    if error and facts.get("mode") == _EXCLUSIVE:
+    if error and driver.mode == _EXCLUSIVE:
         raise _unusable(
             "it is in exclusive mode, and another process holds it",
             "Wait for that process, or pick another card with CUDA_VISIBLE_DEVICES.",
         )
-    if facts.get("mode") == _PROHIBITED:
+    if driver.mode == _PROHIBITED:
         raise _unusable("its compute mode is PROHIBITED", "Its administrator can run: nvidia-smi -c DEFAULT.")
     if error:
         reason, advice = _ERRORS.get(error, ("the driver does not start", "See what nvidia-smi says."))
@@ -63,26 +91,23 @@ def find_card(toolkit_version: int = 0) -> Card:
             f"the driver supports CUDA {_dotted(version)}, and the toolkit is {_dotted(toolkit_version)}",
             _UPDATE,
         )
-    return Card(facts["name"], facts["architecture"])
+    return Card(driver.name, driver.architecture, driver.cuda_version)
 
 
-def _ask() -> dict[str, Any]:
+def ask(with_smoke_test: bool = False) -> Driver:
     # Not subprocess.run: it waits for the child that it kills, and one stuck in the driver never dies.
-    process = subprocess.Popen(
-        [sys.executable, "-I", ask_driver.__file__], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    )
+    command = [sys.executable, "-P", ask_driver.__file__, *["thorough"] * with_smoke_test]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     try:
         answer, _ = process.communicate(timeout=_PATIENCE)
     except subprocess.TimeoutExpired:
-        raise _unusable(
-            f"the driver did not answer in {_PATIENCE} s",
-            "Look for Xid errors in dmesg; it may need a reboot.",
-        ) from None
+        advice = "Look for Xid errors in dmesg; it may need a reboot."
+        return Driver("libcuda.so.1", silence=(f"the driver did not answer in {_PATIENCE} s", advice))
     finally:
         process.kill()
     if process.returncode:
-        raise _unusable("the driver crashes as it starts", "Reinstall it.")
-    return dict(json.loads(answer.splitlines()[-1]))
+        return Driver("libcuda.so.1", silence=("the driver crashes as it starts", "Reinstall it."))
+    return Driver(**json.loads(answer.splitlines()[-1]))
 
 
 def _unusable(reason: str, advice: str) -> Obstacle:

@@ -13,7 +13,8 @@ NEWEST_ARCHITECTURE = 80
 
 _HEADER = struct.Struct("<IHHQ")
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
-_PTX, _ZSTD, _LZ4 = 1, 0x8000, 0x2000
+_PTX, _CUBIN = 1, 2
+_ZSTD, _LZ4, _ONE_CARD, _ONE_FAMILY = 0x8000, 0x2000, 0x100000, 0x200000
 
 
 def ptx_texts(image: bytes) -> list[str]:
@@ -37,27 +38,44 @@ def best_architecture(offered: list[int]) -> int:
 class Target(NamedTuple):
     architecture: int
     is_ptx: bool
+    suffix: str = ""  # a: for that card alone; f: for its family
+    isa: tuple[int, int] = (0, 0)  # of PTX
 
     def __str__(self) -> str:
-        return f"{'compute' if self.is_ptx else 'sm'}_{self.architecture}"
+        return f"{'compute' if self.is_ptx else 'sm'}_{self.architecture}{self.suffix}"
 
     def runs_on(self, card: int) -> bool:
-        """PTX suits every later card; machine code only those of its own generation."""
-        return self.architecture <= card and (self.is_ptx or self.architecture // 10 == card // 10)
-
-
-def targets(image: bytes) -> set[Target]:
-    """Of every fatbin in a section."""
-    found = set()
-    for header in re.finditer(re.escape(MAGIC + b"\x01\x00\x10\x00"), image):
-        start, end = (
-            header.start() + _HEADER.size,
-            header.start() + _HEADER.size + _HEADER.unpack_from(image, header.start())[3],
+        """Plain PTX suits every later card; machine code only those of its own generation."""
+        if self.suffix == "a":
+            return self.architecture == card
+        return self.architecture <= card and (
+            (self.is_ptx and not self.suffix) or self.architecture // 10 == card // 10
         )
+
+    @property
+    def cuda_version(self) -> tuple[int, int] | None:
+        """The first that knows its PTX. PTX 8.5 served both 12.5 and 12.6."""
+        major, minor = self.isa
+        return (major + 4, minor + (major == 8 and minor > 5)) if self.is_ptx and major >= 7 else None
+
+
+def modules(image: bytes) -> list[frozenset[Target]]:
+    """The targets of each fatbin in a section. The one with no kernels that linking adds is left out."""
+    found = []
+    for header in re.finditer(re.escape(MAGIC + b"\x01\x00\x10\x00"), image):
+        start = header.start() + _HEADER.size
+        end, targets = start + _HEADER.unpack_from(image.ljust(start), header.start())[3], set()
         while start < min(end, len(image) - _ENTRY.size):
-            kind, header_size, size, _, architecture, _, _ = _ENTRY.unpack_from(image, start)
-            found.add(Target(architecture, kind == _PTX))
-            start += max(header_size + size, _ENTRY.size)
+            kind, header_size, size, _, architecture, flags, _ = _ENTRY.unpack_from(image, start)
+            minor, major = struct.unpack_from("<HH", image, start + 24)
+            suffix = "a" if flags & _ONE_CARD else "f" if flags & _ONE_FAMILY else ""
+            following = start + max(header_size + size, _ENTRY.size)
+            if kind == _PTX or (
+                kind == _CUBIN and (flags & (_ZSTD | _LZ4) or image.find(b".text.", start, following) >= 0)
+            ):
+                targets.add(Target(architecture, kind == _PTX, suffix, (major, minor)))
+            start = following
+        found += [frozenset(targets)] if targets else []
     return found
 
 

@@ -1,0 +1,51 @@
+import re
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from kbisect.cli.options import json_option
+from kbisect.doctor.checkup import check_up
+from kbisect.report.document import dumps
+from kbisect.report.remarks import exit_status, remark_rows, remarks_document
+from kbisect.report.screen import THEME, print_rows
+
+
+def _architecture(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(?:sm|compute)?[_-]?([1-9]\d?)\.?(\d)[af]?", text.strip().lower())):
+        raise click.BadParameter("give it as in sm_86, or 8.6")
+    return int(found[1] + found[2])
+
+
+@click.command("doctor")
+@click.option(
+    "--gpu-arch",
+    metavar="sm_XX",
+    callback=_architecture,
+    help="Ask about a card that is elsewhere, not this machine's.",
+)
+@click.option(
+    "--job",
+    type=click.IntRange(1),
+    metavar="ID",
+    help="Check this Slurm job's memory.  [default: the one that kbisect runs in]",
+)
+@click.option("--cupy", is_flag=True, help="Also run a kernel through CuPy, which takes some seconds.")
+@json_option
+@click.argument("binary", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def command(binary: Path | None, gpu_arch: int | None, job: int | None, cupy: bool, as_json: bool) -> int:
+    """Check the machine, and a program or shared library against it."""
+    checkup = check_up(binary, gpu_arch, str(job) if job else None, cupy)
+    if as_json:
+        facts = {name.lower().replace(" ", "_"): text for name, text in checkup.facts.items()}
+        click.echo(dumps(remarks_document(checkup.findings) | {"facts": facts}), nl=False)
+        return exit_status(checkup.findings)
+    console = Console(theme=THEME, highlight=False)
+    print_rows(console, list(checkup.facts.items()))
+    for remark in checkup.findings:
+        print_rows(console, list(remark_rows(remark)))
+    if not checkup.findings:
+        console.print("\nNothing is wrong that kbisect can see.", style="good")
+    return exit_status(checkup.findings)

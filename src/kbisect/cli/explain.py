@@ -1,0 +1,48 @@
+from typing import BinaryIO
+
+import click
+from rich.console import Console
+
+from kbisect.cli.options import json_option
+from kbisect.explain.reading import explain
+from kbisect.report.document import dumps, failure_entry
+from kbisect.report.remarks import exit_status, remark_rows, remarks_document
+from kbisect.report.screen import THEME, print_rows
+from kbisect.report.terminal import failure_lines
+
+_MAX_LISTED = 10
+
+
+@click.command("explain")
+@json_option
+@click.argument("log", type=click.File("rb"), default="-")
+def command(log: BinaryIO, as_json: bool) -> int:
+    """Read a saved or pasted log (by default, standard input), and say what most likely went wrong."""
+    if log.isatty():
+        click.echo("Paste the log, then press Ctrl-D.", err=True)
+    if (result := explain(log)).is_empty:
+        raise click.UsageError("The log is empty.")
+    if as_json:
+        more = {
+            "failure": result.failure and failure_entry(result.failure),
+            "failed_tests": result.failed_tests,
+        }
+        click.echo(dumps(remarks_document(result.findings) | more), nl=False)
+        return exit_status(result.findings)
+    console, tests = Console(theme=THEME, highlight=False), result.failed_tests
+    failed = ", ".join(tests[:_MAX_LISTED]) + f" and {len(tests) - _MAX_LISTED} more" * (
+        len(tests) > _MAX_LISTED
+    )
+    if result.failure or tests:
+        print_rows(
+            console,
+            [
+                ("Failure", "\n".join(failure_lines(result.failure)) if result.failure else ""),
+                ("Failed", failed),
+            ],
+        )
+    for remark in result.findings:
+        print_rows(console, list(remark_rows(remark)))
+    if not result.findings:
+        console.print("The log shows no failure that kbisect knows.")
+    return exit_status(result.findings)

@@ -1,0 +1,1 @@
+"""Reads a log that someone else posted."""

@@ -1,0 +1,204 @@
+"""Each check, on a real binary, library or process. Only the driver is a mock."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from one_node_slurm import one_node_slurm
+from support import KBISECT, Project, wait_until
+
+from kbisect.project.toolkit import find_toolkit
+
+KERNEL = (
+    "__global__ void {name}(int* out) {{ *out = 1; }}\nvoid run_{name}() {{ {name}<<<1, 1>>>(nullptr); }}\n"
+)
+MAIN = "void run_first();\nint main() { run_first(); }\n"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("doctor") / "project")
+    project.write(
+        {"first.cu": KERNEL.format(name="first"), "second.cu": KERNEL.format(name="second"), "main.cc": MAIN}
+    )
+    project.shell(
+        "nvcc -c first.cu -gencode arch=compute_80,code=sm_80 -Xcompiler -fPIC -o sass.o && "
+        "nvcc -c first.cu -gencode arch=compute_80,code=compute_80 -o ptx.o && "
+        "nvcc -c second.cu -arch=sm_90 -o newer.o && nvcc main.cc sass.o newer.o -o mixed && "
+        "nvcc main.cc sass.o -o sass && nvcc main.cc ptx.o -o ptx && "
+        "mkdir lib && nvcc -shared sass.o -o lib/libjni.so && g++ main.cc -Llib -ljni -o uses"
+    )
+    return project
+
+
+def doctor(project, *arguments, **env):
+    done = project.kbisect(
+        "doctor", "--json", *arguments, env={name: str(value) for name, value in env.items()}
+    )
+    findings = json.loads(done.stdout)["findings"]
+    assert done.returncode == (0 if not findings else 125 if findings[0]["cause"] == "environment" else 1)
+    return [" ".join(filter(None, each.values())) for each in findings]
+
+
+def assert_finds(findings, *words):
+    assert len(findings) == 1, findings
+    assert [word for word in words if word not in findings[0]] == []
+
+
+@pytest.mark.parametrize(
+    ("binary", "card", "words"),
+    [
+        ("sass", "sm_86", ()),
+        ("sass", "sm_90", ("arch", "It holds sm_80.", "-gencode arch=compute_90,code=sm_90")),
+        ("sass", "7.5", ("sm_75",)),  # for which the link step adds a module with no kernels
+        ("ptx", "sm_120", ()),
+        ("ptx", "sm_61", ("no longer supports sm_61", "CUDA 12.9, the last")),
+        ("mixed", "sm_86", ("for 1 of its 2 CUDA files", "sm_90, compute_90")),
+        ("lib/libjni.so", "sm_90", ("libjni.so has no code",)),
+        ("uses", "sm_90", ("libjni.so has no code",)),
+    ],
+)
+def test_code_for_a_card_that_is_elsewhere(built, binary, card, words):
+    findings = doctor(built, binary, "--gpu-arch", card, LD_LIBRARY_PATH=built.root / "lib")
+    if words:
+        assert_finds(findings, *words)
+    else:
+        assert findings == []
+
+
+def test_library_that_is_not_found(built):
+    assert_finds(doctor(built, "uses", "--gpu-arch", "sm_80"), "needs libjni.so", "LD_LIBRARY_PATH")
+
+
+def test_older_runtime_comes_first_on_the_path(built, tmp_path):
+    runtime = next(find_toolkit().include.with_name("lib").glob("libcudart.so.1?"))
+    shutil.copy(runtime, tmp_path / "libcudart.so.9.2.88")
+    (tmp_path / runtime.name).symlink_to("libcudart.so.9.2.88")
+    built.shell("nvcc -cudart shared main.cc sass.o -o shared")
+    assert_finds(
+        doctor(built, "shared", "--gpu-arch", "sm_80", LD_LIBRARY_PATH=tmp_path),
+        "older runtime of 9.2",
+        str(tmp_path),
+    )
+
+
+def test_library_that_needs_a_newer_glibc(project):
+    project.write(
+        {
+            "m.c": "double cos(double x) { return x; }",
+            "m.map": "GLIBC_9.99 { cos; };",
+            "use.c": "double cos(double); double use(double x) { return cos(x); }",
+        }
+    )
+    project.shell(
+        "mkdir new && gcc -shared -fPIC m.c -Wl,--version-script=m.map,-soname,libm.so.6 -o new/libm.so.6"
+    )
+    project.shell("gcc -shared -fPIC -fno-builtin use.c new/libm.so.6 -o libuse.so")
+    assert_finds(
+        doctor(project, "libuse.so", "--gpu-arch", "sm_80"), "needs GLIBC_9.99", "has up to GLIBC_2."
+    )
+
+
+def test_second_glibc(project, tmp_path):
+    shutil.copy(project.shell("gcc -print-file-name=libc.so.6").strip(), tmp_path)
+    assert_finds(
+        doctor(project, "--gpu-arch", "sm_80", LD_LIBRARY_PATH=tmp_path), "second glibc", str(tmp_path)
+    )
+
+
+def test_host_compiler_that_nvcc_rejects(project, tmp_path):
+    (gcc := tmp_path / "gcc").write_text(
+        f'#!/bin/sh\nexec {shutil.which("gcc")} -U__GNUC__ -D__GNUC__=99 "$@"\n'
+    )
+    gcc.chmod(0o755)
+    path = f"{tmp_path}:{os.environ['PATH']}"
+    assert_finds(doctor(project, "--gpu-arch", "sm_80", PATH=path), "rejects", "-ccbin g++-")
+    project.with_make({"app_test.cu": "int main() {}"})
+    assert "-ccbin g++-" in project.kbisect("run", "--device", "cpu", "app_test", env={"PATH": path}).stderr
+
+
+def test_stale_objects(project):
+    project.with_make({"first.cu": KERNEL.format(name="first"), "main.cc": MAIN}).shell("make")
+    assert doctor(project, "app_test", "--gpu-arch", "sm_90") == []
+    project.shell("sed -i s/sm_80/sm_90/ Makefile")
+    assert_finds(doctor(project, "app_test", "--gpu-arch", "sm_90"), "first.o was compiled with other flags")
+    project.shell("git checkout Makefile && touch main.cc")
+    assert_finds(doctor(project, "app_test", "--gpu-arch", "sm_90"), "main.o is older than main.cc")
+
+
+@pytest.mark.parametrize(
+    ("binary", "settings", "words"),
+    [
+        ("sass", {}, ()),
+        ("sass", {"ARCHITECTURE": 90}, ("no code that an sm_90",)),
+        ("sass", {"VERSION": 11040}, ("supports CUDA 11.4",)),
+        ("sass", {"INIT": 34}, ("stub of libcuda", "mocks")),
+        ("sass", {"INIT": 100}, ("no GPU", "error 35", "no upgrade")),
+        ("sass", {"MODE": 3, "CONTEXT": 46}, ("exclusive mode",)),
+        ("sass", {"RESULT": 7}, ("cannot run a one-line kernel", "stored 7")),
+        pytest.param("sass", {"HANG": 1}, ("did not answer",), marks=pytest.mark.slow),
+    ],
+)
+def test_driver(built, mocks, binary, settings, words):
+    findings = doctor(
+        built, binary, LD_LIBRARY_PATH=mocks, **{f"MOCK_{name}": value for name, value in settings.items()}
+    )
+    if words:
+        assert_finds(findings, *words)
+    else:
+        assert findings == []
+
+
+def test_ptx_that_is_newer_than_the_driver(built, mocks):
+    older = find_toolkit().version - 1000
+    findings = [
+        doctor(built, binary, LD_LIBRARY_PATH=mocks, MOCK_VERSION=older) for binary in ("ptx", "sass")
+    ]
+    assert [any("only PTX" in each for each in found) for found in findings] == [True, False]
+
+
+def test_smoke_test_is_a_kernel_that_runs(project, stand_in):
+    assert doctor(project, "--cupy", **stand_in) == []
+
+
+def test_what_is_no_binary(built):
+    done = built.kbisect("doctor", "main.cc")
+    assert (done.returncode, "not a program or shared library" in done.stderr) == (125, True)
+
+
+def test_run_stops_at_a_library_that_is_not_found(built):
+    done = built.kbisect("run", "--json", "--device", "cpu", "./uses")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["cause"], report["device"]) == (125, "environment", "cpu")
+    assert "needs libjni.so" in report["summary"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 2])
+def test_ranks_that_see_every_gpu(mocks, count):
+    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
+    env = {**os.environ, "LD_LIBRARY_PATH": str(mocks), "MOCK_COUNT": str(count)}
+    done = subprocess.run([*launcher, *KBISECT, "doctor", "--json"], env=env, capture_output=True, text=True)
+    assert '"findings"' in done.stdout
+    assert ("CUDA_VISIBLE_DEVICES=$OMPI_COMM_WORLD_LOCAL_RANK" in done.stdout) == (count > 1)
+
+
+@pytest.mark.slow
+def test_job_at_its_memory_limit(project, tmp_path):
+    hoard = (
+        f"python3 -c \"import time; held = b'x' * (930 << 20); open('{tmp_path}/full', 'w'); "
+        f'time.sleep(300)"'
+    )
+    with one_node_slurm() as cluster:
+        job = cluster.ask(
+            "sbatch", "--parsable", "--mem=1000", f"--output={os.devnull}", f"--wrap={hoard}"
+        ).strip()
+        wait_until(Path(tmp_path / "full").exists)
+        wait_until(lambda: doctor(project, "--gpu-arch", "sm_80", "--job", job, **cluster.environment))
+        assert_finds(
+            doctor(project, "--gpu-arch", "sm_80", "--job", job, **cluster.environment), "oom", "--mem=2000M"
+        )
+        assert "knows no job" in project.kbisect("doctor", "--job", "999", env=cluster.environment).stderr

@@ -1,0 +1,135 @@
+"""The files in logs/ are real output of small programs written for these tests, with their folder renamed."""
+
+import io
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import KBISECT, TESTS
+
+from kbisect.explain.reading import explain
+
+LOGS = {path.stem: path.read_text() for path in (Path(__file__).parent / "logs").glob("*.log")}
+LOGS["racecheck"] = (TESTS / "gpu/sanitizer/racecheck.log").read_text()
+LOGS["memcheck"] = (TESTS / "gpu/sanitizer/faults.log").read_text()
+LOGS["kaldi"] = """\
+LOG (net[5.5]:main():net-test.cc:40) Tests without GPU use succeeded.
+ASSERTION_FAILED (net[5.5]:AssertEqual():base/math.h:20) Assertion failed: (ApproxEqual(a, b))
+
+[ Stack-Trace: ]
+./libbase.so(kaldi::KaldiAssertFailure_(char const*, int)+0x5b) [0x7fdf7a076770]
+./net-test(void kaldi::UnitTestRows<float>()+0x265) [0x412466]
+"""
+LOGS["java"] = """\
+Exception in thread "main" jcuda.CudaException: CUDA_ERROR_NO_BINARY_FOR_GPU
+\tat jcuda.driver.JCudaDriver.checkResult(JCudaDriver.java:31)
+"""
+# cause, the failure's line and values, failed tests
+WANTED = {
+    "assert": ("unknown", 2, [], []),
+    "catch2": ("roundoff", 3, [1000.0001, 1000.0], ["survives an illegal memory access"]),
+    "ctest": ("unknown", None, [], ["rows", "norm"]),
+    "ctest-clean": (None, None, [], []),
+    "doctest": ("nan", 3, [2.5], ["row sums"]),
+    "gdb": ("unknown", 3, [1.5, 7.25], []),
+    "glog": ("unknown", 2, [3, 4], []),
+    "googletest": ("unknown", 3, [1.5, 2.5], ["Rows.Sum", "Rows.invalid_device_function"]),
+    "googletest-clean": (None, None, [], []),
+    "googletest-empty": ("unchecked", None, [], []),
+    "java": ("arch", 31, [], []),
+    "kaldi": ("unknown", None, [], []),
+    "memcheck": ("memory", 12, [], []),
+    "pytest": ("unknown", 6, [1.5, 2.5], ["test_rows.py::test_sum"]),
+    "pytest-clean": (None, None, [], []),
+    "python": ("unknown", 3, [1.5, 4.5], []),
+    "racecheck": ("race", 40, [], []),
+}
+
+
+def each_line(prefix, suffix=""):
+    return lambda text: "".join(f"{prefix}{line}{suffix}\n" for line in text.splitlines()).encode()
+
+
+DRESSES = {
+    "clean": str.encode,
+    "time stamps": each_line("2025-01-02T03:04:05.6789012Z "),
+    "colours": each_line("\x1b[1;31m", "\x1b[0m"),
+    "quoted": each_line("> > "),
+    "crlf": each_line("", "\r"),
+    "no-break spaces": lambda text: text.replace("  ", " \u00a0").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "two ranks": each_line("[1,0]<stdout>:", "\n[1,1]<stdout>:step done"),
+    "srun labels": each_line("12: ", "\n 3: step done"),
+    "far down": lambda text: b"step 1 done\n" * 349_500 + text.encode() + b"\n" * 50_000,
+}
+
+
+def read(data):
+    return explain(io.BytesIO(data))
+
+
+def causes(text):
+    return [each.cause for each in read(text.encode()).findings]
+
+
+@pytest.mark.parametrize("dress", DRESSES)
+@pytest.mark.parametrize("name", WANTED)
+def test_log(name, dress):
+    result, (cause, line, values, failed) = read(DRESSES[dress](LOGS[name])), WANTED[name]
+    assert (result.findings[0].cause if result.findings else None) == cause
+    assert (result.failure and result.failure.frame.line) == line
+    assert set(values) <= set(result.failure.values.values() if result.failure else ())
+    assert result.failed_tests == failed
+
+
+@pytest.mark.parametrize("name", [name for name in WANTED if name not in ("catch2", "doctest")])
+def test_lines_joined_by_a_forum(name):
+    result, (cause, line, _, failed) = read(" ".join(LOGS[name].split()).encode()), WANTED[name]
+    assert (result.findings[0].cause if result.findings else None) == cause
+    assert (result.failure and result.failure.frame and result.failure.frame.line) == line
+    assert result.failed_tests == failed
+
+
+def test_function_comes_from_a_trace_without_lines():
+    assert read(LOGS["kaldi"].encode()).failure.frame.function == "UnitTestRows"
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ('cudaError_t 8 : "invalid device\n> function"', ["arch"]),
+        ("CUDA error 700: out of memory", ["oom"]),
+        ("CUDA error 700", ["memory"]),
+        ("CUDA error 8", ["unknown"]),
+        ("cudaErrorDevicesUnavailable\nstd::bad_alloc", ["environment", "oom"]),
+        (
+            "MPI size 4, GPU devices available 4\nsrun: error: n1: task 3: Out Of Memory",
+            ["oom", "environment"],
+        ),
+        ("MPI size 4, GPU devices available 4\nAll tests passed", []),
+        ("  512  0.3  NA  no check\nAll tests passed", ["unchecked"]),
+        ("Epoch 3: loss = nan", ["nan"]),
+        ("banana finance: 0 errors; handling out of memory is planned", []),
+        ("Running nan-test ... 1s... SUCCESS nan-test", []),
+        (LOGS["python"] + "=== 3 passed in 0.1s ===", []),
+        (LOGS["assert"] + LOGS["googletest-clean"], ["unknown"]),
+        ("Segmentation fault (core dumped)", ["unknown"]),
+    ],
+    ids=lambda each: each[:30] if isinstance(each, str) else "",
+)
+def test_causes(text, wanted):
+    assert causes(text) == wanted
+
+
+def test_command_reads_standard_input_and_prints_only_text():
+    def run(data, *options):
+        return subprocess.run([*KBISECT, "explain", *options], input=data, capture_output=True)
+
+    done = run(LOGS["googletest"].encode(), "--json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["failure"]["line"], report["failed_tests"][0]) == (1, 3, "Rows.Sum")
+    assert report["findings"][0].keys() >= {"cause", "summary", "remedy"}
+    shown = run(b"\x1b]0;title\x07[bold]no kernel image is available \xff").stdout
+    assert b"\x1b" not in shown and b"[bold]" in shown
+    assert [run(data).returncode for data in (LOGS["pytest-clean"].encode(), b" \n")] == [0, 2]
