@@ -42,7 +42,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report: pytest.TestReport = (yield).get_result()
-    if not item.config.option.kbisect_device or not (hazards := _new_hazards()):
+    if (
+        not item.config.option.kbisect_device
+        or _is_under_kbisect(item.config)
+        or not (hazards := _new_hazards())
+    ):
         return
     if report.failed:
         report.sections.append(("kbisect", hazards))
@@ -56,8 +60,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
             "kbisect: CUDA ran on the CPU device, which shows what CUDA allows, not what one GPU does."
         )
     reports = [*terminalreporter.stats.get("failed", ()), *terminalreporter.stats.get("error", ())]
-    # The agent's presence means that kbisect itself is running these tests.
-    if not config.option.kbisect or not reports or config.pluginmanager.has_plugin("_kbisect.under_pytest"):
+    if not config.option.kbisect or not reports or _is_under_kbisect(config):
         return
     failed = list(dict.fromkeys(str(config.cwd_relative_nodeid(report.nodeid)) for report in reports))
     terminalreporter.section(
@@ -70,6 +73,11 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         cwd=config.invocation_params.dir,
         env=json.loads(os.environ.get("KBISECT_OUTSIDE", "null")),
     )
+
+
+def _is_under_kbisect(config: pytest.Config) -> bool:
+    """The options may stand in the project's settings, and so reach kbisect's own runs."""
+    return config.pluginmanager.has_plugin("_kbisect.under_pytest")
 
 
 def _new_hazards() -> str:

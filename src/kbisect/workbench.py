@@ -125,8 +125,9 @@ class Workbench:
         if is_script(test.program):
             return None
         remarks = before_a_run(test.program, test.environment, self.card, self.toolkit)
-        # A job's node may have other libraries than this one.
-        remarks = [each for each in remarks if self.settings.slurm is None or each.cause == Cause.ARCH]
+        # A job or a launcher may give it other libraries than it finds here.
+        is_here = self.settings.slurm is None and not test.launcher
+        remarks = [each for each in remarks if is_here or each.cause == Cause.ARCH]
         for remark in (*remarks, *other_flags(self.recipes)):
             if remark.is_fatal:
                 return Diagnosis(remark.cause, f"{remark.summary} {remark.evidence}", remark.remedy)

@@ -202,3 +202,9 @@ def test_job_at_its_memory_limit(project, tmp_path):
             doctor(project, "--gpu-arch", "sm_80", "--job", job, **cluster.environment), "oom", "--mem=2000M"
         )
         assert "knows no job" in project.kbisect("doctor", "--job", "999", env=cluster.environment).stderr
+
+
+def test_static_program_is_not_run(project):
+    project.write({"a.c": '#include <stdio.h>\nint main() { fopen("ran", "w"); }'}).shell("gcc -static a.c")
+    assert doctor(project, "a.out", "--gpu-arch", "sm_80") == []
+    assert not (project.root / "ran").exists()

@@ -56,6 +56,7 @@ def test_cpu_device_screens_and_the_gpu_confirms(project, stand_in):
 
 
 @pytest.mark.parametrize("stand_in", ["ascending"], indirect=True)
+@pytest.mark.slow
 def test_patches_pile_up_and_are_trimmed(project, stand_in):
     kernels = "".join(SWAP.format(name=name) for name in ("decoy", "exchange", "later"))
     kernels += SWAP.format(name="again").replace("31 - ", "15 ^ ")
@@ -71,6 +72,7 @@ def test_patches_pile_up_and_are_trimmed(project, stand_in):
     assert len(project.added_lines(report)) == 3
 
 
+@pytest.mark.slow
 def test_gpu_finishes_what_the_cpu_device_cannot_run(project, stand_in):
     only_a_card_can = f"  cudaGraph_t graph;\n  if ({OFF_THE_CARD}) cudaGraphCreate(&graph, 0);\n"
     text = program("#include <string>\n" + SWAP.format(name="exchange"), only_a_card_can + check("exchange"))
@@ -80,6 +82,7 @@ def test_gpu_finishes_what_the_cpu_device_cannot_run(project, stand_in):
     assert any("cudaGraphCreate" in note for note in report["notes"])
 
 
+@pytest.mark.slow
 def test_patch_that_the_gpu_contradicts_is_no_fix(project, stand_in):
     on_the_card = f"  assert({OFF_THE_CARD});\n"
     report = run(
@@ -113,6 +116,7 @@ def test_sound_test_passes_and_says_what_that_is_worth(project, stand_in):
 
 
 @pytest.mark.parametrize("stand_in", ["descending"], indirect=True)
+@pytest.mark.slow
 def test_race_that_this_card_does_not_show_is_latent(project, stand_in):
     report = run(project, stand_in, FLAKY)
     assert answer(report) == ("latent", "race", "exchange")
@@ -156,6 +160,7 @@ def test_error_of_a_launch_names_its_kernel(project, stand_in, body, block, caus
     assert report["hazards"][0]["seen_by"] == "gpu"
 
 
+@pytest.mark.slow
 def test_suite_shares_one_patch(project, stand_in):
     rules = "%_test: %_test.cu\n\tnvcc -arch=sm_80 $< -o $@\n"
     other = program(SWAP.format(name="other"), check("other"))
@@ -176,6 +181,7 @@ def test_suite_shares_one_patch(project, stand_in):
     assert project.added_lines(report) == ["__syncthreads();"] * 2
 
 
+@pytest.mark.slow
 def test_sanitizers_warning_aims_a_patch_that_the_source_does_not(project, stand_in, tmp_path):
     """The mock reports the race for as long as the source has no barrier."""
     hidden = SWAP.format(name="exchange").replace("__shared__ int box[32];", "int* box = shared_box();")

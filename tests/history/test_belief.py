@@ -1,8 +1,10 @@
+import pytest
 from bisection import by_kbisect
 
 from kbisect.history.belief import Evidence, search
 
 
+@pytest.mark.slow
 def test_flaky_test_over_256_commits_is_bisected_right():
     for patience in (1, 10):
         assert sum(by_kbisect(seed, 0.99, patience)[0] for seed in range(200)) >= 190

@@ -55,6 +55,7 @@ def test_commit_that_mended_it_inside_nested_merges(project):
     assert (report["commit"], report["merges"]) == (culprit, [outer, inner])
 
 
+@pytest.mark.slow
 def test_merge_of_two_sound_sides_that_clash(project):
     start(
         project,
@@ -86,6 +87,7 @@ def test_commits_that_do_not_build_or_fail_otherwise_are_skipped(project):
     )
 
 
+@pytest.mark.slow
 def test_skipped_neighbours_leave_the_answer_open(project):
     good = start(project, SOUND)
     candidates = [
@@ -106,6 +108,7 @@ def test_commits_that_the_test_is_not_built_from_cost_no_build(project):
 
 
 @pytest.mark.parametrize("name", ["wanted.txt", "Makefile"])
+@pytest.mark.slow
 def test_data_and_flags_count_as_what_it_is_built_from(project, name):
     body = (
         "  int wanted;\n"
@@ -121,6 +124,7 @@ def test_data_and_flags_count_as_what_it_is_built_from(project, name):
     assert bisect(project, "--good", good)["commit"] == culprit
 
 
+@pytest.mark.slow
 def test_flaky_test_on_a_gpu(project, stand_in):
     sound, racy = (text.replace("64", "32").replace("63", "31") for text in (SOUND, RACY))
     good = start(project, sound, ASSERTS.replace("63", "31"))
@@ -131,6 +135,7 @@ def test_flaky_test_on_a_gpu(project, stand_in):
     assert any(0 < each["failed"] < each["runs"] for each in report["tested"].values())
 
 
+@pytest.mark.slow
 def test_test_that_is_flaky_by_itself(project):
     every_seventh = (
         '  FILE* log = fopen("builds", "a");\n'
@@ -171,6 +176,7 @@ def test_search_goes_on_after_an_interruption(project, ending):
     assert not list(project.root.glob(".kbisect/bisect-*"))
 
 
+@pytest.mark.slow
 def test_ends_that_make_no_question_are_refused(project):
     first = start(project, RACY)
     second, third = commit(project, {"lib.cu": RACY + "//"}), commit(project, {"lib.cu": SOUND})
@@ -191,6 +197,7 @@ def toolkits(tmp_path, count):
 
 
 @pytest.mark.parametrize("system", ["path", "variable", "cmake"])
+@pytest.mark.slow
 def test_toolkit_that_broke_it(project, tmp_path, system):
     homes = toolkits(tmp_path, 4)
     start(project, SOUND.replace("  __syncthreads();", "#if RELEASE < 2\n  __syncthreads();\n#endif"))

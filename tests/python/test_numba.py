@@ -75,3 +75,13 @@ def test_repair(project, name):
     assert project.added_lines(report) == added
     assert report["kernels"][0]["launch"]["stack"][0]["line"] == project.line_of("work.py", "work[1, 64]")
     assert not list(project.root.glob("__pycache__/*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stand_in", ["ascending"], indirect=True)
+def test_launch_is_recorded_on_a_gpu(project, stand_in):
+    project.write({"work.py": PROGRAM.format(body="    x[t] = 1", check="x[0] == 2")})
+    report = project.run("--no-screen", "work.py", device="gpu", env=stand_in)
+    [launch] = report["launches"]
+    assert (launch["kernel"], launch["block"]) == ("work", [64, 1, 1])
+    assert launch["stack"][0]["line"] == project.line_of("work.py", "work[1, 64]")

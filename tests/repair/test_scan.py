@@ -22,6 +22,7 @@ def test_cases_are_flagged_exactly_where_their_synchronisation_is_wrong(project)
         ("scan_chunks", "split-update"),
         ("quad_form", "syncwarp-reduction-tail"),
         ("abs_sum", "syncwarp-reduction-tail"),
+        ("row_sums", "syncwarp-reduction-tail"),
         ("foldLastWarp", "syncwarp-reduction-tail"),
     }
 

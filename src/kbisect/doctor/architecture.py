@@ -26,6 +26,8 @@ def listed(targets: Iterable[Target]) -> str:
 
 
 def missing_code(files: Sequence[Elf], card: int, toolkit: Version | None) -> Iterator[Remark]:
+    # A test need not launch from the file that lacks it.
+    has_some = any(each.runs_on(card) for file in files for module in file.modules for each in module)
     for file in files:
         lacking = [module for module in file.modules if not any(each.runs_on(card) for each in module)]
         # A module of sm_90a code alone is meant for that card, and is not launched on another.
@@ -45,6 +47,7 @@ def missing_code(files: Sequence[Elf], card: int, toolkit: Version | None) -> It
             (f"{unsupported.summary} {unsupported.remedy} " if unsupported else "") + gencode_advice(card),
             f"It holds {listed(each for module in lacking for each in module)}. Machine code (sm_) runs "
             "only within its generation, and PTX (compute_) only on the same or a later card.",
+            is_fatal=not has_some,
         )
 
 
@@ -84,4 +87,5 @@ def ptx_too_new(files: Sequence[Elf], card: int, driver: Version) -> Iterator[Re
                     f"Its {too_new[0]} is from CUDA {dotted(too_new[0].cuda_version)}; the driver supports "
                     f"{dotted(driver)}."
                 ),
+                is_fatal=len(too_new) == sum(len(each.modules) for each in files),
             )

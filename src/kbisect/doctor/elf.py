@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
 
@@ -31,6 +32,7 @@ class Elf:
     built_with: Version | None = None
     needs: Mapping[str, list[str]] = field(default_factory=dict)  # the symbol versions, by library
     defines: frozenset[str] = frozenset()
+    has_libraries: bool = False
 
 
 def read_elf(path: Path) -> Elf:
@@ -57,7 +59,13 @@ def read_elf(path: Path) -> Elf:
                 for name in names
             )
             modules = fatbin.modules(code)
-            return Elf(path, modules, _built_with(code, modules), needs, frozenset(defines))
+            has_libraries = any(
+                True
+                for each in sections
+                if isinstance(each, DynamicSection)
+                for _ in each.iter_tags("DT_NEEDED")
+            )
+            return Elf(path, modules, _built_with(code, modules), needs, frozenset(defines), has_libraries)
         except ELFError as error:
             raise CannotJudge(f"{path} is not a program or shared library for Linux ({error})") from None
 

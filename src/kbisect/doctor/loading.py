@@ -40,9 +40,11 @@ class Loaded:
 
 def load(path: Path, environment: Mapping[str, str]) -> Loaded:
     binary = read_elf(path)
+    # Given a static program, the loader would run it.
+    libraries = libraries_of(path, environment) if binary.has_libraries else {}
     return Loaded(
         binary,
-        {name: read_elf(place) if place else None for name, place in libraries_of(path, environment).items()},
+        {name: read_elf(place) if place else None for name, place in libraries.items()},
     )
 
 

@@ -112,7 +112,7 @@ def _notes(
     if partial := attempt.passing or (
         attempt.steps if attempt.later and attempt.steps != list(steps) else []
     ):
-        path = folder / f"partial-{finding.test.name}.diff"
+        path = folder / f"partial-{finding.test.program.name}.diff"
         path.write_bytes(diff_of(partial, bench.tree, bench.settings.root))
         if attempt.passing:
             yield (
