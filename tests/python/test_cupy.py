@@ -7,7 +7,7 @@ import sys
 import pytest
 from python_samples import FILES, KERNEL, MENDED, TEST
 from repositories import branch, commit, head
-from support import answer
+from support import Project, answer
 
 FIXED = ("fixed", "race", "flip")
 
@@ -75,6 +75,8 @@ def test_header_of_a_file_that_is_read_in_is_patched_and_never_stale(project):
     assert answer(report) == FIXED
     assert (report["kernels"][0]["file"], report["hazards"][0]["file"]) == ("flip.cu", "turn.cuh")
     assert project.added_lines(report) == ["__syncthreads();"]
+    twin = Project(project.root.with_name("another checkout")).write({**FILES, **files})
+    assert twin.run("test_flips.py::test_flip")["hazards"][0]["file"] == "turn.cuh"
 
 
 @pytest.mark.slow

@@ -57,12 +57,12 @@ def _with_lines(compile_module: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _headers(text: str, folders: Sequence[str], seen: set[Path]) -> Iterator[str]:
-    """The text of each of the user's own that it includes."""
+    """Each of the user's own that it includes, with its path, which ends up in the line numbers."""
     for name in _INCLUDE.findall(text):
         for path in (Path(folder, name).resolve() for folder in folders):
             if path not in seen and "site-packages" not in path.parts and os.path.isfile(path):
                 seen.add(path)
-                yield (header := path.read_text(errors="replace"))
+                yield ascii(path) + (header := path.read_text(errors="replace"))
                 yield from _headers(header, [str(path.parent), *folders], seen)
 
 
