@@ -76,7 +76,7 @@ class Workbench:
     def _find_card(self) -> Card | None:
         try:
             with self.progress.step("Looking for a GPU"):
-                return self.gpu.site.call(partial(find_card, self.toolkit.version))
+                return self.gpu.site.call(partial(find_card, self.toolkit.release))
         except NoGpu as why:
             if self.settings.slurm is not None:
                 raise CannotJudge(

@@ -153,7 +153,8 @@ def test_driver(built, mocks, binary, settings, words):
 
 
 def test_ptx_that_is_newer_than_the_driver(built, mocks):
-    older = find_toolkit().version - 1000
+    major, minor = find_toolkit().release
+    older = (major - 1) * 1000 + minor * 10
     findings = [
         doctor(built, binary, LD_LIBRARY_PATH=mocks, MOCK_VERSION=older) for binary in ("ptx", "sass")
     ]

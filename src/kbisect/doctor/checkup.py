@@ -9,13 +9,12 @@ from pathlib import Path
 
 from kbisect.device.gpu.card import Card, Driver, ask
 from kbisect.doctor import architecture, job, machine, staleness
-from kbisect.doctor.elf import Version, dotted
 from kbisect.doctor.loading import Loaded, load, loading_problems, path_problems
 from kbisect.errors import CannotJudge
 from kbisect.model import Cause, Remark
 from kbisect.project.build import detect_build
 from kbisect.project.recipes import Recipe
-from kbisect.project.toolkit import Toolkit, find_toolkit
+from kbisect.project.toolkit import Toolkit, Version, dotted, find_toolkit
 
 
 @dataclass(frozen=True)

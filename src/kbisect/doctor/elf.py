@@ -15,14 +15,13 @@ from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
 
 from kbisect.device.cpu.ptx import fatbin
 from kbisect.errors import CannotJudge
+from kbisect.project.toolkit import Version
 
 LOADER = "/lib64/ld-linux-x86-64.so.2"
 
 # They are large, hold code for every card that their toolkit supports, and may look it up as they run.
 _NVIDIAS = re.compile(r"lib(cu(da|blas|dnn|fft|pti|rand|solver|sparse|tensor|file)|nv|nccl|npp)")
 _SECONDS = 10
-
-Version = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,3 @@ def libraries_of(path: Path, environment: Mapping[str, str]) -> dict[str, Path |
         ).stdout
     found = re.findall(r"^\t(\S+) => (?:not found|(.*) \(0x\w+\))$", listing, re.M)
     return {name: Path(place) if place else None for name, place in found}
-
-
-def dotted(version: Version) -> str:
-    return f"{version[0]}.{version[1]}"

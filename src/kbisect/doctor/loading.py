@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kbisect.doctor.elf import LOADER, Elf, Version, dotted, libraries_of, read_elf
+from kbisect.doctor.elf import LOADER, Elf, libraries_of, read_elf
 from kbisect.model import Cause, Remark
+from kbisect.project.toolkit import Version, dotted
 
 DRIVER = "libcuda.so.1"
 

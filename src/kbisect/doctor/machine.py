@@ -11,10 +11,9 @@ from pathlib import Path
 
 from kbisect import tools
 from kbisect.device.gpu.card import Driver, NoGpu, card_from
-from kbisect.doctor.elf import Version, dotted
 from kbisect.errors import Obstacle
 from kbisect.model import Cause, Remark
-from kbisect.project.toolkit import Toolkit
+from kbisect.project.toolkit import Toolkit, Version, dotted
 
 _NVIDIA_DISPLAY = ("0x10de", "0x03")  # PCI vendor and class
 _CUPY_SECONDS = 60
@@ -22,7 +21,7 @@ _CUPY_SECONDS = 60
 
 def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]:
     try:
-        card_from(driver, runtime[0] * 1000 + runtime[1] * 10 if runtime else 0)
+        card_from(driver, runtime)
     except NoGpu as why:
         yield _no_gpu(driver, str(why))
     except Obstacle as obstacle:

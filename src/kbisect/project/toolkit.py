@@ -10,6 +10,17 @@ from pathlib import Path
 from kbisect import tools
 from kbisect.errors import CannotJudge
 
+Version = tuple[int, int]
+
+
+def release_of(number: int) -> Version:
+    """CUDA numbers 12.2 as 12020."""
+    return number // 1000, number % 1000 // 10
+
+
+def dotted(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
+
 
 @dataclass(frozen=True)
 class Toolkit:
@@ -17,16 +28,11 @@ class Toolkit:
     include: Path
 
     @property
-    def version(self) -> int:
-        """As CUDA numbers it: 12020 for 12.2."""
+    def release(self) -> Version:
         found = re.search(
             rb"#define CUDART_VERSION\s+(\d+)", (self.include / "cuda_runtime_api.h").read_bytes()
         )
-        return int(found[1]) if found else 0
-
-    @property
-    def release(self) -> tuple[int, int]:
-        return self.version // 1000, self.version % 1000 // 10
+        return release_of(int(found[1]) if found else 0)
 
     def is_system_file(self, path: str | None) -> bool:
         """Is it code that the user did not write, and that kbisect must not blame or patch?"""

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -44,18 +43,19 @@ def read_account(folder: Path) -> Account:
     return Account()
 
 
-def stack_from(places: list[Any] | None) -> Stack:
-    return tuple(Frame(*place) for place in places or ())
+def _stack(places: list[Any]) -> Stack:
+    return tuple(Frame(*place) for place in places)
 
 
-def outside_python(addresses: Iterable[Address]) -> list[Address]:
-    """The native frames worth showing above Python's: those of the user's own extension."""
-    return list(
-        takewhile(
-            lambda address: not re.search(r"-packages/|python[^/]*$", address[0].replace("cpython", "")),
-            addresses,
-        )
+def split_chain(addresses: list[Address], places: list[Any] | None) -> tuple[list[Address], Stack]:
+    """The native frames and Python's. Above Python's, only the user's own extension is worth showing."""
+    if places is None:
+        return addresses, ()
+    own = takewhile(
+        lambda address: not re.search(r"-packages/|python[^/]*$", address[0].replace("cpython", "")),
+        addresses,
     )
+    return list(own), _stack(places)
 
 
 def dumped_stack(output: str) -> Stack:
@@ -68,7 +68,7 @@ def dumped_stack(output: str) -> Stack:
 
 
 def _failure(fields: dict[str, Any]) -> Failure:
-    stack = stack_from(fields["stack"])
+    stack = _stack(fields["stack"])
     return Failure(
         fields["kind"],
         fields["message"],

@@ -23,7 +23,7 @@ def toolkit_for(python: str) -> Toolkit:
     major = next((int(found[1]) for found in builds if found), None)
     for nvcc in (*_wheels(folders), None, *_wheels(sys.path)):
         with suppress(CannotJudge):
-            if major in (None, (toolkit := find_toolkit(nvcc)).version // 1000):
+            if major in (None, (toolkit := find_toolkit(nvcc)).release[0]):
                 return toolkit
     if major in (None, 13):
         raise CannotJudge(

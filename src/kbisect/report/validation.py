@@ -1,6 +1,5 @@
 """The answer of `kbisect validate`: on the screen, as JSON, and as a review comment."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -135,7 +134,7 @@ def _paragraphs(validation: Validation, root: Path) -> Iterator[str]:
     if edits := _telling_edits(validation):
         yield _on_test_edits(validation)
         yield "\n".join(_few([f"- {code(title_of(hunk, root))}: {effect}" for hunk, effect in edits]))
-        yield _diff_block("\n".join(listing([hunk for hunk, _ in edits], root)))
+        yield fenced("\n".join(listing([hunk for hunk, _ in edits], root)), "diff")
     for status, hazards in _hazards(validation).items():
         if hazards:
             yield f"Hazards {status}:"
@@ -145,7 +144,7 @@ def _paragraphs(validation: Validation, root: Path) -> Iterator[str]:
             )
     if validation.fix:
         yield "With this on top, the tests pass and no hazard is left in what it touches:"
-        yield _diff_block(validation.fix.diff.decode(errors="replace").rstrip("\n"))
+        yield fenced(validation.fix.diff.decode(errors="replace").rstrip("\n"), "diff")
     if validation.needed:
         yield f"The unedited tests need {len(validation.needed)} of its {validation.hunk_count} hunks:"
         yield "\n".join(f"- {code(title_of(each, root))}" for each in validation.needed)
@@ -205,11 +204,3 @@ def _where(hazard: Hazard) -> str:
 
 def _few(lines: Sequence[str]) -> list[str]:
     return [*lines[:_MAX_LISTED], *[f"and {len(lines) - _MAX_LISTED} more"] * (len(lines) > _MAX_LISTED)]
-
-
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def _diff_block(text: str) -> str:
-    return fenced(text, "diff")

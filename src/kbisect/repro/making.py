@@ -4,7 +4,7 @@ import importlib.util
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,18 +15,18 @@ from kbisect.device.snapshot import FIRST_LAUNCH, Snapshot
 from kbisect.errors import CannotJudge
 from kbisect.model import Cause, Hazard, Test
 from kbisect.progress import Progress
+from kbisect.project.toolkit import Version
 from kbisect.python.environment import toolkit_for
 from kbisect.repair.diffs import Files, candidate_from, unified_diff
 from kbisect.repro.kernel import NoProgram, SlicedKernel, sliced_kernel
 from kbisect.repro.program import program_files
 from kbisect.repro.record import Record
-from kbisect.repro.shrinking import Showing, Shrinker, scene_for
+from kbisect.repro.shrinking import SCHEDULES, Showing, Shrinker, scene_for
 from kbisect.rig import Rig, Run
 from kbisect.workbench import Workbench, open_workbench
 
 FIX = "repro-fix.diff"
 
-_SCHEDULES = ("ascending", "descending", "random", "lockstep")
 _WITHOUT_A_LAUNCH = {
     Cause.STREAM: "the bug lies between launches, in their order",
     Cause.LOGIC: "the kernel has no hazard, and kbisect does not know the right answer",
@@ -39,7 +39,7 @@ _WITHOUT_A_LAUNCH = {
 class Program:
     """As far as the making got."""
 
-    toolkit: int | None = None
+    toolkit: Version | None = None
     hazard: Hazard | None = None
     snapshot: Snapshot | None = None  # in which the hazard shows
     showing: Showing | None = None
@@ -53,7 +53,7 @@ def make_program(record: Record, seconds: float, progress: Progress) -> Program:
     program, warnings = Program(), []
     try:
         with open_workbench([record.test], record.settings, progress) as bench:
-            program.toolkit = bench.toolkit.version
+            program.toolkit = bench.toolkit.release
             try:
                 _Maker(bench, record, program).make(seconds)
             finally:
@@ -133,10 +133,10 @@ class _Maker:
             if each["kernel"] == suspect["name"] and each["cause"] == report["cause"]
         }
 
-        def sighting(run: Run) -> Hazard:
+        def sighting(hazards: Iterable[Hazard]) -> Hazard:
             alike = [
                 each
-                for each in run.trace.hazards
+                for each in hazards
                 if (each.kernel_name, each.cause) == (suspect["name"], report["cause"])
                 and (not each.harmless or each.kind in ("nan", "infinity"))
             ]
@@ -150,7 +150,7 @@ class _Maker:
                 key=lambda each: (not each.frame or each.frame.line not in lines, each.kind == "infinity"),
             )
 
-        numbers = {number % (1 << 32) for number in sighting(self._run()).launches}
+        numbers = _numbers(sighting(self._run().trace.hazards))
         reported = (suspect["launch"] or {}).get("number")
         number = (
             0
@@ -161,19 +161,7 @@ class _Maker:
         )
         if not (run := self._run((suspect["name"], number))).trace.snapshot:
             raise NoProgram("the test does not make the same launches in each run")
-        return run, sighting(
-            replace(
-                run,
-                trace=replace(
-                    run.trace,
-                    hazards=tuple(
-                        each
-                        for each in run.trace.hazards
-                        if not number or number in {n % (1 << 32) for n in each.launches}
-                    ),
-                ),
-            )
-        )
+        return run, sighting(each for each in run.trace.hazards if not number or number in _numbers(each))
 
     def _write_and_check(self, showing: Showing, kernel: SlicedKernel, patched: SlicedKernel | None) -> None:
         program, cause = self._program, showing.hazard.cause
@@ -193,7 +181,7 @@ class _Maker:
                 run.failed or run.trace.faults for run in self._runs(Test(other / "repro", directory=other))
             ):
                 raise NoProgram("the program that was cut out does not pass with the fix")
-            program.checks.append(f"With `{FIX}` it passes in {', '.join(_SCHEDULES)} order, with no hazard.")
+            program.checks.append(f"With `{FIX}` it passes in {', '.join(SCHEDULES)} order, with no hazard.")
         program.checks.append(self._check_python(folder, cause))
 
     def _check_python(self, folder: Path, cause: Cause) -> str:
@@ -227,10 +215,15 @@ class _Maker:
 
     def _until_failure(self, rig: Rig, test: Test) -> Iterator[Run]:
         assert self._program.showing
-        for schedule in _SCHEDULES if self._program.showing.expected else _SCHEDULES[:1]:
+        for schedule in SCHEDULES if self._program.showing.expected else SCHEDULES[:1]:
             yield (run := rig.run(test, Conditions(schedule)))
             if run.failed:
                 return
+
+
+def _numbers(hazard: Hazard) -> set[int]:
+    """Of its launches, as their own process counts them."""
+    return {number % (1 << 32) for number in hazard.launches}
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:

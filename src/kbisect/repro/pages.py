@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
+from kbisect.project.toolkit import dotted
 from kbisect.report.document import Json
 from kbisect.repro.making import FIX, Program
 from kbisect.repro.picture import picture_of
@@ -39,7 +40,7 @@ def page_files(record: Record, program: Program) -> dict[str, bytes]:
         "command": shlex.join(record.command),
         "directory": str(record.settings.directory),
         "commit": record.commit,
-        "toolkit": program.toolkit and f"CUDA {program.toolkit // 1000}.{program.toolkit % 1000 // 10}",
+        "toolkit": program.toolkit and f"CUDA {dotted(program.toolkit)}",
         "driver": record.driver,
         "environment": [f"{name}={value}" for name, value in record.environment.items()],
         "files": sorted(program.files),

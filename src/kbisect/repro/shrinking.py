@@ -22,7 +22,7 @@ from kbisect.rig import Rig
 
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-4, 1e-6  # a GPU's last bits differ from the CPU device's
 
-_SCHEDULES = ("ascending", "descending", "random", "lockstep")
+SCHEDULES = ("ascending", "descending", "random", "lockstep")
 _SECONDS_FOR_ONE = 10
 
 
@@ -41,7 +41,7 @@ class Showing:
 class Shrinker:
     def __init__(self, rig: Rig, kernel: SlicedKernel, patched: SlicedKernel | None, hazard: Hazard) -> None:
         self._rig, self._kernel, self._patched = replace(rig, timeout=_SECONDS_FOR_ONE), kernel, patched
-        self._target, self._schedule = hazard, _SCHEDULES[0]
+        self._target, self._schedule = hazard, SCHEDULES[0]
         self._places: frozenset[object] | None = None
         self.ran_out_of_time = False
 
@@ -64,7 +64,7 @@ class Shrinker:
     def _first_showing(self, scene: Scene) -> Showing:
         """Under the first schedule in which the result is wrong, if there is one."""
         found = []
-        for schedule in _SCHEDULES if self._patched else _SCHEDULES[:1]:
+        for schedule in SCHEDULES if self._patched else SCHEDULES[:1]:
             self._schedule = schedule
             if showing := self._show(scene):
                 if showing.wrong:
@@ -80,7 +80,7 @@ class Shrinker:
         trace = self._replay(self._patched, best.scene, "descending") if self._patched else None
         if not trace or not trace.snapshot:
             return best
-        other = _outputs(self._scene_of([trace.snapshot], best.hazard), trace.snapshot)
+        other = _outputs(scene_for(best.hazard, [trace.snapshot], self._kernel), trace.snapshot)
         steady = {
             index: values
             for index, values in best.expected.items()
@@ -98,12 +98,12 @@ class Shrinker:
             return None
         snapshots = [trace.snapshot]
         if self._patched:
-            mended = self._replay(self._patched, scene, _SCHEDULES[0])
+            mended = self._replay(self._patched, scene, SCHEDULES[0])
             if not mended or not mended.snapshot or mended.faults:
                 return None
             snapshots.append(mended.snapshot)
         self._places = _places(hazard)
-        trimmed = self._scene_of(snapshots, hazard)
+        trimmed = scene_for(hazard, snapshots, self._kernel)
         got, expected = (
             _outputs(trimmed, snapshots[0]),
             _outputs(trimmed, snapshots[-1]) if self._patched else {},
@@ -119,9 +119,6 @@ class Shrinker:
             frozenset(wrong),
             frozenset(each.cause for each in trace.faults),
         )
-
-    def _scene_of(self, snapshots: list[Snapshot], hazard: Hazard) -> Scene:
-        return scene_for(hazard, snapshots, self._kernel)
 
     def _is_target(self, hazard: Hazard) -> bool:
         if (hazard.cause, hazard.kind, hazard.space) != (

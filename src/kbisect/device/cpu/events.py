@@ -16,7 +16,7 @@ from kbisect.device.cpu.translate.kernel import Site
 from kbisect.device.snapshot import Snapshot
 from kbisect.model import Access, CallChain, Frame, Kernel, Launch, Stack
 from kbisect.project.toolkit import Toolkit
-from kbisect.python.account import outside_python, stack_from
+from kbisect.python.account import split_chain
 from kbisect.python.origins import GENERATED
 
 Event = dict[str, Any]
@@ -68,10 +68,9 @@ class EventLog:
                     frame for frame in event["frames"] if frame and not _RUNTIME.search(frame["object"])
                 )
                 addresses = [(frame["object"], frame["offset"]) for frame in frames]
-                self._stacks[event["id"]] = (
-                    addresses if event["python"] is None else outside_python(addresses)
+                self._stacks[event["id"]], self._python_stacks[event["id"]] = split_chain(
+                    addresses, event["python"]
                 )
-                self._python_stacks[event["id"]] = stack_from(event["python"])
                 self._unlearnt.update(self._stacks[event["id"]])
             case "work":
                 self.launches[event["id"]] = self.launch(event)
@@ -172,6 +171,10 @@ class EventLog:
         distinct = {(event["code"], event["stack"]): event for event in self._errors}
         for event in list(distinct.values())[-_MAX_ERRORS:]:
             yield ApiError(event["call"], event["code"], self.stack(event["stack"]))
+
+    @property
+    def has_python_frames(self) -> bool:
+        return any(self._python_stacks.values())
 
     @property
     def waits_for_host(self) -> bool:

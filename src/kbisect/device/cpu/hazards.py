@@ -331,7 +331,9 @@ class _Teller:
         )
 
     def _turn(self, launch: Launch) -> str:
-        """In a loop, the step."""
+        """In a Python loop, the step."""
+        if not self._log.has_python_frames:  # spares a compiled program the look-up of its call chains
+            return ""
         if not (place := self._log.users_frame(launch.stack())) or not str(place.file).endswith(".py"):
             return ""
         # Columns tell two operations of one line apart.

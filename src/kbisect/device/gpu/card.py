@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from kbisect.device.gpu import ask_driver
 from kbisect.errors import CannotJudge, Obstacle
 from kbisect.model import Cause
+from kbisect.project.toolkit import Version, dotted, release_of
 
 _PATIENCE = 15  # seconds; without persistence mode a sound driver can take several
 _STUB_LIBRARY, _NO_DEVICE = 34, 100
@@ -30,7 +31,7 @@ _ERRORS = {
 class Card:
     name: str
     architecture: int  # 86 for sm_86
-    cuda_version: tuple[int, int] | None = None  # the newest that its driver supports
+    cuda_version: Version | None = None  # the newest that its driver supports
 
 
 @dataclass(frozen=True)
@@ -50,25 +51,25 @@ class Driver:
     silence: tuple[str, str] | None = None  # why there is no answer, and what to do
 
     @property
-    def cuda_version(self) -> tuple[int, int] | None:
-        return (self.version // 1000, self.version % 1000 // 10) if self.version else None
+    def cuda_version(self) -> Version | None:
+        return release_of(self.version) if self.version else None
 
 
 class NoGpu(CannotJudge):
     """There is none at all."""
 
 
-def find_card(toolkit_version: int = 0) -> Card:
-    return card_from(ask(), toolkit_version)
+def find_card(toolkit: Version | None = None) -> Card:
+    return card_from(ask(), toolkit)
 
 
-def card_from(driver: Driver, toolkit_version: int) -> Card:
+def card_from(driver: Driver, toolkit: Version | None) -> Card:
     """Raises NoGpu if there is none, and Obstacle if it cannot be used."""
     if driver.silence:
         raise _unusable(*driver.silence)
     if not driver.library:
         raise NoGpu("NVIDIA's driver is not installed")
-    error, version = driver.error, driver.version
+    error, supported = driver.error, release_of(driver.version)
     if error == _STUB_LIBRARY:
         raise NoGpu("libcuda.so.1 is the toolkit's stub, and no driver")
     if error == _NO_DEVICE or not (error or driver.name):
@@ -86,9 +87,9 @@ def card_from(driver: Driver, toolkit_version: int) -> Card:
     if error:
         reason, advice = _ERRORS.get(error, ("the driver does not start", "See what nvidia-smi says."))
         raise _unusable(f"{reason} (error {error})", advice)
-    if version // 1000 < toolkit_version // 1000:
+    if toolkit and supported[0] < toolkit[0]:
         raise _unusable(
-            f"the driver supports CUDA {_dotted(version)}, and the toolkit is {_dotted(toolkit_version)}",
+            f"the driver supports CUDA {dotted(supported)}, and the toolkit is {dotted(toolkit)}",
             _UPDATE,
         )
     return Card(driver.name, driver.architecture, driver.cuda_version)
@@ -114,7 +115,3 @@ def _unusable(reason: str, advice: str) -> Obstacle:
     return Obstacle(
         Cause.ENVIRONMENT, f"The GPU cannot be used: {reason}.", f"{advice} --device cpu needs no GPU."
     )
-
-
-def _dotted(version: int) -> str:
-    return f"{version // 1000}.{version % 1000 // 10}"

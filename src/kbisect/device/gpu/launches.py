@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kbisect import source, symbols
 from kbisect.model import CallChain, Kernel, Launch, Stack
-from kbisect.python.account import outside_python, stack_from
+from kbisect.python.account import split_chain
 
 _RECORD = struct.Struct("<QQdIi3I3IiI")
 _OURS = re.compile(r"/lib(kbisect-recorder|cuda|cudart|c|stdc\+\+)\.so")
@@ -59,4 +59,4 @@ def _sites(path: Path) -> Iterator[tuple[str, list[symbols.Address], Stack]]:
     ):
         places = re.findall(r"(\d+) ([^\0]+)", frames)
         chain = [(binary, int(offset)) for offset, binary in places if not _OURS.search(binary)]
-        yield symbol, chain if python == "null" else outside_python(chain), stack_from(json.loads(python))
+        yield symbol, *split_chain(chain, json.loads(python))
