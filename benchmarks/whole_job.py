@@ -1,0 +1,111 @@
+"""Times `kbisect run` on each case, beside the floor and beside trying every candidate in turn."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+from kbisect.errors import CannotJudge
+from kbisect.examine import Finding, reproduce
+from kbisect.progress import Progress
+from kbisect.project.discovery import find_test
+from kbisect.repair.library import Library
+from kbisect.repair.problem import Problem
+from kbisect.settings import Settings
+from kbisect.workbench import open_workbench
+
+CASES = Path(__file__).parents[1] / "tests/cases"
+REPEATS = 3
+TIMEOUT = 20
+
+
+def timed(action, *arguments):
+    start = time.monotonic()
+    result = action(*arguments)
+    return time.monotonic() - start, result
+
+
+def run_kbisect(root, name, arguments):
+    options = ["--json", "--device=cpu", f"--timeout={TIMEOUT}"]
+    command = [sys.executable, "-m", "kbisect", "run", *options, name, "--", *arguments]
+    return json.loads(subprocess.run(command, cwd=root, capture_output=True).stdout)
+
+
+def rebuild_and_run(bench, files, test, conditions):
+    """Only the project's build and the test's own process count: nothing of kbisect's."""
+    seconds = 0
+    with suppress(CannotJudge):
+        seconds, _ = timed(bench.rebuild, files)
+        bench.screen(files)
+        seconds += bench.cpu.run(test, conditions).seconds
+    return seconds
+
+
+def by_hand(root, name, arguments, report):
+    """The floor, the number of candidates, and the time to rebuild and retest with each of them."""
+    test = find_test(name, tuple(arguments), root, False)
+    with open_workbench([test], Settings(root, "cpu", timeout=TIMEOUT), Progress(quiet=True)) as bench:
+        bench.prepare()
+        bench.prepare_cpu_device()
+        finding = Finding(reproduce(bench, test))
+        conditions = replace(finding.decisive.conditions, checking=False)
+        hazards = [each for each in finding.faults if each.cause.is_ordering]
+        problems = [Problem(each, hazards, bench.may_edit, bench.sources()) for each in hazards]
+        library = Library(root)
+        patches = {frozenset(each.files.items()) for one in problems for each in library.candidates(one)}
+        edited = (root / report["kernels"][0]["file"]) if report["kernels"] else bench.cuda_sources()[0]
+        text = edited.read_bytes()
+        floors = [
+            rebuild_and_run(bench, {edited: text + b"\n" * (count + 1)}, test, conditions)
+            for count in range(REPEATS)
+        ]
+        trials = [rebuild_and_run(bench, dict(files), test, conditions) for files in patches]
+        bench.finish(None)
+    return median(floors), len(patches), sum(trials)
+
+
+def measure(folder, root):
+    case = json.loads((folder / "case.json").read_text())
+    name, *arguments = case["test"]
+    shutil.copytree(folder / "project", root)
+    subprocess.run(f"git init -q && {case['setup']}", shell=True, cwd=root, check=True, capture_output=True)
+    first, report = timed(run_kbisect, root, name, arguments)
+    assert report["verdict"] == case["expect"]["verdict"]
+    warm = median(timed(run_kbisect, root, name, arguments)[0] for _ in range(REPEATS))
+    floor, count, every = by_hand(root, name, arguments, report)
+    rebuilds = "{trials}+{other}".format(**report["rebuilds"])
+    print(
+        f"{folder.name:18}{first:7.1f}{warm:7.1f}{rebuilds:>10}{floor:7.2f}{first / floor:13.1f}"
+        f"{warm / floor:12.1f}{count:12}{every:12.1f}",
+        flush=True,
+    )
+    return first / floor, warm / floor, bool(report["fix"])
+
+
+def main():
+    # A Python test has no build, and so no floor.
+    built = [path.parent for path in sorted(CASES.glob("*/case.json")) if ".py" not in path.read_text()]
+    print(f"{len(os.sched_getaffinity(0))} cores, the CPU device; seconds")
+    print(
+        "case                first   warm  rebuilds  floor  first/floor  warm/floor  candidates  trying all"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = [
+            measure(each, Path(scratch, each.name))
+            for each in [CASES / name for name in sys.argv[1:]] or built
+        ]
+    for title, chosen in (("all", rows), ("patched", [row for row in rows if row[2]])):
+        if chosen:
+            first, warm = (median(row[column] for row in chosen) for column in (0, 1))
+            print(f"median of {title} {len(chosen)}: {warm:.1f} times the floor warm, {first:.1f} at first")
+
+
+if __name__ == "__main__":
+    main()
