@@ -9,8 +9,8 @@ from kbisect.blame.suspects import suspects_of
 from kbisect.doctor.architecture import gencode_advice
 from kbisect.hardware.case import Case
 from kbisect.hardware.rates import rarest_ruled_out, tally
-from kbisect.model import Cause, Diagnosis, Fix, Hazard, Pattern, Rates, Report, Suspect, Verdict
-from kbisect.repair.steps import diff_of
+from kbisect.model import Cause, Diagnosis, Fix, Hazard, Pattern, Rates, Report, Suspect
+from kbisect.report.compose import CANNOT_REBUILD, save_partial, unreached, verdict_of
 from kbisect.report.document import shown
 from kbisect.workbench import Workbench
 
@@ -42,18 +42,6 @@ def compose(
     seen, search, opinion = case.seen, case.search, case.opinion
     fix = fix if case.is_fixed else None
     diagnosis = seen.obstacle or (_of_failure(bench, case, bool(fix)) if seen.failure else _latent(case))
-    if not diagnosis:
-        verdict = Verdict.PASSED
-    elif not seen.failure:
-        verdict = Verdict.DIAGNOSED if seen.obstacle else Verdict.LATENT
-    else:
-        verdict = (
-            Verdict.FIXED
-            if fix
-            else Verdict.UNDIAGNOSED
-            if diagnosis.cause == Cause.UNKNOWN
-            else Verdict.DIAGNOSED
-        )
     traces = ([seen.capture.trace] if seen.capture else []) + [run.trace for run in seen.runs]
     retests = [search.passed] if search and search.passed else []
     reached = {launch.name for trace in traces for launch in trace.launches} | {
@@ -63,7 +51,7 @@ def compose(
         test=seen.test.title,
         device="gpu",
         card=bench.card.name,
-        verdict=verdict,
+        verdict=verdict_of(diagnosis, seen.failure, bool(fix), bool(seen.obstacle)),
         failure=seen.failure,
         diagnosis=diagnosis,
         hazards=(*case.launch_errors, *(opinion.hazards if opinion else ()), *case.hazards),
@@ -71,7 +59,7 @@ def compose(
         launches_dropped=traces[0].launches_dropped if traces else 0,
         trials=(*(opinion.trials if opinion else ()), *(search.trials if search else ())),
         later_failures=tuple(search.later) if search else (),
-        untested=tuple(each for each in patterns if reached and not reached & {each.kernel, *each.callers}),
+        untested=unreached(patterns, reached) if reached else (),
         notes=tuple(_notes(bench, case, fix, folder)),
         fix=fix,
         rates=Rates(
@@ -242,16 +230,14 @@ def _notes(bench: Workbench, case: Case, fix: Fix | None, folder: Path) -> Itera
         tools = ", ".join(tool for tool, each in case.leads.gaps.items() if each == why)
         yield f"compute-sanitizer left the test unchecked ({tools}): {why}"
     if case.wants_search and not bench.can_rebuild:
-        yield "No patch was tried, since kbisect found no way to rebuild the test. Give --build COMMAND."
+        yield CANNOT_REBUILD
     if search and search.passed and not search.passed.is_conclusive:
         yield (
             "The evidence from the GPU is too thin: "
             f"so rare a failure could stay away from {search.passed.tally.runs} runs by luck. Raise --runs."
         )
     if search and not fix and search.steps and (search.passed or search.later or (opinion and opinion.fix)):
-        (path := folder / f"partial-{seen.test.name}.diff").write_bytes(
-            diff_of(search.steps, bench.tree, settings.root)
-        )
+        path = save_partial(bench, seen.test, search.steps, folder)
         left = (
             f": compute-sanitizer still reports {case.hazards_left[0].summary}" if case.hazards_left else ""
         )

@@ -1,15 +1,17 @@
 """Puts one test's findings and trials together into its report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
 from kbisect.examine import Finding
-from kbisect.model import Cause, Diagnosis, Fix, Pattern, Report, Verdict
+from kbisect.model import Cause, Diagnosis, Failure, Fix, Pattern, Report, Test, Verdict
 from kbisect.repair.search import Attempt
 from kbisect.repair.steps import Step, diff_of
 from kbisect.report.document import shown
 from kbisect.workbench import Workbench
+
+CANNOT_REBUILD = "No patch was tried, since kbisect found no way to rebuild the test. Give --build COMMAND."
 
 
 def compose(
@@ -25,18 +27,6 @@ def compose(
     diagnosis = _with_later(
         finding.diagnosis, attempt, {step.candidate.kernel for step in steps} if is_fixed else set()
     )
-    if not diagnosis:
-        verdict = Verdict.PASSED
-    elif not finding.failure:
-        verdict = Verdict.DIAGNOSED if finding.is_unjudged else Verdict.LATENT
-    else:
-        verdict = (
-            Verdict.FIXED
-            if is_fixed
-            else Verdict.UNDIAGNOSED
-            if diagnosis.cause == Cause.UNKNOWN
-            else Verdict.DIAGNOSED
-        )
     run = finding.decisive
     launches = finding.capture.trace.launches if finding.capture else run.trace.launches
     reached = {
@@ -47,7 +37,7 @@ def compose(
     return Report(
         test=finding.test.title,
         device="cpu",
-        verdict=verdict,
+        verdict=verdict_of(diagnosis, finding.failure, is_fixed, finding.is_unjudged),
         schedule=run.conditions.schedule,
         seed=run.conditions.seed,
         failure=finding.failure,
@@ -57,12 +47,33 @@ def compose(
         launches=launches,
         trials=tuple(attempt.trials) if attempt else (),
         later_failures=tuple(each.failure for each in attempt.later if each.failure) if attempt else (),
-        untested=tuple(each for each in patterns if not reached & {each.kernel, *each.callers})
-        if launches
-        else (),
+        untested=unreached(patterns, reached) if launches else (),
         notes=tuple(_notes(bench, finding, attempt, is_fixed, steps, folder)),
         fix=fix if is_fixed else None,
     )
+
+
+def verdict_of(
+    diagnosis: Diagnosis | None, failure: Failure | None, is_fixed: bool, is_unjudged: bool
+) -> Verdict:
+    if not diagnosis:
+        return Verdict.PASSED
+    if not failure:
+        return Verdict.DIAGNOSED if is_unjudged else Verdict.LATENT
+    if is_fixed:
+        return Verdict.FIXED
+    return Verdict.UNDIAGNOSED if diagnosis.cause == Cause.UNKNOWN else Verdict.DIAGNOSED
+
+
+def unreached(patterns: Sequence[Pattern], reached: Set[str | None]) -> tuple[Pattern, ...]:
+    return tuple(each for each in patterns if not reached & {each.kernel, *each.callers})
+
+
+def save_partial(bench: Workbench, test: Test, steps: Sequence[Step], folder: Path) -> Path:
+    (path := folder / f"partial-{test.program.name}.diff").write_bytes(
+        diff_of(steps, bench.tree, bench.settings.root)
+    )
+    return path
 
 
 def _with_later(
@@ -106,14 +117,13 @@ def _notes(
         if not finding.capture.conditions.blocking and finding.failure.frame:
             yield "It does not fail with CUDA_LAUNCH_BLOCKING=1."
     if finding.diagnosis and finding.diagnosis.cause.is_ordering and not bench.can_rebuild:
-        yield "No patch was tried, since kbisect found no way to rebuild the test. Give --build COMMAND."
+        yield CANNOT_REBUILD
     if not attempt or is_fixed:
         return
     if partial := attempt.passing or (
         attempt.steps if attempt.later and attempt.steps != list(steps) else []
     ):
-        path = folder / f"partial-{finding.test.program.name}.diff"
-        path.write_bytes(diff_of(partial, bench.tree, bench.settings.root))
+        path = save_partial(bench, finding.test, partial, folder)
         if attempt.passing:
             yield (
                 f"{shown(path)} makes the test pass, but the kernel keeps another hazard, "
