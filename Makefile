@@ -25,6 +25,7 @@ lint: dev
 	clang-format --dry-run --Werror $(NATIVE)
 
 bench: dev
+	.venv/bin/python benchmarks/startup.py
 	.venv/bin/python benchmarks/speed.py
 	.venv/bin/python benchmarks/recorder.py
 	.venv/bin/python benchmarks/logs.py

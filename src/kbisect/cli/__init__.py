@@ -1,26 +1,36 @@
-"""The command line: one module a command."""
+"""The command line: one module a command.
+
+Help and completion load them all, so each imports what does its work only when it runs.
+"""
 
 import importlib
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from kbisect.cli.config import read_settings
-from kbisect.errors import CannotJudge
+from kbisect.cli.errors import complain
+from kbisect.cli.output import guard_streams
 
 _COMMANDS = ("run", "validate", "bisect", "repro", "explain", "doctor", "exec", "scan", "patches")
 
 
 class _Commands(click.Group):
-    """Imports only the command that is used."""
-
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return importlib.import_module(f"kbisect.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BrokenPipeError, EOFError) as error:
+            # These are from a tool that died. click would take them for a closed terminal, and say nothing.
+            return complain(error)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -34,15 +44,9 @@ def kbisect(context: click.Context) -> None:
 def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+    guard_streams()
     try:
-        status = kbisect.main(standalone_mode=False)
-    except click.ClickException as error:
-        error.show()
-        status = error.exit_code
-    except click.Abort:
-        click.echo("kbisect: interrupted", err=True)
-        status = 130
-    except (CannotJudge, OSError) as error:
-        click.echo(f"kbisect: {error}", err=True)
-        status = 125
+        status = kbisect.main(prog_name="kbisect", standalone_mode=False)
+    except (Exception, KeyboardInterrupt) as error:
+        status = complain(error)
     sys.exit(status)

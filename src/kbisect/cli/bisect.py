@@ -3,10 +3,7 @@ from typing import Any
 
 import click
 
-from kbisect.cli.session import SplitsAtDashes, publish, results_folder, settings_and_tests, testing_options
-from kbisect.history.bisect import bisect_commits, bisect_toolkits
-from kbisect.progress import Progress
-from kbisect.report.bisection import bisection_document, print_bisection
+from kbisect.cli.options import FILE_NAME, SplitsAtDashes, testing_options
 
 
 @click.command("bisect", cls=SplitsAtDashes)
@@ -22,7 +19,7 @@ from kbisect.report.bisection import bisection_document, print_bisection
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A CUDA toolkit's folder. Repeat it, oldest first.",
 )
-@click.argument("name", metavar="TEST [-- ARGS]")
+@click.argument("name", metavar="TEST [-- ARGS]", type=FILE_NAME)
 def command(
     name: str,
     good: str | None,
@@ -34,6 +31,11 @@ def command(
     **options: Any,
 ) -> int:
     """Find the commit that broke or mended a test, or the toolkit."""
+    from kbisect.cli.session import publish, results_folder, settings_and_tests
+    from kbisect.history.bisect import bisect_commits, bisect_toolkits
+    from kbisect.progress import Progress
+    from kbisect.report.bisection import bisection_document, print_bisection
+
     homes = list(dict.fromkeys(str(each.absolute()) for each in toolkits))
     if sum(map(bool, (good or bad, broken or fixed, homes))) != 1 or not (good or broken or len(homes) > 1):
         raise click.UsageError("Give --good and --bad, or --broken and --fixed, or at least two --toolkit.")

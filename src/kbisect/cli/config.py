@@ -1,6 +1,5 @@
 """kbisect.toml: defaults for the shared options."""
 
-import tomllib
 from pathlib import Path
 
 import click
@@ -39,22 +38,30 @@ def read_settings(start: Path) -> dict[str, object]:
 
 
 def _read(path: Path) -> dict[str, object]:
+    import tomllib
+
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
-        raise click.UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise click.UsageError(f"{path} is not valid TOML: {error}") from None
+        raise click.ClickException(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise click.ClickException(f"{path} is not valid TOML: {error}") from None
+    # First, as a newer file may have settings that are unknown here.
+    if type(version := settings.get("version")) is int and version > VERSION:
+        raise click.ClickException(f"{path} is for a newer kbisect.")
     for name, value in settings.items():
         if name not in _TYPES:
-            raise click.UsageError(f"{path}: there is no setting {name!r}. There are: {', '.join(_TYPES)}.")
+            raise click.ClickException(
+                f"{path}: there is no setting {name!r}. There are: {', '.join(_TYPES)}."
+            )
         if type(value) not in _TYPES[name]:
-            raise click.UsageError(
+            raise click.ClickException(
                 f"{path}: {name} must be of type {_TYPES[name][0].__name__}, not {value!r}."
             )
-    if settings.pop("version", VERSION) > VERSION:
-        raise click.UsageError(f"{path} is for a newer kbisect.")
-    if folders := settings.get("patches"):
+        if "\\x00" in repr(value):
+            raise click.ClickException(f"{path}: {name} holds a NUL character.")
+    settings.pop("version", None)
+    if (folders := settings.get("patches")) is not None:
         settings["patches"] = [
             path.parent / str(each) for each in ([folders] if isinstance(folders, str) else folders)
         ]

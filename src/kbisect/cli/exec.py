@@ -1,22 +1,17 @@
 import os
 import re
 import shutil
-import subprocess
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from kbisect.cli.options import schedule_option, seed_option
-from kbisect.device import Conditions
-from kbisect.device.cpu.device import CpuDevice
-from kbisect.errors import CannotJudge
-from kbisect.project.build import detect_build
-from kbisect.project.side_ptx import DoesNotCompile, SidePtx
-from kbisect.project.toolkit import find_toolkit
-from kbisect.python.environment import toolkit_for
-from kbisect.report.terminal import print_hazards
+from kbisect.cli.options import FILE_NAME, schedule_options
+from kbisect.cli.output import say
+
+if TYPE_CHECKING:
+    from kbisect.device.cpu.device import CpuDevice
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -27,17 +22,22 @@ from kbisect.report.terminal import print_hazards
     show_default=True,
     help="Look for hazards, or only run.",
 )
-@schedule_option
-@seed_option
+@schedule_options
 @click.option(
     "--notes", is_flag=True, help="Also list what is no fault: NaN and Inf births, same-value writes."
 )
-@click.argument("program")
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.argument("program", type=FILE_NAME)
+@click.argument("arguments", nargs=-1, type=FILE_NAME)
 def command(
     check: str, schedule: str | None, seed: int, notes: bool, program: str, arguments: tuple[str, ...]
 ) -> int:
     """Run a CUDA program on the CPU device, and list its hazards."""
+    import subprocess
+
+    from kbisect.device import Conditions
+    from kbisect.errors import CannotJudge
+    from kbisect.report.terminal import print_hazards
+
     found = shutil.which(program) or shutil.which(program, path=".")
     if not found:
         raise CannotJudge(f"{program} is not a program that can be run")
@@ -45,18 +45,23 @@ def command(
     with _device_for(path).attend(Conditions(schedule or "ascending", seed, check == "all")) as session:
         status = subprocess.run([path, *arguments], env={**os.environ, **session.environment}).returncode
         trace = session.trace()
-    if session.has_told_hazards:
-        trace = replace(trace, hazards=())
-    print_hazards(trace.hazards, notes)
+    if not session.has_told_hazards:
+        print_hazards(trace.hazards, notes)
     if trace.refusal:
         raise CannotJudge(trace.refusal)
-    if trace.faults and (check == "all" or status):
-        return 1
-    return 128 - status if status < 0 else status
+    faults = trace.faults if check == "all" or status else ()
+    status = 128 - status if status < 0 else status
+    return 1 if faults and not session.has_told_hazards else status
 
 
-def _device_for(program: Path) -> CpuDevice:
+def _device_for(program: Path) -> "CpuDevice":
     """With PTX from the sources, if they are current: it has lines, and may be the only PTX."""
+    from kbisect.device.cpu.device import CpuDevice
+    from kbisect.project.build import detect_build
+    from kbisect.project.side_ptx import DoesNotCompile, SidePtx
+    from kbisect.project.toolkit import find_toolkit
+    from kbisect.python.environment import toolkit_for
+
     if re.match(r"python[\d.]*$|pytest$", program.name):
         return CpuDevice(
             toolkit_for(str(program.with_name("python") if program.name == "pytest" else program))
@@ -69,7 +74,7 @@ def _device_for(program: Path) -> CpuDevice:
         path.stat().st_mtime <= program.stat().st_mtime for unit in side.units for path in unit.inputs
     )
     if not is_current:
-        click.echo(
+        say(
             f"kbisect: {program.name} is older than its sources, "
             "so it runs without their line numbers. Rebuild it.",
             err=True,

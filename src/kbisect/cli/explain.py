@@ -1,14 +1,9 @@
 from typing import BinaryIO
 
 import click
-from rich.console import Console
 
 from kbisect.cli.options import json_option
-from kbisect.explain.reading import explain
-from kbisect.report.document import dumps, failure_entry
-from kbisect.report.remarks import exit_status, remark_rows, remarks_document
-from kbisect.report.screen import THEME, print_rows
-from kbisect.report.terminal import failure_lines
+from kbisect.cli.output import print_json
 
 _MAX_LISTED = 10
 
@@ -17,7 +12,18 @@ _MAX_LISTED = 10
 @json_option
 @click.argument("log", type=click.File("rb"), default="-")
 def command(log: BinaryIO, as_json: bool) -> int:
-    """Read a saved or pasted log (by default, standard input), and say what most likely went wrong."""
+    """Say what most likely went wrong in a saved or pasted log.
+
+    With no LOG, it reads standard input.
+    """
+    from rich.console import Console
+
+    from kbisect.explain.reading import explain
+    from kbisect.report.document import failure_entry
+    from kbisect.report.remarks import exit_status, remark_rows, remarks_document
+    from kbisect.report.screen import THEME, print_rows
+    from kbisect.report.terminal import failure_lines
+
     if log.isatty():
         click.echo("Paste the log, then press Ctrl-D.", err=True)
     if (result := explain(log)).is_empty:
@@ -27,7 +33,7 @@ def command(log: BinaryIO, as_json: bool) -> int:
             "failure": result.failure and failure_entry(result.failure),
             "failed_tests": result.failed_tests,
         }
-        click.echo(dumps(remarks_document(result.findings) | more), nl=False)
+        print_json(remarks_document(result.findings) | more)
         return exit_status(result.findings)
     console, tests = Console(theme=THEME, highlight=False), result.failed_tests
     failed = ", ".join(tests[:_MAX_LISTED]) + f" and {len(tests) - _MAX_LISTED} more" * (

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 import os
 import re
 import shlex
@@ -11,10 +12,41 @@ from typing import Any
 import click
 
 from kbisect.cluster.sbatch import sbatch_options
-from kbisect.device import SCHEDULES
-from kbisect.settings import DEFAULT_CONFIDENCE, DEFAULT_JOBS, DEFAULT_RUNS
+from kbisect.defaults import DEFAULT_CONFIDENCE, DEFAULT_JOBS, DEFAULT_RUNS, DEFAULT_TIMEOUT, SCHEDULES
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _SWAP = re.compile(r"swap:\d+:[0-9a-f]+(:\d+\.\d+\.\d+){2}")
+
+# Any text, which the shell completes as a file's name.
+FILE_NAME = click.Path(readable=False)
+
+
+class SplitsAtDashes(click.Command):
+    """What follows `--` is the test's."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta["test_arguments"] = tuple(args[cut + 1 :])
+        return super().parse_args(ctx, args[:cut])
+
+
+class FiniteRange(click.FloatRange):
+    """click lets NaN into every range."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 def _check_schedule(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
@@ -49,63 +81,17 @@ def _find_python(_context: click.Context, _option: click.Parameter, name: str | 
     return os.path.abspath(found)  # not resolved: the link is what makes it that environment's
 
 
-def gpu_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    options = (
-        click.option(
-            "--runs",
-            type=click.IntRange(1, 10_000),
-            default=DEFAULT_RUNS,
-            show_default=True,
-            metavar="N",
-            help="On a GPU, the passes after which a test counts as passing.",
-        ),
-        click.option(
-            "--confidence",
-            type=click.FloatRange(0.5, 1, max_open=True),
-            default=DEFAULT_CONFIDENCE,
-            show_default=True,
-            help="How sure to be of an answer about a flaky test.",
-        ),
-        click.option(
-            "--screen/--no-screen", default=True, help="On a GPU, also ask the CPU device.  [default: yes]"
-        ),
-        click.option(
-            "--slurm",
-            metavar="OPTIONS",
-            callback=_check_slurm,
-            help="Run tests as Slurm jobs, with these options of sbatch.",
-        ),
-        click.option(
-            "--jobs",
-            type=click.IntRange(1),
-            default=DEFAULT_JOBS,
-            show_default=True,
-            metavar="N",
-            help="Slurm jobs at a time.",
-        ),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
-python_option = click.option(
-    "--python",
-    metavar="PATH",
-    callback=_find_python,
-    help="The interpreter or environment of Python tests.  [default: kbisect's]",
-)
-launcher_option = click.option(
-    "--launcher", metavar="CMD", callback=_split_launcher, help="What starts the test, such as 'mpirun -n 2'."
-)
-schedule_option = click.option(
-    "--schedule",
-    metavar="NAME",
-    callback=_check_schedule,
-    help=f"The CPU device's thread order: {', '.join(SCHEDULES)}.",
-)
-seed_option = click.option(
-    "--seed", type=click.IntRange(0, 2**63), default=0, metavar="N", help="For the random schedule."
+schedule_options = _together(
+    click.option(
+        "--schedule",
+        metavar="NAME",
+        callback=_check_schedule,
+        shell_complete=click.Choice(SCHEDULES).shell_complete,
+        help=f"The CPU device's thread order: {', '.join(SCHEDULES)}.",
+    ),
+    click.option(
+        "--seed", type=click.IntRange(0, 2**63), default=0, metavar="N", help="For the random schedule."
+    ),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only the report, as JSON.")
 patches_option = click.option(
@@ -118,4 +104,74 @@ out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     help="Where results go.  [default: a new folder under .kbisect]",
+)
+_gpu_options = _together(
+    click.option(
+        "--runs",
+        type=click.IntRange(1, 10_000),
+        default=DEFAULT_RUNS,
+        show_default=True,
+        metavar="N",
+        help="On a GPU, the passes after which a test counts as passing.",
+    ),
+    click.option(
+        "--confidence",
+        type=FiniteRange(0.5, 1, max_open=True),
+        default=DEFAULT_CONFIDENCE,
+        show_default=True,
+        help="How sure to be of an answer about a flaky test.",
+    ),
+    click.option(
+        "--screen/--no-screen", default=True, help="On a GPU, also ask the CPU device.  [default: yes]"
+    ),
+    click.option(
+        "--slurm",
+        metavar="OPTIONS",
+        callback=_check_slurm,
+        help="Run tests as Slurm jobs, with these options of sbatch.",
+    ),
+    click.option(
+        "--jobs",
+        type=click.IntRange(1),
+        default=DEFAULT_JOBS,
+        show_default=True,
+        metavar="N",
+        help="Slurm jobs at a time.",
+    ),
+)
+testing_options = _together(
+    click.option(
+        "--device",
+        type=click.Choice(["auto", "gpu", "cpu"]),
+        default="auto",
+        show_default=True,
+        help="auto: the GPU if there is one, else the CPU device.",
+    ),
+    click.option("--build", metavar="CMD", help="How to rebuild the tests.  [default: detected]"),
+    patches_option,
+    out_option,
+    click.option(
+        "--timeout",
+        type=FiniteRange(0, min_open=True),
+        default=DEFAULT_TIMEOUT,
+        show_default=True,
+        metavar="SECONDS",
+        help="For one run of a test.",
+    ),
+    _gpu_options,
+    click.option(
+        "--launcher",
+        metavar="CMD",
+        callback=_split_launcher,
+        help="What starts the test, such as 'mpirun -n 2'.",
+    ),
+    click.option(
+        "--python",
+        metavar="PATH",
+        type=FILE_NAME,
+        callback=_find_python,
+        help="The interpreter or environment of Python tests.  [default: kbisect's]",
+    ),
+    schedule_options,
+    json_option,
 )

@@ -3,8 +3,7 @@ from pathlib import Path
 import click
 
 from kbisect.cli.options import json_option, patches_option
-from kbisect.repair.library import BUILT_IN, Library
-from kbisect.report.document import SCHEMA, dumps, shown
+from kbisect.cli.output import print_json, say
 
 
 @click.command("patches")
@@ -12,6 +11,9 @@ from kbisect.report.document import SCHEMA, dumps, shown
 @json_option
 def command(patches: tuple[Path, ...], as_json: bool) -> int:
     """List the patches in effect, in the order in which they are tried."""
+    from kbisect.repair.library import BUILT_IN, Library
+    from kbisect.report.document import SCHEMA, shown
+
     library = Library(Path.cwd(), patches)
     rows = [(path.name, shown(path.parent), "Your own diff.") for path in library.diffs]
     rows += [
@@ -19,22 +21,15 @@ def command(patches: tuple[Path, ...], as_json: bool) -> int:
         for rule in library.rules
     ]
     if as_json:
-        click.echo(
-            dumps(
-                {
-                    "schema": SCHEMA,
-                    "patches": [dict(zip(("name", "from", "summary"), row, strict=True)) for row in rows],
-                }
-            ),
-            nl=False,
-        )
-    else:
-        formatter = click.HelpFormatter()
-        formatter.write_dl(
-            [
-                (name, summary if origin == "built in" else f"{summary} ({origin})")
-                for name, origin, summary in rows
-            ]
-        )
-        click.echo(formatter.getvalue(), nl=False)
+        entries = [dict(zip(("name", "from", "summary"), row, strict=True)) for row in rows]
+        print_json({"schema": SCHEMA, "patches": entries})
+        return 0
+    formatter = click.HelpFormatter()
+    formatter.write_dl(
+        [
+            (name, summary if origin == "built in" else f"{summary} ({origin})")
+            for name, origin, summary in rows
+        ]
+    )
+    say(formatter.getvalue().rstrip("\n"))
     return 0

@@ -1,17 +1,11 @@
 from pathlib import Path
 
 import click
-from rich.console import Console
 
-from kbisect.cli.options import json_option
-from kbisect.progress import Progress
-from kbisect.report.document import dumps, shown
-from kbisect.report.screen import THEME, print_rows
-from kbisect.repro.making import FIX, make_program, write_files
-from kbisect.repro.pages import holdings, page_files
-from kbisect.repro.record import last_run, load_record
+from kbisect.cli.options import FiniteRange, json_option
+from kbisect.cli.output import print_json
 
-_OWN_FILES = ("repro", "repro.cu", "repro.py", "Makefile", "fix.diff", FIX, "data/*.npy")
+_OWN_FILES = ("repro", "repro.cu", "repro.py", "Makefile", "fix.diff", "data/*.npy")
 
 
 @click.command("repro")
@@ -23,7 +17,7 @@ _OWN_FILES = ("repro", "repro.cu", "repro.py", "Makefile", "fix.diff", FIX, "dat
 )
 @click.option(
     "--budget",
-    type=click.FloatRange(0),
+    type=FiniteRange(0),
     default=20,
     show_default=True,
     metavar="SECONDS",
@@ -32,7 +26,19 @@ _OWN_FILES = ("repro", "repro.cu", "repro.py", "Makefile", "fix.diff", FIX, "dat
 @json_option
 @click.argument("run_dir", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path))
 def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: bool) -> int:
-    """Write a report to post, and a small program that shows the bug of a run (by default, the last)."""
+    """Write a report to post, and a small program that shows the bug.
+
+    With no RUN_DIR, it takes the last run.
+    """
+    from rich.console import Console
+
+    from kbisect.progress import Progress
+    from kbisect.report.document import shown
+    from kbisect.report.screen import THEME, print_rows
+    from kbisect.repro.making import FIX, make_program, write_files
+    from kbisect.repro.pages import holdings, page_files
+    from kbisect.repro.record import last_run, load_record
+
     record = load_record(run_dir.absolute() if run_dir else last_run(Path.cwd()))
     folder = folder.absolute() if folder else record.folder / "repro"
     if (
@@ -43,7 +49,7 @@ def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: b
         raise click.UsageError(f"{shown(folder)} holds other files. Give --out a new folder.")
     program = make_program(record, budget, Progress())
     files = program.files | page_files(record, program)
-    for stale in [path for pattern in _OWN_FILES for path in folder.glob(pattern)]:
+    for stale in [path for pattern in (*_OWN_FILES, FIX) for path in folder.glob(pattern)]:
         stale.unlink()
     write_files(folder, files)
     if as_json:
@@ -53,7 +59,7 @@ def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: b
             "checks": program.checks,
             "why_no_program": program.why_none,
         }
-        click.echo(dumps(record.report | {"repro": entry}), nl=False)
+        print_json(record.report | {"repro": entry})
         return 0
     rows = [
         ("Report", f"{shown(folder / 'report.md')}, to paste\n{shown(folder / 'report.html')}, to look at"),

@@ -1,18 +1,13 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from kbisect.cli.session import SplitsAtDashes, publish, results_folder, settings_and_tests, testing_options
-from kbisect.device import Conditions
-from kbisect.investigate import investigate
-from kbisect.model import Cause, Test
-from kbisect.progress import Progress
-from kbisect.report.document import reports_document
-from kbisect.report.terminal import print_reports
-from kbisect.repro.record import save_record
-from kbisect.rig import TooSlow
-from kbisect.settings import Settings
-from kbisect.workbench import open_workbench
+from kbisect.cli.options import FILE_NAME, SplitsAtDashes, testing_options
+from kbisect.cli.output import say
+
+if TYPE_CHECKING:
+    from kbisect.model import Test
+    from kbisect.settings import Settings
 
 
 @click.command("run", cls=SplitsAtDashes)
@@ -21,12 +16,20 @@ from kbisect.workbench import open_workbench
 @click.option(
     "--test-only", is_flag=True, help="Only build and run, and exit by the result: for `git bisect run`."
 )
-@click.argument("names", metavar="[TEST]... [-- ARGS]", nargs=-1)
+@click.argument("names", metavar="[TEST]... [-- ARGS]", nargs=-1, type=FILE_NAME)
 def command(names: tuple[str, ...], test_only: bool, as_json: bool, **options: Any) -> int:
     """Find out why tests fail, and try patches. With no TEST, take those of ctest or `make test`."""
+    from kbisect.cli.session import publish, results_folder, settings_and_tests
+    from kbisect.investigate import investigate
+    from kbisect.model import Cause
+    from kbisect.progress import Progress
+    from kbisect.report.document import reports_document
+    from kbisect.report.terminal import print_reports
+    from kbisect.repro.record import save_record
+
     settings, tests = settings_and_tests(names, **options)
     if test_only:
-        return _test_only(tests, settings, Progress())
+        return _test_only(tests, settings)
     folder = results_folder(settings)
     reports = investigate(tests, settings, folder, Progress())
     document = reports_document(reports, is_suite=len(names) != 1)
@@ -36,8 +39,13 @@ def command(names: tuple[str, ...], test_only: bool, as_json: bool, **options: A
     return 125 if causes == {Cause.ENVIRONMENT} else int(bool(causes))
 
 
-def _test_only(tests: list[Test], settings: Settings, progress: Progress) -> int:
-    with open_workbench(tests, settings, progress) as bench:
+def _test_only(tests: "list[Test]", settings: "Settings") -> int:
+    from kbisect.device import Conditions
+    from kbisect.progress import Progress
+    from kbisect.rig import TooSlow
+    from kbisect.workbench import open_workbench
+
+    with open_workbench(tests, settings, Progress()) as bench:
         bench.prepare()
         if not bench.card:
             bench.prepare_cpu_device()
@@ -51,5 +59,5 @@ def _test_only(tests: list[Test], settings: Settings, progress: Progress) -> int
         if run.status is None:
             raise TooSlow(run.test, settings.timeout)
         device = "GPU" if bench.card else "CPU device"
-        click.echo(f"{run.test.name}: {'failed' if run.failed else 'passed'} on the {device}")
+        say(f"{run.test.name}: {'failed' if run.failed else 'passed'} on the {device}")
     return int(any(run.failed for run in runs))

@@ -2,14 +2,8 @@ from pathlib import Path
 
 import click
 
-from kbisect import source
 from kbisect.cli.options import json_option, out_option, patches_option
-from kbisect.project.tree import find_root, new_run_folder
-from kbisect.repair import edits
-from kbisect.repair.diffs import unified_diff
-from kbisect.repair.library import Library
-from kbisect.report.document import SCHEMA, dumps, pattern_entry, shown
-from kbisect.report.terminal import print_patterns
+from kbisect.cli.output import print_json, say
 
 
 @click.command("scan")
@@ -24,6 +18,14 @@ def command(
     paths: tuple[Path, ...], fix: bool, patches: tuple[Path, ...], out: Path | None, as_json: bool
 ) -> int:
     """List unsafe synchronisation in source, without building."""
+    from kbisect import source
+    from kbisect.project.tree import find_root, new_run_folder
+    from kbisect.repair import edits
+    from kbisect.repair.diffs import unified_diff
+    from kbisect.repair.library import Library
+    from kbisect.report.document import SCHEMA, pattern_entry, shown
+    from kbisect.report.terminal import print_patterns
+
     folders = [path.absolute() for path in paths or [Path()]]
     embedded = filter(source.has_device_code, source.files_under(folders, (".py",)))
     files = list(dict.fromkeys([*source.files_under(folders), *embedded]))
@@ -38,17 +40,17 @@ def command(
         )
     if as_json:
         patch = written and {"path": shown(written), "confirmed_on": []}
-        click.echo(
-            dumps({"schema": SCHEMA, "patterns": list(map(pattern_entry, patterns)), "fix": patch}), nl=False
-        )
+        print_json({"schema": SCHEMA, "patterns": list(map(pattern_entry, patterns)), "fix": patch})
     else:
         print_patterns(patterns, len(files))
         if written:
-            click.echo(f"An untested patch is in {shown(written)}")
+            say(f"An untested patch is in {shown(written)}")
     return int(bool(patterns))
 
 
 def _require_readable(file: Path) -> None:
+    from kbisect.report.document import shown
+
     data = file.read_bytes() if file.is_file() else b""
     if b"\0" in data[:100]:
         raise click.UsageError(

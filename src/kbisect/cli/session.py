@@ -7,64 +7,14 @@ from typing import Any
 
 import click
 
-from kbisect.cli.options import (
-    gpu_options,
-    json_option,
-    launcher_option,
-    out_option,
-    patches_option,
-    python_option,
-    schedule_option,
-    seed_option,
-)
+from kbisect.cli.output import print_json
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.project.discovery import find_test, projects_tests
 from kbisect.project.tree import new_run_folder
 from kbisect.python.discovery import python_test, python_tests
 from kbisect.report.document import Json, dumps
-from kbisect.settings import DEFAULT_TIMEOUT, Settings
-
-
-class SplitsAtDashes(click.Command):
-    """What follows `--` is the test's."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        cut = args.index("--") if "--" in args else len(args)
-        ctx.meta["test_arguments"] = tuple(args[cut + 1 :])
-        return super().parse_args(ctx, args[:cut])
-
-
-def testing_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    options = (
-        click.option(
-            "--device",
-            type=click.Choice(["auto", "gpu", "cpu"]),
-            default="auto",
-            show_default=True,
-            help="auto: the GPU if there is one, else the CPU device.",
-        ),
-        click.option("--build", metavar="CMD", help="How to rebuild the tests.  [default: detected]"),
-        patches_option,
-        out_option,
-        click.option(
-            "--timeout",
-            type=click.FloatRange(0, min_open=True),
-            default=DEFAULT_TIMEOUT,
-            show_default=True,
-            metavar="SECONDS",
-            help="For one run of a test.",
-        ),
-        gpu_options,
-        launcher_option,
-        python_option,
-        schedule_option,
-        seed_option,
-        json_option,
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+from kbisect.settings import Settings
 
 
 def settings_and_tests(
@@ -100,8 +50,8 @@ def results_folder(settings: Settings) -> Path:
 
 
 def publish(document: Json, folder: Path, as_json: bool, print_answer: Callable[[], object]) -> None:
-    (folder / "report.json").write_text(text := dumps(document))
+    (folder / "report.json").write_text(dumps(document))
     if as_json:
-        click.echo(text, nl=False)
+        print_json(document)
     else:
         print_answer()

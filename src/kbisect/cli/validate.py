@@ -3,13 +3,7 @@ from typing import Any
 
 import click
 
-from kbisect.cli.session import SplitsAtDashes, publish, results_folder, settings_and_tests, testing_options
-from kbisect.errors import CannotJudge
-from kbisect.history.change import find_change
-from kbisect.history.validate import Result, validate
-from kbisect.progress import Progress
-from kbisect.report.screen import plain
-from kbisect.report.validation import print_validation, review, validation_document
+from kbisect.cli.options import FILE_NAME, SplitsAtDashes, testing_options
 
 
 @click.command("validate", cls=SplitsAtDashes)
@@ -19,8 +13,8 @@ from kbisect.report.validation import print_validation, review, validation_docum
 )
 @click.option("--remote", metavar="NAME", help="Where pull requests are.  [default: upstream, or origin]")
 @click.option("--yes", "-y", is_flag=True, help="Build and run a fetched change without asking.")
-@click.argument("name", metavar="CHANGE")
-@click.argument("names", metavar="[TEST]... [-- ARGS]", nargs=-1)
+@click.argument("name", metavar="CHANGE", type=FILE_NAME)
+@click.argument("names", metavar="[TEST]... [-- ARGS]", nargs=-1, type=FILE_NAME)
 def command(
     name: str,
     names: tuple[str, ...],
@@ -34,6 +28,14 @@ def command(
 
     CHANGE is a pull request's number or URL, a branch, a commit, a range or a patch file.
     """
+    from kbisect.cli.session import publish, results_folder, settings_and_tests
+    from kbisect.errors import CannotJudge
+    from kbisect.history.change import find_change
+    from kbisect.history.validate import Result, validate
+    from kbisect.progress import Progress
+    from kbisect.report.screen import plain
+    from kbisect.report.validation import print_validation, review, validation_document
+
     settings, tests = settings_and_tests(names, **options)
     progress = Progress()
     with progress.step("Reading the change"):
