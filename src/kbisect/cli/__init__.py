@@ -15,7 +15,7 @@ from kbisect.cli.config import read_settings
 from kbisect.cli.errors import complain
 from kbisect.cli.output import guard_streams
 
-_COMMANDS = ("run", "validate", "bisect", "repro", "explain", "doctor", "exec", "scan", "patches")
+_COMMANDS = ("run", "validate", "bisect", "repro", "explain", "doctor", "exec", "scan", "patches", "clean")
 
 
 class _Commands(click.Group):

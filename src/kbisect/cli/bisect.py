@@ -31,9 +31,10 @@ def command(
     **options: Any,
 ) -> int:
     """Find the commit that broke or mended a test, or the toolkit."""
-    from kbisect.cli.session import publish, results_folder, settings_and_tests
+    from kbisect.cli.session import publish, settings_and_tests
     from kbisect.history.bisect import bisect_commits, bisect_toolkits
     from kbisect.progress import Progress
+    from kbisect.project.runs import results_folder
     from kbisect.report.bisection import bisection_document, print_bisection
 
     homes = list(dict.fromkeys(str(each.absolute()) for each in toolkits))
@@ -43,7 +44,7 @@ def command(
         if not Path(home, "bin/nvcc").is_file():
             raise click.UsageError(f"{home} is no toolkit: it has no bin/nvcc.")
     settings, [test] = settings_and_tests([name], **options)
-    folder = results_folder(settings)
+    folder = results_folder(settings.out, settings.directory)
     if older := good or broken:
         bisection = bisect_commits(
             test, (older, bad or fixed or "HEAD"), bool(broken), settings, folder, Progress()

@@ -14,6 +14,8 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "timeout": (int, float),
     "apply": (bool,),
     "json": (bool,),
+    "junit": (str,),
+    "sarif": (str,),
     "schedule": (str,),
     "seed": (int,),
     "runs": (int,),
@@ -67,6 +69,6 @@ def _read(path: Path) -> dict[str, object]:
         ]
     if "/" in settings.get("python", ""):
         settings["python"] = str(path.parent / settings["python"])
-    if "out" in settings:
-        settings["out"] = path.parent / settings["out"]
+    for name in settings.keys() & {"out", "junit", "sarif"}:
+        settings[name] = path.parent / settings[name]
     return {"as_json" if name == "json" else name: value for name, value in settings.items()}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from kbisect.cli.ci import CiFiles, ci_options
 from kbisect.cli.options import FILE_NAME, schedule_options
 from kbisect.cli.output import say
 
@@ -23,19 +24,27 @@ if TYPE_CHECKING:
     help="Look for hazards, or only run.",
 )
 @schedule_options
+@ci_options
 @click.option(
     "--notes", is_flag=True, help="Also list what is no fault: NaN and Inf births, same-value writes."
 )
 @click.argument("program", type=FILE_NAME)
 @click.argument("arguments", nargs=-1, type=FILE_NAME)
 def command(
-    check: str, schedule: str | None, seed: int, notes: bool, program: str, arguments: tuple[str, ...]
+    check: str,
+    schedule: str | None,
+    seed: int,
+    notes: bool,
+    program: str,
+    arguments: tuple[str, ...],
+    ci: CiFiles,
 ) -> int:
     """Run a CUDA program on the CPU device, and list its hazards."""
     import subprocess
 
     from kbisect.device import Conditions
     from kbisect.errors import CannotJudge
+    from kbisect.report.checks import program_check
     from kbisect.report.terminal import print_hazards
 
     found = shutil.which(program) or shutil.which(program, path=".")
@@ -51,7 +60,9 @@ def command(
         raise CannotJudge(trace.refusal)
     faults = trace.faults if check == "all" or status else ()
     status = 128 - status if status < 0 else status
-    return 1 if faults and not session.has_told_hazards else status
+    verdict = 1 if faults and not session.has_told_hazards else status
+    ci.write([program_check(" ".join([path.name, *arguments]), path, status, bool(verdict), faults)])
+    return verdict
 
 
 def _device_for(program: Path) -> "CpuDevice":

@@ -33,13 +33,17 @@ def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: b
     from rich.console import Console
 
     from kbisect.progress import Progress
+    from kbisect.project import runs
     from kbisect.report.document import shown
     from kbisect.report.screen import THEME, print_rows
     from kbisect.repro.making import FIX, make_program, write_files
     from kbisect.repro.pages import holdings, page_files
     from kbisect.repro.record import last_run, load_record
 
-    record = load_record(run_dir.absolute() if run_dir else last_run(Path.cwd()))
+    runs.use(run_dir := run_dir.absolute() if run_dir else last_run(Path.cwd()))
+    record = load_record(run_dir)
+    if folder:
+        runs.keep(folder)
     folder = folder.absolute() if folder else record.folder / "repro"
     if (
         folder.exists()

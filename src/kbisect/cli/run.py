@@ -2,6 +2,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kbisect.cli.ci import CiFiles, ci_options
 from kbisect.cli.options import FILE_NAME, SplitsAtDashes, testing_options
 from kbisect.cli.output import say
 
@@ -12,36 +13,41 @@ if TYPE_CHECKING:
 
 @click.command("run", cls=SplitsAtDashes)
 @testing_options
+@ci_options
 @click.option("--apply/--no-apply", help="Keep the fix in the sources.")
 @click.option(
     "--test-only", is_flag=True, help="Only build and run, and exit by the result: for `git bisect run`."
 )
 @click.argument("names", metavar="[TEST]... [-- ARGS]", nargs=-1, type=FILE_NAME)
-def command(names: tuple[str, ...], test_only: bool, as_json: bool, **options: Any) -> int:
+def command(names: tuple[str, ...], test_only: bool, as_json: bool, ci: CiFiles, **options: Any) -> int:
     """Find out why tests fail, and try patches. With no TEST, take those of ctest or `make test`."""
-    from kbisect.cli.session import publish, results_folder, settings_and_tests
+    from kbisect.cli.session import publish, settings_and_tests
     from kbisect.investigate import investigate
     from kbisect.model import Cause
     from kbisect.progress import Progress
+    from kbisect.project.runs import results_folder
+    from kbisect.report.checks import report_check
     from kbisect.report.document import reports_document
     from kbisect.report.terminal import print_reports
     from kbisect.repro.record import save_record
 
     settings, tests = settings_and_tests(names, **options)
     if test_only:
-        return _test_only(tests, settings)
-    folder = results_folder(settings)
+        return _test_only(tests, settings, ci)
+    folder = results_folder(settings.out, settings.directory)
     reports = investigate(tests, settings, folder, Progress())
     document = reports_document(reports, is_suite=len(names) != 1)
     save_record(folder, tests, settings)
+    ci.write([report_check(report, test.program) for report, test in zip(reports, tests, strict=True)])
     publish(document, folder, as_json, lambda: print_reports(reports, folder, settings.root))
     causes = {report.cause for report in reports} - {None}
     return 125 if causes == {Cause.ENVIRONMENT} else int(bool(causes))
 
 
-def _test_only(tests: "list[Test]", settings: "Settings") -> int:
+def _test_only(tests: "list[Test]", settings: "Settings", ci: CiFiles) -> int:
     from kbisect.device import Conditions
     from kbisect.progress import Progress
+    from kbisect.report.checks import program_check
     from kbisect.rig import TooSlow
     from kbisect.workbench import open_workbench
 
@@ -60,4 +66,5 @@ def _test_only(tests: "list[Test]", settings: "Settings") -> int:
             raise TooSlow(run.test, settings.timeout)
         device = "GPU" if bench.card else "CPU device"
         say(f"{run.test.name}: {'failed' if run.failed else 'passed'} on the {device}")
+    ci.write([program_check(run.test.title, run.test.program, run.status or 0, run.failed) for run in runs])
     return int(any(run.failed for run in runs))

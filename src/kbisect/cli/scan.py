@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from kbisect.cli.ci import CiFiles, ci_options
 from kbisect.cli.options import json_option, out_option, patches_option
 from kbisect.cli.output import print_json, say
 
@@ -13,16 +14,25 @@ from kbisect.cli.output import print_json, say
 @patches_option
 @out_option
 @json_option
+@ci_options
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
 def command(
-    paths: tuple[Path, ...], fix: bool, patches: tuple[Path, ...], out: Path | None, as_json: bool
+    paths: tuple[Path, ...],
+    fix: bool,
+    patches: tuple[Path, ...],
+    out: Path | None,
+    as_json: bool,
+    ci: CiFiles,
 ) -> int:
     """List unsafe synchronisation in source, without building."""
     from kbisect import source
-    from kbisect.project.tree import find_root, new_run_folder
+    from kbisect.model import Pattern
+    from kbisect.project.runs import results_folder
+    from kbisect.project.tree import find_root
     from kbisect.repair import edits
     from kbisect.repair.diffs import unified_diff
     from kbisect.repair.library import Library
+    from kbisect.report.checks import file_check
     from kbisect.report.document import SCHEMA, pattern_entry, shown
     from kbisect.report.terminal import print_patterns
 
@@ -31,13 +41,17 @@ def command(
     files = list(dict.fromkeys([*source.files_under(folders), *embedded]))
     for file in files:
         _require_readable(file)
-    found = list(Library(Path.cwd(), patches).sightings(filter(source.has_device_code, files)))
+    scanned = list(filter(source.has_device_code, files))
+    found = list(Library(Path.cwd(), patches).sightings(scanned))
     patterns, written = [pattern for pattern, _ in found], None
     if fix and (patched := edits.apply(edit for _, sighting in found for edit in sighting.edits)):
-        (folder := out or new_run_folder(Path.cwd())).mkdir(parents=True, exist_ok=True)
-        (written := folder / "fix.diff").write_bytes(
+        (written := results_folder(out, Path.cwd()) / "fix.diff").write_bytes(
             unified_diff({file: file.read_bytes() for file in patched}, patched, find_root(Path.cwd()))
         )
+    by_file: dict[Path, list[Pattern]] = {file: [] for file in scanned}
+    for pattern in patterns:
+        by_file.setdefault(Path(pattern.frame.file or ""), []).append(pattern)
+    ci.write([file_check(*each) for each in by_file.items()])
     if as_json:
         patch = written and {"path": shown(written), "confirmed_on": []}
         print_json({"schema": SCHEMA, "patterns": list(map(pattern_entry, patterns)), "fix": patch})

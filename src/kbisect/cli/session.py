@@ -11,7 +11,6 @@ from kbisect.cli.output import print_json
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.project.discovery import find_test, projects_tests
-from kbisect.project.tree import new_run_folder
 from kbisect.python.discovery import python_test, python_tests
 from kbisect.report.document import Json, dumps
 from kbisect.settings import Settings
@@ -40,13 +39,6 @@ def settings_and_tests(
             "no tests were found through ctest, `make test` or pytest. Name one: kbisect run TEST"
         )
     return settings, [replace(test, launcher=launcher or test.launcher) for test in tests]
-
-
-def results_folder(settings: Settings) -> Path:
-    folder = settings.out.absolute() if settings.out else new_run_folder(settings.directory)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "fix.diff").unlink(missing_ok=True)
-    return folder
 
 
 def publish(document: Json, folder: Path, as_json: bool, print_answer: Callable[[], object]) -> None:

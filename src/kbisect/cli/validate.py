@@ -3,11 +3,13 @@ from typing import Any
 
 import click
 
+from kbisect.cli.ci import CiFiles, ci_options
 from kbisect.cli.options import FILE_NAME, SplitsAtDashes, testing_options
 
 
 @click.command("validate", cls=SplitsAtDashes)
 @testing_options
+@ci_options
 @click.option(
     "--minimize", "minimizes", is_flag=True, help="Also find the hunks that the unedited tests need."
 )
@@ -22,17 +24,20 @@ def command(
     remote: str | None,
     yes: bool,
     as_json: bool,
+    ci: CiFiles,
     **options: Any,
 ) -> int:
     """Does a change fix the tests?
 
     CHANGE is a pull request's number or URL, a branch, a commit, a range or a patch file.
     """
-    from kbisect.cli.session import publish, results_folder, settings_and_tests
+    from kbisect.cli.session import publish, settings_and_tests
     from kbisect.errors import CannotJudge
     from kbisect.history.change import find_change
     from kbisect.history.validate import Result, validate
     from kbisect.progress import Progress
+    from kbisect.project.runs import results_folder
+    from kbisect.report.checks import comparison_check
     from kbisect.report.screen import plain
     from kbisect.report.validation import print_validation, review, validation_document
 
@@ -44,12 +49,14 @@ def command(
         progress.say(plain(change.fetched).plain)
         if not yes and not _agrees():
             raise CannotJudge("nothing was built or run. To agree in advance, give --yes.")
-    folder = results_folder(settings)
+    folder = results_folder(settings.out, settings.directory)
     validation = validate(change, tests, settings, folder, progress, minimizes)
     (folder / "review.md").write_text(review(validation, settings.root), errors="replace")
     document = validation_document(validation, settings.root, folder, is_suite=len(names) != 1)
+    good = (Result.FIXES, Result.NOTHING_TO_FIX)
+    ci.write([comparison_check(each, each.result in good) for each in validation.comparisons])
     publish(document, folder, as_json, lambda: print_validation(validation, settings.root, folder))
-    return int(validation.result not in (Result.FIXES, Result.NOTHING_TO_FIX))
+    return int(validation.result not in good)
 
 
 def _agrees() -> bool:

@@ -39,13 +39,6 @@ def state_folder(parent: Path) -> Path:
     return folder
 
 
-def new_run_folder(parent: Path) -> Path:
-    state = state_folder(parent)
-    number = max((int(each.name) for each in state.iterdir() if each.name.isdecimal()), default=0) + 1
-    (folder := state / f"{number:04}").mkdir()
-    return folder
-
-
 class Tree:
     def __init__(self, log: Journal) -> None:
         self._journal = log

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import click
+
+from kbisect.cli.output import say
+
+
+@click.command("clean")
+@click.option("--dry-run", "-n", is_flag=True, help="Only say what would go.")
+@click.argument("only", required=False, type=click.Choice(["runs", "cache"]))
+def command(only: str | None, dry_run: bool) -> int:
+    """Remove this project's run folders, and the cache.
+
+    What is in use stays, as do --out folders, saved originals and unfinished bisections.
+    """
+    from kbisect import cache
+    from kbisect.project import runs
+    from kbisect.project.tree import find_root
+    from kbisect.report.document import shown
+
+    verb, here = "Would remove" if dry_run else "Removed", Path.cwd()
+    if only != "cache":
+        root = find_root(here)
+        states = [each / ".kbisect" for each in (here, *here.parents) if each.is_relative_to(root)]
+        folders = [folder for state in states if state.is_dir() for folder in runs.disposable(state)]
+        busy = [folder for folder in folders if not dry_run and not runs.remove(folder)]
+        count = len(folders) - len(busy)
+        say(f"{verb} {count} run folder{'s' * (count != 1)}.")
+        for folder in busy:
+            say(f"{shown(folder)} is in use, and stays.")
+    if only != "runs":
+        entries = list(cache.entries(cache.location())) if dry_run else cache.clear()
+        say(f"{verb} {sum(each.size for each in entries) / 1e6:.1f} MB from {cache.location()}.")
+    return 0

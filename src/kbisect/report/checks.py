@@ -1,0 +1,129 @@
+"""Each command's answer as CI sees it: checks that pass or fail, and alerts at lines of source."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from kbisect.model import Cause, Frame, Hazard, Kernel, Pattern, Report
+from kbisect.report.document import shown
+from kbisect.report.terminal import failure_lines
+
+if TYPE_CHECKING:
+    from kbisect.history.validate import Comparison
+
+
+@dataclass(frozen=True)
+class Alert:
+    cause: Cause
+    text: str
+    kernel: str | None
+    places: tuple[Frame, ...]  # the best first
+    is_certain: bool = True  # false if it was only read in source, or is beside the point
+    related: tuple[tuple[str, Frame], ...] = ()
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: Literal["passed", "failed", "unjudged"]
+    kind: str = ""  # a cause, or the result of `validate`
+    summary: str = ""
+    lines: tuple[str, ...] = ()
+    alerts: tuple[Alert, ...] = ()
+    program: Path | None = None  # where an alert goes that has no line in the project
+
+
+def report_check(report: Report, program: Path) -> Check:
+    """A test that kbisect has a patch for still fails."""
+    if not (diagnosis := report.diagnosis):
+        return Check(report.test, "passed", lines=report.notes)
+    lines = tuple(_report_lines(report))
+    if diagnosis.cause == Cause.ENVIRONMENT:
+        return Check(report.test, "unjudged", diagnosis.cause, diagnosis.summary, lines)
+    alerts = [_hazard_alert(each, report.is_blamed(each)) for each in report.hazards if not each.harmless]
+    if not any(each.is_certain for each in alerts):
+        failure, kernel = report.failure, diagnosis.suspects[0].kernel if diagnosis.suspects else None
+        places = (*([failure.frame, *failure.stack] if failure else ()), _head(kernel))
+        text = "\n".join(
+            [f"{report.test}: {diagnosis.summary}", *(failure_lines(failure) if failure else ())]
+        )
+        alerts.insert(0, Alert(diagnosis.cause, text, kernel.name if kernel else None, _known(*places)))
+    return Check(report.test, "failed", diagnosis.cause, diagnosis.summary, lines, tuple(alerts), program)
+
+
+def comparison_check(comparison: "Comparison", has_passed: bool) -> Check:
+    """Its alerts are the hazards that there are with the change."""
+    test, hazards = comparison.baseline.test, comparison.hazards
+    standings = {
+        "before": comparison.baseline.standing,
+        "with the change": comparison.after,
+        "unedited test, with the rest": comparison.unedited,
+    }
+    alerts = (
+        *(_hazard_alert(each, True) for each in hazards["added"]),
+        *(_hazard_alert(each, each.kernel_name in comparison.touched) for each in hazards["left"]),
+    )
+    lines = (
+        *(f"{when}: {each}" for when, each in standings.items() if each),
+        *(each.text for each in alerts),
+    )
+    result = comparison.result
+    return Check(
+        test.title, "passed" if has_passed else "failed", result, result, lines, alerts, test.program
+    )
+
+
+def file_check(file: Path, patterns: Sequence[Pattern]) -> Check:
+    alerts = tuple(
+        Alert(each.cause, f"{each.kernel}: {each.summary}", each.kernel, (each.frame,), is_certain=False)
+        for each in patterns
+    )
+    if not alerts:
+        return Check(shown(file), "passed")
+    lines = tuple(f"{each.places[0].place}: {each.text}" for each in alerts)
+    return Check(shown(file), "failed", alerts[0].cause, alerts[0].text, lines, alerts)
+
+
+def program_check(
+    name: str, program: Path, status: int, has_failed: bool, faults: Sequence[Hazard] = ()
+) -> Check:
+    """Of a run with no diagnosis."""
+    if not has_failed:
+        return Check(name, "passed")
+    lines = (*(each.title for each in faults), f"It exited with status {status}.")
+    alerts = tuple(_hazard_alert(each, True) for each in faults)
+    kind = faults[0].cause if faults else Cause.UNKNOWN
+    return Check(name, "failed", kind, lines[0], lines, alerts, program)
+
+
+def _report_lines(report: Report) -> Iterator[str]:
+    assert report.diagnosis
+    yield f"{report.verdict}, on the {'GPU' if report.device == 'gpu' else 'CPU device'}"
+    if report.failure:
+        yield from failure_lines(report.failure)
+    yield f"{report.diagnosis.cause}: {report.diagnosis.summary}"
+    for suspect in report.diagnosis.suspects:
+        yield f"Kernel {suspect.kernel.name}, at {Frame('', suspect.kernel.file, suspect.kernel.line).place}"
+        yield from (f"- {each}" for each in suspect.evidence)
+    if report.fix:
+        yield f"The fix is in {shown(report.fix.path)}:"
+        yield from report.fix.diff.decode(errors="replace").splitlines()
+    elif report.diagnosis.advice:
+        yield report.diagnosis.advice
+    yield from report.notes
+
+
+def _hazard_alert(hazard: Hazard, is_certain: bool) -> Alert:
+    frames = [frame for access in hazard.accesses for frame in access.frames]
+    places = _known(hazard.frame, *frames, _head(hazard.kernel), *hazard.host_stack)
+    related = tuple((each.action, each.frames[0]) for each in hazard.accesses if each.frames)
+    return Alert(hazard.cause, hazard.title, hazard.kernel_name, places, is_certain, related)
+
+
+def _head(kernel: Kernel | None) -> Frame | None:
+    return Frame(kernel.name, kernel.file, kernel.line) if kernel else None
+
+
+def _known(*frames: Frame | None) -> tuple[Frame, ...]:
+    return tuple(each for each in frames if each)
