@@ -7,10 +7,14 @@ import subprocess
 import sys
 import textwrap
 import time
+from functools import cache
 from pathlib import Path
+
+import jsonschema
 
 TESTS = Path(__file__).parent
 KBISECT = [sys.executable, "-m", "kbisect"]
+SCHEMA = json.loads((TESTS.parent / "docs/report.schema.json").read_text())
 
 MAKEFILE = """\
 app_test: {objects}
@@ -59,13 +63,23 @@ class Project:
         return done.stdout
 
     def kbisect(self, *arguments, env=None):
-        return subprocess.run(
+        """All the JSON that it prints, or leaves in a new run folder, must keep to the schema."""
+        before = set(self.root.glob(".kbisect/*/*.json"))
+        done = subprocess.run(
             [*KBISECT, *map(str, arguments)],
             cwd=self.root,
             capture_output=True,
             text=True,
             env={**os.environ, **(env or {})},
         )
+        documents = {done.stdout: arguments[0]} if "--json" in arguments and done.stdout else {}
+        for path in set(self.root.glob(".kbisect/*/*.json")) - before:
+            kind = {"report.json": arguments[0], "run.json": "run.json"}.get(path.name)
+            if kind and done.returncode in (0, 1):
+                documents[path.read_text()] = kind
+        for text, kind in documents.items():
+            check_schema(json.loads(text), kind)
+        return done
 
     def run(self, *arguments, device="cpu", env=None):
         """The report of `kbisect run`, which must leave the sources as they were."""
@@ -89,6 +103,17 @@ class Project:
         return next(number for number, line in enumerate(lines, 1) if text in line)
 
 
+@cache
+def _validator(kind):
+    return jsonschema.Draft202012Validator({"$defs": SCHEMA["$defs"], "$ref": f"#/$defs/{kind}"})
+
+
+def check_schema(document, kind):
+    """`kind` is a command, or a stored file's name."""
+    if error := jsonschema.exceptions.best_match(_validator(kind).iter_errors(document)):
+        raise AssertionError(f"docs/report.schema.json, {kind}: {error.json_path}: {error.message[-500:]}")
+
+
 def answer(report):
     return report["verdict"], report["cause"], report["kernels"][0]["name"] if report["kernels"] else None
 
@@ -110,6 +135,13 @@ def execute(program, *arguments, options=()):
     return subprocess.run(
         [*KBISECT, "exec", *options, "--", program, *arguments], capture_output=True, text=True
     )
+
+
+def build_package(kind, source, folder):
+    """A wheel or an sdist."""
+    command = [sys.executable, "-m", "hatchling", "build", "-t", kind, "-d", folder]
+    subprocess.run(command, cwd=source, check=True)
+    return next(folder.glob("*.whl" if kind == "wheel" else "*.tar.gz"))
 
 
 def wait_until(condition):
