@@ -1,27 +1,27 @@
 import subprocess
-import sys
 import zipfile
 
-from support import TESTS
+import pytest
+from support import TESTS, build_package
 
 from kbisect.device.cpu import compiler
 from kbisect.project.toolkit import find_toolkit
 
 
-def test_wheel_holds_the_rules_and_the_native_sources(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
-        cwd=TESTS.parent,
-        check=True,
-    )
-    names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
-    assert {f"kbisect/patches/{path.name}" for path in (TESTS.parent / "patches").glob("*.py")} <= names
-    assert {
-        "kbisect/project/wrapper.c",
-        "kbisect/python/agent/sitecustomize.py",
-        "kbisect/repro/templates/report.html.jinja",
-        "kbisect/device/cpu/native/kernel/abi.h",
-    } <= names
+@pytest.mark.parametrize("is_from_sdist", [False, True])
+def test_wheel_holds_all_the_sources_and_the_rules(tmp_path, is_from_sdist):
+    root = origin = TESTS.parent
+    if is_from_sdist:
+        subprocess.run(["tar", "xf", build_package("sdist", root, tmp_path)], cwd=tmp_path, check=True)
+        [origin] = tmp_path.glob("kbisect-*/")
+    names = zipfile.ZipFile(build_package("wheel", origin, tmp_path)).namelist()
+    wanted = {
+        f"kbisect/{path.relative_to(base)}"
+        for base, pattern in ((root / "src/kbisect", "**/*"), (root, "patches/*"))
+        for path in base.glob(pattern)
+        if path.is_file() and path.suffix != ".pyc"
+    }
+    assert {name for name in names if ".dist-info/" not in name} == wanted
 
 
 def test_native_code_is_free_of_warnings():
