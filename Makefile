@@ -4,6 +4,7 @@ NATIVE = $(shell find src -name '*.c' -o -name '*.cc' -o -name '*.cpp' -o -name 
 
 demo:
 	@scripts/setup
+	@echo 'In examples/sparse-matrix:'
 	@cd examples/sparse-matrix && kbisect run cu-sparse-matrix-test || [ $$? = 1 ]
 
 test: dev

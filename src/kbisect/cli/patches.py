@@ -10,7 +10,7 @@ from kbisect.cli.output import print_json, say
 @patches_option
 @json_option
 def command(patches: tuple[Path, ...], as_json: bool) -> int:
-    """List the patches in effect, in the order in which they are tried."""
+    """List the patches in effect, in the order of trying."""
     from kbisect.repair.library import BUILT_IN, Library
     from kbisect.report.document import SCHEMA, shown
 
