@@ -70,7 +70,7 @@ def test_job_from_the_manual(project):
     assert subprocess.run(["sh", "-ec", script], cwd=project.root).returncode == 1
 
     found = alerts(project.root / STEPS["github/codeql-action/upload-sarif"]["with"]["sarif_file"])
-    assert ("race", "error", "cu-kernels.cu", 21) in found
+    assert found == [("race", "error", "cu-kernels.cu", line) for line in (21, 41)]
     artifact = project.root / STEPS["actions/upload-artifact"]["with"]["path"]
     [(name, failure)] = cases(artifact / "junit.xml").items()
     assert (name, type(failure), failure.type) == ("cu-sparse-matrix-test", junitparser.Failure, "race")
@@ -105,7 +105,7 @@ def test_suite_with_a_pass_and_a_failure_that_has_no_hazard(project):
 
 
 def test_build_that_fails_is_an_error_and_leaves_no_old_answer(project):
-    project.with_make({"lib.cu": "nonsense", "app_test.cc": ASSERTS}).write({"ci/out.sarif": "old"})
+    project.with_make({"lib.cu": "nonsense", "app_test.cc": ASSERTS}).write({"ci/out.sarif": "{}"})
     assert project.kbisect("run", "--device", "cpu", "app_test", *FILES).returncode == 125
     [error] = cases(project.root / "ci/junit.xml").values()
     assert (type(error), "lib.cu" in error.text) == (junitparser.Error, True)
@@ -117,6 +117,12 @@ def test_file_that_cannot_be_written_is_refused_before_the_work(project):
         "run", "app_test", "--junit", "lib.cu/x"
     )
     assert (done.returncode, "lib.cu" in done.stderr, list(project.root.glob("*.o"))) == (125, True, [])
+
+
+@pytest.mark.parametrize("option", ["--junit", "--sarif"])
+def test_source_is_not_taken_for_the_file_to_write(project, option):
+    done = project.write({"k.cu": RACY}).kbisect("scan", option, "k.cu")
+    assert (done.returncode, project.changes()) == (2, "")
 
 
 def test_validate(project):

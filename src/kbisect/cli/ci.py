@@ -24,12 +24,9 @@ class CiFiles:
 
     def prepare(self) -> None:
         """A bad path shows before the work, and no earlier run's answer can pass for this one's."""
-        for path in filter(None, (self._junit, self._sarif)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if not path.exists() and not os.access(path.parent, os.W_OK):
-                raise click.UsageError(f"{path} cannot be written.")
-            if path.is_file():
-                path.write_bytes(b"") if path.is_symlink() else path.unlink()
+        for path, start in ((self._junit, b"<"), (self._sarif, b"{")):
+            if path:
+                _make_way(path, start)
 
     def write(self, checks: "Sequence[Check]") -> None:
         self._is_written = True
@@ -52,6 +49,22 @@ class CiFiles:
             lines = tuple(describe(error)[0].split("\n"))
             with suppress(OSError):  # the first error is the one to tell
                 self.write([Check("kbisect", "unjudged", "environment", lines[0], lines)])
+
+
+def _make_way(path: Path, start: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists() and not os.access(path.parent, os.W_OK):
+        raise click.UsageError(f"{path} cannot be written.")
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        # As in `scan --sarif kernel.cu`, with the option's own file left out.
+        if file.read(1) not in (b"", start):
+            raise click.UsageError(f"{path} holds something else, so the results would destroy it.")
+    if path.is_symlink():
+        path.write_bytes(b"")
+    else:
+        path.unlink()
 
 
 def ci_options(command: Callable[..., int]) -> Callable[..., int]:

@@ -42,13 +42,19 @@ def report_check(report: Report, program: Path) -> Check:
     if diagnosis.cause == Cause.ENVIRONMENT:
         return Check(report.test, "unjudged", diagnosis.cause, diagnosis.summary, lines)
     alerts = [_hazard_alert(each, report.is_blamed(each)) for each in report.hazards if not each.harmless]
+    # The kernels behind later failures have evidence, but no hazard in the report.
+    alerts += [
+        Alert(diagnosis.cause, f"{kernel.name}: {each.evidence[0]}", kernel.name, _known(_head(kernel)))
+        for each in (diagnosis.suspects if report.later_failures and diagnosis.cause.is_ordering else ())
+        if each.evidence and (kernel := each.kernel).name not in {alert.kernel for alert in alerts}
+    ]
     if not any(each.is_certain for each in alerts):
-        failure, kernel = report.failure, diagnosis.suspects[0].kernel if diagnosis.suspects else None
-        places = (*([failure.frame, *failure.stack] if failure else ()), _head(kernel))
+        failure, first = report.failure, diagnosis.suspects[0].kernel if diagnosis.suspects else None
+        places = (*([failure.frame, *failure.stack] if failure else ()), _head(first))
         text = "\n".join(
             [f"{report.test}: {diagnosis.summary}", *(failure_lines(failure) if failure else ())]
         )
-        alerts.insert(0, Alert(diagnosis.cause, text, kernel.name if kernel else None, _known(*places)))
+        alerts.insert(0, Alert(diagnosis.cause, text, first.name if first else None, _known(*places)))
     return Check(report.test, "failed", diagnosis.cause, diagnosis.summary, lines, tuple(alerts), program)
 
 
