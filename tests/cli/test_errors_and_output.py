@@ -41,6 +41,8 @@ def test_bad_input_is_one_line_of_text(project, arguments, status, words):
         ("a = " + "[" * 5000, "not valid TOML"),
         ('device = "tpu"', "device: 'tpu' is not one of"),
         ("timeout = -1", "timeout: -1"),
+        ("build_timeout = 0", "build-timeout: 0"),
+        ("build-timeout = inf", "not a finite number"),
         ('patches = ["gone"]', "does not exist"),
         ('out = "a\\u0000"', "NUL"),
         ("version = 2\nnovelty = 1", "newer kbisect"),

@@ -12,6 +12,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "patches": (list, str),
     "out": (str,),
     "timeout": (int, float),
+    "build_timeout": (int, float),
     "apply": (bool,),
     "json": (bool,),
     "junit": (str,),
@@ -48,6 +49,7 @@ def _read(path: Path) -> dict[str, object]:
         raise click.ClickException(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise click.ClickException(f"{path} is not valid TOML: {error}") from None
+    settings = {name.replace("-", "_"): value for name, value in settings.items()}  # as the option is spelt
     # First, as a newer file may have settings that are unknown here.
     if type(version := settings.get("version")) is int and version > VERSION:
         raise click.ClickException(f"{path} is for a newer kbisect.")

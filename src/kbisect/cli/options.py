@@ -12,7 +12,14 @@ from typing import Any
 import click
 
 from kbisect.cluster.sbatch import sbatch_options
-from kbisect.defaults import DEFAULT_CONFIDENCE, DEFAULT_JOBS, DEFAULT_RUNS, DEFAULT_TIMEOUT, SCHEDULES
+from kbisect.defaults import (
+    DEFAULT_BUILD_TIMEOUT,
+    DEFAULT_CONFIDENCE,
+    DEFAULT_JOBS,
+    DEFAULT_RUNS,
+    DEFAULT_TIMEOUT,
+    SCHEDULES,
+)
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -157,6 +164,12 @@ testing_options = _together(
         show_default=True,
         metavar="SECONDS",
         help="For one run of a test.",
+    ),
+    click.option(
+        "--build-timeout",
+        type=FiniteRange(0, min_open=True),
+        metavar="SECONDS",
+        help=f"For one build.  [default: {DEFAULT_BUILD_TIMEOUT:g}]",
     ),
     _gpu_options,
     click.option(

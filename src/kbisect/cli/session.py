@@ -20,7 +20,8 @@ def settings_and_tests(
     names: Sequence[str], launcher: tuple[str, ...], **options: Any
 ) -> tuple[Settings, list[Test]]:
     """With no names, the project's own tests."""
-    settings, arguments = Settings(Path.cwd(), **options), click.get_current_context().meta["test_arguments"]
+    settings = Settings(Path.cwd(), **{name: value for name, value in options.items() if value is not None})
+    arguments = click.get_current_context().meta["test_arguments"]
     if arguments and not names:
         raise click.UsageError("Name the test that the arguments after -- are for.")
     if settings.slurm is not None and settings.device == "cpu":
