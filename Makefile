@@ -4,6 +4,7 @@ NATIVE = $(shell find src -name '*.c' -o -name '*.cc' -o -name '*.cpp' -o -name 
 
 demo:
 	@scripts/setup
+	@echo 'In examples/sparse-matrix:'
 	@cd examples/sparse-matrix && kbisect run cu-sparse-matrix-test || [ $$? = 1 ]
 
 test: dev
@@ -25,6 +26,7 @@ lint: dev
 	clang-format --dry-run --Werror $(NATIVE)
 
 bench: dev
+	.venv/bin/python benchmarks/startup.py
 	.venv/bin/python benchmarks/speed.py
 	.venv/bin/python benchmarks/recorder.py
 	.venv/bin/python benchmarks/logs.py
