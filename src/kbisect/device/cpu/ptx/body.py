@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from kbisect.device.cpu.ptx.module import Function, parse_variable
@@ -12,6 +13,7 @@ from kbisect.device.cpu.ptx.syntax import (
     Group,
     Instruction,
     Literal,
+    Malformed,
     Name,
     Operand,
     Register,
@@ -21,19 +23,24 @@ from kbisect.device.cpu.ptx.syntax import (
 )
 from kbisect.model import Frame, Stack
 
-_STATEMENT = re.compile(r"\s*(?:([{}])|\.loc\s([^\n]*)|([\w$%]+)\s*:(?!:)|([^;]*);)")
-_INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([\w.:]+)\s*(.*)", re.S)
-_OPERAND = re.compile(r"(?:\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,])+")
-_LOCATION = re.compile(
-    r"\s*(\d+)\s+(\d+)\s+(\d+)(?:.*function_name\s+([\w$]+).*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?"
+_PLACE = r"\s++(\d{1,9})\s++(\d{1,9})\s++(\d{1,9})\b"
+_LOCATION = (
+    rf"\.loc{_PLACE}(?:\s*+,\s*+function_name\s++([\w$.]++)(?:\s*+\+\s*+\d++)?\s*+,\s*+inlined_at{_PLACE})?"
 )
-_OFFSET = re.compile(r"(.+?)\s*(?:\+\s*(-?\w+)|(-\s*\d\w*))")
+_STATEMENT = re.compile(
+    rf"\s*+(?:{_LOCATION}|(?P<brace>[{{}}])|(?P<label>[\w$%]++)\s*+:(?!:)|(?P<text>[^;]*+)(?P<end>;?))"
+)
+_INSTRUCTION = re.compile(r"(?:@\s*+(!?+\s*+[\w$%]++)\s++)?([\w.:]++)(.*)", re.S)
+_OPERAND = re.compile(r"(?:\{[^}]*+|\([^)]*+|\[[^\]]*+|[^,])++")
+_OFFSET = re.compile(r"([^+,-]++)(?:\+(-?\w++)|(-\d\w*+))")
+_MAX_DEPTH = 256  # of scopes, and of inlined calls
 
 
 @dataclass
 class _Scope:
     number: int
     outer: _Scope | None
+    depth: int = 0
     registers: dict[str, Type] = field(default_factory=dict)
     families: dict[str, Type] = field(default_factory=dict)  # %r<12> declares %r0 to %r11
     names: set[str] = field(default_factory=set)
@@ -64,12 +71,15 @@ class _Reader:
         frames: Stack = ()
         statements: list[tuple[str, _Scope, Stack]] = []
         tables: list[tuple[str, str, _Scope]] = []
-        for brace, location, new_label, text in _STATEMENT.findall(self._function.text):
+        for found in _STATEMENT.finditer(self._function.text):
+            brace, new_label, text = found["brace"], found["label"], found["text"] or ""
+            if (text and not found["end"]) or scope.depth > _MAX_DEPTH:
+                raise Malformed(found[0])
             if brace:
                 scopes += 1
-                scope = _Scope(scopes, scope) if brace == "{" else scope.outer or scope
-            elif location:
-                frames = self._locate(location, frames)
+                scope = _Scope(scopes, scope, scope.depth + 1) if brace == "{" else scope.outer or scope
+            elif found[1]:
+                frames = self._locate(found, frames)
             elif new_label:
                 scope.names.add(new_label)
                 self._body.labels[label := "n" + scope.flat(new_label)] = len(statements)
@@ -87,26 +97,25 @@ class _Reader:
             ]
         return self._body
 
-    def _locate(self, location: str, before: Stack) -> Stack:
-        found = _LOCATION.match(location)
-        if not found or found[2] == "0":
+    def _locate(self, found: re.Match[str], before: Stack) -> Stack:
+        if found[2] == "0":
             return before
         module = self._function.module
         function = module.inlined_names.get(found[4], "") if found[4] else self._function.name
         chain: Stack = (Frame(function, module.files.get(int(found[1])), int(found[2]), int(found[3])),)
         if found[4]:
             caller = Frame(self._function.name, module.files.get(int(found[5])), int(found[6]), int(found[7]))
-            chain += self._chains.get(found.group(5, 6, 7), (caller,))
+            chain += self._chains.get(found.group(5, 6, 7), (caller,))[-_MAX_DEPTH:]
         self._chains[found.group(1, 2, 3)] = chain
         return chain
 
     def _declare(self, text: str, scope: _Scope) -> None:
-        if registers := re.fullmatch(r"\.reg\s*\.(\w+)\s+([^.]*)", text):
+        if registers := re.fullmatch(r"\.reg\s*+\.(\w++)([^.]*+)", text):
             if declared := parse_type(registers[1]):
                 for name in registers[2].split(","):
-                    stem, family, _ = name.strip().partition("<")
+                    stem, family, _ = "".join(name.split()).partition("<")
                     (scope.families if family else scope.registers)[stem] = declared
-        elif not text.startswith((".callprototype", ".pragma")) and (variable := parse_variable(text)):
+        elif not text.startswith(".callprototype") and (variable := parse_variable(text)):
             scope.names.add(variable.name)
             self._body.variables["n" + scope.flat(variable.name)] = variable
 
@@ -114,38 +123,38 @@ class _Reader:
         found = _INSTRUCTION.match(text)
         guard, mnemonic, rest = found.groups("") if found else ("", text, "")
         opcode, *modifiers = mnemonic.split(".")
-        predicate = self._operand(guard, scope) if guard else None
-        return Instruction(
-            opcode,
-            tuple(modifiers),
-            self._operands(rest, scope),
-            predicate if isinstance(predicate, Register) else None,
-            frames,
-        )
-
-    def _operands(self, text: str, scope: _Scope) -> tuple[Operand, ...]:
-        return tuple(self._operand(part.strip(), scope) for part in _OPERAND.findall(text) if part.strip())
+        predicate = self._scalar("".join(guard.split()), scope) if guard else None
+        if not isinstance(predicate, Register | None):
+            raise Malformed(text)
+        operands = tuple(self._operand(part, scope) for part in _OPERAND.findall("".join(rest.split())))
+        return Instruction(opcode, tuple(modifiers), operands, predicate, frames)
 
     def _operand(self, text: str, scope: _Scope) -> Operand:
         if text[0] in "{(":
-            return Group(self._operands(text[1:-1], scope))
+            return Group(tuple(self._scalar(part, scope) for part in text[1:-1].split(",") if part))
         if text[0] == "[":
-            base, offset = _split_offset(text[1:-1].strip())
-            return Address(self._operand(base, scope), offset)
+            base, offset = _split_offset(text[1:-1])
+            return Address(self._scalar(base, scope), offset)
         if "|" in text:
-            return Group(tuple(self._operand(part.strip(), scope) for part in text.split("|")))
-        if text[0] in "-0123456789":
+            return Group(tuple(self._scalar(part, scope) for part in text.split("|")))
+        return self._scalar(text, scope)
+
+    def _scalar(self, text: str, scope: _Scope) -> Operand:
+        """What cannot be read becomes an undefined name, which stops only a thread that gets there."""
+        if text.startswith(tuple("-0123456789")):
             return Literal(text)
-        name, offset = _split_offset(text.lstrip("! "))
+        name, offset = _split_offset(text.removeprefix("!"))
         resolved = scope.resolve(name)
         if isinstance(resolved, Name):
             return replace(resolved, offset=offset)
+        if offset:
+            return Name(text)
         self._body.registers.add(resolved)
-        return replace(resolved, negated=True) if text[0] == "!" else resolved
+        return replace(resolved, negated=True) if text.startswith("!") else resolved
 
 
 def _split_offset(text: str) -> tuple[str, int]:
-    found = _OFFSET.fullmatch(text)
-    if not found or "," in text:
-        return text, 0
-    return found[1], parse_integer(found[2] or found[3].replace(" ", ""))
+    if found := _OFFSET.fullmatch(text):
+        with suppress(ValueError):
+            return found[1], parse_integer(found[2] or found[3])
+    return text, 0

@@ -3,31 +3,23 @@
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import lz4.block
 import zstandard
 
+from kbisect.errors import CannotJudge
+
 MAGIC = struct.pack("<I", 0xBA55ED50)
 NEWEST_ARCHITECTURE = 80
+MAX_PTX_BYTES = 512 << 20  # of one image, unpacked
 
 _HEADER = struct.Struct("<IHHQ")
-_ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
+_ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
+_START = MAGIC + struct.pack("<HH", 1, _HEADER.size)
 _PTX, _CUBIN = 1, 2
 _ZSTD, _LZ4, _ONE_CARD, _ONE_FAMILY = 0x8000, 0x2000, 0x100000, 0x200000
-
-
-def ptx_texts(image: bytes) -> list[str]:
-    """One text for each fatbin in `image` that has any. Any other image may be PTX modules themselves."""
-    if not image.startswith(MAGIC):
-        return re.split(r"(?m)^(?=[ \t]*\.version\s)", image.decode(errors="surrogateescape"))[1:]
-    texts, start = [], 0
-    while image.startswith(MAGIC, start):
-        _, _, header_size, size = _HEADER.unpack_from(image, start)
-        start += header_size + size
-        if by_architecture := dict(_entries(image[start - size : start])):
-            texts.append(by_architecture[best_architecture(list(by_architecture))])
-    return texts
 
 
 def best_architecture(offered: list[int]) -> int:
@@ -59,38 +51,92 @@ class Target(NamedTuple):
         return (major + 4, minor + (major == 8 and minor > 5)) if self.is_ptx and major >= 7 else None
 
 
+class _Entry(NamedTuple):
+    target: Target
+    flags: int
+    data: bytes
+    plain_size: int
+
+
+class DamagedFatbin(CannotJudge):
+    def __init__(self, why: object) -> None:
+        super().__init__(f"the program's device code (its fatbin) cannot be read: {why}")
+
+
+def ptx_texts(image: bytes) -> list[str]:
+    """One text for each fatbin in `image` that has any. Any other image may be PTX modules themselves."""
+    if not image.startswith(MAGIC):
+        return re.split(r"(?m)^(?=[ \t]*\.version\s)", image.decode(errors="surrogateescape"))[1:]
+    chosen, position = [], 0
+    while image.startswith(MAGIC, position):
+        start, position = _extent(image, position)
+        entries = _entries(image, start, position)
+        if offered := {each.target.architecture: each for each in entries if each.target.is_ptx}:
+            chosen.append(offered[best_architecture(list(offered))])
+    if sum(each.plain_size for each in chosen) > MAX_PTX_BYTES:
+        raise DamagedFatbin(f"it holds more than {MAX_PTX_BYTES >> 20} MB of PTX")
+    return [_unpacked(each).rstrip(b"\0").decode(errors="surrogateescape") for each in chosen]
+
+
 def modules(image: bytes) -> list[frozenset[Target]]:
-    """The targets of each fatbin in a section. The one with no kernels that linking adds is left out."""
-    found = []
-    for header in re.finditer(re.escape(MAGIC + b"\x01\x00\x10\x00"), image):
-        start = header.start() + _HEADER.size
-        end, targets = start + _HEADER.unpack_from(image.ljust(start), header.start())[3], set()
-        while start < min(end, len(image) - _ENTRY.size):
-            kind, header_size, size, _, architecture, flags, _ = _ENTRY.unpack_from(image, start)
-            minor, major = struct.unpack_from("<HH", image, start + 24)
-            suffix = "a" if flags & _ONE_CARD else "f" if flags & _ONE_FAMILY else ""
-            following = start + max(header_size + size, _ENTRY.size)
-            if kind == _PTX or (
-                kind == _CUBIN and (flags & (_ZSTD | _LZ4) or image.find(b".text.", start, following) >= 0)
-            ):
-                targets.add(Target(architecture, kind == _PTX, suffix, (major, minor)))
-            start = following
-        found += [frozenset(targets)] if targets else []
-    return found
+    """The targets of each sound fatbin in a section, less the one with no kernels that linking adds."""
+    found, position = [], 0
+    while (header := image.find(_START, position)) >= 0:
+        position = header + len(_START)
+        with suppress(DamagedFatbin):
+            start, position = _extent(image, header)
+            found.append(
+                frozenset(each.target for each in _entries(image, start, position) if _has_code(each))
+            )
+    return [targets for targets in found if targets]
 
 
-def _entries(body: bytes) -> Iterator[tuple[int, str]]:
-    start = 0
-    while start < len(body):
-        kind, header_size, size, packed_size, architecture, flags, plain_size = _ENTRY.unpack_from(
-            body, start
+def _has_code(entry: _Entry) -> bool:
+    return entry.target.is_ptx or bool(entry.flags & (_ZSTD | _LZ4)) or b".text." in entry.data
+
+
+def _extent(image: bytes, header: int) -> tuple[int, int]:
+    """Where the entries of the fatbin at `header` start and end."""
+    if header + _HEADER.size <= len(image):
+        _, _, header_size, size = _HEADER.unpack_from(image, header)
+        if _HEADER.size <= header_size <= len(image) - header - size:
+            return header + header_size, header + header_size + size
+    raise DamagedFatbin("its header gives a wrong size")
+
+
+def _entries(image: bytes, start: int, end: int) -> Iterator[_Entry]:
+    """Those that are PTX or machine code."""
+    while start < end:
+        if end - start < _ENTRY.size:
+            raise DamagedFatbin("an entry is cut short")
+        kind, header_size, size, packed_size, minor, major, architecture, flags, plain_size = (
+            _ENTRY.unpack_from(image, start)
         )
+        if not _ENTRY.size <= header_size <= end - start - size:
+            raise DamagedFatbin("an entry gives a wrong size")
         start += header_size + size
-        if kind != _PTX:
-            continue
-        data = body[start - size : start]
-        if flags & _ZSTD:
-            data = zstandard.decompress(data[:packed_size], max_output_size=plain_size)
-        elif flags & _LZ4:
-            data = lz4.block.decompress(data[:packed_size], uncompressed_size=plain_size)
-        yield architecture, data.rstrip(b"\0").decode(errors="surrogateescape")
+        if kind in (_PTX, _CUBIN):
+            suffix = "a" if flags & _ONE_CARD else "f" if flags & _ONE_FAMILY else ""
+            target, data = (
+                Target(architecture, kind == _PTX, suffix, (major, minor)),
+                image[start - size : start],
+            )
+            is_packed = flags & (_ZSTD | _LZ4)
+            yield _Entry(target, flags, *((data[:packed_size], plain_size) if is_packed else (data, size)))
+
+
+def _unpacked(entry: _Entry) -> bytes:
+    try:
+        if entry.flags & _ZSTD:
+            # zstandard.decompress() would believe the frame's own size, whatever limit it is given.
+            reader = zstandard.ZstdDecompressor().stream_reader(entry.data)
+            data: bytes = reader.read(entry.plain_size + 1)
+        elif entry.flags & _LZ4:
+            data = lz4.block.decompress(entry.data, uncompressed_size=entry.plain_size)
+        else:
+            return entry.data
+    except (zstandard.ZstdError, lz4.block.LZ4BlockError, ValueError) as error:
+        raise DamagedFatbin(error) from None
+    if entry.flags & _ZSTD and len(data) != entry.plain_size:
+        raise DamagedFatbin("its PTX does not unpack to the size that it gives")
+    return data

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from kbisect.device.cpu.ptx.syntax import Body, Group, Instruction, Name, Register, registers_in
+from kbisect.device.cpu.ptx.syntax import Body, Group, Instruction, Malformed, Name, Register, registers_in
 
 _JUMPS = ("bra", "brx")
 _ENDS = (*_JUMPS, "ret", "exit", "trap")
@@ -115,12 +115,14 @@ class Flow:
     @cached_property
     def signal_reads(self) -> set[Instruction]:
         """Loads that belong to a protocol: polls, and the guess before a compare-and-swap."""
-        polled = {each.operands[1] for polls in self._polls.values() for each in polls}
-        loads = [each for each in self._code if each.opcode == "ld"]
+        polled = {
+            address for polls in self._polls.values() for each in polls for address in each.operands[1:2]
+        }
+        loads = [each for each in self._code if each.opcode == "ld" and len(each.operands) > 1]
         found = {each for each in loads if each.operands[1] in polled and _ORDERED & set(each.modifiers)}
         copies = [each for each in self._code if each.opcode == "mov"]
         for swap in self._code:
-            if swap.opcode == "atom" and "cas" in swap.modifiers:
+            if swap.opcode == "atom" and "cas" in swap.modifiers and len(swap.operands) > 2:
                 guessed = set(registers_in(swap.operands[2]))
                 guessed.update(register for each in _slice([swap], copies) for register in inputs_of(each))
                 found.update(
@@ -171,9 +173,19 @@ class Flow:
         ]
 
     def _targets(self, instruction: Instruction) -> list[int]:
-        if instruction.opcode not in _JUMPS or not isinstance(target := instruction.operands[-1], Name):
+        if instruction.opcode not in _JUMPS:
             return []
-        return [self._body.labels[label] for label in self._body.jump_tables.get(target.name, [target.name])]
+        match instruction.opcode, instruction.operands:
+            case "bra", (Name(label),):
+                labels = [label]
+            case "brx", (_, Name(table)):
+                labels = self._body.jump_tables.get(table, [])
+            case _:
+                labels = []
+        # The translation spells these names in C, so they have to be the function's own.
+        if not labels or not self._body.labels.keys() >= set(labels):
+            raise Malformed(f"{instruction.mnemonic}, whose target is no label")
+        return [self._body.labels[label] for label in labels]
 
     def _successors(self, block: int) -> list[int]:
         last = self._code[self._starts[block + 1] - 1]

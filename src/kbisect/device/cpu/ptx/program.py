@@ -8,17 +8,20 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from kbisect.device.cpu.ptx.module import Function, Module
-from kbisect.device.cpu.ptx.syntax import Literal, Variable, parse_integer
+from kbisect.device.cpu.ptx.syntax import Literal, Malformed, Unsupported, Variable, parse_integer
 from kbisect.errors import CannotJudge
 
+LOADED_SPACES = ("global", "const")  # the spaces whose variables get memory as the module loads
 # Names of things private to a file hold hashes, which differ from one compilation to the next.
-_PRIVATE = re.compile(r"(\d+)(?=_INTERNAL_|_GLOBAL__N_)|__nv_static_(\d+)_")
+_PRIVATE = re.compile(r"(\d{1,9})(?=_INTERNAL_|_GLOBAL__N_)|__nv_static_(\d{1,9})_")
 
 
 def stable_name(symbol: str) -> str:
-    if not (found := _PRIVATE.search(symbol)):
-        return symbol
-    return symbol[: found.start()] + "?" + stable_name(symbol[found.end() + int(found[1] or found[2]) :])
+    parts, position = [], 0
+    while found := _PRIVATE.search(symbol, position):
+        parts.append(symbol[position : found.start()])
+        position = found.end() + int(found[1] or found[2])
+    return "?".join([*parts, symbol[position:]])
 
 
 def function_pointer(function: Function) -> int:
@@ -32,8 +35,7 @@ class Program:
             (module, variable)
             for module in modules
             for variable in module.variables.values()
-            if variable.space in ("global", "const")
-            and self.variable(module, variable.name) == (module, variable)
+            if variable.space in LOADED_SPACES and self.variable(module, variable.name) == (module, variable)
         ]
         self._numbers = {
             (module, variable.name): number for number, (module, variable) in enumerate(self.variables)
@@ -81,7 +83,7 @@ class Program:
         """The functions that an indirect call can reach."""
         found = {}
         for module in self.modules:
-            names = re.findall(r"\bmov\.[ub]64\s+[\w%]+,\s*([A-Za-z_$][\w$]*);", module.text)
+            names = re.findall(r"\bmov\.[ub]64\s++[\w%$]++\s*+,\s*+([A-Za-z_$][\w$]*+)\s*+;", module.text)
             names += [
                 word
                 for variable in module.variables.values()
@@ -97,28 +99,40 @@ class Program:
         """The first bytes, and for each pointer among them its offset and the variable it points into."""
         data, pointers = bytearray(), []
         for text, size in _initial_values(variable):
-            name, _, offset = re.sub(r"generic\((.*?)\)", r"\1", text).partition("+")
-            if text[0] in "-0123456789":
-                value = Literal(text).bits(variable.element)
-            elif target := self.variable(module, name):
-                value = parse_integer(offset or "0") % (1 << 64)
-                pointers.append((len(data), self.number_of(*target)))
-            elif function := self.function(module, name):
-                value = function_pointer(function)
-            elif name == "__cxa_pure_virtual":
-                value = 0
-            else:
+            try:
+                value, target = self._initial_value(module, variable, text, size)
+            except (Unsupported, ValueError):
                 raise CannotJudge(
-                    f"the initial value {text} of the device variable {variable.name} is not supported"
-                )
+                    f"the initial value {text[:80]} of the device variable {variable.name} is not supported"
+                ) from None
+            if target is not None:
+                pointers.append((len(data), target))
             data += value.to_bytes(size, "little")
+        # The runtime copies them into memory of the variable's size.
+        if len(data) > variable.size:
+            raise Malformed(f"{variable.name}, which has more initial values than room")
         return bytes(data), pointers
+
+    def _initial_value(
+        self, module: Module, variable: Variable, text: str, size: int
+    ) -> tuple[int, int | None]:
+        """For a pointer, its offset and the number of the variable that it points into."""
+        if text.startswith(tuple("-0123456789")):
+            return Literal(text).bits(variable.element) % (1 << 8 * size), None
+        name, _, offset = text.removeprefix("generic(").replace(")", "", 1).partition("+")
+        if size == 8 and (target := self.variable(module, name)) and target[1].space in LOADED_SPACES:
+            return parse_integer(offset or "0") % (1 << 64), self.number_of(*target)
+        if size == 8 and (function := self.function(module, name)):
+            return function_pointer(function), None
+        if name == "__cxa_pure_virtual":
+            return 0, None
+        raise Unsupported
 
 
 def _initial_values(variable: Variable) -> Iterator[tuple[str, int]]:
     for text in variable.initial:
         # A pointer in an array of bytes is spelt as eight masked bytes.
-        if not (masked := re.fullmatch(r"(0[xX]\w+)\((.*)\)", text)):
+        if not (masked := re.fullmatch(r"(0[xX][0-9a-fA-F]++)\((.*)\)", text)):
             yield text, variable.element.size
         elif int(masked[1], 16) == 0xFF:
             yield masked[2], 8

@@ -7,11 +7,21 @@ import struct
 from dataclasses import dataclass, field
 from functools import cache
 
+from kbisect.errors import CannotJudge
 from kbisect.model import Stack
+
+_MAX_DIGITS = 140  # room for 128 bits, spelt in binary
 
 
 class Unsupported(Exception):
     """PTX that the CPU device does not run."""
+
+
+class Malformed(CannotJudge):
+    """Text that is not PTX."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__(f"the program's PTX cannot be read at {' '.join(place[:80].split())!a}")
 
 
 @dataclass(frozen=True)
@@ -64,13 +74,19 @@ class Literal:
     text: str
 
     def bits(self, wanted: Type) -> int:
+        try:
+            return self._bits(wanted)
+        except (ValueError, KeyError, OverflowError, struct.error):
+            raise Unsupported(f"the constant {self.text[:80]!a} as .{wanted.name}") from None
+
+    def _bits(self, wanted: Type) -> int:
         value: int | float
         if self.text[:2].lower() in ("0f", "0d"):
             raw = bytes.fromhex(self.text[2:])
             if len(raw) == wanted.size or not wanted.is_float:
                 return int.from_bytes(raw)
             (value,) = struct.unpack(">f" if len(raw) == 4 else ">d", raw)
-        elif "." in self.text:
+        elif re.match(r"-?\d*+[.eE]", self.text):
             value = float(self.text)
         else:
             value = parse_integer(self.text)
@@ -80,6 +96,8 @@ class Literal:
 
 
 def parse_integer(text: str) -> int:
+    if len(text) > _MAX_DIGITS:
+        raise ValueError(text)
     text = text.rstrip("Uu")
     return int(text, 8 if re.fullmatch(r"-?0\d+", text) else 0)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from kbisect.device.cpu.ptx.body import parse_body
 from kbisect.device.cpu.ptx.flow import Flow
 from kbisect.device.cpu.ptx.module import Function
-from kbisect.device.cpu.ptx.program import function_pointer
+from kbisect.device.cpu.ptx.program import LOADED_SPACES, function_pointer
 from kbisect.device.cpu.ptx.syntax import Name, Unsupported, Variable
 from kbisect.device.cpu.translate.op import PRED, Op
 from kbisect.device.cpu.translate.resumable import ResumePoints, can_resume
@@ -123,8 +123,9 @@ class FunctionWriter:
         return not self.source.is_kernel or self.flow.in_loop(index)
 
     def variable(self, name: Name) -> Variable:
-        own = self.body.variables.get(name.name) or self._signature.get(name.name)
-        if found := (None, own) if own else self.kernel.program.variable(self.source.module, name.name):
+        if own := self.body.variables.get(name.name) or self._signature.get(name.name):
+            return own
+        if found := self.kernel.program.variable(self.source.module, name.name):
             return found[1]
         raise Unsupported(f"the name {name.name}")
 
@@ -134,7 +135,12 @@ class FunctionWriter:
     def parameter_bytes(self, name: Name) -> str:
         if name.name in self._frame:
             return f"((u8*)kb_storage(frame + {self._frame[name.name]}))"
-        return self._argument(name.name) if name.name in self._signature else name.name
+        if name.name in self._signature:
+            return self._argument(name.name)
+        # Only the names that the body declares have been made fit for C.
+        if name.name not in self.body.variables or self.space_of(name) != "param":
+            raise Unsupported(f"the parameter {name.name}")
+        return name.name
 
     def _argument(self, name: str) -> str:
         if self.source.is_kernel:
@@ -159,6 +165,8 @@ class FunctionWriter:
                 self._frame[name] = aligned(self.frame_size, variable.alignment)
                 self.frame_size = self._frame[name] + variable.size
             return f"frame + {self._frame[name]}"
-        if found := self.kernel.program.variable(self.source.module, name):
+        if variable.space in LOADED_SPACES and (
+            found := self.kernel.program.variable(self.source.module, name)
+        ):
             return self.kernel.global_address(*found)
         raise Unsupported

@@ -1,6 +1,6 @@
 """Loads, stores, atomics, fences and asynchronous copies."""
 
-from kbisect.device.cpu.ptx.syntax import Address, Name, Operand, Register, Unsupported
+from kbisect.device.cpu.ptx.syntax import Address, Literal, Name, Operand, Register, Unsupported
 from kbisect.device.cpu.translate.floats import decode, encode
 from kbisect.device.cpu.translate.op import PRED, U32, U64, Op, c_type, handles, items_of
 
@@ -157,6 +157,9 @@ def copy_async(op: Op) -> str:
         generic_address(op, op.operands[1], take_space(op)),
     )
     extras = op.operands[3 : len(op.operands) - ("L2::cache_hint" in op.take_prefixed("L2::"))]
+    # The runtime's buffer for one copy holds no more.
+    if not isinstance(length := op.operands[2], Literal) or length.bits(U32) not in (4, 8, 16):
+        raise Unsupported
     size = available = op.read(2, U32)
     if extras:
         ignores = isinstance(extras[0], Register) and extras[0].type == PRED

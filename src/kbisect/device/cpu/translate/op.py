@@ -58,7 +58,11 @@ class Op:
         handler = HANDLERS.get((self.opcode, bool(self.types) and self.type.is_float))
         if not handler:
             raise Unsupported
-        code = handler(self)
+        try:
+            code = handler(self)
+        except (LookupError, ValueError, ZeroDivisionError):
+            # A handler unpacks the operands and types of the forms that it knows.
+            raise Unsupported from None
         if self._modifiers:
             raise Unsupported
         return code

@@ -2,7 +2,7 @@
 
 import re
 
-from kbisect.device.cpu.ptx.syntax import Operand, Type, Unsupported
+from kbisect.device.cpu.ptx.syntax import Operand, Type, Unsupported, type_named
 from kbisect.device.cpu.translate.memory import UPDATES, generic_address, take_space
 from kbisect.device.cpu.translate.op import PRED, U32, U64, Op, c_type, handles, items_of
 from kbisect.device.cpu.translate.resumable import is_whole_block_barrier
@@ -161,7 +161,7 @@ def warp_matrix(op: Op) -> str:
         raise Unsupported
     if action == "mma":
         op.need("row", "col")
-        halves = [Type("f16", "f", 16)] * 2
+        halves = [type_named("f16")] * 2
         return _product(
             op, "kb_wmma", shape, op.types if len(op.types) == 4 else [op.types[0], *halves, op.types[1]]
         )
