@@ -1,11 +1,14 @@
 """Reads a unified diff as people pass them on: mailed, quoted, pasted from a page."""
 
+import os
 import re
 from dataclasses import dataclass, field
 
 MAX_BYTES = 4 << 20
 
-_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+_QUOTED = re.compile(r'"((?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7]{2})*+)"')  # as git spells an unusual name
+_OPPOSITE = {"+": "-", "-": "+", " ": " "}
 
 
 class BadDiff(Exception):
@@ -14,8 +17,12 @@ class BadDiff(Exception):
 
 @dataclass
 class Hunk:
-    start: int  # a hint only: lines shift
-    lines: list[tuple[str, str]] = field(default_factory=list)  # a sign, and the text after it
+    start: int  # the number of lines above it. A hint only: lines shift
+    new_start: int
+    lines: list[tuple[str, str]] = field(default_factory=list)  # a sign, and the text with its line end
+
+    def reversed(self) -> "Hunk":
+        return Hunk(self.new_start, self.start, [(_OPPOSITE[sign], text) for sign, text in self.lines])
 
 
 @dataclass
@@ -25,18 +32,25 @@ class FileDiff:
     hunks: list[Hunk] = field(default_factory=list)
 
 
-def parse_diff(data: bytes) -> list[FileDiff]:
+def parse_diff(data: bytes, tidies: bool = True) -> list[FileDiff]:
+    """Unless it `tidies`, every byte counts, and a diff that shows signs of travel is refused."""
     if len(data) > MAX_BYTES:
         raise BadDiff(f"it is larger than {MAX_BYTES >> 20} MB")
     if b"\0" in data:
         raise BadDiff("it is not UTF-8 text (UTF-16, as PowerShell's > writes?). Save it as UTF-8")
-    lines = _tidied(data.decode("utf-8-sig", errors="surrogateescape"))
+    text = data.decode("utf-8-sig", errors="surrogateescape")
+    lines = _tidied(text) if tidies else text.split("\n")
     files: list[FileDiff] = []
-    for number, line in enumerate(lines):
-        if line.startswith("+++ ") and number and lines[number - 1].startswith("--- "):
-            files.append(FileDiff(_name(lines[number - 1]), _name(line)))
+    number = 0
+    while number < len(lines):
+        line, number = lines[number], number + 1
+        if line.startswith("+++ ") and number > 1 and lines[number - 2].startswith("--- "):
+            if line.endswith(("\r", " ")):
+                raise BadDiff("its line ends were changed")
+            files.append(FileDiff(_name(lines[number - 2]), _name(line)))
         elif (header := _HUNK.match(line)) and files:
-            files[-1].hunks.append(_hunk(header, lines[number + 1 :]))
+            hunk, number = _hunk(header, lines, number)
+            files[-1].hunks.append(hunk)
     if not any(each.hunks for each in files):
         raise BadDiff("it holds no unified diff (lines that start with ---, +++ and @@)")
     return files
@@ -44,7 +58,7 @@ def parse_diff(data: bytes) -> list[FileDiff]:
 
 def _tidied(text: str) -> list[str]:
     text = re.sub(r"\x1b\[[\d;]*m|\u200b", "", re.sub("[\u00a0\u202f\u2007]", " ", text))
-    lines = [line.rstrip(" \t") for line in re.split(r"\r*\n|\r", text)]
+    lines = [line.rstrip(" \t") for line in re.split(r"(?<!\r)\r++\n|[\r\n]", text)]
     # Whatever stands before the first header, mail's quoting or an indent, stands before every line.
     if prefix := next((found[1] for line in lines if (found := re.match(r"([>| \t]*)\+\+\+ \S", line))), ""):
         lines = [
@@ -61,21 +75,30 @@ def _tidied(text: str) -> list[str]:
 
 
 def _name(header: str) -> str:
+    if quoted := _QUOTED.match(header, 4):
+        return os.fsdecode(os.fsencode(quoted[1]).decode("unicode_escape").encode("latin-1"))
+    if header.endswith(" \t"):  # git's way to keep a name's last space
+        return header[4:-1]
     return header[4:].partition("\t")[0].strip().strip('"').replace("\\", "/")
 
 
-def _hunk(header: re.Match[str], following: list[str]) -> Hunk:
-    hunk, old, new = Hunk(int(header[1])), int(header[2] or 1), int(header[3] or 1)
-    for line in following:
-        if (old <= 0 and new <= 0) or line.startswith(("@@ ", "diff ", "```")):
+def _hunk(header: re.Match[str], lines: list[str], number: int) -> tuple[Hunk, int]:
+    """From line `number` on. Also returns the number of the first line after it."""
+    start, old, new_start, new = map(int, header.groups("1"))
+    hunk = Hunk(start - bool(old), new_start - bool(new))
+    while number < len(lines):
+        if (line := lines[number]).startswith("\\"):  # No newline at end of file
+            hunk.lines[-1:] = [(sign, text.removesuffix("\n")) for sign, text in hunk.lines[-1:]]
+        elif (old <= 0 and new <= 0) or line.startswith(("@@ ", "diff ", "```")):
             break
-        if not line.startswith("\\"):
+        else:
             sign = line[0] if line.startswith(("+", "-")) else " "
-            hunk.lines.append((sign, line[1:] if line.startswith(sign) else line))
+            hunk.lines.append((sign, line.removeprefix(sign) + "\n"))
             old, new = old - (sign != "+"), new - (sign != "-")
+        number += 1
     # Editors drop blank context at the end; anything else that is missing may be part of the change.
     if old != new or old > 3:
         raise BadDiff(
             f"the hunk at line {header[1]} is cut short or wrapped: its lines do not add up to its header"
         )
-    return hunk
+    return hunk, number

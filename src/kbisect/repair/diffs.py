@@ -4,6 +4,8 @@ import difflib
 import operator
 import os
 import re
+import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -14,22 +16,37 @@ from kbisect.repair.diff_text import MAX_BYTES, BadDiff, FileDiff, Hunk, parse_d
 
 Files = Mapping[Path, bytes]
 
+_NOT_SOURCES = {".git", ".kbisect"}
+_MAX_DEPTH = 64  # of the folders in a name that are looked at
+_LONG = 10_000  # lines, above which very common ones are not matched one by one
+
 
 def split_lines(data: bytes) -> list[bytes]:
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
-def candidate_from(path: Path, start: Path, root: Path, current: Files, known: Sequence[Path]) -> Candidate:
+def candidate_from(
+    path: Path, start: Path, root: Path, current: Files, known: Sequence[Path], backwards: bool = False
+) -> Candidate:
     """`current` holds the files that are already patched; `known`, where a bare file name may be."""
-    files: dict[Path, bytes] = {}
+    with path.open("rb") as file:
+        text = file.read(MAX_BYTES + 1)
     before: dict[Path, bytes] = {}
+
+    def applied(is_lenient: bool) -> dict[Path, bytes]:
+        files: dict[Path, bytes] = {}
+        for diff in parse_diff(text, tidies=is_lenient):
+            if (target := _locate(diff, start, root, known)) not in before:
+                before[target] = current[target] if target in current else target.read_bytes()
+            hunks = [each.reversed() for each in diff.hunks] if backwards else diff.hunks
+            files[target] = _patched(files.get(target, before[target]), hunks, diff.name, is_lenient)
+        return files
+
     try:
-        with path.open("rb") as file:
-            diffs = parse_diff(file.read(MAX_BYTES + 1))
-        for diff in diffs:
-            target = _locate(diff, start, root, known)
-            before.setdefault(target, current[target] if target in current else target.read_bytes())
-            files[target] = _patched(files.get(target, before[target]), diff)
+        try:
+            files = applied(is_lenient=False)
+        except BadDiff:
+            files = applied(is_lenient=True)
     except BadDiff as problem:
         return Candidate(path.name, None, {}, str(problem))
     functions = [
@@ -44,67 +61,87 @@ def candidate_from(path: Path, start: Path, root: Path, current: Files, known: S
 def _locate(diff: FileDiff, start: Path, root: Path, known: Sequence[Path]) -> Path:
     if "/dev/null" in (diff.old_name, diff.name):
         raise BadDiff("it adds or deletes a file, and only edits can be tried")
+    is_gits = diff.old_name.startswith("a/") and diff.name.startswith("b/")
     for name in (diff.name, diff.old_name):
-        parts = [part for part in Path(name).parts if part != "/"]
+        parts = [part for part in Path(name).parts[is_gits:][-_MAX_DEPTH:] if part.strip("/")]
         for tail in (Path(*parts[depth:]) for depth in range(len(parts))):
-            options = [folder / tail for folder in (start, root) if (folder / tail).is_file()][:1]
+            options = [folder / tail for folder in (start, root) if os.path.isfile(folder / tail)][:1]
             options = options or [each for each in known if each.parts[-len(tail.parts) :] == tail.parts]
             if len(options) > 1:
                 raise BadDiff(f"several files could be {name}")
-            if options and not options[0].resolve().is_relative_to(root.resolve()):
-                raise BadDiff(f"{name} is outside the project")
             if options:
-                return options[0].resolve()
+                return _within(options[0].resolve(), root.resolve(), name)
     raise BadDiff(f"there is no file {diff.name}")
 
 
-def _patched(data: bytes, diff: FileDiff) -> bytes:
+def _within(file: Path, root: Path, name: str) -> Path:
+    if not file.is_relative_to(root):
+        raise BadDiff(f"{name} is outside the project")
+    if folders := _NOT_SOURCES.intersection(file.relative_to(root).parts):
+        raise BadDiff(f"{name} is in {min(folders)}, which holds no sources")
+    return file
+
+
+def _patched(data: bytes, hunks: Sequence[Hunk], name: str, is_lenient: bool) -> bytes:
     lines, shift = split_lines(data), 0
-    for hunk in diff.hunks:
-        while hunk.lines and hunk.lines[-1] == (" ", ""):
-            hunk.lines.pop()
-        start = _find(lines, hunk, shift, diff.name)
-        line_end = b"\r\n" if lines and lines[min(start, len(lines) - 1)].endswith(b"\r\n") else b"\n"
-        position, replacement = start, []
-        for sign, text in hunk.lines:
-            if sign != "-":
-                replacement.append(
-                    lines[position] if sign == " " else text.encode(errors="surrogateescape") + line_end
-                )
-            position += sign != "+"
-        replacement = [
-            line if line.endswith(b"\n") else line + line_end for line in replacement[:-1]
-        ] + replacement[-1:]
-        lines[start:position] = replacement
-        shift = start + len(replacement) - (hunk.start - 1 + position - start)
-    return b"".join(lines)
+    finder = _Finder(lines, is_lenient)
+    added: dict[int, list[bytes]] = defaultdict(list)  # above each line
+    removed: set[int] = set()
 
-
-def _find(lines: list[bytes], hunk: Hunk, shift: int, name: str) -> int:
-    """White space is ignored, as `git diff -b` and mail change it."""
-    have = [b"".join(line.split()) for line in lines]
-
-    def places(left_out: str) -> list[int]:
-        wanted = [
-            b"".join(text.encode(errors="surrogateescape").split())
-            for sign, text in hunk.lines
-            if sign != left_out
-        ]
-        return [
-            start
-            for start in range(len(have) - len(wanted) + 1)
-            if have[start : start + len(wanted)] == wanted
-        ]
-
-    if all(sign == "+" for sign, _ in hunk.lines):
-        return min(hunk.start + shift, len(lines))
-    if not (found := places("+")):
-        raise BadDiff(
-            f"it is already applied to {name}"
-            if places("-")
-            else f"the lines around {name}:{hunk.start} are not as the patch expects"
+    def line_end(near: int) -> bytes:
+        return (
+            b"\r\n" if any(each.endswith(b"\r\n") for each in lines[max(near - 1, 0) : near + 1]) else b"\n"
         )
-    return min(found, key=lambda start: abs(start - (hunk.start - 1 + shift)))
+
+    for hunk in hunks:
+        signed = [(sign, text.encode(errors="surrogateescape")) for sign, text in hunk.lines]
+        while is_lenient and signed and signed[-1] == (" ", b"\n"):
+            signed.pop()
+        old, new = ([text for sign, text in signed if sign != other] for other in "+-")
+        if (position := finder.nearest(old, hunk.start + shift)) is None:
+            raise BadDiff(
+                f"it is already applied to {name}"
+                if new and finder.nearest(new, 0) is not None
+                else f"the lines around {name}:{hunk.start + 1} are not as the patch expects"
+            )
+        shift = position - hunk.start
+        for sign, text in signed:
+            if sign == "+":
+                added[position].append(text.replace(b"\n", line_end(position - 1)) if is_lenient else text)
+            elif sign == "-" and position in removed:
+                raise BadDiff(f"two hunks change {name}:{position + 1}")
+            elif sign == "-":
+                removed.add(position)
+            position += sign != "+"
+    result: list[bytes] = []
+    for number in range(len(lines) + 1):
+        result += added.get(number, []) + ([] if number in removed else lines[number : number + 1])
+    whole = [each if each.endswith(b"\n") else each + line_end(len(lines) - 1) for each in result[:-1]]
+    return b"".join(whole + result[-1:])
+
+
+class _Finder:
+    """Spells each distinct line as one character, so that `str.find` does the searching."""
+
+    def __init__(self, lines: list[bytes], is_lenient: bool) -> None:
+        self._is_lenient = is_lenient
+        self._numbers: dict[bytes, int] = {}
+        self._text = self._spelt(lines)
+
+    def nearest(self, lines: list[bytes], hint: int) -> int | None:
+        wanted, hint = self._spelt(lines), min(max(hint, 0), len(self._text))
+        if self._text.startswith(wanted, hint):
+            return hint
+        places = (self._text.rfind(wanted, 0, hint + len(wanted)), self._text.find(wanted, hint))
+        return min((each for each in places if each >= 0), key=lambda each: abs(each - hint), default=None)
+
+    def _spelt(self, lines: list[bytes]) -> str:
+        # Mail and `git diff -b` change white space.
+        keys = [b"".join(each.split()) for each in lines] if self._is_lenient else lines
+        numbers = [self._numbers.setdefault(each, len(self._numbers)) for each in keys]
+        if len(self._numbers) > sys.maxunicode:
+            raise BadDiff("it is to a file of over a million lines")
+        return "".join(map(chr, numbers))
 
 
 def _functions_changed(file: Path, old: bytes, new: bytes) -> Iterator[str | None]:
@@ -126,9 +163,8 @@ def changes(old: bytes, new: bytes) -> list[tuple[str, int, int, int, int]]:
     before, after = split_lines(old), split_lines(new)
     same = _common_length(before, after)
     tail = _common_length(before[same:][::-1], after[same:][::-1])
-    matcher = difflib.SequenceMatcher(
-        None, before[same : len(before) - tail], after[same : len(after) - tail], autojunk=False
-    )
+    before, after = before[same : len(before) - tail], after[same : len(after) - tail]
+    matcher = difflib.SequenceMatcher(None, before, after, autojunk=len(after) > _LONG)
     return [
         (tag, a + same, b + same, c + same, d + same)
         for tag, a, b, c, d in matcher.get_opcodes()
@@ -140,18 +176,22 @@ def _common_length(first: list[bytes], second: list[bytes]) -> int:
     return sum(takewhile(bool, map(operator.eq, first, second)))
 
 
+def _spelt_for_git(name: bytes) -> bytes:
+    escaped = re.sub(rb'[\x00-\x1f"\\]', lambda found: b"\\%03o" % ord(found[0]), name)
+    return b'"%s"' % escaped if escaped != name else name + b"\t" * (b" " in name)
+
+
 def unified_diff(originals: Files, files: Files, root: Path) -> bytes:
     """For `git apply` at the root."""
     lines: list[bytes] = []
     for file in sorted(files):
         name = os.fsencode(os.path.relpath(file, root.resolve()))
-        end = b"\t" if b" " in name else b""
         lines += difflib.diff_bytes(
             difflib.unified_diff,
             split_lines(originals[file]),
             split_lines(files[file]),
-            b"a/" + name + end,
-            b"b/" + name + end,
+            _spelt_for_git(b"a/" + name),
+            _spelt_for_git(b"b/" + name),
         )
     return b"".join(
         line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines

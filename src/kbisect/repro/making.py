@@ -1,7 +1,6 @@
 """From a run's record to a program that shows its bug, checked by building and running it."""
 
 import importlib.util
-import re
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -107,9 +106,9 @@ class _Maker:
         if not (fix := self._record.report["fix"]):
             return {}, None
         path, settings = self._record.folder / "fix.diff", self._bench.settings
-        (undo := self._bench.scratch / "undo.diff").write_bytes(_reversed(path.read_bytes()))
         forward, backward = (
-            candidate_from(each, settings.root, settings.root, {}, ()) for each in (path, undo)
+            candidate_from(path, settings.root, settings.root, {}, (), backwards)
+            for backwards in (False, True)
         )
         # The user may have applied it since.
         if not backward.problem and (fix["applied"] or forward.problem):
@@ -236,8 +235,3 @@ def _outcome(runs: list[Run], cause: Cause) -> str:
     if runs[-1].failed:
         return f"fails in {runs[-1].conditions.schedule} order, and shows the `{cause}`"
     return f"exits with 0, but `kbisect exec` shows the `{cause}` and exits with 1"
-
-
-def _reversed(diff: bytes) -> bytes:
-    swapped = re.sub(rb"(?m)^(?!--- a/|\+\+\+ b/)[-+]", lambda sign: b"+" if sign[0] == b"-" else b"-", diff)
-    return re.sub(rb"(?m)^@@ -(\S+) \+(\S+)", rb"@@ -\2 +\1", swapped)
