@@ -1,8 +1,11 @@
-"""The first failure in a log, as each kind of program prints one."""
+"""The first failure in a log, as each kind of program prints one. RE2 reads it, in linear time."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
+
+import re2
 
 from kbisect.debugger.frameworks import Framework
 from kbisect.debugger.frameworks.catch2 import Catch2
@@ -12,31 +15,30 @@ from kbisect.debugger.values import parse_value
 from kbisect.model import Failure, Frame, Stack, Value
 from kbisect.symbols import plain_name
 
-_PLACE = r"(?P<file>[^\s:()\[\]]+):(?P<line>\d+)"
+_PLACE = r"(?P<file>[^\s:()\[\]]+):(?P<line>\d{1,9})"
 _NOT_THE_TEST = re.compile(r"(?i)assert|check|expect|fail|abort|raise|kill|throw|terminate|log|^_[_U]|^\?\?$")
-_GDB_FRAME = re.compile(
-    r"#\d+\s+(?:0x\w+\s+in\s+)?(.*?)\s\((.*)\)(?:\s+at\s+(\S+):(\d+)|\s+from\s+\S+)?", re.S
-)
+_GDB_FRAME = r"(?s)#\d+\s+(?:0x\w+\s+in\s+)?(.*?)\s\((.*)\)(?:\s+at\s+(\S+):(\d{1,9})|\s+from\s+\S+)?"
 _NUMBER = r"-?(?:\d[\d.]*(?:e[-+]?\d+)?|nan|inf)"
 _MAX_MESSAGE = 300
 
+Match = Any  # RE2's, which has no types
 # From the text before the line that matched, the text from that line on, and the match in it.
-Reader = Callable[[str, str, re.Match[str]], Failure]
+Reader = Callable[[str, str, Match], Failure]
 
 
-def _plain(_before: str, _after: str, found: re.Match[str]) -> Failure:
+def _plain(_before: str, _after: str, found: Match) -> Failure:
     fields = found.groupdict()
     frame = Frame(
         plain_name(fields.get("function") or ""), fields.get("file"), int(fields.get("line") or 0) or None
     )
     message = re.split(r"\[ Stack-Trace|\s{3,}", fields.get("message") or found[0])[0]
-    pair = re.search(r"Check failed: (.+) [<>=!]=? (.+) \((\S+) vs\. (\S+)\)", message)
+    pair = re2.search(r"Check failed: (.+) [<>=!]=? (.+) \((\S+) vs\. (\S+)\)", message)
     values = _numbers({pair[1]: pair[3], pair[2]: pair[4]}) if pair else {}
     return Failure("check", message.strip()[:_MAX_MESSAGE], frame, fields.get("expression"), values)
 
 
 def _by(framework: Framework) -> Reader:
-    def read(before: str, after: str, found: re.Match[str]) -> Failure:
+    def read(before: str, after: str, found: Match) -> Failure:
         failure = _plain(before, after, found)
         if not (reading := framework.first_failure(before + after)):
             return failure
@@ -46,28 +48,30 @@ def _by(framework: Framework) -> Reader:
     return read
 
 
-def _python(_before: str, after: str, found: re.Match[str]) -> Failure:
+def _python(_before: str, after: str, found: Match) -> Failure:
     text = after[found.end() :]
-    ending = re.search(r"(?:^|\s)((?:\w+\.)*\w*(?:Error|Exception|Failed)\b(?::.*|$))", text, re.M)
-    places = re.findall(r'File "([^"]+)", line (\d+), in (\S+)', text[: ending.start()] if ending else text)
+    ending = re2.search(r"(?m)(?:^|\s)((?:\w+\.)*\w*(?:Error|Exception|Failed)\b(?::.*|$))", text)
+    places = re2.findall(
+        r'File "([^"]+)", line (\d{1,9}), in (\S+)', text[: ending.start()] if ending else text
+    )
     stack = tuple(Frame(function, file, int(line)) for file, line, function in reversed(places))
-    frame = next((each for each in stack if not re.search(r"-packages/|/lib/python", each.file or "")), None)
+    frame = next((each for each in stack if not re2.search(r"-packages/|/lib/python", each.file or "")), None)
     message = ending[1].strip()[:_MAX_MESSAGE] if ending else "a Python exception"
     return Failure("exception", message, frame, values=_array_values(text), stack=stack)
 
 
-def _pytest(before: str, after: str, found: re.Match[str]) -> Failure:
-    message = " ".join(each.strip() for each in re.findall(r"^E  (.*)", after.partition("\n\n")[0], re.M)[:2])
-    below = re.search(r"(\S+\.py):(\d+): (?:\w+Error|Failed|$)", after.partition("\n___")[0], re.M)
+def _pytest(before: str, after: str, found: Match) -> Failure:
+    message = " ".join(each.strip() for each in re2.findall(r"(?m)^E  (.*)", after.partition("\n\n")[0])[:2])
+    below = re2.search(r"(?m)(\S+\.py):(\d{1,9}): (?:\w+Error|Failed|$)", after.partition("\n___")[0])
     above = [
         each
-        for each in re.finditer(r"^(\S+\.py):(\d+): (?:in (\S+))?$", before.rpartition("___\n")[2], re.M)
+        for each in re2.finditer(r"(?m)^(\S+\.py):(\d{1,9}): (?:in (\S+))?$", before.rpartition("___\n")[2])
         if "-packages/" not in each[1]
     ]
     place = above[-1] if above else below
-    titles = re.findall(r"^_+ (.+?) _+$", before, re.M)
+    titles = re2.findall(r"(?m)^_+ (.+?) _+$", before)
     frame = place and Frame(titles[-1] if titles else "", place[1], int(place[2]))
-    pair = re.search(rf"assert (?:np\.\w+\()?({_NUMBER})\)? [<>=!]=? (?:np\.\w+\()?({_NUMBER})", message)
+    pair = re2.search(rf"assert (?:np\.\w+\()?({_NUMBER})\)? [<>=!]=? (?:np\.\w+\()?({_NUMBER})", message)
     values = _numbers({"left": pair[1], "right": pair[2]}) if pair else _array_values(after)
     return Failure(
         "check",
@@ -80,7 +84,7 @@ def _pytest(before: str, after: str, found: re.Match[str]) -> Failure:
 
 def _array_values(text: str) -> dict[str, Value]:
     """As NumPy prints them, for an element or a scalar."""
-    found = re.search(rf"({_NUMBER}) \(ACTUAL\), ({_NUMBER}) \(DESIRED\)", text) or re.search(
+    found = re2.search(rf"({_NUMBER}) \(ACTUAL\), ({_NUMBER}) \(DESIRED\)", text) or re2.search(
         rf"ACTUAL: ({_NUMBER})\s+(?:E\s+)?DESIRED: ({_NUMBER})", text
     )
     return _numbers({"actual": found[1], "desired": found[2]}) if found else {}
@@ -94,11 +98,11 @@ _ASSERT = (
 _SANITIZER = (
     r"(?P<message>(?:Invalid|Uninitialized) __\w+__ .*?|Barrier error .*?|Race reported between \w+ access)"
     r"\s[^=]{0,40}?=*\s*at (?:0x\w+ in )?(?:(?P<function>[^\n]*?)(?:\+0x\w+)? in )?"
-    r"(?:(?P<file>[^\n:]+):(?P<line>\d+))?"
+    r"(?:(?P<file>[^\n:]+):(?P<line>\d{1,9}))?"
 )
 _JAVA = (
     r"Exception in thread \S+ (?P<message>.*?)"
-    r"(?:\s+at (?P<function>[\w.$<>/]+)\((?:(?P<file>\w+\.\w+):(?P<line>\d+))?|\n)"
+    r"(?:\s+at (?P<function>[\w.$<>/]+)\((?:(?P<file>\w+\.\w+):(?P<line>\d{1,9}))?|\n)"
 )
 
 # These frameworks name a failed test only above its failure.
@@ -106,7 +110,7 @@ NAMING: dict[str, Reader] = {
     rf"{_PLACE}: FAILED:": _by(Catch2()),
     rf"{_PLACE}: (?:FATAL )?ERROR: (?:CHECK|REQUIRE|test case)": _by(Doctest()),
 }
-# What starts a failure. RE2 finds it and `re` reads it, so the patterns keep to what both know.
+# What starts a failure.
 FATAL: dict[str, Reader] = {
     f"ASSERTION_FAILED{_KALDI}": _plain,
     _ASSERT: _plain,
@@ -129,7 +133,7 @@ READERS = FATAL | SURVIVABLE
 
 
 def read_failure(pattern: str, before: str, after: str) -> Failure | None:
-    if not (found := re.search(pattern, after, re.M)):
+    if not (found := re2.search(pattern, after)):
         return None
     failure = READERS[pattern](before, after, found)
     frames = list(_gdb_frames(after)) or [(frame, {}) for frame in _printed_frames(after)]
@@ -151,7 +155,7 @@ def read_failure(pattern: str, before: str, after: str) -> Failure | None:
 
 
 def _is_system(frame: Frame) -> bool:
-    return bool(re.search(r"^/usr/|sysdeps/|nptl/|stdlib/", frame.file or "")) or frame.function.startswith(
+    return bool(re2.search(r"^/usr/|sysdeps/|nptl/|stdlib/", frame.file or "")) or frame.function.startswith(
         "__"
     )
 
@@ -159,26 +163,26 @@ def _is_system(frame: Frame) -> bool:
 def _is_plumbing(frame: Frame) -> bool:
     return (
         _is_system(frame)
-        or (bool(_NOT_THE_TEST.search(frame.function)) and not re.search("[Tt]est", frame.function))
+        or (bool(_NOT_THE_TEST.search(frame.function)) and not re2.search("[Tt]est", frame.function))
         or frame.function.startswith("operator")
     )
 
 
 def _gdb_frames(text: str) -> Iterator[tuple[Frame, dict[str, Value]]]:
     for number, entry in enumerate(re.split(r"\s(?=#\d+\s)", text)[1:]):
-        entry = re.split(r"\n(?!\s{2,}\S)", entry.replace("\n\n", "\n"))[0]
+        entry = re.split(r"\n(?![ \t]{2,}\S)", entry.replace("\n\n", "\n"))[0]
         if not entry.startswith(f"#{number}") or not (
-            found := _GDB_FRAME.match(re.split(r"\s\(gdb\)", entry)[0])
+            found := re2.match(_GDB_FRAME, re.split(r"\s\(gdb\)", entry)[0])
         ):
             return
-        arguments = dict(re.findall(r"(\w+)=(?:\w+@entry=)?([^\s,]+)(?=,|$)", found[2]))
+        arguments = dict(re2.findall(r"(\w+)=(?:\w+@entry=)?([^\s,]+)(?:,|$)", found[2]))
         arguments.pop("line", None)
         yield Frame(plain_name(found[1]), found[3], int(found[4] or 0) or None), _numbers(arguments)
 
 
 def _printed_frames(text: str) -> Stack:
     """Those of glibc's backtrace_symbols(), demangled."""
-    names = re.findall(r"\S\((\w[^\n]*?)\+0x[0-9a-f]+\)\s*\[0x", text)
+    names = re2.findall(r"\S\((\w[^\n]*?)\+0x[0-9a-f]+\)\s*\[0x", text)
     return tuple(Frame(plain_name(name.rpartition("] ")[2])) for name in names)
 
 

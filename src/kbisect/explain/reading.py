@@ -46,7 +46,7 @@ _IN_A_NAME = re.compile(
 )
 # Catch2 puts a test's name between two rules.
 _RULE, _UNDER_A_RULE = (
-    re.compile(rb"\n[^\n]{0,40}-{79}\n"),
+    re.compile(rb"\n[^\n]{0,80}-{79}\n"),
     re.compile(rb"-{79}\n([^\n]*\w[^\n]*\n)?[^\n]*\Z"),
 )
 _NEXT = "Run `kbisect run TEST` where it fails, or ask for the report of `kbisect repro`."
@@ -136,15 +136,8 @@ class _Reader:
                 if (failure := read_failure(pattern, *piece.around(found.start()))) and failure.test_case:
                     self._failed[failure.test_case] = None
         if _ALL_PASSED in present:
-            self._passed_at = max(
-                [
-                    self._passed_at,
-                    *(
-                        piece.offset + each.start()
-                        for each in islice(_matches(_ALL_PASSED, piece), _MAX_LOOKS)
-                    ),
-                ]
-            )
+            for found in islice(_matches(_ALL_PASSED, piece), _MAX_LOOKS):
+                self._passed_at = piece.offset + found.start()
 
     def _look_for(self, signature: Signature, pattern: str, piece: Piece) -> None:
         for found in islice(_matches(pattern, piece), _MAX_LOOKS):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 _PIECE, _BEFORE, _AFTER = 4 << 20, 4 << 10, 16 << 10  # bytes
-_COLOUR = re.compile(rb"\x1b\[[\d;?]*[A-Za-z]")
+_COLOUR = re.compile(rb"\x1b\[[\d;:?]*[A-Za-z]")
 _PLAINER = {
     "\u00a0": " ",
     "\u202f": " ",
@@ -75,7 +75,10 @@ def without_prefix(line: str) -> str:
 
 
 def _plain(data: bytes) -> bytes:
-    data = _COLOUR.sub(b"", data.replace(b"\0", b"")).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = _COLOUR.sub(b"", data.replace(b"\0", b""))
+    # A terminal, or Windows, doubles the \r of a log that had one.
+    for line_end in (b"\r\r\n", b"\r\n", b"\r") if b"\r" in data else ():
+        data = data.replace(line_end, b"\n")
     for fancy, plain in () if data.isascii() else _PLAINER.items():
         data = data.replace(fancy.encode(), plain.encode())
     return data
