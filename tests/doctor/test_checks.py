@@ -4,12 +4,17 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 from one_node_slurm import one_node_slurm
 from support import KBISECT, Project, wait_until
 
+from kbisect.device.gpu.card import Driver
+from kbisect.doctor import machine
+from kbisect.doctor.loading import load
+from kbisect.project.binary import architecture_of, origin_folders
 from kbisect.project.toolkit import find_toolkit
 
 KERNEL = (
@@ -110,11 +115,7 @@ def test_second_glibc(project, tmp_path):
 
 
 def test_host_compiler_that_nvcc_rejects(project, tmp_path):
-    (gcc := tmp_path / "gcc").write_text(
-        f'#!/bin/sh\nexec {shutil.which("gcc")} -U__GNUC__ -D__GNUC__=99 "$@"\n'
-    )
-    gcc.chmod(0o755)
-    path = f"{tmp_path}:{os.environ['PATH']}"
+    path = first_on_path(tmp_path, "gcc", f'exec {shutil.which("gcc")} -U__GNUC__ -D__GNUC__=99 "$@"')
     assert_finds(doctor(project, "--gpu-arch", "sm_80", PATH=path), "rejects", "-ccbin g++-")
     project.with_make({"app_test.cu": "int main() {}"})
     assert "-ccbin g++-" in project.kbisect("run", "--device", "cpu", "app_test", env={"PATH": path}).stderr
@@ -209,3 +210,87 @@ def test_static_program_is_not_run(project):
     project.write({"a.c": '#include <stdio.h>\nint main() { fopen("ran", "w"); }'}).shell("gcc -static a.c")
     assert doctor(project, "a.out", "--gpu-arch", "sm_80") == []
     assert not (project.root / "ran").exists()
+
+
+@pytest.mark.parametrize("asked_by", ["the program", "the environment"])
+def test_auditor_is_not_run(project, asked_by):
+    auditor = '#include <stdio.h>\nunsigned la_version(unsigned v) { return fopen("ran", "w"), v; }'
+    project.write({"audit.c": auditor, "a.c": "int main() {}"}).shell("gcc -shared -fPIC audit.c -o audit.so")
+    library = project.root / "audit.so"
+    project.shell(f"gcc a.c -Wl,--audit={library}" if asked_by == "the program" else "gcc a.c")
+    with chdir(project.root):
+        load(project.root / "a.out", {"LD_AUDIT": str(library)} if asked_by == "the environment" else {})
+    assert not (project.root / "ran").exists()
+
+
+def test_architecture_and_run_path_reach_the_projects_own_library(built):
+    built.shell("nvcc -shared -Xcompiler -fPIC -arch=sm_75 first.cu -o lib/libold.so")
+    built.shell("g++ main.cc -Llib -lold -Wl,-rpath,'/elsewhere:$ORIGIN/lib' -o finds")
+    assert origin_folders(built.root / "finds") == [str(built.root / "lib")]
+    assert [architecture_of(built.root / "finds", root) for root in (built.root, built.root / "x")] == [
+        75,
+        80,
+    ]
+
+
+@pytest.mark.parametrize(("error", "words"), [(34, "stub of libcuda"), (100, "No GPU is visible")])
+def test_kind_of_absence_does_not_go_by_the_messages_words(project, mocks, error, words):
+    assert_finds(doctor(project, LD_LIBRARY_PATH=mocks, MOCK_INIT=error, CUDA_VISIBLE_DEVICES="stub"), words)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "kind", "words"),
+    [
+        ("0x10de", "0x030200", "no driver serves it"),
+        ("0x10de", "0x040300", "has no GPU"),  # a sound chip
+        ("0x8086", "0x030000", "has no GPU"),
+    ],
+)
+def test_card_without_a_driver(tmp_path, monkeypatch, vendor, kind, words):
+    (device := tmp_path / "0000:01:00.0").mkdir()
+    (device / "vendor").write_text(f"{vendor}\n")
+    (device / "class").write_text(f"{kind}\n")
+    monkeypatch.setattr(machine, "_PCI_DEVICES", tmp_path)
+    assert_finds([each.summary for each in machine.driver_problems(Driver(), None)], words)
+
+
+def first_on_path(folder, name, script):
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"
+
+
+def test_nvcc_of_another_major_version(built, tmp_path):
+    major = find_toolkit().release[0]
+    (tmp_path / "cuda_runtime_api.h").write_text(f"#define CUDART_VERSION {major - 1}020\n")
+    path = first_on_path(tmp_path, "nvcc", f"""echo '#$ INCLUDES="-I{tmp_path}"' >&2""")
+    findings = doctor(built, "ptx", "--gpu-arch", "sm_80", PATH=path)
+    assert_finds(findings, f"built with CUDA {major}.", f"nvcc here is of {major - 1}.2")
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ("OUT_OF_MEMORY|4096000K|\nOUT_OF_MEMORY||2048000K", ("was killed", "using 2000 MB", "--mem=8000M")),
+        ("FAILED|4096000K|\nFAILED||3993600K\nCOMPLETED||96K", ("is at its limit", "using 3900 MB")),
+        ("COMPLETED|4096000K|\nCOMPLETED||1024K", ()),
+    ],
+    ids=["killed", "near the limit", "well within it"],
+)
+def test_job_that_has_ended(project, tmp_path, rows, words):
+    """sacct needs a database, so a script answers for it."""
+    first_on_path(tmp_path, "scontrol", "exit 1")
+    path = first_on_path(tmp_path, "sacct", f"echo '{rows}'")
+    findings = doctor(project, "--gpu-arch", "sm_80", "--job", "7", PATH=path)
+    if words:
+        assert_finds(findings, "oom", *words)
+    else:
+        assert findings == []
+
+
+@pytest.mark.parametrize(("cards", "count"), [("0,1,2,3", 1), ("2", 0)])
+def test_ranks_that_see_every_amd_card(project, mocks, cards, count):
+    job = {"ROCR_VISIBLE_DEVICES": cards, "SLURM_STEP_TASKS_PER_NODE": "4(x2)"}
+    findings = doctor(project, LD_LIBRARY_PATH=mocks, MOCK_INIT=100, **job)
+    advice = [each for each in findings if "ROCR_VISIBLE_DEVICES=$SLURM_LOCALID" in each]
+    assert ["4 ranks on this node sees 4 GPUs" in each for each in advice] == [True] * count

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from kbisect.device.cpu.ptx.fatbin import Target
-from kbisect.doctor.elf import Elf
 from kbisect.model import Cause, Remark
+from kbisect.project.binary import Elf
 from kbisect.project.toolkit import Version, dotted
 
 # From NVIDIA's release notes: the last toolkit for the cards below each number, and the first from each on.

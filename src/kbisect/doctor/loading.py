@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kbisect.doctor.elf import LOADER, Elf, libraries_of, read_elf
 from kbisect.model import Cause, Remark
+from kbisect.project.binary import LOADER, Elf, libraries_of, read_elf
 from kbisect.project.toolkit import Version, dotted
 
 DRIVER = "libcuda.so.1"
@@ -41,8 +41,7 @@ class Loaded:
 
 def load(path: Path, environment: Mapping[str, str]) -> Loaded:
     binary = read_elf(path)
-    # Given a static program, the loader would run it.
-    libraries = libraries_of(path, environment) if binary.has_libraries else {}
+    libraries = libraries_of(binary, environment)
     return Loaded(
         binary,
         {name: read_elf(place) if place else None for name, place in libraries.items()},

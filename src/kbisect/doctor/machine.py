@@ -10,11 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from kbisect import tools
-from kbisect.device.gpu.card import Driver, NoGpu, card_from
+from kbisect.device.gpu.card import Driver, HiddenGpu, NoGpu, StubDriver, card_from
 from kbisect.errors import Obstacle
 from kbisect.model import Cause, Remark
 from kbisect.project.toolkit import Toolkit, Version, dotted
 
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_DISPLAY = ("0x10de", "0x03")  # PCI vendor and class
 _CUPY_SECONDS = 60
 
@@ -23,7 +24,7 @@ def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]
     try:
         card_from(driver, runtime)
     except NoGpu as why:
-        yield _no_gpu(driver, str(why))
+        yield _no_gpu(driver, why)
     except Obstacle as obstacle:
         holders = f"It is held by process {', '.join(map(str, driver.holders))}." if driver.holders else ""
         yield Remark(
@@ -45,16 +46,16 @@ def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]
             )
 
 
-def _no_gpu(driver: Driver, why: str) -> Remark:
-    evidence = f"{why[0].upper()}{why[1:]}."
-    if "stub" in why:
+def _no_gpu(driver: Driver, why: NoGpu) -> Remark:
+    evidence = f"{str(why)[0].upper()}{str(why)[1:]}."
+    if isinstance(why, StubDriver):
         return Remark(
             Cause.ENVIRONMENT,
             "The loader picks the toolkit's stub of libcuda, which is only for linking.",
             f"Take {Path(driver.library).parent} out of LD_LIBRARY_PATH.",
             f"It loaded {driver.library}.",
         )
-    if "CUDA_VISIBLE_DEVICES" in why:
+    if isinstance(why, HiddenGpu):
         return Remark(
             Cause.ENVIRONMENT,
             "No GPU is visible.",
@@ -91,7 +92,7 @@ def _has_card() -> bool:
             (device / name).read_text().startswith(start)
             for name, start in zip(("vendor", "class"), _NVIDIA_DISPLAY, strict=True)
         )
-        for device in Path("/sys/bus/pci/devices").glob("*")
+        for device in _PCI_DEVICES.glob("*")
     )
 
 

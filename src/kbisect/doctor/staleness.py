@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kbisect.doctor.architecture import listed
-from kbisect.doctor.elf import read_elf
 from kbisect.model import Cause, Remark
+from kbisect.project.binary import read_elf
 from kbisect.project.recipes import Recipe
 
 

@@ -1,36 +1,127 @@
-"""What a built program says about how it was built."""
+"""What a program or shared library says of itself, and what the loader makes of it."""
 
+import os
 import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
+from elftools.elf.sections import Section
 
-from kbisect import tools
 from kbisect.device.cpu.ptx import fatbin
+from kbisect.errors import CannotJudge
+from kbisect.project.toolkit import Version
 from kbisect.project.wrapper import is_script
+
+LOADER = "/lib64/ld-linux-x86-64.so.2"
+
+# They are large, hold code for every card that their toolkit supports, and may look it up as they run.
+_NVIDIAS = re.compile(r"lib(cu(da|blas|dnn|fft|pti|rand|solver|sparse|tensor|file)|nv|nccl|npp)")
+_SECONDS = 10
+# pyelftools raises more than its own error on a damaged file.
+_DAMAGE = (
+    ELFError,
+    ValueError,
+    LookupError,
+    OverflowError,
+    AssertionError,
+    AttributeError,
+    MemoryError,
+    OSError,
+)
+
+
+@dataclass(frozen=True)
+class Elf:
+    path: Path
+    modules: list[frozenset[fatbin.Target]] = field(default_factory=list)  # one for each file with kernels
+    built_with: Version | None = None
+    needs: Mapping[str, list[str]] = field(default_factory=dict)  # the symbol versions, by library
+    defines: frozenset[str] = frozenset()
+    run_path: Sequence[str] = ()
+    is_safe_to_list: bool = False  # the loader would name its libraries, and run nothing
+
+
+def read_elf(path: Path) -> Elf:
+    with path.open("rb") as file:
+        try:
+            return _read(path, list(ELFFile(file).iter_sections()))
+        except _DAMAGE as error:
+            raise CannotJudge(f"{path} is not a program or shared library for Linux ({error})") from None
+
+
+def _read(path: Path, sections: list[Section]) -> Elf:
+    holders = () if _NVIDIAS.match(path.name) else sections
+    code = b"".join(each.data() for each in holders if each.name == ".nv_fatbin")
+    needs = {
+        library.name or "": [version.name for version in versions]
+        for section in sections
+        if isinstance(section, GNUVerNeedSection)
+        for library, versions in section.iter_versions()
+    }
+    defines = frozenset(
+        name.name
+        for section in sections
+        if isinstance(section, GNUVerDefSection)
+        for _, names in section.iter_versions()
+        for name in names
+    )
+    tags = [tag for each in sections if isinstance(each, DynamicSection) for tag in each.iter_tags()]
+    lists = (getattr(tag, name, "") for tag in tags for name in ("rpath", "runpath"))
+    run_path = [folder for each in lists for folder in each.split(":") if folder]
+    kinds, modules = {tag.entry.d_tag for tag in tags}, fatbin.modules(code)
+    # Even when it only lists, the loader runs a static program, and the auditors that a program names.
+    is_safe = "DT_NEEDED" in kinds and not kinds & {"DT_AUDIT", "DT_DEPAUDIT"}
+    return Elf(path, modules, _built_with(code, modules), needs, defines, run_path, is_safe)
+
+
+def _built_with(code: bytes, modules: list[frozenset[fatbin.Target]]) -> Version | None:
+    if stamp := re.search(rb"compilation tools, release (\d+)\.(\d+)", code):
+        return int(stamp[1]), int(stamp[2])
+    return max(
+        (each.cuda_version for module in modules for each in module if each.cuda_version), default=None
+    )
+
+
+def libraries_of(binary: Elf, environment: Mapping[str, str]) -> dict[str, Path | None]:
+    """By asking the loader itself, which runs none of their code. None for one that it does not find."""
+    if not binary.is_safe_to_list:
+        return {}
+    # Its other variables, such as LD_AUDIT and LD_WARN, would have it run some.
+    search_path = {**os.environ, **environment}.get("LD_LIBRARY_PATH", "")
+    listing = ""
+    with suppress(subprocess.TimeoutExpired):
+        listing = subprocess.run(
+            [LOADER, binary.path.absolute()],
+            env={"LD_LIBRARY_PATH": search_path, "LD_TRACE_LOADED_OBJECTS": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+            timeout=_SECONDS,
+        ).stdout
+    found = re.findall(r"^\t(\S+) => (?:not found|(.*) \(0x\w+\))$", listing, re.M)
+    return {name: Path(place) if place else None for name, place in found}
 
 
 def architecture_of(program: Path, root: Path) -> int:
     """The one to compile PTX for: old code may use what newer ones have dropped."""
-    found = [target.architecture for target in _targets_of(program, root)]
+    files = [] if is_script(program) else [read_elf(program)]
+    places = libraries_of(files[0], {}).values() if files else ()
+    files += [read_elf(each) for each in places if each and each.is_relative_to(root)]
+    found = [target.architecture for file in files for module in file.modules for target in module]
     return fatbin.best_architecture(found or [fatbin.NEWEST_ARCHITECTURE])
-
-
-def _targets_of(program: Path, root: Path) -> set[fatbin.Target]:
-    """With those of the project's own libraries."""
-    found: set[fatbin.Target] = set()
-    libraries = map(Path, re.findall(r"=> (/.*) \(0x", tools.attempt(["ldd", program]).stdout))
-    for path in (
-        () if is_script(program) else (program, *(each for each in libraries if each.is_relative_to(root)))
-    ):
-        with path.open("rb") as file:
-            if section := ELFFile(file).get_section_by_name(".nv_fatbin"):
-                found.update(*fatbin.modules(section.data()))
-    return found
 
 
 def origin_folders(program: Path) -> list[str]:
     """The folders of its run path that are relative to where it is."""
-    listed = re.findall(r"R(?:UN)?PATH\s+(.*)", tools.attempt(["objdump", "-p", program]).stdout)
-    folders = [folder for each in listed for folder in each.split(":") if "ORIGIN" in folder]
-    return [re.sub(r"\$\{?ORIGIN\}?", lambda _: str(program.parent), folder) for folder in folders]
+    folders = () if is_script(program) else read_elf(program).run_path
+    return [
+        re.sub(r"\$\{?ORIGIN\}?", lambda _: str(program.parent), each) for each in folders if "ORIGIN" in each
+    ]

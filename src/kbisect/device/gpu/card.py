@@ -59,6 +59,14 @@ class NoGpu(CannotJudge):
     """There is none at all."""
 
 
+class StubDriver(NoGpu):
+    """The loader picks a library that is only for linking."""
+
+
+class HiddenGpu(NoGpu):
+    """The driver finds none, and CUDA_VISIBLE_DEVICES may be why."""
+
+
 def find_card(toolkit: Version | None = None) -> Card:
     return card_from(ask(), toolkit)
 
@@ -71,12 +79,11 @@ def card_from(driver: Driver, toolkit: Version | None) -> Card:
         raise NoGpu("NVIDIA's driver is not installed")
     error, supported = driver.error, release_of(driver.version)
     if error == _STUB_LIBRARY:
-        raise NoGpu("libcuda.so.1 is the toolkit's stub, and no driver")
+        raise StubDriver("libcuda.so.1 is the toolkit's stub, and no driver")
     if error == _NO_DEVICE or not (error or driver.name):
-        hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
-        raise NoGpu(
-            "the driver finds none" + ("" if hidden is None else f"; CUDA_VISIBLE_DEVICES={hidden!r}")
-        )
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            raise HiddenGpu(f"the driver finds none; CUDA_VISIBLE_DEVICES={visible!r}")
+        raise NoGpu("the driver finds none")
     if error and driver.mode == _EXCLUSIVE:
         raise _unusable(
             "it is in exclusive mode, and another process holds it",
