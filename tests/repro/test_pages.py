@@ -1,5 +1,6 @@
 """The pages of one run, whose program prints and holds what should not be markup, or be posted."""
 
+import os
 import shutil
 import socket
 from pathlib import Path
@@ -64,6 +65,13 @@ def test_names_are_replaced_but_not_inside_words(monkeypatch):
     monkeypatch.setenv("LOGNAME", "alice")
     facts = {"key": ["/scratch/alice/run_alice", "malice", "/home/bob/x"]}
     assert anonymous(facts, Path("/p")) == {"key": ["/scratch/USER/run_USER", "malice", "~/x"]}
+
+
+def test_user_without_a_name(monkeypatch):
+    for name in ("LOGNAME", "USER", "LNAME", "USERNAME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(os, "getuid", lambda: 1_234_567)
+    assert anonymous("/p/x ~/y", Path("/p")) == "./x ~/y"
 
 
 @pytest.mark.parametrize(

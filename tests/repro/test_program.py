@@ -136,3 +136,38 @@ def test_without_a_run(project):
     assert "First: kbisect run" in project.kbisect("repro").stderr
     done = project.kbisect("repro", ".")
     assert (done.returncode, "no run.json" in done.stderr) == (125, True)
+
+
+LISTING = """\
+#include <cassert>
+__global__ void mirror(int* out, int* count, int* arrivals) {
+  __shared__ int box[64];
+  box[threadIdx.x] = threadIdx.x;
+  out[threadIdx.x] = box[63 - threadIdx.x];
+  arrivals[atomicAdd(count, 1)] = threadIdx.x;
+}
+int main() {
+  int *out, *count, *arrivals, first;
+  cudaMalloc(&out, 256), cudaMalloc(&count, 4), cudaMalloc(&arrivals, 256);
+  cudaMemset(count, 0, 4);
+  mirror<<<1, 64>>>(out, count, arrivals);
+  cudaMemcpy(&first, out, 4, cudaMemcpyDefault);
+  assert(first == 63);
+}
+"""
+
+
+@pytest.mark.slow
+def test_output_in_any_order_is_left_out_though_time_runs_out(project):
+    project.with_make({"app_test.cu": LISTING}).run("app_test")
+    entry, _ = repro(project, "--budget", "0")
+    assert entry["why_no_program"] is None
+    assert "Shrinking stopped" in entry["checks"][-1]
+    assert {"data/out.expected.npy", "data/arrivals.expected.npy"} & set(entry["files"]) == {
+        "data/out.expected.npy"
+    }
+
+
+def test_version_that_is_no_number(project):
+    done = project.write({"run.json": '{"version": "1"}'}).kbisect("repro", ".")
+    assert (done.returncode, "is damaged" in done.stderr) == (125, True)

@@ -4,7 +4,6 @@ import math
 import shlex
 from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
 
 from kbisect.project.toolkit import dotted
 from kbisect.report.document import Json
@@ -23,15 +22,6 @@ def page_files(record: Record, program: Program) -> dict[str, bytes]:
     report, scene = record.report, program.showing and program.showing.scene
     fix = (record.folder / "fix.diff").read_bytes() if report["fix"] else None
     kernel = next(iter(report["kernels"]), None)
-    hazard = next(
-        (
-            each
-            for each in report["hazards"]
-            if kernel and (each["kernel"], each["cause"]) == (kernel["name"], report["cause"])
-        ),
-        None,
-    )
-    listings = list(_listings(hazard or report["failure"], record.settings.directory))
     facts = {
         "report": report,
         "failure": report["failure"],
@@ -48,8 +38,8 @@ def page_files(record: Record, program: Program) -> dict[str, bytes]:
         "checks": program.checks,
         "why_none": program.why_none,
         "launch": scene and {"blocks": math.prod(scene.grid), "threads": math.prod(scene.block)},
-        "holds": _holdings(program, bool(listings or fix)),
-        "listings": listings,
+        "holds": holdings(program, record),
+        "listings": list(_listings(record)),
         "timeline": list(_timeline(report, kernel)),
     }
     facts = anonymous(facts, record.settings.root)
@@ -62,10 +52,8 @@ def page_files(record: Record, program: Program) -> dict[str, bytes]:
 
 
 def holdings(program: Program, record: Record) -> str:
-    return _holdings(program, bool(record.report["failure"] or record.report["hazards"]))
-
-
-def _holdings(program: Program, quotes_source: bool) -> str:
+    """What of the user's the folder gives away."""
+    quotes_source = record.report["fix"] or any(_listings(record))
     parts = [
         "one kernel's source, with lines near it and near the fix"
         if program.files
@@ -85,8 +73,12 @@ def _holdings(program: Program, quotes_source: bool) -> str:
     )
 
 
-def _listings(entry: Json | None, directory: Path) -> Iterator[Json]:
-    """The source around a hazard's accesses, or around the failure."""
+def _listings(record: Record) -> Iterator[Json]:
+    """The source around the blamed hazard's accesses, or around the failure."""
+    report, directory = record.report, record.settings.directory
+    blamed = [(kernel["name"], report["cause"]) for kernel in report["kernels"][:1]]
+    hazards = (each for each in report["hazards"] if (each["kernel"], each["cause"]) in blamed)
+    entry = next(hazards, report["failure"])
     if not entry:
         return
     places = [

@@ -1,9 +1,11 @@
 """Takes the names of the user and of their machine out of a text that is to be posted."""
 
 import getpass
+import os
 import re
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +19,17 @@ def anonymous(facts: Any, root: Path) -> Any:
 
 
 def _scrubber(root: Path) -> Callable[[str], str]:
-    user, host = getpass.getuser(), socket.gethostname()
+    host = socket.gethostname()
+    names = [(host, "HOST"), (host.partition(".")[0], "HOST")]
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        names.append((getpass.getuser(), "USER"))
     rules = [
         (rf"{re.escape(str(folder))}(?![\w.-])", stand_in)
-        for folder, stand_in in ((root, "."), (Path.home(), "~"))
+        for folder, stand_in in ((root, "."), (Path(os.path.expanduser("~")), "~"))
         if folder != Path("/")
     ]
     rules.append((r"/(home|Users)/[^/\s]+", "~"))
-    for name, stand_in in ((host, "HOST"), (host.partition(".")[0], "HOST"), (user, "USER")):
+    for name, stand_in in names:
         word = re.escape(name)
         rules.append(
             (

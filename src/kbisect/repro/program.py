@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kbisect.model import Cause
 from kbisect.repro.kernel import SlicedKernel
-from kbisect.repro.scene import C_TYPES, Argument, Buffer, Pointer, Scene
+from kbisect.repro.scene import C_TYPES, RAMP, Argument, Buffer, Pointer, Scene
 from kbisect.repro.shrinking import ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE, Showing
 from kbisect.repro.templating import render
 from kbisect.symbols import demangle
@@ -34,6 +34,7 @@ def program_files(showing: Showing, kernel: SlicedKernel, title: str) -> dict[st
         "scene": scene,
         "compared": [scene.buffers[index] for index in showing.expected],
         "finite": finite,
+        "ramp": RAMP,
         "tolerances": (RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE),
     }
     main = list(_main(showing, kernel, finite))

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -35,9 +36,8 @@ class Record:
 
 
 def save_record(folder: Path, tests: Sequence[Test], settings: Settings) -> None:
-    commit = tools.attempt(
-        ["git", "describe", "--always", "--abbrev=12", "--dirty", "--exclude=*"], settings.root
-    ).stdout.strip()
+    describe = ["git", "describe", "--always", "--abbrev=12", "--dirty", "--exclude=*"]
+    commit = shutil.which("git") and tools.attempt(describe, settings.root).stdout.strip()
     driver = re.search(r"\d{3}\.[\d.]+", _DRIVER.read_text()) if _DRIVER.exists() else None
     record = {
         "version": VERSION,
@@ -101,7 +101,9 @@ def _read(path: Path, key: str, newest: int) -> Json:
         content = dict(json.loads(path.read_bytes()))
     except (TypeError, ValueError) as error:
         raise CannotJudge(f"{path} is damaged: {error}") from None
-    if content.get(key, newest) > newest:
+    if not isinstance(version := content.get(key, newest), int):
+        raise CannotJudge(f"{path} is damaged: its {key} is not a number")
+    if version > newest:
         raise CannotJudge(f"{path} is from a newer kbisect")
     return content
 

@@ -25,7 +25,7 @@ _OTHER_NAMES = {
 }  # fmt: skip
 _MAX_BYTES = 64 << 20
 _ALIGNMENT = 16
-_RAMP = 7  # simplified data counts from 1 to this, again and again
+RAMP = 7  # simplified data counts from 1 to this, again and again
 
 Bytes = NDArray[np.uint8]
 
@@ -70,7 +70,7 @@ class Buffer:
 
     @property
     def ramp(self) -> NDArray[Any]:
-        return (1 + np.arange(len(self.values)) % _RAMP).astype(self.values.dtype)
+        return (1 + np.arange(len(self.values)) % RAMP).astype(self.values.dtype)
 
     @property
     def is_ramp(self) -> bool:

@@ -47,7 +47,9 @@ class Shrinker:
 
     def shrink(self, scene: Scene, seconds: float) -> Showing:
         deadline = time.monotonic() + seconds
-        best = self._first_showing(scene)
+        return self._without_unsteady_outputs(self._smallest(self._first_showing(scene), deadline))
+
+    def _smallest(self, best: Showing, deadline: float) -> Showing:
         is_smaller = self._target.cause != Cause.LAUNCH
         while is_smaller:
             is_smaller, tried = False, set()
@@ -59,7 +61,7 @@ class Shrinker:
                 showing = self._show(fresh[1])
                 if showing and showing.causes <= best.causes and (showing.wrong or not best.wrong):
                     best, is_smaller = showing, True
-        return self._without_unsteady_outputs(best)
+        return best
 
     def _first_showing(self, scene: Scene) -> Showing:
         """Under the first schedule in which the result is wrong, if there is one."""
