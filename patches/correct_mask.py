@@ -27,10 +27,8 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
     for found in _ASSEMBLY_MASK.finditer(chain[0].source.data, start, chain[0].statement.end_byte):
         yield [Edit(chain[0].source, *found.span(1), "0xffffffff")]
     for place, call, position in reversed(list(_mask_arguments(chain))):
-        if (
-            problem.hazard.kind == "outside-mask"
-            or text_of(call).lower().count("0xffffffff") == 0 < len(arguments_of(call)) - position
-        ):
+        has_other_mask = position < len(arguments_of(call)) and "0xffffffff" not in text_of(call).lower()
+        if problem.hazard.kind == "outside-mask" or has_other_mask:
             yield _with_mask(place, call, position, _FULL)
         for branch in outward(call, "if_statement"):
             if varies_by_thread(condition := condition_of(branch)) or contains(body_of(branch), call):

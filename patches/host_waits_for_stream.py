@@ -9,7 +9,7 @@ Why: launches and asynchronous copies return before they have run.
 from collections.abc import Iterator
 
 from kbisect.repair.streams import stream_of
-from kbisect.repair.structure import outward, statements_in
+from kbisect.repair.structure import outward
 from kbisect.rules import Edit, Place, Problem
 from kbisect.source import LOOPS, contains
 
@@ -28,8 +28,7 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
                     each for each in outward(touch.statement, *LOOPS) if not contains(each, work.statement)
                 ]
                 yield touch.editor.insert_before(loops[-1] if loops else touch.statement, [_wait(work)])
-        loops = list(outward(work.statement, *LOOPS))
-        if loops and statements_in(loops[-1].parent or loops[-1]):
+        if loops := list(outward(work.statement, *LOOPS)):
             yield work.editor.insert_after(loops[-1], ["cudaDeviceSynchronize();"])
         yield work.editor.insert_after(work.statement, [_wait(work)])
 

@@ -12,6 +12,7 @@ import libcst as cst
 
 from kbisect.python.syntax import Syntax, syntax_of
 from kbisect.repair.edits import Edit
+from kbisect.repair.structure import name_not_in
 from kbisect.source import Source
 
 _COMPOUND = (cst.If, cst.For, cst.While)
@@ -88,12 +89,7 @@ class Statement:
         return found[1] if found else "cuda"
 
     def unused_name(self, wanted: str) -> str:
-        taken = set(re.findall(r"\w+", self.syntax.text(self.function or self.node)))
-        return next(
-            name
-            for name in (wanted, *(f"{wanted}{n}" for n in range(2, len(taken) + 3)))
-            if name not in taken
-        )
+        return name_not_in(self.syntax.text(self.function or self.node), wanted)
 
     def with_body(self, body: Replacement) -> Statement:
         """A copy of this branch or loop."""
@@ -106,11 +102,8 @@ class Statement:
         )
         return Statement(self.path, self.syntax, self.node.with_changes(body=block, leading_lines=()))
 
-    def replace(self, new: Replacement, others: Mapping[Statement, Replacement] | None = None) -> list[Edit]:
-        changes = {
-            old.node: _in_place_of(old.node, _nodes(each))
-            for old, each in {self: new, **(others or {})}.items()
-        }
+    def replace(self, new: Replacement) -> list[Edit]:
+        changes = {self.node: _in_place_of(self.node, _nodes(new))}
         old, patched = self.syntax.module.bytes, self.syntax.module.visit(_Replacer(changes)).bytes
         return [Edit(Source(self.path, old), 0, len(old), patched.decode(errors="surrogateescape"))]
 

@@ -71,10 +71,10 @@ def barriers_for(problem: Problem, place: Node) -> list[str]:
     if problem.hazard.cause != Cause.RACE:
         return []
     function = enclosing(place, "function_definition")
-    above = text_of(function)[: place.start_byte - function.start_byte] if function else ""
+    above = (function.text or b"")[: place.start_byte - function.start_byte] if function else b""
     found = []
     for scope in problem.scopes:
-        if group := re.search(_GROUPS[scope], above):
+        if group := re.search(_GROUPS[scope], above.decode(errors="replace")):
             name = next(filter(None, group.groups()))
             free_call = re.search(rf"[\w:]*\bsync\({name}\);", text_of(function))
             found.append(free_call[0] if free_call else f"{name}.sync();")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain, count
 
 from tree_sitter import Node
 
@@ -177,10 +178,12 @@ def element_type(element: Node) -> str:
 
 
 def unused_name(near: Node, wanted: str) -> str:
-    taken = set(re.findall(r"\w+", text_of(_scope(near))))
-    return next(
-        name for name in (wanted, *(f"{wanted}{number}" for number in range(2, 1000))) if name not in taken
-    )
+    return name_not_in(text_of(_scope(near)), wanted)
+
+
+def name_not_in(code: str, wanted: str) -> str:
+    taken = set(re.findall(r"\w+", code))
+    return next(name for name in chain([wanted], (f"{wanted}{n}" for n in count(2))) if name not in taken)
 
 
 def operand(node: Node) -> str:

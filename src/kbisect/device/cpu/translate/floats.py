@@ -74,8 +74,6 @@ _FORMULAS = {
     "sqrt": "sqrt{f}(a)",
     "fma": "fma{f}(a, b, c)",
     "mad": "fma{f}(a, b, c)",
-}
-_FORMULAS |= {
     "rsqrt": "1 / sqrt(a)",
     "sin": "sin(a)",
     "cos": "cos(a)",

@@ -10,7 +10,7 @@ Compared = tuple[object, object]
 
 # Calls that can be made again, because they change nothing.
 _PURE = re.compile(
-    r"abs|f?abs|a?m(ax|in)|sum|mean|norm|sqrt|len|int|float|get|item|tolist|copy_to_host|as(numpy|array|type)|"
+    r"f?abs|a?m(ax|in)|sum|mean|norm|sqrt|len|int|float|get|item|tolist|copy_to_host|as(numpy|array|type)|"
     r"array|arange|ravel|reshape|flatten|all|any|is(nan|inf|finite)|approx|(ones|zeros|full)(_like)?|cumsum|dot"
 )
 _COMPARING = re.compile(r"(all|is)close|array_equal|assert_?\w*(close|equal)\w*", re.I)
