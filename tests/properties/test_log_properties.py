@@ -89,6 +89,9 @@ def test_repetition_in_a_log_does_not_blow_up(fuzz):
         pytest.param("assert", ": Assertion", ": Asser\x1b[38:5:9mtion", id="colour with colons"),
         pytest.param("catch2", "\n", "\r\r\n", id="doubled line ends"),
         pytest.param("catch2", "\n", "\n2025-01-02T03:04:05.6789012Z [1,0]<stdout>:", id="stamp and rank"),
+        pytest.param(
+            "faults", "\n", "\n2025-01-02T03:04:05.6789012Z [1,0]<stdout>:", id="in a sanitizer's log"
+        ),
     ],
 )
 def test_dress_that_hid_the_answer(name, old, new):

@@ -97,7 +97,7 @@ _ASSERT = (
 )
 _SANITIZER = (
     r"(?P<message>(?:Invalid|Uninitialized) __\w+__ .*?|Barrier error .*?|Race reported between \w+ access)"
-    r"\s[^=]{0,40}?=*\s*at (?:0x\w+ in )?(?:(?P<function>[^\n]*?)(?:\+0x\w+)? in )?"
+    r"\s[^=]{0,80}?=*\s*at (?:0x\w+ in )?(?:(?P<function>[^\n]*?)(?:\+0x\w+)? in )?"
     r"(?:(?P<file>[^\n:]+):(?P<line>\d{1,9}))?"
 )
 _JAVA = (

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
@@ -24,6 +25,7 @@ LOADER = "/lib64/ld-linux-x86-64.so.2"
 # They are large, hold code for every card that their toolkit supports, and may look it up as they run.
 _NVIDIAS = re.compile(r"lib(cu(da|blas|dnn|fft|pti|rand|solver|sparse|tensor|file)|nv|nccl|npp)")
 _SECONDS = 10
+_MAX_VERSIONS = 1000  # a damaged count would have one entry read for ever
 # pyelftools raises more than its own error on a damaged file.
 _DAMAGE = (
     ELFError,
@@ -60,17 +62,17 @@ def _read(path: Path, sections: list[Section]) -> Elf:
     holders = () if _NVIDIAS.match(path.name) else sections
     code = b"".join(each.data() for each in holders if each.name == ".nv_fatbin")
     needs = {
-        library.name or "": [version.name for version in versions]
+        library.name or "": [version.name for version in islice(versions, _MAX_VERSIONS)]
         for section in sections
         if isinstance(section, GNUVerNeedSection)
-        for library, versions in section.iter_versions()
+        for library, versions in islice(section.iter_versions(), _MAX_VERSIONS)
     }
     defines = frozenset(
         name.name
         for section in sections
         if isinstance(section, GNUVerDefSection)
-        for _, names in section.iter_versions()
-        for name in names
+        for _, names in islice(section.iter_versions(), _MAX_VERSIONS)
+        for name in islice(names, _MAX_VERSIONS)
     )
     tags = [tag for each in sections if isinstance(each, DynamicSection) for tag in each.iter_tags()]
     lists = (getattr(tag, name, "") for tag in tags for name in ("rpath", "runpath"))
