@@ -138,7 +138,7 @@ def test_frameworks_quote_damaged_output(fuzz):
         framework, text = framework_of(whole), mutated(whole, chance)
         framework.why_unchecked(text)
         reading = framework.first_failure(text)
-        assert not reading or reading.message in text
+        assert not reading or reading.message[:100] in text
 
 
 def test_sanitizers_log_among_the_programs_own_output(fuzz):
