@@ -140,17 +140,17 @@ def test_without_a_run(project):
 
 LISTING = """\
 #include <cassert>
-__global__ void mirror(int* out, int* count, int* arrivals) {
+__global__ void mirror(int* out, int* count, int* arrivals, int last) {
   __shared__ int box[64];
   box[threadIdx.x] = threadIdx.x;
-  out[threadIdx.x] = box[63 - threadIdx.x];
+  out[threadIdx.x] = box[last - threadIdx.x];
   arrivals[atomicAdd(count, 1)] = threadIdx.x;
 }
 int main() {
   int *out, *count, *arrivals, first;
   cudaMalloc(&out, 256), cudaMalloc(&count, 4), cudaMalloc(&arrivals, 256);
   cudaMemset(count, 0, 4);
-  mirror<<<1, 64>>>(out, count, arrivals);
+  mirror<<<1, 64>>>(out, count, arrivals, 63);
   cudaMemcpy(&first, out, 4, cudaMemcpyDefault);
   assert(first == 63);
 }
