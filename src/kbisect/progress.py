@@ -4,28 +4,27 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from rich.console import Console
-from rich.text import Text
+from kbisect.report.screen import new_console, plain, plain_line
 
 _WORTH_A_LINE = 1.0  # seconds
 
 
 class Progress:
     def __init__(self, quiet: bool = False) -> None:
-        self._console = Console(stderr=True, quiet=quiet, soft_wrap=True)
+        self._console = new_console(stderr=True, quiet=quiet)
         self._is_busy = False
 
     def say(self, message: str) -> None:
-        self._console.print(Text(message))
+        self._console.print(plain(message))
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
         """A spinner while it lasts; a step that took a while leaves a line."""
         was_busy, self._is_busy, start = self._is_busy, True, time.monotonic()
         try:
-            with nullcontext() if was_busy else self._console.status(Text(title)):
+            with nullcontext() if was_busy else self._console.status(plain_line(title)):
                 yield
         finally:
             self._is_busy = was_busy
         if (seconds := time.monotonic() - start) >= _WORTH_A_LINE and not was_busy:
-            self._console.print(Text(f"{title} ({seconds:.0f} s)", "dim"))
+            self._console.print(plain_line(f"{title} ({seconds:.0f} s)", "aside"))

@@ -1,20 +1,21 @@
 """Makes one run of a test on this machine: plainly, to learn whether it fails, or under gdb, to learn how."""
 
+import errno
 import math
 import os
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from kbisect import children, tools
 from kbisect.debugger import capture
 from kbisect.debugger.frameworks import Framework, framework_of
-from kbisect.debugger.output import is_verdict, matching_lines, read_output
+from kbisect.debugger.log import Log, Output, collecting
+from kbisect.debugger.output import is_verdict, matching_lines
 from kbisect.debugger.stops import Traps, debugging
 from kbisect.device import Conditions, Device, Session, Trace
 from kbisect.errors import CannotRun
@@ -26,6 +27,7 @@ from kbisect.symbols import plain_name
 
 DEBUGGER_SLOWDOWN = 3  # an unoptimised test under gdb gets this many time-outs
 _PINNED_TIME = 1_700_000_000
+_EXEC = ("/bin/sh", "-c", 'exec "$0" "$@"')  # env would take a path with = in it for a setting
 
 
 class TooSlow(CannotRun):
@@ -47,8 +49,9 @@ class Run:
     output: str
     trace: Trace
     seconds: float = 0
+    printed: Output = field(default_factory=Output)  # `output`, and where in all of it each part stood
 
-    @property
+    @cached_property
     def failed(self) -> bool:
         if self.status != 0:
             return True
@@ -107,21 +110,22 @@ class Rig:
                 # A launcher need not pass its environment on, and is not to run on the device itself.
                 ours = (f"{name}={value}" for name, value in environment.items() - os.environ.items())
                 command, environment = (
-                    [*test.launcher, "env", *ours, *command],
+                    [*test.launcher, "env", *ours, *(_EXEC if "=" in command[0] else ()), *command],
                     {**os.environ, **test.environment},
                 )
             start = time.monotonic()
-            with children.running(command, test.directory, environment, log) as process:
+            with _started(command, test.directory, environment, log) as process:
                 while process.poll() is None and time.monotonic() - session.overhead < start + self.timeout:
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(0.2)
                 status, seconds = process.returncode, time.monotonic() - start
-            trace, text = session.trace(), read_output(log)
+            trace, printed = session.trace(), log.read()
+        text = printed.text
         if trace.waits_for_host:
             return self.run(test, replace(conditions, schedule="deferred"))
         if test.interpreter:
             python.require_started(test, _accepted(trace), status, text)
-        return Run(test, conditions, status, text, _accepted(trace), seconds)
+        return Run(test, conditions, status, text, _accepted(trace), seconds, printed)
 
     def debug(self, plan: Plan, conditions: Conditions) -> Capture:
         with self.stopped(plan, conditions, lambda: None) as caught:
@@ -191,11 +195,8 @@ class Rig:
         return Capture(plan, conditions, failure, run.trace, seconds=run.seconds)
 
     @contextmanager
-    def _attended(self, test: Test, conditions: Conditions) -> Iterator[tuple[Session, dict[str, str], Path]]:
-        with (
-            self.device.attend(conditions) as session,
-            tempfile.TemporaryDirectory(prefix="kbisect-") as folder,
-        ):
+    def _attended(self, test: Test, conditions: Conditions) -> Iterator[tuple[Session, dict[str, str], Log]]:
+        with self.device.attend(conditions) as session, collecting() as log:
             layers = (session.environment, _line_buffering(), test.environment, os.environ)
             environment = {name: value for layer in layers[::-1] for name, value in layer.items()}
             environment["LD_PRELOAD"] = " ".join(
@@ -209,7 +210,27 @@ class Rig:
                 "CUDA_LAUNCH_BLOCKING": f"{conditions.blocking:d}",
                 "KBISECT_TIME": str(_PINNED_TIME + conditions.seed % 10**8),
             }
-            yield session, environment, Path(folder) / "output"
+            yield session, environment, log
+
+
+@contextmanager
+def _started(
+    command: list[str], directory: Path, environment: dict[str, str], log: Log
+) -> Iterator[subprocess.Popen[bytes]]:
+    with ExitStack() as stack:
+        try:
+            process = stack.enter_context(children.running(command, directory, environment, log.path))
+        except OSError as error:
+            if error.errno == errno.ENOEXEC:
+                why = "it is no program for this machine, and has no #! line"
+            elif error.errno == errno.ENOENT and directory.is_dir() and Path(command[0]).is_file():
+                why = (
+                    "its interpreter is missing. If it is a script, check its #! line, and for CRLF line ends"
+                )
+            else:
+                why = str(error)
+            raise CannotRun(f"{command[0]} cannot be started: {why}") from None
+        yield process
 
 
 def _accepted(trace: Trace) -> Trace:

@@ -18,6 +18,8 @@ from kbisect.project.wrapper import is_script, programs_behind
 from kbisect.python.capture import tests_to_catch
 from kbisect.rig import Capture, Plan, Rig, Run, TooSlow
 
+_MAX_LEEWAY = 64 << 10  # bytes of output; gdb stops at every write of them
+
 
 @dataclass(frozen=True)
 class Runner:
@@ -108,6 +110,8 @@ def _plans(run: Run, test: Test, timeout: float) -> Iterator[Plan]:
     if not any(matching_lines(run.output, is_verdict)):
         yield Plan(test, seconds=seconds)
     for predicate in (is_complaint, looks_like(last_words(run.output))):
-        if first := next(matching_lines(run.output, predicate), None):
-            yield Plan(test, traps=Traps(predicate, first[0] * 3 // 4 - 4096), seconds=seconds)
+        if (before := run.printed.bytes_before(predicate)) is not None:
+            # Another run may print a little less.
+            unwatched = before - min(before // 4, _MAX_LEEWAY) - 4096
+            yield Plan(test, traps=Traps(predicate, unwatched), seconds=seconds)
             return

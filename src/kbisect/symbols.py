@@ -4,12 +4,15 @@ import os
 import re
 from collections.abc import Iterable
 from functools import cache
-from itertools import groupby
+from itertools import groupby, starmap
 
 from kbisect import tools
 from kbisect.model import Frame, Stack
 
 Address = tuple[str, int]  # a binary, and an offset in it
+
+# A function, then a file and a line. A file's name can hold line ends too.
+_FRAME = re.compile(r"^([^\n]*)\n(.*?):(\d+|\?)(?: \(discriminator \d+\))?$", re.M | re.S)
 
 
 @cache
@@ -43,16 +46,20 @@ class Symbolizer:
             listing = tools.attempt(
                 ["addr2line", "-afiC", "-e", binary], stdin="\n".join(map(hex, offsets))
             ).stdout
-            entries = re.split(r"^0x[0-9a-f]+\n", listing, flags=re.M)[1:] or [""] * len(offsets)
-            for offset, entry in zip(offsets, entries, strict=True):
-                lines = entry.splitlines()
-                self._known[binary, offset] = tuple(map(_frame, lines[::2], lines[1::2]))
+            _, *parts = re.split(r"^(0x[0-9a-f]{16})\n", listing, flags=re.M)
+            entries = {
+                int(address, 16): entry for address, entry in zip(parts[::2], parts[1::2], strict=True)
+            }
+            for offset in offsets:
+                frames = _FRAME.findall(entries.get(offset, ""))
+                self._known[binary, offset] = tuple(starmap(_frame, frames))
 
     def stack(self, addresses: list[Address]) -> Stack:
         self.learn(addresses)
         return tuple(frame for address in addresses for frame in self._known[address])
 
 
-def _frame(function: str, place: str) -> Frame:
-    found = re.match(r"(.+):([1-9]\d*)", place)
-    return Frame(function, os.path.normpath(found[1]), int(found[2])) if found else Frame(function)
+def _frame(function: str, file: str, line: str) -> Frame:
+    return (
+        Frame(function, os.path.normpath(file), int(line)) if file and line.strip("0?") else Frame(function)
+    )

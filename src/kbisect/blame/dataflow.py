@@ -2,14 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from kbisect.model import Failure, Launch, Ranges
+from kbisect.model import Failure, Launch
+from kbisect.ranges import AddressSet
 from kbisect.symbols import plain_name
-
-
-def overlap(first: Ranges, second: Ranges) -> bool:
-    return any(
-        start < other_end and other_start < end for start, end in first for other_start, other_end in second
-    )
 
 
 def in_failing_function(launches: Sequence[Launch], failure: Failure) -> list[Launch]:
@@ -35,30 +30,12 @@ def in_failing_function(launches: Sequence[Launch], failure: Failure) -> list[La
 def upstream(launches: Sequence[Launch], ends: Iterable[Launch]) -> list[Launch]:
     """The `ends`, and all work whose writes can reach them."""
     numbers = {launch.number for launch in ends}
-    wanted: Ranges = ()
+    wanted = AddressSet()
     found = []
     for launch in reversed(launches):
-        if launch.number in numbers or overlap(launch.writes, wanted):
+        if launch.number in numbers or wanted.overlaps(launch.writes):
             found.append(launch)
             # A kernel's range may have holes, but a copy or a fill replaces all that was there.
-            wanted = _merged(_without(wanted, () if launch.kernel else launch.writes) + launch.reads)
+            wanted.remove(() if launch.kernel else launch.writes)
+            wanted.add(launch.reads)
     return found[::-1]
-
-
-def _without(ranges: Ranges, removed: Ranges) -> Ranges:
-    for low, high in removed:
-        pieces = (
-            piece for start, end in ranges for piece in ((start, min(end, low)), (max(start, high), end))
-        )
-        ranges = tuple((start, end) for start, end in pieces if start < end)
-    return ranges
-
-
-def _merged(ranges: Ranges) -> Ranges:
-    merged: list[tuple[int, int]] = []
-    for start, end in sorted(ranges):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = merged[-1][0], max(end, merged[-1][1])
-        else:
-            merged.append((start, end))
-    return tuple(merged)

@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from kbisect import children
-from kbisect.debugger.output import last_words, read_output
+from kbisect.debugger.log import collecting
+from kbisect.debugger.output import last_words
 from kbisect.device import Conditions
 from kbisect.errors import CannotJudge, CannotRun
 from kbisect.rig import DEBUGGER_SLOWDOWN, Capture, Plan, Rig, TooSlow
@@ -22,13 +23,16 @@ _START_SECONDS = 120  # for the launcher and gdb, and for translating kernels
 
 def debug_ranks(rig: Rig, plan: Plan, conditions: Conditions) -> Capture:
     test = plan.test
-    with tempfile.TemporaryDirectory(dir=rig.scratch, ignore_cleanup_errors=True) as name:
+    with (
+        tempfile.TemporaryDirectory(dir=rig.scratch, ignore_cleanup_errors=True) as name,
+        collecting() as log,
+    ):
         folder = Path(name)
         (folder / "task").write_bytes(pickle.dumps((rig, plan, conditions)))
         command = [*test.launcher, sys.executable, "-P", "-m", __name__, name]
         deadline = time.monotonic() + rig.timeout * DEBUGGER_SLOWDOWN + _START_SECONDS
         with children.running(
-            command, test.directory, {**os.environ, **test.environment}, folder / "log"
+            command, test.directory, {**os.environ, **test.environment}, log.path
         ) as launcher:
             # Listing the folder makes a network file system look again.
             while launcher.poll() is None and "failed" not in os.listdir(folder):
@@ -36,9 +40,7 @@ def debug_ranks(rig: Rig, plan: Plan, conditions: Conditions) -> Capture:
                     raise TooSlow(test, rig.timeout)
                 time.sleep(0.05)
         if not (answers := [*folder.glob("failed"), *sorted(folder.glob("passed-*"))]):
-            raise CannotRun(
-                f"{test.launcher[0]} ran no rank under gdb: {last_words(read_output(folder / 'log'))}"
-            )
+            raise CannotRun(f"{test.launcher[0]} ran no rank under gdb: {last_words(log.read().text)}")
         answer: Capture | CannotJudge = pickle.loads(answers[0].read_bytes())
     if isinstance(answer, CannotJudge):
         raise answer

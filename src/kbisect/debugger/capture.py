@@ -85,9 +85,7 @@ def stands_still(debuggee: Debuggee, stop: Stop, toolkit: Toolkit) -> Stop | Non
         users = [
             (level, frame) for level, frame in enumerate(debuggee.stack(stop)) if is_users(frame, toolkit)
         ]
-        states.append(
-            (len(debuggee.output), [Scope(debuggee.gdb, stop.thread, *each).state for each in users])
-        )
+        states.append((debuggee.log.size, [Scope(debuggee.gdb, stop.thread, *each).state for each in users]))
     return stop if states[0][1] and states.count(states[0]) == len(states) else None
 
 

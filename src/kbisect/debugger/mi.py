@@ -2,14 +2,19 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pygdbmi.gdbmiparser import parse_response
 
 from kbisect import children, tools
+from kbisect.debugger.log import Log, collecting
+from kbisect.debugger.output import last_words
 from kbisect.errors import CannotJudge
 
 Record = dict[str, Any]
@@ -35,32 +40,22 @@ def quote(text: str) -> str:
 
 
 class Gdb:
-    def __init__(self, program: Path) -> None:
+    def __init__(self, process: subprocess.Popen[str], complaints: Log, ending: ExitStack) -> None:
         self.pid: int | None = None
+        self._process, self._complaints, self._ending = process, complaints, ending
         self._token = 0
         self._stops: deque[Record] = deque()
-        self._process = subprocess.Popen(
-            [find_debugger(), *_START, program],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, "SHELL": "/bin/sh"},
-            text=True,
-            errors="replace",
-            start_new_session=True,
-            close_fds=False,  # an MPI rank inherits its line to the launcher
-        )
 
-    def close(self) -> None:
-        if self.pid:
-            children.kill_group(self.pid)
-        self._process.kill()
-        self._process.communicate()
+    @property
+    def complaints(self) -> str:
+        """Its standard error, which the test shares until it has started."""
+        return self._complaints.read().text
 
     def ask(self, command: str) -> Record:
         assert self._process.stdin
         self._token += 1
-        print(f"{self._token}{command}", file=self._process.stdin, flush=True)
+        with suppress(BrokenPipeError):  # reading tells what became of it
+            os.write(self._process.stdin.fileno(), f"{self._token}{command}\n".encode())
         while (record := self._read())["token"] != self._token or record["type"] != "result":
             pass
         if record["message"] == "error":
@@ -89,7 +84,8 @@ class Gdb:
 
     def _read(self) -> Record:
         assert self._process.stdout
-        while line := self._process.stdout.readline():
+        # The parser never returns from a record that was cut short.
+        while (line := self._process.stdout.readline()).endswith("\n"):
             if not line.lstrip("0123456789").startswith(("^", "*stopped", "=thread-group-")):
                 continue
             record: Record = parse_response(line.rstrip("\n"))
@@ -97,5 +93,36 @@ class Gdb:
                 self._stops.append(record["payload"])
             elif record["message"] == "thread-group-started":
                 self.pid = int(record["payload"]["pid"])
+                self._ending.enter_context(children.tracked(self.pid))
+                self._ending.callback(children.kill_group, self.pid)
             return record
-        raise CannotJudge("gdb ended unexpectedly")
+        raise CannotJudge(f"gdb ended unexpectedly{self._fate()}")
+
+    def _fate(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        status, words = self._process.returncode or 0, last_words(self.complaints)
+        how = f" ({signal.strsignal(-status)})" if status < 0 else f" (status {status})" if status else ""
+        return f"{how}: {words}" if words else how
+
+
+@contextmanager
+def gdb_on(program: Path) -> Iterator[Gdb]:
+    with ExitStack() as ending:
+        complaints = ending.enter_context(collecting())
+        with complaints.path.open("wb") as errors:
+            process = subprocess.Popen(
+                [find_debugger(), *_START, f"--se={program}"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env={**os.environ, "SHELL": "/bin/sh"},
+                text=True,
+                errors="replace",
+                start_new_session=True,
+                close_fds=False,  # an MPI rank inherits its line to the launcher
+            )
+        ending.enter_context(process)
+        ending.enter_context(children.tracked(process.pid))
+        ending.callback(children.kill_group, process.pid)
+        yield Gdb(process, complaints, ending)

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 LinePredicate = Callable[[str], bool]
 
-_VERDICT = re.compile(
+VERDICT = re.compile(
     r"\bFAIL(ED|URE|S)?\b|\bMISMATCH\b|\bINCORRECT\b"
     r"|(?i:\b(tests?|checks?|verification|validation) failed\b|\bmismatch at\b|\bresults? "
     r"(differs?|(is |are )?(incorrect|wrong))\b|\berror at\b)"
 )
-_COMPLAINT = re.compile(
+COMPLAINT = re.compile(
     r"fail|mismatch|differ(s|ent)?\b|wrong|incorrect|\bexpected\b|\bwant(ed)?\b|\bnot ok\b|!=|^\W*error\b",
     re.I,
 )
@@ -28,27 +27,18 @@ _SKIP = re.compile(
     r"]capable |cuda )?(gpu|device)|without (gpu|cuda)",
     re.I,
 )
-_MAX_BYTES = 16 << 20
-
-
-def read_output(path: Path) -> str:
-    """Without colours. Of a huge output only both ends are kept."""
-    with path.open("rb") as file:
-        data = file.read(_MAX_BYTES)
-        file.seek(max(len(data), path.stat().st_size - _MAX_BYTES))
-        data += file.read()
-    return re.sub(r"\x1b\[[\d;]*m", "", data.decode(errors="replace"))
+_LINE_LENGTH = 1000
 
 
 def is_verdict(line: str) -> bool:
     """Does it declare a failure, whatever the exit status?"""
-    return bool(_VERDICT.search(line)) and not _DENIAL.search(line)
+    return bool(VERDICT.search(line)) and not _DENIAL.search(line)
 
 
 def is_complaint(line: str) -> bool:
     """Does it describe a failure, in a test that is known to have one?"""
     return bool(
-        _VERDICT.search(line) or (_COMPLAINT.search(line) and not _SUCCESS.search(line))
+        VERDICT.search(line) or (COMPLAINT.search(line) and not _SUCCESS.search(line))
     ) and not _DENIAL.search(line)
 
 
@@ -70,15 +60,19 @@ def _without_numbers(line: str) -> str:
 
 
 def matching_lines(output: str, predicate: LinePredicate) -> Iterator[tuple[int, str]]:
-    """With the offset of each."""
-    for found in re.finditer(r".+", output):
-        if predicate(found[0][:1000]):
+    """With the offset of each. A very long line is taken in pieces."""
+    for found in re.finditer(rf".{{1,{_LINE_LENGTH}}}\S{{0,40}}", output):
+        if predicate(found[0]):
             yield found.start(), found[0].strip()
+
+
+def shortened(text: str, length: int = _LINE_LENGTH) -> str:
+    return text if len(text) <= length else f"{text[: length // 2]} ... {text[-length // 2 :]}"
 
 
 def last_words(output: str) -> str:
     """The line near the end that most likely says why the test stopped."""
-    lines = [line.strip() for line in output.splitlines()[-80:] if line.strip()]
+    lines = [shortened(line.strip()) for line in output[-(1 << 20) :].splitlines()[-80:] if line.strip()]
     telling = [
         line
         for line in lines

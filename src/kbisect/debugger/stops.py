@@ -7,12 +7,13 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbisect.debugger.mi import Gdb, GdbError, Record
-from kbisect.debugger.output import LinePredicate, read_output
+from kbisect.debugger.log import Log
+from kbisect.debugger.mi import Gdb, GdbError, Record, gdb_on
+from kbisect.debugger.output import LinePredicate, last_words, matching_lines
 from kbisect.device import Session
 from kbisect.errors import CannotJudge
 from kbisect.model import Frame, Stack
@@ -25,13 +26,13 @@ _SETTINGS = (
     "set print repeats 0",
     "set backtrace limit 200",
     "set unwindonsignal on",
-    "set $kbisect_written = 0",
     "handle all nostop noprint pass",
     "handle SIGSEGV SIGBUS SIGFPE SIGILL SIGABRT SIGTERM stop pass",
     "handle SIGSTOP stop nopass",
 )
 _NEVER = 1 << 30
 _LAST_WORDS_SECONDS = 2
+_MAX_READ = 256 << 10  # of one write
 
 
 @dataclass(frozen=True)
@@ -51,26 +52,24 @@ class Stop:
 
 
 class Debuggee:
-    def __init__(self, gdb: Gdb, session: Session, log: Path, traps: Traps, is_rank: bool) -> None:
-        self.gdb, self._session, self._log, self._traps = gdb, session, log, traps
+    def __init__(self, gdb: Gdb, session: Session, log: Log, traps: Traps, is_rank: bool) -> None:
+        self.gdb, self._session, self.log, self._traps = gdb, session, log, traps
+        self._is_print_near = False
         for setting in _SETTINGS:
             gdb.console(setting)
         self._breakpoints = {gdb.add_breakpoint("_exit"): "exit"}
         self._throws = gdb.add_breakpoint("__cxa_throw")
         self._breakpoints[self._throws] = "throw"
         gdb.ask(f"-break-after {self._throws} {traps.throw - 1 if traps.throw else _NEVER}")
-        if traps.printed:
-            due = (
-                "($edi == 1 || $edi == 2) && ($kbisect_written = $kbisect_written "
-                f"+ $rdx) > {traps.printed_after}"
-            )
-            self._breakpoints[gdb.add_breakpoint("write", due)] = "print"
+        # gdb would take minutes over a million writes, so it looks at none until the line is near.
+        if traps.printed and not log.alert_before(traps.printed_after, self._print_is_near):
+            self._watch_writes()
         if is_rank:
             self._breakpoints[gdb.add_breakpoint("MPI_Abort")] = "abort"
 
     @property
     def output(self) -> str:
-        return read_output(self._log)
+        return self.log.read().text
 
     @property
     def exceptions_thrown(self) -> int:
@@ -99,13 +98,31 @@ class Debuggee:
         title = self.gdb.ask(f"-thread-info {stop.thread}")["threads"][0]["target-id"]
         return int(re.findall(r"\d+", title)[-1])
 
+    def _print_is_near(self) -> None:
+        self._is_print_near = True
+        self._interrupt()
+
+    def _watch_writes(self) -> None:
+        self.gdb.console(f"set $kbisect_written = {self.log.size}L")
+        due = f"($edi == 1 || $edi == 2) && ($kbisect_written += $rdx) > {self._traps.printed_after}"
+        self._breakpoints[self.gdb.add_breakpoint("write", due)] = "print"
+
+    def _interrupt(self) -> None:
+        if self.gdb.pid:
+            with suppress(ProcessLookupError):
+                os.kill(self.gdb.pid, signal.SIGSTOP)
+
     def _resume(self) -> None:
         try:
             self.gdb.ask("-exec-continue" if self.gdb.pid else "-exec-run")
         except GdbError as error:
-            raise CannotJudge(
-                f"gdb could not run the test: {error} (A container may need --cap-add=SYS_PTRACE.)"
-            ) from None
+            if refusal := re.search(r"ptrace: .*", f"{error}\n{self.gdb.complaints}"):
+                raise CannotJudge(
+                    f"this system does not let gdb trace the test ({refusal[0]}). A container needs "
+                    "--cap-add=SYS_PTRACE, and kernel.yama.ptrace_scope must be below 2."
+                ) from None
+            words = f"{error} {last_words(self.output)}".split()
+            raise CannotJudge(f"gdb could not run the test: {' '.join(words)}") from None
 
     @contextmanager
     def _alarm(self, seconds: float) -> Iterator[None]:
@@ -113,9 +130,9 @@ class Debuggee:
 
         def watch() -> None:
             while not done.wait(0.05):
-                if self.gdb.pid and time.monotonic() - self._session.overhead > deadline:
-                    with suppress(ProcessLookupError):
-                        os.kill(self.gdb.pid, signal.SIGSTOP)
+                is_late = time.monotonic() - self._session.overhead > deadline
+                if is_late and self.gdb.pid and not self._is_print_near:  # two stops would merge
+                    self._interrupt()
                     return
 
         threading.Thread(target=watch, daemon=True).start()
@@ -128,6 +145,10 @@ class Debuggee:
         thread, name = event.get("thread-id", ""), event.get("signal-name", "")
         if event.get("reason", "").startswith("exited"):
             return Stop("signal", name) if name else Stop("exit", str(int(event.get("exit-code", "0"), 8)))
+        if name == "SIGSTOP" and self._is_print_near:
+            self._watch_writes()
+            self._is_print_near = False
+            return None
         if name == "SIGSTOP":
             return Stop("timeout", thread="1")
         if (
@@ -150,13 +171,12 @@ class Debuggee:
         assert self._traps.printed
         if not (size := self.gdb.number("$rdx")):
             return None
-        pending = bytes.fromhex(self.gdb.ask(f"-data-read-memory-bytes $rsi {size}")["memory"][0]["contents"])
-        with self._log.open("rb") as log:
-            log.seek(max(0, self._log.stat().st_size - 1000))
-            begun = log.read().rpartition(b"\n")[2]
-        lines = (begun + pending).decode(errors="replace").split("\n")[:-1]
+        skipped = max(0, min(self._traps.printed_after - self.log.size, size - _MAX_READ))
+        reply = self.gdb.ask(f"-data-read-memory-bytes -o {skipped} $rsi {min(size, _MAX_READ)}")
+        pending = (b"" if skipped else self.log.open_line) + bytes.fromhex(reply["memory"][0]["contents"])
+        lines = pending.decode(errors="replace").rpartition("\n")[0]
         return next(
-            (Stop("print", line.strip(), thread) for line in lines if self._traps.printed(line)), None
+            (Stop("print", line, thread) for _, line in matching_lines(lines, self._traps.printed)), None
         )
 
 
@@ -173,7 +193,7 @@ def debugging(
     directory: Path,
     environment: dict[str, str],
     session: Session,
-    log: Path,
+    log: Log,
     traps: Traps,
     is_rank: bool,
 ) -> Iterator[Debuggee]:
@@ -181,17 +201,17 @@ def debugging(
     settings = (
         f"export {shlex.quote(f'{name}={value}')}"
         for name, value in environment.items()
-        if name.isidentifier() and os.environ.get(name) != value
+        if name.isidentifier() and name.isascii() and os.environ.get(name) != value
     )
     lines = [
         *(f"unset {name}" for name in ("LINES", "COLUMNS") if name not in environment),
         f"export SHELL={shlex.quote(environment.get('SHELL', '/bin/sh'))}",
         *settings,
         f"cd {shlex.quote(str(directory))}",
-        f"exec {shlex.join(command)} </dev/null >{shlex.quote(str(log))} 2>&1",
+        f"exec {shlex.join(command)} </dev/null >{shlex.quote(str(log.path))} 2>&1",
     ]
-    log.touch()
-    (script := log.with_suffix(".sh")).write_bytes(os.fsencode("\n".join(lines)))
-    with closing(Gdb(Path(command[0]))) as gdb:
-        gdb.console(f"set exec-wrapper /bin/sh {shlex.quote(str(script))}")
+    (script := log.path.with_suffix(".sh")).write_bytes(os.fsencode("\n".join(lines)))
+    with gdb_on(Path(command[0])) as gdb:
+        # gdb adds the program's path to this shell command and leaves ` and | unquoted: # hides it.
+        gdb.console(f"set exec-wrapper /bin/sh {shlex.quote(str(script))} #")
         yield Debuggee(gdb, session, log, traps, is_rank)

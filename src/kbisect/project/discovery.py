@@ -13,7 +13,7 @@ from kbisect import tools
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.project.build import MAKEFILES, custom_build, detect_build
-from kbisect.project.launcher import behind_launcher
+from kbisect.project.launcher import behind_launcher, is_program
 from kbisect.project.recipes import shell_commands
 
 _MAX_DEPTH = 4
@@ -24,7 +24,7 @@ def find_test(name: str, arguments: tuple[str, ...], start: Path, has_custom_bui
     if (launched := behind_launcher(Test(Path(name), arguments, start))).launcher:
         return launched
     path = Path(os.path.normpath(start / name))
-    if _is_program(path):
+    if is_program(path):
         return Test(path, arguments, start)
     if path.is_file():
         raise CannotJudge(
@@ -38,7 +38,7 @@ def find_test(name: str, arguments: tuple[str, ...], start: Path, has_custom_bui
         if name in (title, test.name)
     ]:
         return replace(registered[0], arguments=registered[0].arguments + arguments)
-    if "/" not in name and (found := [each for each in _files_below(start, name) if _is_program(each)]):
+    if "/" not in name and (found := [each for each in _files_below(start, name) if is_program(each)]):
         if len(found) > 1:
             raise CannotJudge(
                 f"several programs are named {name}: "
@@ -77,10 +77,6 @@ def projects_tests(start: Path) -> list[Test]:
     return []
 
 
-def _is_program(path: Path) -> bool:
-    return path.is_file() and os.access(path, os.X_OK)
-
-
 def _files_below(start: Path, name: str) -> Iterator[Path]:
     for folder, folders, files in os.walk(start):
         is_deep = len(Path(folder).relative_to(start).parts) >= _MAX_DEPTH
@@ -99,7 +95,9 @@ def _cmake_folders(start: Path) -> list[Path]:
 
 def _ctests(folder: Path) -> Iterator[tuple[str, Test]]:
     listing = tools.attempt(["ctest", "--show-only=json-v1"], folder).stdout if shutil.which("ctest") else ""
-    for entry in json.loads(listing or "{}").get("tests", []):
+    # A CTestTestfile.cmake can print messages of its own before the listing.
+    start = re.search(r"^\{$", listing, re.M)
+    for entry in json.JSONDecoder().raw_decode(listing, start.start())[0].get("tests", []) if start else ():
         properties = {each["name"]: each["value"] for each in entry.get("properties", [])}
         if entry.get("command") and not properties.get("DISABLED") and not properties.get("WILL_FAIL"):
             program, *arguments = entry["command"]
@@ -126,13 +124,11 @@ def _make_tests(folder: Path, target: str) -> Iterator[Test]:
             tests = [launched]
         elif "/" in words[0] and (
             paths[0] in outputs
-            or (_is_program(paths[0]) and paths[0].is_relative_to(folder) and "-o" not in words)
+            or (is_program(paths[0]) and paths[0].is_relative_to(folder) and "-o" not in words)
         ):
             tests = [Test(paths[0], tuple(words[1:]), directory)]
         else:
-            tests = [
-                Test(path, (), directory) for path in paths if path in outputs and re.match(r"for$", words[0])
-            ]
+            tests = [Test(path, (), directory) for path in paths if path in outputs and words[0] == "for"]
         for test in tests:
             if (test.program, test.arguments) not in seen:
                 seen.add((test.program, test.arguments))

@@ -1,55 +1,27 @@
 """The patches in effect: rules, built in or the user's, and the user's diffs."""
 
+import os
 import re
-import runpy
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
-
-from tree_sitter import Node
 
 from kbisect import source
-from kbisect.errors import CannotJudge
-from kbisect.model import Candidate, Cause, Frame, Pattern
+from kbisect.model import Candidate, Cause, Frame, Hazard, Pattern
+from kbisect.project.tree import project_root
 from kbisect.repair import edits
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem
-from kbisect.source import Source
+from kbisect.repair.rule import Rule, Sighting, load_rule
 
-RULE_VERSION = 1
+__all__ = ["BUILT_IN", "Library", "Sighting"]
 
 _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "patches" if (_PACKAGE / "patches").is_dir() else _PACKAGE.parents[1] / "patches"
-_DEFAULT_COST = 50
-_T = TypeVar("_T")
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """An unsafe pattern that a rule sees in source, and how it would mend it."""
-
-    node: Node
-    summary: str
-    edits: Sequence[Edit] = ()
-    cause: Cause = Cause.RACE
-
-
-@dataclass(frozen=True)
-class Rule:
-    path: Path
-    summary: str
-    cost: int
-    propose: Callable[[Problem], Iterable[Sequence[Edit]]]
-    scan: Callable[[Source, Node], Iterable[Sighting]]
-
-    @property
-    def name(self) -> str:
-        return self.path.stem.replace("_", "-")
 
 
 class Library:
     def __init__(self, start: Path, folders: Sequence[Path] = ()) -> None:
+        self._start = start
         users = list(dict.fromkeys(each.resolve() for each in (start / "patches", *folders) if each.is_dir()))
         files = [path for folder in (BUILT_IN, *users) for path in sorted(folder.iterdir()) if path.is_file()]
         # Projects keep other scripts in ./patches, which must not be run.
@@ -60,17 +32,18 @@ class Library:
             and re.search(rb"(from|import) kbisect\b", path.read_bytes().replace(b"\0", b""))
         ]
         self.rules = sorted(
-            {rule.name: rule for rule in map(_load, scripts)}.values(), key=lambda rule: rule.cost
+            {rule.name: rule for rule in map(load_rule, scripts)}.values(), key=lambda rule: rule.cost
         )
         self.diffs = [path for path in files if path.suffix.lower() in (".patch", ".diff")]
 
     def candidates(self, problem: Problem) -> Iterator[Candidate]:
         hazard = problem.hazard
         for rule in self.rules:
-            for proposal in _guarded(
-                rule, _mending(rule, hazard.frame) if hazard.kind == "pattern" else rule.propose, problem
+            for proposal in (
+                _mending(rule, hazard.frame) if hazard.kind == "pattern" else rule.propose(problem)
             ):
-                if files := edits.apply(proposal):
+                is_allowed = all(self._allows(rule, edit, problem) for edit in proposal)
+                if is_allowed and (files := edits.apply(proposal)):
                     yield Candidate(
                         rule.name,
                         hazard.kernel_name,
@@ -80,6 +53,16 @@ class Library:
                         rule.summary,
                     )
 
+    def _allows(self, rule: Rule, edit: Edit, problem: Problem) -> bool:
+        """A hazard can lead a sound rule to a file that is not the user's. Anywhere else, it is broken."""
+        path, root = edit.source.path.resolve(), project_root(self._start).resolve()
+        is_inside = path.is_relative_to(root) and not {".git", ".kbisect"} & set(path.relative_to(root).parts)
+        if not (
+            is_inside or rule.path.parent == BUILT_IN or edit.source.macro or _leads_to(problem.hazard, path)
+        ):
+            raise rule.broken(f"edits {path}, which is outside the project's sources")
+        return problem.may_edit(str(edit.source.path))
+
     def sightings(self, files: Iterable[Path]) -> Iterator[tuple[Pattern, Sighting]]:
         texts = [text for text in map(source.read, files) if text]
         callers_of = source.callers_in(texts)
@@ -88,18 +71,12 @@ class Library:
                 name = source.declared_name(function)
                 lines: set[int] = set()
                 for rule in self.rules:
-                    for sighting in _guarded(rule, rule.scan, text, function):
+                    for sighting in rule.scan(text, function):
                         if (line := source.line_of(sighting.node)) not in lines:
                             lines.update(range(line, sighting.node.end_point[0] + 2))
+                            frame, callers = Frame(name, str(text.path), line), callers_of(name)
                             yield (
-                                Pattern(
-                                    rule.name,
-                                    name,
-                                    Frame(name, str(text.path), line),
-                                    sighting.summary,
-                                    callers_of(name),
-                                    sighting.cause,
-                                ),
+                                Pattern(rule.name, name, frame, sighting.summary, callers, sighting.cause),
                                 sighting,
                             )
 
@@ -107,38 +84,14 @@ class Library:
         return [pattern for pattern, _ in self.sightings(files)]
 
 
-def _load(path: Path) -> Rule:
-    try:
-        module = runpy.run_path(str(path))
-    except Exception as error:
-        raise CannotJudge(f"the rule {path} cannot be loaded: {error}") from None
-    if module.get("VERSION", 1) > RULE_VERSION:
-        raise CannotJudge(f"the rule {path} is for a newer kbisect")
-    if not {"propose", "scan"} & module.keys():
-        raise CannotJudge(f"the rule {path} defines neither propose() nor scan()")
-    summary = (module["__doc__"] or "").strip().partition("\n")[0]
-    return Rule(
-        path,
-        summary,
-        module.get("COST", _DEFAULT_COST),
-        module.get("propose", lambda _: ()),
-        module.get("scan", lambda *_: ()),
-    )
+def _leads_to(hazard: Hazard, path: Path) -> bool:
+    stacks = (stack for access in hazard.accesses for stack in (access.frames, access.launch.stack()))
+    frames = (hazard.frame, *hazard.host_stack, *(frame for stack in stacks for frame in stack))
+    return any(frame and frame.file and os.path.realpath(frame.file) == str(path) for frame in frames)
 
 
-def _guarded(rule: Rule, function: Callable[..., Iterable[_T]], *arguments: object) -> list[_T]:
-    try:
-        return list(function(*arguments))
-    except Exception as error:
-        raise CannotJudge(f"the rule {rule.path} failed: {error!r}") from error
-
-
-def _mending(rule: Rule, frame: Frame | None) -> Callable[[Problem], Iterator[Sequence[Edit]]]:
-    def propose(_: Problem) -> Iterator[Sequence[Edit]]:
-        text = source.read(frame.file) if frame else None
-        if frame and text and (function := text.function_at(frame.line or 0)):
-            yield from (
-                each.edits for each in rule.scan(text, function) if source.line_of(each.node) == frame.line
-            )
-
-    return propose
+def _mending(rule: Rule, frame: Frame | None) -> list[Sequence[Edit]]:
+    text = source.read(frame.file) if frame else None
+    if not (frame and text and (function := text.function_at(frame.line or 0))):
+        return []
+    return [each.edits for each in rule.scan(text, function) if source.line_of(each.node) == frame.line]

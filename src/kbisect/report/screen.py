@@ -1,4 +1,4 @@
-"""The look that every command's answer shares."""
+"""The look that every command's answer shares, and the one place where foreign text is made safe for it."""
 
 import re
 from textwrap import TextWrapper
@@ -10,25 +10,45 @@ from rich.theme import Theme
 THEME = Theme(
     {"good": "bold green", "bad": "bold red", "doubt": "bold yellow", "label": "bold", "aside": "dim"}
 )
-_LABEL_WIDTH = 10
+_LABEL_WIDTH, _MIN_TEXT_WIDTH = 10, 20
+# Control characters but for tab and line feed, those that reorder text, and bytes that were no UTF-8.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 Row = tuple[str, str]
 
 
+def printable(text: str) -> str:
+    """So that a terminal shows it, and does nothing else."""
+    return _UNSAFE.sub("?", text.replace("\r\n", "\n"))
+
+
 def plain(text: str, style: str = "") -> Text:
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text), style)
+    return Text(printable(text), style)
+
+
+def plain_line(text: str, style: str = "") -> Text:
+    """For a name, which must not begin a line of its own."""
+    return plain(text.replace("\n", "?"), style)
+
+
+def new_console(stderr: bool = False, quiet: bool = False) -> Console:
+    """It reads no markup or emoji codes into a string, and breaks no lines."""
+    return Console(
+        theme=THEME, stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True
+    )
 
 
 def print_rows(console: Console, rows: list[Row]) -> None:
     """Wrapped at spaces only, so that a path can be copied."""
-    wrapper = TextWrapper(console.width - _LABEL_WIDTH, break_long_words=False, break_on_hyphens=False)
+    width = max(console.width - _LABEL_WIDTH, _MIN_TEXT_WIDTH)
+    wrapper = TextWrapper(width, break_long_words=False, break_on_hyphens=False)
     if rows:
         console.print()
     for label, text in rows:
         for number, line in enumerate(
             line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph)
         ):
-            heading = Text("" if number else label, "label")
+            heading = plain_line("" if number else label, "label")
             console.print(
                 Text.assemble(heading, " " * (_LABEL_WIDTH - len(heading)), plain(line)), soft_wrap=True
             )

@@ -1,15 +1,15 @@
 """The answer, on one screen. Everything from the user's program is printed as plain text."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rich.console import Console
 from rich.text import Text
 
 from kbisect.model import Cause, Failure, Fix, Hazard, Pattern, Report, Trial, Value, Verdict
 from kbisect.report.document import shown
-from kbisect.report.screen import THEME, Row, plain, print_rows
+from kbisect.report.screen import Row, new_console, plain_line, print_rows
 from kbisect.symbols import plain_name
 
 _HEADLINES = {
@@ -27,14 +27,14 @@ _MAX_KERNELS, _MAX_TRIALS, _MAX_HAZARDS, _MAX_NAMES = 3, 5, 20, 4
 
 
 def print_reports(reports: Sequence[Report], folder: Path, root: Path) -> None:
-    console = Console(theme=THEME, highlight=False)
+    console = new_console()
     for report in reports:
         style, words = _HEADLINES[report.verdict]
         words = _UNJUDGED.get(report.cause, words) if report.cause else words
         if report.verdict == Verdict.PASSED and report.device == "gpu":
             words = "passes on the GPU"
         console.print(
-            Text.assemble("\n", (report.verdict.upper(), style), "  ", plain(f"{report.test} {words}."))
+            Text.assemble("\n", (report.verdict.upper(), style), "  ", plain_line(f"{report.test} {words}."))
         )
         print_rows(console, list(_rows(report, is_brief=len(reports) > 1)))
     print_rows(console, list(_closing(reports, folder)))
@@ -44,11 +44,9 @@ def print_reports(reports: Sequence[Report], folder: Path, root: Path) -> None:
             "git",
             *([] if is_at_root else ["-C", shown(root)]),
             "apply",
-            shown(fix.path) if is_at_root else str(fix.path.absolute()),
+            re.sub("^-", "./-", shown(fix.path)) if is_at_root else str(fix.path.absolute()),
         ]
-        console.print(
-            Text.assemble("\nTo keep the fix:  ", plain(shlex.join(command), "good")), soft_wrap=True
-        )
+        console.print(Text.assemble("\nTo keep the fix:  ", plain_line(shlex.join(command), "good")))
 
 
 def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
@@ -190,7 +188,7 @@ def _names(names: Sequence[str]) -> str:
 
 
 def print_hazards(hazards: Sequence[Hazard], with_harmless: bool) -> None:
-    console = Console(theme=THEME, stderr=True, soft_wrap=True)
+    console = new_console(stderr=True)
     listed = [each for each in hazards if with_harmless or not each.harmless]
     for hazard in listed[:_MAX_HAZARDS]:
         label = ("note", "aside") if hazard.harmless else (hazard.cause, "bad")
@@ -198,7 +196,7 @@ def print_hazards(hazards: Sequence[Hazard], with_harmless: bool) -> None:
             Text.assemble(
                 "kbisect: ",
                 label,
-                plain((f" in {hazard.kernel_name}" if hazard.kernel else "") + f": {hazard.summary}"),
+                plain_line((f" in {hazard.kernel_name}" if hazard.kernel else "") + f": {hazard.summary}"),
             )
         )
         if hazard.swap:
@@ -208,13 +206,13 @@ def print_hazards(hazards: Sequence[Hazard], with_harmless: bool) -> None:
 
 
 def print_patterns(patterns: Sequence[Pattern], file_count: int) -> None:
-    console = Console(theme=THEME, soft_wrap=True)
+    console = new_console()
     for each in patterns:
         console.print(
             Text.assemble(
-                plain(f"{shown(each.frame.file or '')}:{each.frame.line}: "),
-                plain(each.kernel, "label"),
-                plain(f": {each.summary} [{each.patch}]"),
+                plain_line(f"{shown(each.frame.file or '')}:{each.frame.line}: "),
+                plain_line(each.kernel, "label"),
+                plain_line(f": {each.summary} [{each.patch}]"),
             )
         )
     files = f"{file_count} file{'s' * (file_count != 1)}"

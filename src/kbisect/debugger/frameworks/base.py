@@ -3,6 +3,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from kbisect.debugger.output import shortened
+
+_MAX_LINES = 200
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -27,6 +31,11 @@ class Framework(Protocol):
 
     def only(self, test_case: str) -> tuple[str, ...]:
         """The arguments that run one test case."""
+
+
+def message_in(text: str) -> str:
+    """A failure's words run on into whatever the test prints next."""
+    return "\n".join(map(shortened, text.strip().split("\n", _MAX_LINES)[:_MAX_LINES]))
 
 
 def paired(expression: str, expansion: str) -> dict[str, str]:

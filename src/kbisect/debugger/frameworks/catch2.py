@@ -1,6 +1,6 @@
 import re
 
-from kbisect.debugger.frameworks.base import Reading, paired
+from kbisect.debugger.frameworks.base import Reading, message_in, paired
 
 _FAILURE = re.compile(r"^[^\n]*: FAILED:\n(.*?)(?:\n\n|\Z)", re.M | re.S)
 _SIGNS = r"is a Catch2? v\d|^All tests passed \(|^test cases: +\d+ \||^No tests ran|^No test cases matched"
@@ -15,7 +15,7 @@ class Catch2:
     def first_failure(self, output: str) -> Reading | None:
         if not (found := _FAILURE.search(output)):
             return None
-        message = found[1].strip()
+        message = message_in(found[1])
         titles = re.findall(r"^-{79}\n((?:\S.*\n)+?)(?: .*\n)*-{79}\n", output[: found.start()], re.M)
         check = re.search(r"\w+\( (.*) \)\nwith expansion:\n((?:  .*\n?)+)", message)
         values = paired(check[1], " ".join(check[2].split())) if check else {}
@@ -32,4 +32,5 @@ class Catch2:
         return "no assertion ran" if re.search(r"^assertions: - none -", output, re.M) else None
 
     def only(self, test_case: str) -> tuple[str, ...]:
-        return (re.sub(r'([\\,\[\]*~"])', r"\\\1", test_case),)
+        # A leading dash would make the name an option.
+        return (re.sub(r'([\\,\[\]*~"]|^[-/])', r"\\\1", test_case),)

@@ -1,6 +1,6 @@
 import re
 
-from kbisect.debugger.frameworks.base import Reading, paired
+from kbisect.debugger.frameworks.base import Reading, message_in, paired
 
 _FAILURE = re.compile(r"^[^\n]*: (?:FATAL )?ERROR: (.*?)(?:\n\n|\Z)", re.M | re.S)
 
@@ -14,7 +14,7 @@ class Doctest:
     def first_failure(self, output: str) -> Reading | None:
         if not (found := _FAILURE.search(output)):
             return None
-        message = found[1].strip()
+        message = message_in(found[1])
         titles = re.findall(r"^TEST CASE: +(.*)", output[: found.start()], re.M)
         check = re.search(r"\w+\( (.*) \) is NOT correct!\n +values: \w+\( (.*) \)", message)
         return Reading(

@@ -1,6 +1,6 @@
 import re
 
-from kbisect.debugger.frameworks.base import Reading
+from kbisect.debugger.frameworks.base import Reading, message_in
 
 _FAILURE = re.compile(r"^[^\n]*: Failure\n(.*?)(?=^[^\n]*: Failure$|^\[ +[A-Z]+ +\]|\Z)", re.M | re.S)
 _VALUES = (
@@ -20,7 +20,7 @@ class GoogleTest:
     def first_failure(self, output: str) -> Reading | None:
         if not (found := _FAILURE.search(output)):
             return None
-        message = found[1].strip()
+        message = message_in(found[1])
         values = {name: value for pattern in _VALUES for name, value in re.findall(pattern, message, re.M)}
         if ordering := _ORDERING.search(message):
             values |= {ordering[1]: ordering[3], ordering[2]: ordering[4]}

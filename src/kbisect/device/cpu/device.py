@@ -10,6 +10,7 @@ from pathlib import Path
 from kbisect.device import Conditions, Trace
 from kbisect.device.cpu import compiler
 from kbisect.device.cpu.events import EventLog
+from kbisect.device.cpu.folding import folded
 from kbisect.device.cpu.hazards import find_hazards
 from kbisect.device.cpu.server import PtxSource, Server
 from kbisect.project.toolkit import Toolkit
@@ -17,6 +18,7 @@ from kbisect.python.account import agent_environment, read_account
 from kbisect.python.origins import compiled_texts
 
 _ARENA = 0x200000000000
+_FULL_RECORD_BYTES = 8 << 20  # of all processes together; those that ended before are read in brief
 
 
 class CpuDevice:
@@ -28,7 +30,8 @@ class CpuDevice:
     @contextmanager
     def attend(self, conditions: Conditions) -> Iterator["CpuSession"]:
         with (
-            tempfile.TemporaryDirectory(prefix="kbisect-") as folder,
+            # A child that outlives the test may still be writing there.
+            tempfile.TemporaryDirectory(prefix="kbisect-", ignore_cleanup_errors=True) as folder,
             Server(Path(folder), conditions, self.source) as server,
         ):
             session = CpuSession(self.toolkit, Path(folder), conditions, server)
@@ -45,7 +48,8 @@ class CpuSession:
     def __init__(self, toolkit: Toolkit, folder: Path, conditions: Conditions, server: Server) -> None:
         self._toolkit, self._folder, self._server = toolkit, folder, server
         self._followed: dict[int, EventLog] = {}
-        server.new_hazards = self._new_hazards
+        self._folding = threading.Lock()
+        server.new_hazards, server.fold = self._new_hazards, self._fold
         # The loader splits LD_PRELOAD at spaces, which the cache's path may hold.
         (runtime := folder / "libcuda.so.1").symlink_to(compiler.runtime_library(toolkit))
         self.environment = {
@@ -74,15 +78,33 @@ class CpuSession:
 
     def _new_hazards(self, process: int) -> list[str]:
         log = self._followed.setdefault(process, EventLog(self._server.kernels, self._toolkit))
-        log.findings.clear()
-        if (path := self._folder / f"events-{process}").exists():
+        if (path := self._events_of(process)).exists():
             log.read(path)
+            with path.open("ab") as file:
+                file.write(b'{"event":"told"}\n')
+        del log.findings[: log.findings_told]
+        log.findings_told = 0
         return [f"kbisect: {each.title}" for each in find_hazards(log) if not each.harmless]
+
+    def _fold(self, process: int) -> None:
+        """In place, while the process waits: it goes on appending to the same file."""
+        with self._folding:
+            path = self._events_of(process)
+            path.write_bytes(b"\n".join([*folded(path.read_bytes().split(b"\n")[:-1]), b""]))
+        if process in self._followed:
+            self._followed[process] = EventLog(self._server.kernels, self._toolkit)
+
+    def _events_of(self, process: int) -> Path:
+        return self._folder / f"events-{process}"
 
     def trace(self) -> Trace:
         log = EventLog(self._server.kernels, self._toolkit)
-        for path in sorted(self._folder.glob("events-*"), key=lambda path: path.stat().st_mtime_ns):
-            log.read(path)
+        with self._folding:
+            files = {path: path.stat() for path in self._folder.glob("events-*")}
+            later = sum(each.st_size for each in files.values())
+            for path in sorted(files, key=lambda path: files[path].st_mtime_ns):
+                later -= files[path].st_size
+                log.read(path, is_brief=later > _FULL_RECORD_BYTES)
         return Trace(
             tuple(log.launches.values()),
             find_hazards(log),
@@ -90,6 +112,7 @@ class CpuSession:
             log.refusal(),
             log.waits_for_host,
             (self._folder / "has-kernels").exists(),
+            launches_dropped=log.launches_dropped,
             compiled=compiled_texts(self._folder),
             snapshot=log.snapshot(self._folder),
             account=read_account(self._folder),

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from kbisect import source, symbols
 from kbisect.device import ApiError
+from kbisect.device.cpu.folding import Event, folded
 from kbisect.device.cpu.server import LoadedKernel
 from kbisect.device.cpu.translate.kernel import Site
 from kbisect.device.snapshot import Snapshot
@@ -18,8 +18,6 @@ from kbisect.model import Access, CallChain, Frame, Kernel, Launch, Stack
 from kbisect.project.toolkit import Toolkit
 from kbisect.python.account import split_chain
 from kbisect.python.origins import GENERATED
-
-Event = dict[str, Any]
 
 _MAX_ERRORS = 20
 _RUNTIME = re.compile(r"/lib(cuda|c|stdc\+\+)\.so")
@@ -31,7 +29,9 @@ class EventLog:
     def __init__(self, kernels: Sequence[LoadedKernel], toolkit: Toolkit) -> None:
         self.kernels, self.toolkit = kernels, toolkit
         self.launches: dict[int, Launch] = {}
+        self.launches_dropped = 0
         self.findings: list[Event] = []
+        self.findings_told = 0  # so many of them the program has asked for
         self.kernel = cache(self._kernel)
         self.stack = cache(self._stack)
         # One function for each call chain, shared by the thousands of launches that it makes.
@@ -45,16 +45,16 @@ class EventLog:
         self._symbolizer = symbols.Symbolizer()
         self._path, self._offset, self._base = Path(), 0, -_PROCESS_STRIDE
 
-    def read(self, path: Path) -> None:
+    def read(self, path: Path, is_brief: bool = False) -> None:
         """Of the file that it read last, only what has been added since."""
         if path != self._path:
             self._path, self._offset, self._base = path, 0, self._base + _PROCESS_STRIDE
-        with path.open("rb") as lines:
-            lines.seek(self._offset)
-            for line in lines:
-                if line.endswith(b"\n"):
-                    self._offset += len(line)
-                    self._take(json.loads(os.fsdecode(line), object_hook=self._renumber))
+        with path.open("rb") as file:
+            file.seek(self._offset)
+            *lines, unfinished = file.read().split(b"\n")
+            self._offset = file.tell() - len(unfinished)
+        for line in folded(lines, recent=0) if is_brief else lines:
+            self._take(json.loads(os.fsdecode(line), object_hook=self._renumber))
 
     def _renumber(self, fields: Event) -> Event:
         for key in fields.keys() & {"id", "work", "stack"}:
@@ -74,12 +74,12 @@ class EventLog:
                 self._unlearnt.update(self._stacks[event["id"]])
             case "work":
                 self.launches[event["id"]] = self.launch(event)
-            case "footprint":
+            case "footprint" if event["work"] in self.launches:
                 reads, writes = (tuple(map(tuple, event[key])) for key in ("reads", "writes"))
                 self.launches[event["work"]] = replace(
                     self.launches[event["work"]], reads=reads, writes=writes
                 )
-            case "nan-downloaded":
+            case "nan-downloaded" if event["work"] in self.launches:
                 self.launches[event["work"]] = replace(self.launches[event["work"]], carries_nan=True)
             case "finding":
                 self.findings.append(event)
@@ -87,6 +87,10 @@ class EventLog:
                 self.findings.append({**event, "kind": "rejected", "id": len(self.launches)})
             case "error":
                 self._errors.append(event)
+            case "folded":
+                self.launches_dropped += event["launches"]
+            case "told":
+                self.findings_told = len(self.findings)
             case "snapshot":
                 self._snapshot = event
             case "refusal":
@@ -133,12 +137,25 @@ class EventLog:
     def site(self, access: Event) -> Site:
         return self.kernels[access["kernel"]].translation.sites[access["site"]]
 
+    def work_of(self, access: Event) -> Launch:
+        """For work that was folded away, or that a parent did before it forked, what is left of its like."""
+        if (number := access["work"]) in self.launches:
+            return self.launches[number]
+        kernel = self.kernel(access["kernel"]) if "kernel" in access else None
+        alike = (each for each in self.launches.values() if kernel and each.kernel == kernel)
+        kind, name = ("launch", kernel.name) if kernel else ("copy", "an earlier copy or launch")
+        return min(
+            alike,
+            key=lambda each: abs(each.number - number),
+            default=Launch(number, kind, name, CallChain(tuple), kernel),
+        )
+
     def access(self, fields: Event) -> Access:
         kind = fields.get("kind")
         action = "sync" if kind is None else "atomic" if kind >= 4 else "write" if kind & 1 else "read"
         frames = self.site(fields).instruction.frames if "site" in fields else ()
         named = tuple(replace(frame, function=symbols.demangle(frame.function)) for frame in frames)
-        return Access(action, self.launches[fields["work"]], named, fields.get("block"), fields.get("thread"))
+        return Access(action, self.work_of(fields), named, fields.get("block"), fields.get("thread"))
 
     def users_frame(self, frames: Stack) -> Frame | None:
         return next(

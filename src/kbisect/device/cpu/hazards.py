@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kbisect import symbols
-from kbisect.device.cpu.events import Event, EventLog
+from kbisect.device.cpu.events import EventLog
+from kbisect.device.cpu.folding import Event, reach_of
 from kbisect.model import Access, Cause, Hazard, Launch
 from kbisect.python.origins import GENERATED
 
@@ -28,15 +29,15 @@ def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
         key = (
             finding["kind"],
             places,
-            tuple(sorted(log.launches[side["work"]].name for side in sides)),
-            _reach(finding),
+            tuple(sorted(log.work_of(side).name for side in sides)),
+            reach_of(finding),
             finding.get("stack"),
             tuple(log.place_of(log.access(side)) for side in sides if _is_generated(log, side)),
             all(side.get("kind", 0) & 1 for side in sides),
         )
         if key not in merged:
             merged[key] = _Teller(log, finding).hazard(), set()
-        merged[key][1].update(side["work"] for side in sides)
+        merged[key][1].update(log.work_of(side).number for side in sides)
     return tuple(replace(hazard, launches=frozenset(launches)) for hazard, launches in merged.values())
 
 
@@ -73,19 +74,6 @@ def _is_real(log: EventLog, finding: Event, explained: set[object]) -> bool:
             and not flow.leads_to(last.index, barrier.index)
         )
     return True
-
-
-def _reach(finding: Event) -> str | None:
-    if finding["kind"] not in ("race", "endless-loop") or "earlier" not in finding:
-        return None
-    first, second = finding["earlier"], finding["access"]
-    return (
-        "grid"
-        if first["block"] != second["block"]
-        else "block"
-        if first["thread"] // 32 != second["thread"] // 32
-        else "warp"
-    )
 
 
 def _shared_name(log: EventLog, finding: Event) -> tuple[str, int, int | None]:
@@ -133,7 +121,7 @@ class _Teller:
             log.place_of(ranked[0]) if not is_hosts and ranked[0].frames else log.users_frame(frames),
             self._accesses,
             space=finding.get("space"),
-            reach=_reach(finding),
+            reach=reach_of(finding),
             swap=self._swap(),
             host_stack=frames if "stack" in finding else (),
             harmless=finding["kind"] in _HARMLESS,
@@ -333,6 +321,8 @@ class _Teller:
     def _turn(self, launch: Launch) -> str:
         """In a Python loop, the step."""
         if not self._log.has_python_frames:  # spares a compiled program the look-up of its call chains
+            return ""
+        if self._log.launches_dropped:
             return ""
         if not (place := self._log.users_frame(launch.stack())) or not str(place.file).endswith(".py"):
             return ""

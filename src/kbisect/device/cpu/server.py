@@ -53,6 +53,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
         self.kernels: list[LoadedKernel] = []
         self._folder, self._conditions, self._source = folder, conditions, source
         self.new_hazards: Callable[[int], Iterable[str]] = lambda _: ()  # of a process, since it last asked
+        self.fold: Callable[[int], object] = lambda _: ()  # the events of a process
         self._programs: list[Program] = []
         self._lock = threading.Lock()
         self._busy, self._busy_since = 0.0, 0.0
@@ -86,6 +87,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
             yield 1 << 32 if number is None else number
         elif request["request"] == "hazards":
             yield from self.new_hazards(request["process"])
+        elif request["request"] == "fold":
+            self.fold(request["process"])
         elif request["request"] == "kernel":
             program = self._programs[request["module"]]
             function = program.kernel_named(request["name"])

@@ -12,6 +12,7 @@ static std::set<Stream*>& open_streams() { return immortal<std::set<Stream*>>();
 Call::Call(const char* name) : caller_(name), name_(name) {
   static bool first = true;
   if (std::exchange(first, false)) emit("started", Json());
+  fold_events_if_many();
 }
 
 cudaError_t& last_error() {

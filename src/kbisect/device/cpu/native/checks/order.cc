@@ -11,6 +11,7 @@ namespace {
 using knowledge::join;
 
 constexpr u32 kLastEpoch = (1u << 31) - 1;
+constexpr size_t kMaxPastWork = 1 << 20;
 
 // Knowledge is about a thread, a warp or a whole block.
 u64 thread_party(u64 block, u32 thread) { return block << 11 | thread; }
@@ -83,7 +84,7 @@ void part_of_block_meets(Block& block, const Barrier& barrier) {
 
 void work_begins(const Work& work) {
   History& past = history();
-  if (timeline.now > kLastEpoch / 2) {
+  if (timeline.now > kLastEpoch / 2 || past.work.size() == kMaxPastWork) {
     forget_shadow();
     timeline.now = 0;
     past.work.clear();

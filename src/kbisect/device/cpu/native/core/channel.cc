@@ -23,6 +23,8 @@
 namespace kb {
 namespace {
 
+constexpr u64 kEventsBetweenFolds = 40000;
+
 thread_local const char* python_frames;
 thread_local int nested_calls;
 
@@ -48,6 +50,7 @@ void write_all(int file, std::string_view bytes) {
 struct Connection {
   pid_t owner = 0;
   int requests = -1, events = -1;
+  u64 unfolded_events = 0;
   FILE* replies = nullptr;
 };
 
@@ -107,6 +110,14 @@ Json& Json::set(const char* key, const u32 (&triple)[3]) {
 
 void emit(const char* event, Json fields) {
   write_all(connection().events, fields.set("event", event).text() + "\n");
+  immortal<Connection>().unfolded_events++;
+}
+
+void fold_events_if_many() {
+  u64& count = immortal<Connection>().unfolded_events;
+  if (count < kEventsBetweenFolds) return;
+  count = 0;
+  send_request(Json().set("request", "fold").set("process", getpid()));
 }
 
 void note_that_kernels_exist() {

@@ -35,6 +35,9 @@ class Json {
 
 void emit(const char* event, Json fields);
 
+// Has kbisect shorten the file. Call it under the device's lock, with no reply left to read.
+void fold_events_if_many();
+
 // Lets kbisect tell a test that skipped its GPU half from one that has none.
 void note_that_kernels_exist();
 

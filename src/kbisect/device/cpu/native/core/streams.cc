@@ -10,6 +10,9 @@
 namespace kb {
 namespace {
 
+// A GPU's queue is bounded too: the host waits when it is full.
+constexpr size_t kMaxPending = 4096;
+
 struct Streams {
   std::deque<Stream> all{Stream{0, false, 0, {}, 0, {}}};
   Clock host;
@@ -92,6 +95,7 @@ void submit(Stream& stream, const char* kind, Json description, std::function<vo
                    .set("thread", gettid()));
   stream.pending.push_back(std::move(work));
   if (settings().schedule != "deferred") run_queued(stream);
+  if (stream.pending.size() > kMaxPending) run_up_to(Clock(stream.pending.front().clock));
 }
 
 void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans,
