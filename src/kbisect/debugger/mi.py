@@ -40,16 +40,12 @@ def quote(text: str) -> str:
 
 
 class Gdb:
-    def __init__(self, process: subprocess.Popen[str], complaints: Log, ending: ExitStack) -> None:
+    def __init__(self, process: subprocess.Popen[str], errors: Log, ending: ExitStack) -> None:
         self.pid: int | None = None
-        self._process, self._complaints, self._ending = process, complaints, ending
+        self._process, self._errors, self._ending = process, errors, ending
         self._token = 0
         self._stops: deque[Record] = deque()
-
-    @property
-    def complaints(self) -> str:
-        """Its standard error, which the test shares until it has started."""
-        return self._complaints.read().text
+        self.warnings: deque[str] = deque(maxlen=8)  # the latest, still quoted
 
     def ask(self, command: str) -> Record:
         assert self._process.stdin
@@ -86,6 +82,8 @@ class Gdb:
         assert self._process.stdout
         # The parser never returns from a record that was cut short.
         while (line := self._process.stdout.readline()).endswith("\n"):
+            if line.startswith("&"):
+                self.warnings.append(line)
             if not line.lstrip("0123456789").startswith(("^", "*stopped", "=thread-group-")):
                 continue
             record: Record = parse_response(line.rstrip("\n"))
@@ -101,7 +99,7 @@ class Gdb:
     def _fate(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
-        status, words = self._process.returncode or 0, last_words(self.complaints)
+        status, words = self._process.returncode or 0, last_words(self._errors.read().text)
         how = f" ({signal.strsignal(-status)})" if status < 0 else f" (status {status})" if status else ""
         return f"{how}: {words}" if words else how
 
@@ -109,13 +107,13 @@ class Gdb:
 @contextmanager
 def gdb_on(program: Path) -> Iterator[Gdb]:
     with ExitStack() as ending:
-        complaints = ending.enter_context(collecting())
-        with complaints.path.open("wb") as errors:
+        errors = ending.enter_context(collecting())
+        with errors.path.open("wb") as pipe:
             process = subprocess.Popen(
                 [find_debugger(), *_START, f"--se={program}"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=errors,
+                stderr=pipe,
                 env={**os.environ, "SHELL": "/bin/sh"},
                 text=True,
                 errors="replace",
@@ -125,4 +123,4 @@ def gdb_on(program: Path) -> Iterator[Gdb]:
         ending.enter_context(process)
         ending.enter_context(children.tracked(process.pid))
         ending.callback(children.kill_group, process.pid)
-        yield Gdb(process, complaints, ending)
+        yield Gdb(process, errors, ending)

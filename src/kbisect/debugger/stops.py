@@ -116,7 +116,7 @@ class Debuggee:
         try:
             self.gdb.ask("-exec-continue" if self.gdb.pid else "-exec-run")
         except GdbError as error:
-            if refusal := re.search(r"ptrace: .*", f"{error}\n{self.gdb.complaints}"):
+            if refusal := re.search(r"ptrace: [\w ]+", "".join([*self.gdb.warnings, str(error)])):
                 raise CannotJudge(
                     f"this system does not let gdb trace the test ({refusal[0]}). A container needs "
                     "--cap-add=SYS_PTRACE, and kernel.yama.ptrace_scope must be below 2."

@@ -17,5 +17,6 @@ __attribute__((constructor)) static void note_start(int count, char** arguments,
   fprintf(out, "%s%c%s%c%d", program, 0, directory, 0, count - 1);
   for (int i = 1; i < count; i++) fprintf(out, "%c%s", 0, arguments[i]);
   for (; *environment; environment++) fprintf(out, "%c%s", 0, *environment);
+  fprintf(out, "%cend%c", 0, 0);
   fclose(out);
 }

@@ -11,6 +11,7 @@ from kbisect.model import Test
 from kbisect.project.launcher import behind_launcher
 
 _RECORDER = Path(__file__).with_suffix(".c")
+_END = b"\0end\0"
 _SYSTEM = ("/bin", "/sbin", "/usr", "/lib")
 
 
@@ -37,7 +38,9 @@ def programs_behind(script: Test, run: Callable[[Test], object]) -> list[Test]:
                 environment={**script.environment, "LD_PRELOAD": str(link), "KBISECT_STARTS": str(starts)},
             )
         )
-        tests = [behind_launcher(_read(path)) for path in sorted(starts.iterdir())]
+        # A child that was killed, or that lives on, may not have finished its note.
+        notes = (path.read_bytes() for path in sorted(starts.iterdir()))
+        tests = [behind_launcher(_read(note.removesuffix(_END))) for note in notes if note.endswith(_END)]
     if script.launcher:
         tests = list(
             {
@@ -55,8 +58,8 @@ def programs_behind(script: Test, run: Callable[[Test], object]) -> list[Test]:
     ]
 
 
-def _read(path: Path) -> Test:
-    program, directory, count, *rest = os.fsdecode(path.read_bytes()).split("\0")
+def _read(note: bytes) -> Test:
+    program, directory, count, *rest = os.fsdecode(note).split("\0")
     settings = (entry.partition("=")[::2] for entry in rest[int(count) :])
     ours = ("KBISECT_", "LD_PRELOAD", "_", "CUDA_LAUNCH_BLOCKING", "CUPY_CACHE_DIR")
     environment = {
