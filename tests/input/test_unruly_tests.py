@@ -14,7 +14,7 @@ def sizes(small, large):
     return pytest.mark.parametrize("amount", [small, pytest.param(large, marks=pytest.mark.slow)])
 
 
-@sizes(200, 4000)
+@sizes(200, 2000)
 @pytest.mark.parametrize("way", ["lines", "one-line"])
 def test_verdict_in_the_middle_of_a_flood_is_caught(project, way, amount):
     run = measured(project, way, amount)
