@@ -67,7 +67,7 @@ def test_program_without_debug_information_still_has_its_kernel_named(project):
 def test_no_gdb(project, tmp_path):
     unruly_in(project.root)
     (tools := tmp_path / "bin").mkdir()
-    for folder in filter(Path.is_dir, map(Path, os.get_exec_path())):
+    for folder in map(Path, filter(os.path.isdir, os.get_exec_path())):
         for tool in folder.iterdir():
             if "gdb" not in tool.name and not os.path.lexists(tools / tool.name):
                 (tools / tool.name).symlink_to(tool)
