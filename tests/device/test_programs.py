@@ -132,3 +132,16 @@ def test_huge_allocation_costs_only_what_is_touched(tmp_path):
     done = execute(compile_program(source, tmp_path))
     assert done.returncode == 0
     assert int(done.stdout.partition("VmHWM:")[2].split()[0]) < 200_000
+
+
+def test_more_static_shared_memory_than_cuda_has_is_refused(project, tmp_path):
+    project.write(
+        {
+            "large.cu": """
+            __global__ void large(int* out) { __shared__ int box[20000]; box[*out] = 1; *out = box[7]; }
+            int main() { int* out; cudaMallocManaged(&out, 4); *out = 7; large<<<1, 1>>>(out); }
+            """
+        }
+    )
+    done = execute(compile_program(project.root / "large.cu", tmp_path))
+    assert (done.returncode, "48 KB" in done.stderr) == (125, True)

@@ -77,6 +77,18 @@ def test_damaged_log_is_explained(fuzz):
         assert_explains(mutated("".join(chance.choices(list(LOGS.values()), k=chance.randint(1, 2))), chance))
 
 
+def test_damaged_sanitizer_log_is_read(fuzz):
+    @fuzz(300, CHANCE)
+    def holds(chance):
+        hazards = inspected(mutated(chance.choice(list(SANITIZER.values())), chance)).hazards
+        assert all(each.kernel_name == "reduce" and each.accesses for each in hazards)
+
+
+def test_sanitizer_log_cut_off_in_a_race_is_unchecked():
+    cut = SANITIZER["racecheck"].partition("Race reported between")
+    assert inspected(cut[0] + cut[1]).why_unchecked == "it did not finish"
+
+
 def test_repetition_in_a_log_does_not_blow_up(fuzz):
     @fuzz(40, CHANCE)
     def holds(chance):

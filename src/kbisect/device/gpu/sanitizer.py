@@ -71,7 +71,7 @@ def read_log(text: str, launch_of: LaunchOf) -> Inspection:
 
 def _hazards(lines: list[str], launch_of: LaunchOf) -> Iterator[Hazard]:
     title = lines[0]
-    if "Race reported between" in title:
+    if "Race reported between" in title and _RACE_ACCESS.search(title):
         first, *others = (
             (found[1].lower(), _frame(found[2])) for found in map(_RACE_ACCESS.search, lines) if found
         )

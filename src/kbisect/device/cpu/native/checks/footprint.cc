@@ -12,10 +12,7 @@ struct Ranges {
 };
 
 std::string as_json(const std::map<u64, u64>& ranges) {
-  std::string list;
-  for (auto [start, end] : ranges)
-    list += (list.empty() ? "[" : ",[") + std::to_string(start) + "," + std::to_string(end) + "]";
-  return "[" + list + "]";
+  return json_list(ranges, [](const auto& range) { return json_pair(range.first, range.second); });
 }
 
 }  // namespace

@@ -34,12 +34,12 @@ void arm() {
 
 void on_fault(int, siginfo_t* info, void* context) {
   u64 address = address_of(info->si_addr);
-  if (!is_mapped(address) || !allocation_holding(address / kPage * kPage, 1)) {
-    sigaction(SIGSEGV, &earlier_handler,
-              nullptr);  // The instruction faults again, for the program's own handler.
+  std::unique_lock lock(device_lock(), std::defer_lock);
+  if (is_mapped(address)) lock.lock();
+  if (!lock || !allocation_holding(address / kPage * kPage, 1)) {
+    sigaction(SIGSEGV, &earlier_handler, nullptr);  // It faults again, for the program's own handler.
     return;
   }
-  std::lock_guard lock(device_lock());
   bool host_writes = static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & 2;
   for (const Guard& guard : guards()) {
     if (address < guard.start || address >= guard.end || !(guard.writes || host_writes)) continue;

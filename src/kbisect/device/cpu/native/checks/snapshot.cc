@@ -29,13 +29,6 @@ struct Taking {
   std::vector<Touch> touches;
 };
 
-template <class Range, class Format>
-std::string json_list(const Range& range, Format format) {
-  std::string list;
-  for (const auto& each : range) list += (list.empty() ? "" : ",") + format(each);
-  return "[" + list + "]";
-}
-
 FILE* create(const char* name) {
   FILE* file = fopen((getenv("KBISECT_RUN") + std::string(name)).c_str(), "w");
   if (!file) refuse("the launch's data cannot be saved");
@@ -96,12 +89,12 @@ void launch_ends() {
     taking.pointers.insert(address);
   }
   fwrite(taking.touches.data(), sizeof(Touch), taking.touches.size(), touches);
+  for (FILE* file : {chunks, touches})
+    if (ferror(file) || fclose(file)) refuse("the launch's data cannot be saved");
   std::set<const Allocation*> allocations;
   for (u64 pointer : taking.pointers) allocations.insert(allocation_near(pointer));
   allocations.erase(nullptr);
-  auto extent = [](const Allocation* each) {
-    return "[" + std::to_string(each->address) + "," + std::to_string(each->size) + "]";
-  };
+  auto extent = [](const Allocation* each) { return json_pair(each->address, each->size); };
   emit("snapshot", taking.launch.raw("allocations", json_list(allocations, extent)));
   end_run(0);
 }

@@ -34,7 +34,8 @@ std::string variable(const char* name) {
 }
 
 [[noreturn]] void lost_contact() {
-  fputs("kbisect: the CPU device lost contact with kbisect\n", stderr);
+  fprintf(stderr, "kbisect: the CPU device lost contact with kbisect%s\n",
+          errno == ENOSPC ? ": the disk is full" : "");
   end_run(125);
 }
 
@@ -168,11 +169,9 @@ u32 host_stack() {
   auto& known = immortal<std::map<std::pair<std::vector<void*>, const char*>, u32>>();
   auto [entry, is_new] = known.emplace(std::pair(chain, python_frames), known.size() + 1);
   if (is_new) {
-    std::string list;
-    for (void* address : chain) list += (list.empty() ? "" : ",") + locate(address).text();
     emit("stack", Json()
                       .set("id", entry->second)
-                      .raw("frames", "[" + list + "]")
+                      .raw("frames", json_list(chain, [](void* address) { return locate(address).text(); }))
                       .raw("python", python_frames ? python_frames : "null"));
   }
   return entry->second;

@@ -33,6 +33,17 @@ class Json {
   std::string members_;
 };
 
+template <class Range, class Format>
+std::string json_list(const Range& range, Format format) {
+  std::string list;
+  for (const auto& each : range) list += (list.empty() ? "" : ",") + format(each);
+  return "[" + list + "]";
+}
+
+inline std::string json_pair(u64 first, u64 second) {
+  return "[" + std::to_string(first) + "," + std::to_string(second) + "]";
+}
+
 void emit(const char* event, Json fields);
 
 // Has kbisect shorten the file. Call it under the device's lock, with no reply left to read.

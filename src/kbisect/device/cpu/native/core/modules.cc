@@ -88,7 +88,8 @@ Kernel* Module::kernel(const std::string& name) {
        {&kernel.id, &kernel.sites, &kernel.dynamic_shared_start, &kernel.static_shared, &kernel.local_size,
         &kernel.max_threads, &kernel.architecture, &kernel.float_control, &kernel.is_watched})
     *field = reply_number();
-  kernel.max_dynamic_shared = (48 << 10) - std::min(kernel.static_shared, 48u << 10);
+  if (kernel.static_shared > 48 << 10) refuse(name + " declares more than CUDA's 48 KB of shared memory");
+  kernel.max_dynamic_shared = (48 << 10) - kernel.static_shared;
   kernel.parameters = reply_extents();
   kernel.shared_variables = reply_extents();
   kernel.variables.resize(reply_number());

@@ -16,17 +16,22 @@ CUmodule as_module(CUlibrary library) { return reinterpret_cast<CUmodule>(librar
 // Linking only gathers PTX: kbisect resolves the names.
 std::string& gathered(CUlinkState state) { return *reinterpret_cast<std::string*>(state); }
 
+bool is_fatbin(const void* image) { return !strncmp(static_cast<const char*>(image), "\x50\xed\x55\xba", 4); }
+
 std::optional<std::string> contents_of(const char* path) {
   std::ifstream file(path, std::ios::binary);
   std::ostringstream bytes;
-  return bytes << file.rdbuf() ? std::optional(bytes.str()) : std::nullopt;
+  if (!(bytes << file.rdbuf())) return std::nullopt;
+  std::string image = bytes.str();
+  if (is_fatbin(image.c_str()) && (image.size() < 16 || fatbin_bytes(image.data()).size() > image.size()))
+    refuse(std::string(path) + " is cut short");
+  return image;
 }
 
 }  // namespace
 
 KB_EXPORT CUresult cuModuleLoadData(CUmodule* out, const void* image) {
-  bool is_fatbin = !strncmp(static_cast<const char*>(image), "\x50\xed\x55\xba", 4);
-  std::string bytes(is_fatbin ? fatbin_bytes(image) : static_cast<const char*>(image));
+  std::string bytes(is_fatbin(image) ? fatbin_bytes(image) : static_cast<const char*>(image));
   return give(out, reinterpret_cast<CUmodule>(new Module(bytes)));
 }
 

@@ -21,6 +21,7 @@ struct Dense {
   s64 rows, columns, leading;
   char* values;
   cusparseOrder_t order;
+  cudaDataType type;
 };
 
 s64 element_size(cudaDataType type) {
@@ -98,10 +99,10 @@ KB_EXPORT cusparseStatus_t cusparseCreateCsr(cusparseSpMatDescr_t* out, s64 rows
 }
 
 KB_EXPORT cusparseStatus_t cusparseCreateDnMat(cusparseDnMatDescr_t* out, s64 rows, s64 columns, s64 leading,
-                                               void* values, cudaDataType, cusparseOrder_t order) {
+                                               void* values, cudaDataType type, cusparseOrder_t order) {
   if (leading < (order == CUSPARSE_ORDER_COL ? rows : columns)) return CUSPARSE_STATUS_INVALID_VALUE;
   *out = reinterpret_cast<cusparseDnMatDescr_t>(
-      new Dense{rows, columns, leading, static_cast<char*>(values), order});
+      new Dense{rows, columns, leading, static_cast<char*>(values), order, type});
   return CUSPARSE_STATUS_SUCCESS;
 }
 
@@ -149,6 +150,7 @@ KB_EXPORT cusparseStatus_t cusparseSpMM(cusparseHandle_t handle, cusparseOperati
   bool shapes_agree = (flip_a ? a.columns : a.rows) == c.rows && (flip_b ? b.rows : b.columns) == c.columns &&
                       (flip_a ? a.rows : a.columns) == (flip_b ? b.columns : b.rows);
   if (!shapes_agree || type != a.type) return CUSPARSE_STATUS_INVALID_VALUE;
+  if (b.type != type || c.type != type) refuse("cusparseSpMM is not supported with mixed precision");
   s64 size = element_size(type);
   std::vector<Span> spans = spans_of(a, kRead);
   spans.insert(spans.end(), {span_of(b, size, kRead), span_of(c, size, kRead), span_of(c, size, kWritten)});
