@@ -1,16 +1,25 @@
-"""The process groups that kbisect starts. None may outlive it: a compiler could finish a patched object."""
+"""The processes that kbisect starts. None may outlive it: a compiler could finish a patched object."""
 
 import os
 import signal
 import subprocess
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
+INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_SECONDS = 5
+_POLL_SECONDS = 0.02
 
-# Told of each group as it starts (a positive number) and as it ends (negative).
-listeners: list[Callable[[int], None]] = []
+
+class _Process(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    start: int  # tells it from a later one of the same number
 
 
 def kill_group(leader: int, number: signal.Signals = signal.SIGKILL) -> None:
@@ -18,18 +27,81 @@ def kill_group(leader: int, number: signal.Signals = signal.SIGKILL) -> None:
         os.killpg(leader, number)
 
 
+def stop_marked(mark: str) -> None:
+    """Ends all that has this variable in its environment, which no fork, setsid or lost parent sheds."""
+
+    def is_marked(process: _Process) -> bool:
+        try:
+            return f"\0{mark}=".encode() in b"\0" + Path(f"/proc/{process.pid}/environ").read_bytes()
+        except OSError:  # gone, or someone else's
+            return False
+
+    _stop(is_marked)
+
+
+def _stop(is_wanted: Callable[[_Process], bool]) -> None:
+    """With their descendants. First politely: make then deletes its half-written target."""
+    start = time.monotonic()
+    asked: set[tuple[int, int]] = set()
+    while family := _family(lambda each: (each.pid, each.start) in asked or is_wanted(each)):
+        waited = time.monotonic() - start
+        for each in family:
+            with suppress(ProcessLookupError, PermissionError):
+                if waited > _GRACE_SECONDS:
+                    os.kill(each.pid, signal.SIGKILL)
+                elif (each.pid, each.start) not in asked:
+                    os.kill(each.pid, signal.SIGTERM)
+                    os.kill(each.pid, signal.SIGCONT)
+            asked.add((each.pid, each.start))
+        if waited > 2 * _GRACE_SECONDS:  # one that is stuck in a driver never dies
+            return
+        time.sleep(_POLL_SECONDS)
+
+
+def _family(is_wanted: Callable[[_Process], bool]) -> list[_Process]:
+    others = [each for each in _living() if each.pid != os.getpid()]
+    family = {each.pid: each for each in others if is_wanted(each)}
+    while more := {
+        each.pid: each
+        for each in others
+        if each.pid not in family and (each.parent in family or each.group in family)
+    }:
+        family |= more
+    return list(family.values())
+
+
+def _living() -> Iterator[_Process]:
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        with suppress(OSError, ValueError):
+            state, parent, group, *rest = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()
+            if state not in b"ZX":
+                yield _Process(int(name), int(parent), int(group), int(rest[16]))
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """An interrupt takes effect at the end."""
+    held: list[int] = []
+    numbers = INTERRUPTS if threading.current_thread() is threading.main_thread() else ()
+    handlers = [signal.signal(number, lambda got, _: held.append(got)) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, handlers, strict=True):
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])
+
+
 @contextmanager
 def tracked(leader: int) -> Iterator[None]:
-    for listener in listeners:
-        listener(leader)
+    """An exception ends the process group, and what that has started."""
     try:
         yield
     except BaseException:
-        kill_group(leader, signal.SIGTERM)  # make then deletes its half-written target
+        with uninterrupted():
+            _stop(lambda each: each.group == leader)
         raise
-    finally:
-        for listener in listeners:
-            listener(-leader)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.project.tree import project_root
+from kbisect.tools import DEFAULT_BUILD_TIMEOUT
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_RUNS = 20
@@ -28,6 +29,7 @@ class Settings:
     slurm: str | None = None  # sbatch's options
     jobs: int = DEFAULT_JOBS
     python: str | None = None
+    build_timeout: float = DEFAULT_BUILD_TIMEOUT  # for one build, or one file that kbisect compiles
 
     @property
     def root(self) -> Path:

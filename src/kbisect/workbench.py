@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -24,7 +23,7 @@ from kbisect.project.binary import architecture_of
 from kbisect.project.build import Build, custom_build, detect_build
 from kbisect.project.side_ptx import DoesNotCompile, SidePtx, Unit
 from kbisect.project.toolkit import find_toolkit
-from kbisect.project.tree import Tree, borrowed, state_folder
+from kbisect.project.tree import Tree, borrowed
 from kbisect.project.twin import Twins
 from kbisect.project.wrapper import is_script
 from kbisect.python.environment import toolkit_for
@@ -59,7 +58,10 @@ class Workbench:
         self.toolkit = next(pythons, None) or find_toolkit(
             shutil.which(next(filter(None, (build.nvcc for build in self.builds)), "nvcc"))
         )
-        self._side, self._twins = SidePtx(recipes), Twins(recipes, scratch)
+        self._side, self._twins = (
+            SidePtx(recipes, settings.build_timeout),
+            Twins(recipes, scratch, settings.build_timeout),
+        )
         site: Site = (
             Here()
             if settings.slurm is None
@@ -202,20 +204,16 @@ class Workbench:
 
     def finish(self, keep: Mapping[Path, bytes] | None) -> list[str]:
         """Leaves the sources as they were, or with `keep`, and the build up to date with them."""
+        if not self._is_stale and not keep:
+            return self.tree.restore()
+        if keep:
+            self.show(keep)  # raises, rather than write over an edit
         if keep and self._built == keep and not self._build_environment:
-            self.tree.keep()
-            return []
-        warnings = self.tree.restore()
-        self.tree.show(keep or {})
-        self.tree.keep()
-        if self._is_stale:
-            self._build_environment = {}
-            self.other_rebuilds += bool(self.builds)
-            try:
-                self._build("Rebuilding with the fix" if keep else "Putting the build back")
-            except DoesNotCompile as error:
-                warnings.append(f"The last rebuild failed:\n{error}")
-        return warnings
+            return self.tree.keep()
+        self._build_environment = {}
+        self.other_rebuilds += bool(self.builds)
+        title = "Rebuilding with the fix" if keep else "Putting the build back"
+        return self.tree.settle(partial(self._build, title), keeps=bool(keep))
 
     def _dependents(self, changed: list[Path]) -> list[Path]:
         if self._side.units:
@@ -247,26 +245,13 @@ class Workbench:
 def open_workbench(tests: Sequence[Test], settings: Settings, progress: Progress) -> Iterator[Workbench]:
     """The sources come back however it is left."""
     is_spread = settings.slurm is not None or any(test.launcher for test in tests)
-    with (
-        borrowed(settings.root, progress.say) as tree,
-        # Other nodes see the project, but not this one's temporary folder.
-        tempfile.TemporaryDirectory(
-            prefix="kbisect-",
-            dir=state_folder(settings.root) if is_spread else None,
-            ignore_cleanup_errors=True,
-        ) as scratch,
-    ):
-        yield Workbench(tests, settings, tree, Path(scratch), progress)
+    with borrowed(settings.root, progress.say, is_spread) as tree:
+        yield Workbench(tests, settings, tree, tree.scratch, progress)
 
 
 def _builds_of(tests: Sequence[Test], settings: Settings) -> list[Build]:
     if settings.build:
-        return [custom_build(settings.build, settings.directory)]
-    return list(
-        dict.fromkeys(
-            filter(
-                None,
-                (detect_build(test.program, settings.directory) for test in tests if not test.interpreter),
-            )
-        )
-    )
+        return [custom_build(settings.build, settings.directory, settings.build_timeout)]
+    programs = (test.program for test in tests if not test.interpreter)
+    builds = (detect_build(program, settings.directory, settings.build_timeout) for program in programs)
+    return list(dict.fromkeys(filter(None, builds)))

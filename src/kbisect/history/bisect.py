@@ -45,10 +45,11 @@ def bisect_commits(
     test: Test, ends: tuple[str, str], is_mending: bool, settings: Settings, folder: Path, progress: Progress
 ) -> Bisection:
     """`ends` are the older and the newer revision."""
-    repository, library = Repository(settings.root), Library(settings.directory, settings.patches)
+    repository = Repository(settings.root)
     old, new = _resolved(repository, ends)
     failing, passing = (old, new) if is_mending else (new, old)
     with open_versions([test], settings, progress) as versions:
+        library = Library(settings.directory, settings.patches)
         notebook = _open_notebook(versions, [old, new, is_mending])
         is_dirty = bool(repository.differences("HEAD", repository.working_tree))
 
@@ -72,7 +73,7 @@ def bisect_commits(
             {each: repository.describe(each) for each in culprit.merges},
         )
         bisection.notes += versions.put_back()
-    notebook.path.unlink()
+    notebook.path.unlink(missing_ok=True)
     if len(culprit.candidates) == 1 and notebook.target:
         hunks = list(_hunks(repository, culprit.candidates[0], notebook))
         blamed = [each for each in hunks if each.function in notebook.target.functions]
@@ -89,8 +90,8 @@ def bisect_toolkits(
     test: Test, homes: Sequence[str], settings: Settings, folder: Path, progress: Progress
 ) -> Bisection:
     """Finds the first that behaves like the last."""
-    library = Library(settings.directory, settings.patches)
     with open_versions([test], settings, progress) as versions, ExitStack() as environment:
+        library = Library(settings.directory, settings.patches)
         sources = cache.digest(*(file.read_bytes() for file in sorted(versions.units())))
         notebook, toolkits = _open_notebook(versions, [*homes, sources]), Toolkits(versions, environment)
         follower = Follower(notebook, toolkits.build, str, progress.say)
@@ -119,7 +120,7 @@ def bisect_toolkits(
         )
         environment.close()
         bisection.notes += versions.put_back()
-    notebook.path.unlink()
+    notebook.path.unlink(missing_ok=True)
     bisection.notes += [
         f"The build hides nvcc's output, so kbisect could not check that it used {each}."
         for each in sorted(toolkits.unverified)
@@ -168,7 +169,7 @@ def _check_passing_end(follower: Follower, version: str, title: str) -> None:
         if not evidence.failures and not evidence.why_skipped:
             follower.run(version)
     if evidence.failures or evidence.why_skipped:
-        follower.notebook.path.unlink()
+        follower.notebook.path.unlink(missing_ok=True)
         raise CannotJudge(f"{title} must pass, but {evidence.why_skipped or 'it fails in the same way'}")
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from kbisect import source
 from kbisect.errors import CannotJudge
 from kbisect.history.repository import GitFailed, Repository
+from kbisect.progress import Progress
 from kbisect.project.journal import Entry, read_entry
-from kbisect.project.tree import Overlay
+from kbisect.project.tree import Overlay, locked
 from kbisect.repair.diff_text import MAX_BYTES
 from kbisect.repair.diffs import candidate_from
 
@@ -27,10 +28,11 @@ class Change:
 
 def find_change(name: str, start: Path, root: Path, remote: str | None = None) -> Change:
     name = name.strip()
-    if (start / name).is_file():
-        change = Change(Path(name).name, _from_file(start / name, start, root))
-    else:
-        change = _from_git(Repository(root), name, remote)
+    with locked(root, Progress().say):  # or another run's patch would pass for the user's work
+        if (start / name).is_file():
+            change = Change(Path(name).name, _from_file(start / name, start, root))
+        else:
+            change = _from_git(Repository(root), name, remote)
     if not change.overlay:
         raise CannotJudge(f"{change.title} is in your checkout already. Check out what came before it.")
     return change

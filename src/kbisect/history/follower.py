@@ -21,7 +21,7 @@ from kbisect.report.document import dumps, reports_document
 from kbisect.rig import Run
 from kbisect.runner import Runner
 from kbisect.symbols import plain_name
-from kbisect.tools import first_error
+from kbisect.tools import NeverEnds, first_error
 from kbisect.workbench import Workbench
 
 _FIRST_LOOKS = 5  # at the failing end, for an idea of the rate
@@ -85,7 +85,7 @@ class Follower:
             why = self._judge(self._bench_for(version), evidence)
         except DoesNotCompile as error:
             why = f"it does not build: {first_error(str(error))}"
-        except CannotRun as error:
+        except (CannotRun, NeverEnds) as error:
             why = str(error)
         if why and not any(was):
             evidence.why_skipped = why

@@ -9,6 +9,7 @@ from typing import Any
 from kbisect.errors import CannotJudge
 from kbisect.history.belief import Evidence
 from kbisect.history.inputs import Inputs
+from kbisect.project.journal import write_whole
 
 VERSION = 1
 
@@ -47,7 +48,7 @@ class Notebook:
             notebook.target, notebook.builds = Target(**stored["target"]), stored["builds"]
             notebook.evidence.update({name: Evidence(**each) for name, each in stored["evidence"].items()})
             notebook.inputs = Inputs(**{name: frozenset(each) for name, each in stored["inputs"].items()})
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise CannotJudge(f"{path} is damaged. Delete it to start again.") from None
         return notebook
 
@@ -61,5 +62,4 @@ class Notebook:
             "inputs": {name: sorted(each) for name, each in asdict(self.inputs).items()},
             "builds": self.builds,
         }
-        (draft := self.path.with_suffix(".new")).write_text(json.dumps(stored))
-        draft.replace(self.path)
+        write_whole(self.path, json.dumps(stored).encode())

@@ -111,7 +111,7 @@ class Repository:
         with self._index(tree) as environment, tempfile.TemporaryDirectory() as folder:
             self._check_out([name for name in names if int(modes[name][1])], folder, environment)
             return {
-                self.root / name: _like_its_own(read_entry(Path(folder, name)), self.root / name)
+                self.root / name: _like_its_own(read_entry(Path(folder).resolve() / name), self.root / name)
                 for name in names
             }
 

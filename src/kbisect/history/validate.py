@@ -1,7 +1,6 @@
 """Does a change fix the tests? They run before it, with it, and with all of it but its edits to them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -209,11 +208,13 @@ class _Validator:
         if not wanted:
             return None
         self._say("Looking for a patch for the hazards that are left:")
-        with suppress(CannotJudge):
+        try:
             is_plain = all(each.unedited and each.unedited.state != State.UNBUILT for each in wanted)
             bench = self._build(rest) if is_plain else self._versions.bench
             reports, _ = on_cpu(bench, self._library, self._folder, [each.baseline.test for each in wanted])
             return next((report.fix for report in reports if report.fix), None)
+        except CannotJudge as error:
+            self._say(f"  stopped: {error}")
         return None
 
     def _needed(self, hunks: Sequence[Hunk]) -> list[Hunk]:

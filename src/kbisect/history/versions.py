@@ -22,17 +22,19 @@ class Versions:
     def __init__(self, first: Workbench) -> None:
         self.bench = self.first = first
         self.builds = 0
+        self._laid: Overlay = {}
         self._root = first.settings.root.resolve()
         self._settings = replace(first.settings, device="gpu" if first.card else "cpu")
 
     def build(self, overlay: Overlay) -> Workbench:
         """Raises DoesNotCompile."""
-        changed = self.first.tree.lay(overlay)
+        existing = {file for file in (*self._laid, *overlay) if file.exists()}
+        changed, self._laid = self.first.tree.lay(overlay), overlay
         self.bench = self.fresh_bench(self.first.tests, self._settings)
         if _shows_nvcc(self.first) and not _shows_nvcc(self.bench):
             # It may still link, with the kernels of another version.
             raise DoesNotCompile("its build compiles no CUDA code. It may have to be configured anew")
-        self.first.tree.touch(self._outdated(changed))
+        self.first.tree.touch(self._outdated(changed, existing))
         self.builds += bool(changed)
         self.bench.prepare()
         if any(is_build_file(str(file)) for file in changed):  # CMake has only now written the new commands
@@ -83,18 +85,26 @@ class Versions:
             if source.is_c_like(file) and file.suffix not in source.HEADER_SUFFIXES
         ]
 
-    def _outdated(self, changed: Sequence[Path]) -> list[Path]:
-        """Make remakes nothing for new flags, and a makefile may not know its headers."""
+    def _outdated(self, changed: Sequence[Path], existing: set[Path]) -> list[Path]:
+        """Make remakes nothing for new flags or for a source that is gone, and may not know the headers."""
         folders = [
             self._root if file.suffix == ".mk" else file.parent
             for file in changed
             if is_build_file(str(file))
         ]
+        beside = {
+            file.parent for file in changed if source.is_c_like(file) and file.exists() != (file in existing)
+        }
         includes = Includes([*self._files(), *changed]) if changed else None
         return [
             unit
             for unit in self.units()
-            if includes and (any(map(unit.is_relative_to, folders)) or includes.behind(unit) & set(changed))
+            if includes
+            and (
+                unit.parent in beside
+                or any(map(unit.is_relative_to, folders))
+                or includes.behind(unit) & set(changed)
+            )
         ]
 
     def _files(self) -> Iterator[Path]:
@@ -104,14 +114,9 @@ class Versions:
 
     def put_back(self) -> list[str]:
         """The sources, and the build with them."""
-        warnings = self.first.tree.restore()
-        try:
-            self.fresh_bench(self.first.tests, self._settings).prepare("Putting the build back")
-        except DoesNotCompile:
-            warnings.append(
-                "Your own checkout does not build, so its programs may be those of another version."
-            )
-        return warnings
+        return self.first.tree.settle(
+            lambda: self.fresh_bench(self.first.tests, self._settings).prepare("Putting the build back")
+        )
 
 
 def _shows_nvcc(bench: Workbench) -> bool:

@@ -3,18 +3,21 @@
 import base64
 import json
 import os
-import signal
+import shutil
 import stat
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from kbisect import children
 
 VERSION = 1
+_SLACK = 16384  # for a file's last block and its folder's entry
 
 
 class Entry(NamedTuple):
@@ -25,6 +28,9 @@ class Entry(NamedTuple):
 
 
 def read_entry(file: Path) -> Entry | None:
+    """As for git, nothing lies behind a linked folder: that is another file, perhaps outside the tree."""
+    if _is_behind_link(file):
+        return None
     if file.is_symlink():
         return Entry(os.fsencode(os.readlink(file)), stat.S_IFLNK)
     return Entry(file.read_bytes(), file.stat().st_mode) if file.is_file() else None
@@ -33,127 +39,301 @@ def read_entry(file: Path) -> Entry | None:
 @dataclass
 class Journal:
     path: Path
+    root: Path
+    seal: str = ""  # known only in this very tree, so a copied or planted journal lacks it
     originals: dict[Path, Entry | None] = field(default_factory=dict)
     written: dict[Path, list[str]] = field(default_factory=dict)  # digests of all that was put in each file
+    recent: dict[Path, list[bytes]] = field(default_factory=dict)  # what a write that is cut short can mix
     touched: set[Path] = field(default_factory=set)
     folders: set[Path] = field(default_factory=set)  # made for new files
 
     @classmethod
-    def load(cls, path: Path) -> "Journal":
-        if not path.exists():
-            return cls(path)
-        stored = json.loads(path.read_bytes())
-        if stored["version"] > VERSION:
-            raise OSError(f"{path} was written by a newer kbisect, which must put the sources back")
-        journal = cls(
-            path, touched=set(map(Path, stored["touched"])), folders=set(map(Path, stored.get("folders", ())))
-        )
-        for name, fields in stored["files"].items():
-            data, mode = fields["original"], fields.get("mode", 0)
-            journal.originals[Path(name)] = None if data is None else Entry(base64.b64decode(data), mode)
-            journal.written[Path(name)] = fields["written"]
+    def load(cls, path: Path, root: Path | None = None, seal: str = "") -> "Journal":
+        journal = cls(path, root or path.resolve().parents[1], seal)
+        if path.exists():
+            try:
+                journal._take(json.loads(path.read_bytes()))
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                raise OSError(
+                    f"{path} is damaged, so a patch may still be in your sources. Check them, then delete it."
+                ) from None
         return journal
+
+    def _take(self, stored: dict[str, Any]) -> None:
+        if stored["version"] > VERSION:
+            raise OSError(f"{self.path} was written by a newer kbisect, which must put the sources back")
+        then, is_sealed = Path(stored.get("root", self.root)), self.seal and stored.get("seal") == self.seal
+
+        def here(name: str) -> Path:
+            """The tree may have been moved or copied."""
+            file = Path(os.path.normpath(name))
+            return self.root / file.relative_to(then) if file.is_relative_to(then) else file
+
+        def is_allowed(file: Path) -> bool:
+            return bool(is_sealed) or (
+                self.root in file.parents and not {".git", ".kbisect"} & {*file.relative_to(self.root).parts}
+            )
+
+        for name, fields in stored["files"].items():
+            if not is_allowed(file := here(name)):
+                raise OSError(
+                    f"{self.path} is from another tree: it names {name!r}. Nothing was changed. "
+                    "Check that no patch is left in your sources, then delete it."
+                )
+            data, mode = fields["original"], int(fields.get("mode") or 0)
+            self.originals[file] = None if data is None else Entry(_decoded(data), mode)
+            self.written[file] = list(fields["written"])
+            # A release that kept no `recent` emptied each file before it wrote.
+            self.recent[file] = list(map(_decoded, fields.get("recent", [""])))
+        self.touched, self.folders = (
+            {file for file in map(here, names) if is_allowed(Path(os.path.realpath(file)))}
+            for names in (stored["touched"], stored.get("folders", ()))
+        )
 
     def save(self) -> None:
         files = {
             str(file): {
-                "original": entry and base64.b64encode(entry.data).decode(),
+                "original": entry and _encoded(entry.data),
                 "mode": entry and entry.mode,
                 "written": self.written[file],
+                "recent": list(map(_encoded, self.recent[file])),
             }
             for file, entry in self.originals.items()
         }
+        stored = {"version": VERSION, "root": str(self.root), "seal": self.seal, "files": files}
         paths = {"touched": sorted(map(str, self.touched)), "folders": sorted(map(str, self.folders))}
-        with (draft := self.path.with_suffix(".new")).open("w") as out:
-            json.dump({"version": VERSION, "files": files, **paths}, out)
-            out.flush()
-            os.fsync(out.fileno())
-        draft.replace(self.path)
+        write_whole(self.path, json.dumps(stored | paths).encode())
 
     def write(self, entries: Mapping[Path, Entry | None]) -> None:
+        self.recent = {file: versions[-1:] for file, versions in self.recent.items()}
         for file, entry in entries.items():
-            if file not in self.originals:
-                self.originals[file] = read_entry(file)
+            self.originals.setdefault(file, now := read_entry(file))
             self.written.setdefault(file, []).append(_digest(entry))
+            self.recent[file] = [_data(now), _data(entry)]
             self.folders.update(folder for folder in file.parents if entry and not folder.is_dir())
         self.save()
-        _put(entries)
+        with suppress(FileNotFoundError):
+            self._reserve.replace(self._reserve_in_use)
+        with _naming(self._reserve), self._reserve_in_use.open("ab") as reserve:
+            size = sum(len(_data(each)) + _SLACK for each in self.originals.values())
+            os.posix_fallocate(reserve.fileno(), 0, size)
+        for step in (_clear, _put):  # a file may take the place of a folder, or a folder that of a file
+            for file, entry in entries.items():
+                step(file, entry)
+        self._reserve_in_use.replace(self._reserve)
+
+    @property
+    def _reserve(self) -> Path:
+        """Holds room for the originals, should the disk fill up. While it exists, no write is under way."""
+        return self.path.with_suffix(".room")
+
+    @property
+    def _reserve_in_use(self) -> Path:
+        return self.path.with_suffix(".busy")
+
+    def _release(self) -> None:
+        for each in (self._reserve, self._reserve_in_use):
+            each.unlink(missing_ok=True)
 
     def is_ours(self, file: Path) -> bool:
-        """False if someone else has edited it since. An empty file is a write that a kill cut short."""
+        """False if someone else has edited it since."""
         now = read_entry(file)
-        return (now is not None and not now.data) or _digest(now) in (
-            _digest(self.originals[file]),
-            *self.written[file],
+        return _digest(now) in (_digest(self.originals[file]), *self.written[file])
+
+    def _is_torn(self, file: Path) -> bool:
+        """Writes go over the old bytes, so each byte of one that was cut short is some version's."""
+        now, versions = read_entry(file), [_data(self.originals[file]), *self.recent[file]]
+        return (
+            now is not None
+            and len(now.data) >= min(map(len, versions))
+            and all(
+                any(place < len(each) and each[place] == byte for each in versions)
+                for place, byte in enumerate(now.data)
+            )
         )
 
     def roll_back(self) -> list[str]:
         """Puts the sources back with new times, so that nothing built from a patch passes for up to date."""
-        warnings = []
-        ours = {file: entry for file, entry in self.originals.items() if self.is_ours(file)}
-        for file in self.originals.keys() - ours.keys():
-            warnings.append(f"{file} was edited while kbisect had a patch in it, and is left as it is.")
-            if original := self.originals[file]:
-                (copy := self.path.with_name(f"{file.name}.{time.time_ns()}.original")).write_bytes(
-                    original.data
-                )
-                warnings[-1] += f" The original is in {copy}."
-        _put(ours)
+        may_be_torn = not self._reserve.exists()
+        self._release()
+        warnings: list[str] = []
+        errors: list[OSError] = []
+
+        @contextmanager
+        def going_on() -> Iterator[None]:
+            try:
+                yield
+            except OSError as error:
+                errors.append(error)
+
+        ours, torn = {}, {}
+        for file, original in self.originals.items():
+            with going_on():
+                if self.is_ours(file):
+                    ours[file] = original
+                elif may_be_torn and self._is_torn(file):
+                    ours[file], torn[file] = original, _data(read_entry(file))
+                else:
+                    warnings.append(self._left_alone(file, original))
+        for file, data in torn.items():
+            with suppress(OSError):  # an edit could look the same, but the source needs the room more
+                copy = self.keep_copy(file, data, "found")
+                warnings.append(f"{file} was half written, and is put back. What it held is in {copy}.")
+        for file, original in ours.items():
+            with going_on():
+                _clear(file, original)
+        for file, original in ours.items():
+            with going_on():
+                if original and (strays := _files_in(file)):
+                    aside = shutil.move(file, self.path.with_name(f"{file.name[:50]}.{time.time_ns()}"))
+                    warnings.append(f"{strays[0]} was in the way of {file}. Its folder is now {aside}.")
+                _put(file, original, is_lasting=True)
         for folder in sorted(self.folders, reverse=True):
             with suppress(OSError):  # a build has left something in it
                 folder.rmdir()
-        for file in self.touched:
-            with suppress(FileNotFoundError):
-                touch(file)
+        _outdate({*self.touched, *self.originals})
+        if errors:
+            failure = f"not every source could be put back: {errors[0]}."
+            remedy = f"The originals are safe in {self.path}. Mend that, and run kbisect again."
+            raise OSError(" ".join([failure, remedy, *warnings]))
         self.forget()
         return warnings
 
+    def _left_alone(self, file: Path, original: Entry | None) -> str:
+        warning = f"{file} was edited while kbisect had a patch in it, and is left as it is."
+        if not original:
+            return warning
+        copy = self.keep_copy(file, original.data, "original")
+        return f"{warning} It may still hold the patch. The original is in {copy}."
+
+    def keep_copy(self, file: Path, data: bytes, suffix: str) -> Path:
+        write_whole(
+            copy := self.path.with_name(f"{file.name[:50]}.{sha256(data).hexdigest()[:8]}.{suffix}"), data
+        )
+        return copy
+
     def forget(self) -> None:
         self.path.unlink(missing_ok=True)
-        self.originals, self.written, self.touched, self.folders = {}, {}, set(), set()
+        self._release()
+        self.originals, self.written, self.recent, self.touched, self.folders = {}, {}, {}, set(), set()
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """For kbisect's own files: after any crash there is the old one or the new."""
+    path.parent.mkdir(exist_ok=True)  # a build may run `git clean`
+    draft = path.with_suffix(".new")
+    try:
+        with _naming(path), draft.open("wb") as out:
+            out.write(data)
+            out.flush()
+            os.fsync(out.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def touch(file: Path) -> None:
-    """By the fine clock: the file system's own may not have ticked since the last output was built."""
-    now = time.time_ns()
-    os.utime(file, ns=(now, now))
+    """By the fine clock too: the file system's own may not have ticked since the last output was built."""
+    os.utime(file)
+    if file.stat().st_mtime_ns < (now := time.time_ns()):
+        with suppress(PermissionError):  # only its owner may choose the time
+            os.utime(file, ns=(now, now))
+
+
+def _outdate(files: Iterable[Path]) -> None:
+    for file in files:
+        with suppress(OSError):  # it is gone, or kbisect could not touch it before either
+            if os.path.realpath(file) == str(file):
+                touch(file)
+
+
+def _encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _decoded(text: str) -> bytes:
+    return base64.b64decode(text, validate=True)
+
+
+def _data(entry: Entry | None) -> bytes:
+    return entry.data if entry else b""
 
 
 def _digest(entry: Entry | None) -> str:
     return sha256(entry.data).hexdigest() if entry else ""
 
 
-def _put(entries: Mapping[Path, Entry | None]) -> None:
-    """Removals come first: a file may take the place of a folder, or a folder that of a file."""
-    for file, entry in entries.items():
-        if file.is_symlink() or (file.is_file() and (not entry or stat.S_ISLNK(entry.mode))):
-            file.unlink()
-    for file, entry in entries.items():
-        if not entry:
-            continue
-        for folder, _, _ in os.walk(file, topdown=False):
-            os.rmdir(folder)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        if stat.S_ISLNK(entry.mode):
-            file.symlink_to(os.fsdecode(entry.data))
-            continue
-        file.write_bytes(entry.data)  # in place, which keeps hard links and the owner
-        if entry.mode and entry.mode != file.stat().st_mode:
-            file.chmod(entry.mode)
-        touch(file)
+def _is_behind_link(file: Path) -> bool:
+    return any(folder.is_symlink() for folder in file.parents)
 
 
-def _watch(path: Path) -> None:
-    running: set[int] = set()
-    for line in sys.stdin:  # ends when kbisect does
-        running ^= {abs(int(line))}
-    for number in (signal.SIGTERM, signal.SIGKILL) if running else ():
-        for leader in running:
-            with suppress(ProcessLookupError):
-                os.killpg(leader, number)
-        time.sleep(0.3)
-    Journal.load(path).roll_back()
+def _files_in(folder: Path) -> list[Path]:
+    return [Path(place, name) for place, _, names in os.walk(folder) for name in names]
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    """The error of a write to a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(file)
+        raise
+
+
+def _clear(file: Path, entry: Entry | None) -> None:
+    """Removes what cannot be written over."""
+    now = read_entry(file)
+    if now and now != entry and (not entry or stat.S_ISLNK(entry.mode) or stat.S_ISLNK(now.mode)):
+        file.unlink()
+
+
+def _put(file: Path, entry: Entry | None, is_lasting: bool = False) -> None:
+    if not entry or (now := read_entry(file)) == entry:
+        return
+    if _is_behind_link(file):
+        raise OSError(f"{file} lies behind a symbolic link, through which kbisect does not write")
+    for folder, _, _ in os.walk(file, topdown=False):
+        os.rmdir(folder)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if stat.S_ISLNK(entry.mode):
+        file.symlink_to(os.fsdecode(entry.data))
+        return
+    # Over the old bytes, which keeps the owner and hard links, and takes no new room on a full disk.
+    with _naming(file), file.open("r+b" if now else "xb") as out:
+        out.write(entry.data)
+        out.truncate()
+        if is_lasting:
+            os.fsync(out.fileno())
+    if entry.mode and entry.mode != file.stat().st_mode:
+        file.chmod(entry.mode)
+    touch(file)
+
+
+def notes_of(path: Path) -> Path:
+    """What the watchdog had to say, kept for the next run: its terminal may be gone."""
+    return path.with_suffix(".notes")
+
+
+def _watch(path: str, root: str, seal: str, mark: str, *temporary: str) -> None:
+    sys.stdin.read()  # ends when kbisect does
+    time.sleep(0.1)  # a child that it had just forked shows the mark only after its exec
+    children.stop_marked(mark)
+    for folder in temporary:
+        shutil.rmtree(folder, ignore_errors=True)
+    try:
+        if warnings := Journal.load(Path(path), Path(root), seal).roll_back():
+            with suppress(OSError):
+                write_whole(notes_of(Path(path)), os.fsencode("\n".join(warnings)))
+    except OSError as error:
+        warnings = [str(error)]
+    for warning in warnings:
+        print(f"kbisect: {printable(warning)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in text)
 
 
 if __name__ == "__main__":
-    _watch(Path(sys.argv[1]))
+    _watch(*sys.argv[1:])

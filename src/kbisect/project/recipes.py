@@ -12,6 +12,7 @@ from pathlib import Path
 
 _COMPILER = re.compile(r"(.*-)?(nvcc|g\+\+|gcc|c\+\+|cc|clang\+\+|clang|mpicxx|mpic\+\+)(-[\d.]+)?$")
 _SOURCE_SUFFIXES = (".cu", ".cc", ".cpp", ".cxx", ".c", ".C")
+INPUT_FILES = r"[^-].*\.(cu|cc|cpp|cxx|c|C|o|a|so[\d.]*)$"
 _DIRECTORY = re.compile(r"\S*make(?:\[\d+\])?: (Entering|Leaving) directory [`'](.*)'")
 _DEPENDENCY_FLAGS = {
     "-MD": 0,

@@ -6,7 +6,9 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +19,8 @@ from kbisect import cache, tools
 from kbisect.device.cpu.ptx.fatbin import best_architecture
 from kbisect.device.cpu.ptx.program import stable_name
 from kbisect.errors import CannotJudge
-from kbisect.project.recipes import Recipe, sources_behind
+from kbisect.project.build import run_compiler
+from kbisect.project.recipes import INPUT_FILES, Recipe, sources_behind
 
 _ARCHITECTURE_FLAGS = dict.fromkeys(
     ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"), 1
@@ -40,14 +43,15 @@ _DROPPED_FLAGS = dict.fromkeys(
     ),
     0,
 )
-_INPUTS = r"[^-].*\.(cu|cc|cpp|cxx|c|C|o|a|so[\d.]*)$"
 
 
 class DoesNotCompile(CannotJudge):
     pass
 
 
-def compile_cached(command: Sequence[str], directory: Path, suffix: str) -> tuple[Path, list[Path], bool]:
+def compile_cached(
+    command: Sequence[str], directory: Path, suffix: str, seconds: float = tools.DEFAULT_BUILD_TIMEOUT
+) -> tuple[Path, list[Path], bool]:
     """Runs a compiler unless it has seen these inputs. Returns the output, the inputs and whether it ran."""
     key = cache.digest(
         str(directory),
@@ -70,11 +74,17 @@ def compile_cached(command: Sequence[str], directory: Path, suffix: str) -> tupl
         return *known, False
     listing.parent.mkdir(parents=True, exist_ok=True)
     draft = listing.with_name(f"{key}-{os.getpid()}-{threading.get_ident()}{suffix}")
-    done = tools.attempt([*command, "-MD", "-MF", draft.with_suffix(".d"), "-o", draft], directory)
+    start = time.time_ns()
+    done = run_compiler([*command, "-MD", "-MF", draft.with_suffix(".d"), "-o", draft], directory, seconds)
     if done.returncode:
+        for each in (draft, draft.with_suffix(".d")):
+            each.unlink(missing_ok=True)
         raise DoesNotCompile(tools.telling_lines(done.stdout + done.stderr))
     draft.with_suffix(".d").replace(listing)
     output, inputs = by_content()
+    if any(each.exists() and start < each.stat().st_ctime_ns <= time.time_ns() for each in inputs):
+        # Edited meanwhile, so the output must not be found again by what the file holds now.
+        output = draft.with_stem(f"{key}-{start}")
     return draft.replace(output), inputs, True
 
 
@@ -109,8 +119,8 @@ class Unit:
 
 
 class SidePtx:
-    def __init__(self, recipes: Sequence[Recipe]) -> None:
-        self._recipes = recipes
+    def __init__(self, recipes: Sequence[Recipe], seconds: float = tools.DEFAULT_BUILD_TIMEOUT) -> None:
+        self._recipes, self._seconds = recipes, seconds
         jobs = (_job(recipe, source) for recipe in recipes for source in recipe.cuda_sources)
         self._jobs = list(dict.fromkeys(jobs))
         self.units: list[Unit] = []
@@ -120,8 +130,12 @@ class SidePtx:
 
     def refresh(self) -> bool:
         """Brings the PTX up to date with the sources as they are now. Returns whether it had to compile."""
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            self.units = list(pool.map(lambda job: _compile(*job), self._jobs))
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        try:
+            self.units = list(pool.map(lambda job: _compile(self._seconds, *job), self._jobs))
+        finally:
+            # An interrupt does not wait for the compilers: they are stopped as the sources are put back.
+            pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
         return any(unit.is_fresh for unit in self.units)
 
     def __call__(self, program: str, names: Sequence[str]) -> list[str]:
@@ -146,13 +160,17 @@ def _job(recipe: Recipe, source: Path) -> tuple[tuple[str, ...], Path, Path, boo
     line = " ".join(recipe.words)
     relocatable = bool(re.search(r" (-dc|--device-c|(-rdc|--relocatable-device-code)[ =]true)\b", line))
     offered = [int(number) for number in re.findall(r"(?:arch|architecture)[ =](?:compute|sm)_(\d+)", line)]
-    command = recipe.without(_ARCHITECTURE_FLAGS | _DROPPED_FLAGS, _INPUTS) + ["-rdc=true"] * relocatable
+    command = recipe.without(_ARCHITECTURE_FLAGS | _DROPPED_FLAGS, INPUT_FILES) + ["-rdc=true"] * relocatable
     command += [f"-arch=compute_{best_architecture(offered)}"] if offered else []
     return tuple(command), recipe.directory, source, relocatable
 
 
-def _compile(command: Sequence[str], directory: Path, source: Path, relocatable: bool) -> Unit:
-    path, inputs, is_fresh = compile_cached((*command, "-ptx", "-lineinfo", str(source)), directory, ".ptx")
+def _compile(
+    seconds: float, command: Sequence[str], directory: Path, source: Path, relocatable: bool
+) -> Unit:
+    path, inputs, is_fresh = compile_cached(
+        (*command, "-ptx", "-lineinfo", str(source)), directory, ".ptx", seconds
+    )
     text = path.read_text(errors="surrogateescape")
     names = re.findall(
         r"\.entry\s+([\w$]+)|^(?:\.\w+ )?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", text, re.M

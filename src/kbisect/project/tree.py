@@ -3,19 +3,29 @@
 import fcntl
 import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from kbisect import children
+import platformdirs
+
+from kbisect import cache, children
 from kbisect.errors import CannotJudge
 from kbisect.project import journal
 from kbisect.project.journal import Entry, Journal, read_entry
 
 # How another version of the project differs from the user's.
 Overlay = Mapping[Path, Entry | None]
+
+_JOURNAL = "journal.json"
+_LOCK_TRIES = 30  # a tenth of a second apart: the watchdog of a run that was just killed may hold it
 
 
 def find_root(start: Path) -> Path:
@@ -33,9 +43,22 @@ def project_root(start: Path) -> Path:
     return find_root(start)
 
 
+def state_path(parent: Path) -> Path:
+    """A tree that cannot be written has its state in the user's home."""
+    folder = parent / ".kbisect"
+    if os.access(folder if folder.exists() else parent, os.W_OK):
+        return folder
+    return platformdirs.user_state_path("kbisect") / cache.digest(str(parent.resolve()))
+
+
 def state_folder(parent: Path) -> Path:
-    (folder := parent / ".kbisect").mkdir(exist_ok=True)
-    (folder / ".gitignore").write_text("*\n")
+    folder = state_path(parent)
+    # A cloned repository can bring links here, to have kbisect write wherever they point.
+    if link := next(filter(Path.is_symlink, (folder, *folder.glob("*"))), None):
+        raise CannotJudge(f"{link} is a symbolic link, through which kbisect does not write. Delete it.")
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (ignore := folder / ".gitignore").exists() or not ignore.stat().st_size:
+        ignore.write_text("*\n")
     return folder
 
 
@@ -47,13 +70,17 @@ def new_run_folder(parent: Path) -> Path:
 
 
 class Tree:
-    def __init__(self, log: Journal) -> None:
-        self._journal = log
+    def __init__(self, log: Journal, mark: str, scratch: Path) -> None:
+        self._journal, self._mark, self.scratch = log, mark, scratch
         self._overlay: Overlay = {}
+        self.unsaid: list[str] = []  # warnings that an interrupt must not lose
+        self._start = time.time_ns()
+        self._saved_meanwhile: set[Path] = set()  # by the user, so a patch may stem from older text
 
     def original(self, file: Path) -> bytes:
         """As it is with no patch."""
-        entry = self._unpatched(file)
+        file = file.resolve()
+        entry = self._overlay[file] if file in self._overlay else self._journal.originals.get(file)
         return entry.data if entry else file.read_bytes()
 
     def lay(self, overlay: Overlay) -> list[Path]:
@@ -64,69 +91,154 @@ class Tree:
     def show(self, files: Mapping[Path, bytes]) -> list[Path]:
         """Makes these the only patches to the sources. Returns the files that it had to write."""
         wanted = {**self._journal.originals, **self._overlay}
-        wanted |= {file: Entry(data, file.stat().st_mode) for file, data in files.items()}
+        wanted |= {file.resolve(): Entry(data, file.stat().st_mode) for file, data in files.items()}
         changed = {file: entry for file, entry in wanted.items() if read_entry(file) != entry}
         for file in changed:
-            if file in self._journal.originals and not self._journal.is_ours(file):
+            if file not in self._journal.originals:
+                self._admit(file)
+            elif not self._journal.is_ours(file):
                 raise CannotJudge(f"{file} was edited while kbisect was trying patches on it")
         if changed:
-            self._journal.write(changed)
+            with children.uninterrupted():
+                self._journal.write(changed)
         return list(changed)
 
-    def _unpatched(self, file: Path) -> Entry | None:
-        return self._overlay[file] if file in self._overlay else self._journal.originals.get(file)
+    def _admit(self, file: Path) -> None:
+        # A submodule has a lock of its own, and a patch made under that must not pass for an original.
+        for folder in file.parents:
+            if folder != self._journal.root and os.path.exists(folder / ".kbisect" / _JOURNAL):
+                raise CannotJudge(f"another kbisect is at work in {folder}, or was cut off there")
+        if file.is_file() and file not in self._journal.touched and file.stat().st_mtime_ns > self._start:
+            self._saved_meanwhile.add(file)
 
     def touch(self, files: Iterable[Path]) -> None:
         """Has the build remake them, now and again after the sources are put back."""
-        self._journal.touched.update(files := list(files))
+        self._journal.touched.update(files := [file.resolve() for file in files])
         self._journal.save()
         for file in files:
             journal.touch(file)
 
-    def keep(self) -> None:
+    def keep(self) -> list[str]:
+        """The patches become the user's."""
+        warnings = [
+            f"{file} changed during the run, and the fix may have undone that. As it was, it is in "
+            f"{self._journal.keep_copy(file, original.data, 'original')}."
+            for file in self._saved_meanwhile
+            if (original := self._journal.originals.get(file)) and original != read_entry(file)
+        ]
         self._journal.forget()
+        return warnings
 
     def restore(self) -> list[str]:
-        self._overlay = {}
-        return self._journal.roll_back()
+        with children.uninterrupted():
+            children.stop_marked(self._mark)
+            self._overlay = {}
+            return self._journal.roll_back()
+
+    def settle(self, rebuild: Callable[[], object], keeps: bool = False) -> list[str]:
+        """Restores or keeps, then builds. If that fails or is cut off, what it half wrote is made again."""
+        files = {*self._journal.touched, *self._journal.originals}
+        with children.uninterrupted():
+            self.unsaid += self.keep() if keeps else self.restore()
+            self.touch(file for file in files if file.is_file() and not file.is_symlink())
+        try:
+            rebuild()
+            self._journal.forget()
+        except CannotJudge as error:
+            self.unsaid.append(f"The last rebuild failed, so build again before you run anything:\n{error}")
+        warnings, self.unsaid = self.unsaid, []
+        return warnings
+
+
+class _Hold(NamedTuple):
+    log: Journal
+    lock: int
+    mark: str  # the variable by which the processes of a run in this tree are known
+    folders: Sequence[Path]  # temporary ones, the first on this machine
 
 
 @contextmanager
-def borrowed(root: Path, warn: Callable[[str], object]) -> Iterator[Tree]:
-    path = state_folder(root) / "journal.json"
-    with path.with_name("lock").open("w") as lock:
+def locked(root: Path, warn: Callable[[str], object], is_spread: bool = False) -> Iterator[_Hold]:
+    """For reading the sources as the user left them: whatever a killed run left behind is cleared first."""
+    state, root = state_folder(root), root.resolve()
+    with (state / "lock").open("a") as lock, ExitStack() as cleanup:
+        _acquire(lock.fileno(), root)
+        status = os.fstat(lock.fileno())
+        # The same for the next run, which may have to clear up after this one.
+        name, seal = cache.digest(f"{status.st_dev} {status.st_ino}"), f"{status.st_ino} {status.st_mtime_ns}"
+        mark, prefix = f"KBISECT_TREE_{name}", f"kbisect-{name[:8]}"
+        children.stop_marked(mark)
+        places = [Path(tempfile.gettempdir()), state]
+        for folder in (each for place in places for each in place.glob(f"{prefix}*")):
+            shutil.rmtree(folder, ignore_errors=True)
+        _recover(state / _JOURNAL, root, seal, warn)
+        # Other nodes see the project, but not this one's temporary folder.
+        folders = [
+            cleanup.enter_context(
+                tempfile.TemporaryDirectory(prefix=prefix, dir=place, ignore_cleanup_errors=True)
+            )
+            for place in places[: 1 + is_spread]
+        ]
+        cleanup.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
+        tempfile.tempdir = folders[0]
+        yield _Hold(Journal(state / _JOURNAL, root, seal), lock.fileno(), mark, list(map(Path, folders)))
+
+
+def _acquire(lock: int, root: Path) -> None:
+    for _ in range(_LOCK_TRIES):
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise CannotJudge(f"another kbisect is at work in {root}") from None
-        if path.exists():
-            warn("An earlier run was cut off. Putting the sources back first.")
-        for warning in Journal.load(path).roll_back():
-            warn(warning)
-        tree = Tree(Journal(path))
-        with _watchdog(path, lock.fileno()):
-            try:
-                yield tree
-            finally:
-                for warning in tree.restore():
-                    warn(warning)
+            time.sleep(0.1)
+    raise CannotJudge(f"another kbisect is at work in {root}")
+
+
+def _recover(path: Path, root: Path, seal: str, warn: Callable[[str], object]) -> None:
+    if (notes := journal.notes_of(path)).is_file():
+        for line in os.fsdecode(notes.read_bytes()).splitlines():
+            warn(f"When an earlier run was cut off: {journal.printable(line)}")
+        notes.unlink()
+    log = Journal.load(path, root, seal)
+    if path.exists():
+        warn("An earlier run was cut off. Putting the sources back first.")
+    with children.uninterrupted():
+        for warning in log.roll_back():
+            warn(journal.printable(warning))
 
 
 @contextmanager
-def _watchdog(path: Path, lock: int) -> Iterator[None]:
-    """It shares the lock, so no other run starts before it has finished."""
-    command = [sys.executable, "-I", journal.__file__, str(path)]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, pass_fds=[lock], start_new_session=True
-    ) as watchdog:
-        assert watchdog.stdin
-        pipe = watchdog.stdin.fileno()
-
-        def tell(leader: int) -> None:
-            os.write(pipe, b"%d\n" % leader)
-
-        children.listeners.append(tell)
+def borrowed(root: Path, warn: Callable[[str], object], is_spread: bool = False) -> Iterator[Tree]:
+    """With `is_spread`, other nodes can reach the tree's scratch folder."""
+    with locked(root, warn, is_spread) as hold, _start_watchdog(hold) as watchdog:
+        tree = Tree(hold.log, hold.mark, hold.folders[-1])
+        os.environ[hold.mark] = "1"
         try:
-            yield
+            yield tree
         finally:
-            children.listeners.remove(tell)
+            with children.uninterrupted():
+                del os.environ[hold.mark]
+                try:
+                    tree.unsaid += tree.restore()
+                finally:
+                    watchdog.kill()
+                    watchdog.wait()
+                    for warning in tree.unsaid:
+                        warn(warning)
+
+
+def _start_watchdog(hold: _Hold) -> subprocess.Popen[bytes]:
+    """It shares the lock, so no other run starts before it has finished."""
+    log, script = hold.log, Path(journal.__file__)
+    # It inherits the mask, and so outlasts a signal to all of a job's processes.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, children.INTERRUPTS)
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-PS", script, log.path, log.root, log.seal, hold.mark, *hold.folders],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            env={**os.environ, "PYTHONPATH": str(script.parents[2])},
+            pass_fds=[hold.lock],
+            start_new_session=True,
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

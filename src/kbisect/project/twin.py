@@ -9,15 +9,17 @@ from kbisect import cache, tools
 from kbisect.model import Test
 from kbisect.project.binary import origin_folders
 from kbisect.project.checks import is_test_code
-from kbisect.project.recipes import Recipe
+from kbisect.project.recipes import INPUT_FILES, Recipe
 from kbisect.project.side_ptx import DoesNotCompile, compile_cached
 
 _OPTIMISATION = r"-O\w*$|-s$|-g0$|-flto|-Wl,(-s|--strip-\w+)$"
-_INPUTS = r"[^-].*\.(cu|cc|cpp|cxx|c|C|o|a|so[\d.]*)$"
 
 
 class Twins:
-    def __init__(self, recipes: Sequence[Recipe], folder: Path) -> None:
+    def __init__(
+        self, recipes: Sequence[Recipe], folder: Path, seconds: float = tools.DEFAULT_BUILD_TIMEOUT
+    ) -> None:
+        self._seconds = seconds
         self._recipes, self._folder = {recipe.output: recipe for recipe in recipes}, folder
         self._made: dict[Path, Path | None] = {}
 
@@ -53,7 +55,8 @@ class Twins:
         twin = self._folder / cache.digest(str(program), str(program.stat().st_mtime_ns)) / program.name
         twin.parent.mkdir(exist_ok=True)
         command = [str(made or word) for word, made in zip(words, objects, strict=True)]
-        return None if tools.attempt([*command, "-o", twin], link.directory).returncode else twin
+        done = tools.attempt([*command, "-o", twin], link.directory, seconds=self._seconds)
+        return None if done.returncode else twin
 
     def _unoptimised(self, link: Recipe, word: str) -> Path | None:
         path = link.path(word)
@@ -68,7 +71,7 @@ class Twins:
             if recipe.is_nvcc
             else ["-g", "-O0", "-U_FORTIFY_SOURCE", "-w"]
         )
-        command = recipe.without({"-c": 0, "--optimize": 1}, f"{_OPTIMISATION}|{_INPUTS}")
+        command = recipe.without({"-c": 0, "--optimize": 1}, f"{_OPTIMISATION}|{INPUT_FILES}")
         mode = [] if {"-dc", "--device-c"} & set(command) else ["-c"]
         spelling = next(each for each in recipe.words if recipe.path(each) == file)
-        return compile_cached([*command, *flags, *mode, spelling], recipe.directory, ".o")[0]
+        return compile_cached([*command, *flags, *mode, spelling], recipe.directory, ".o", self._seconds)[0]
