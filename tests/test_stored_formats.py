@@ -30,6 +30,12 @@ def test_journal_loses_neither_a_later_edit_nor_the_original(tmp_path):
     assert str(copy) in warning
 
 
+def test_journal_takes_an_emptied_file_for_a_write_that_was_cut_short(tmp_path):
+    (file := tmp_path / "k.cu").touch()
+    Journal.load(journal_of(file)).roll_back()
+    assert file.read_text() == "original\n"
+
+
 def test_newer_journal_is_left_alone(tmp_path):
     with pytest.raises(OSError, match="newer kbisect"):
         Journal.load(journal_of(tmp_path / "k.cu", version=2))

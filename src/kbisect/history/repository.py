@@ -27,6 +27,8 @@ class Repository:
     def __init__(self, root: Path) -> None:
         if not (root / ".git").exists():
             raise CannotJudge(f"{root} is not in a git repository")
+        if not os.access(root, os.W_OK):
+            raise CannotJudge(f"{root} is read-only. Work in a copy of it.")
         self.root, self._git = root.resolve(), git.Git(root)
         self.submodules_left: set[str] = set()  # that some version wants at another commit
 

@@ -300,11 +300,20 @@ def _put(file: Path, entry: Entry | None, is_lasting: bool = False) -> None:
         file.symlink_to(os.fsdecode(entry.data))
         return
     # Over the old bytes, which keeps the owner and hard links, and takes no new room on a full disk.
-    with _naming(file), file.open("r+b" if now else "xb") as out:
-        out.write(entry.data)
-        out.truncate()
-        if is_lasting:
-            os.fsync(out.fileno())
+    size = len(_data(now))
+    with _naming(file):
+        try:
+            with file.open("ab") as out:  # first, so that a full disk leaves the old version whole
+                out.write(entry.data[size:])
+        except OSError:
+            with suppress(OSError):
+                os.truncate(file, size) if now else file.unlink()
+            raise
+        with file.open("r+b") as out:
+            out.write(entry.data[:size])
+            out.truncate(len(entry.data))
+            if is_lasting:
+                os.fsync(out.fileno())
     if entry.mode and entry.mode != file.stat().st_mode:
         file.chmod(entry.mode)
     touch(file)

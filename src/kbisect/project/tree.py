@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -161,7 +161,7 @@ class _Hold(NamedTuple):
 def locked(root: Path, warn: Callable[[str], object], is_spread: bool = False) -> Iterator[_Hold]:
     """For reading the sources as the user left them: whatever a killed run left behind is cleared first."""
     state, root = state_folder(root), root.resolve()
-    with (state / "lock").open("a") as lock, ExitStack() as cleanup:
+    with (state / "lock").open("a") as lock:
         _acquire(lock.fileno(), root)
         status = os.fstat(lock.fileno())
         # The same for the next run, which may have to clear up after this one.
@@ -169,19 +169,26 @@ def locked(root: Path, warn: Callable[[str], object], is_spread: bool = False) -
         mark, prefix = f"KBISECT_TREE_{name}", f"kbisect-{name[:8]}"
         children.stop_marked(mark)
         places = [Path(tempfile.gettempdir()), state]
-        for folder in (each for place in places for each in place.glob(f"{prefix}*")):
-            shutil.rmtree(folder, ignore_errors=True)
+        _remove(each for place in places for each in place.glob(f"{prefix}*"))
         _recover(state / _JOURNAL, root, seal, warn)
-        # Other nodes see the project, but not this one's temporary folder.
-        folders = [
-            cleanup.enter_context(
-                tempfile.TemporaryDirectory(prefix=prefix, dir=place, ignore_cleanup_errors=True)
-            )
-            for place in places[: 1 + is_spread]
-        ]
-        cleanup.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
-        tempfile.tempdir = folders[0]
-        yield _Hold(Journal(state / _JOURNAL, root, seal), lock.fileno(), mark, list(map(Path, folders)))
+        usual, folders = tempfile.tempdir, list[Path]()
+        try:
+            with children.uninterrupted():
+                # Other nodes see the project, but not this one's temporary folder.
+                folders += (
+                    Path(tempfile.mkdtemp(prefix=prefix, dir=each)) for each in places[: 1 + is_spread]
+                )
+            tempfile.tempdir = str(folders[0])
+            yield _Hold(Journal(state / _JOURNAL, root, seal), lock.fileno(), mark, folders)
+        finally:
+            tempfile.tempdir = usual
+            _remove(folders)
+
+
+def _remove(folders: Iterable[Path]) -> None:
+    with children.uninterrupted():
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _acquire(lock: int, root: Path) -> None:
@@ -220,6 +227,7 @@ def borrowed(root: Path, warn: Callable[[str], object], is_spread: bool = False)
                 try:
                     tree.unsaid += tree.restore()
                 finally:
+                    _remove(hold.folders)
                     watchdog.kill()
                     watchdog.wait()
                     for warning in tree.unsaid:
