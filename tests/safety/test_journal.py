@@ -62,9 +62,9 @@ def recover(root):
         return " ".join(warnings)
 
 
-def bench_of(root, command="true"):
+def bench_of(root, command="true", **options):
     (root / "app").touch()
-    settings = Settings(root, "cpu", command, build_timeout=2)
+    settings = Settings(root, "cpu", command, **options)
     return [model.Test(root / "app", (), root)], settings, Progress(quiet=True)
 
 
@@ -203,7 +203,8 @@ def test_program_with_a_source_that_only_another_version_has_is_out_of_date(root
 
 
 def test_settings_limit_a_build(root):
-    with pytest.raises(tools.NeverEnds, match="2 s"), open_workbench(*bench_of(root, "sleep 987")) as bench:
+    arguments = bench_of(root, "sleep 987", build_timeout=0.5)
+    with pytest.raises(tools.NeverEnds, match=r"0\.5 s"), open_workbench(*arguments) as bench:
         bench.prepare()
 
 

@@ -85,7 +85,11 @@ class Follower:
             why = self._judge(self._bench_for(version), evidence)
         except DoesNotCompile as error:
             why = f"it does not build: {first_error(str(error))}"
-        except (CannotRun, NeverEnds) as error:
+        except CannotRun as error:
+            why = str(error)
+        except NeverEnds as error:
+            if any(was):  # it has been built before, so the machine is at fault
+                raise
             why = str(error)
         if why and not any(was):
             evidence.why_skipped = why

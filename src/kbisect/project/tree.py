@@ -25,6 +25,11 @@ from kbisect.project.journal import Entry, Journal, read_entry
 Overlay = Mapping[Path, Entry | None]
 
 _JOURNAL = "journal.json"
+# The watchdog sees the standard library and this very kbisect, and no module that a patch could touch.
+_RUN_SCRIPT = (
+    "import runpy, sys; sys.path.append(sys.argv[1]); del sys.argv[:2]; "
+    "runpy.run_path(sys.argv[0], run_name='__main__')"
+)
 _LOCK_TRIES = 30  # a tenth of a second apart: the watchdog of a run that was just killed may hold it
 
 
@@ -237,14 +242,14 @@ def borrowed(root: Path, warn: Callable[[str], object], is_spread: bool = False)
 def _start_watchdog(hold: _Hold) -> subprocess.Popen[bytes]:
     """It shares the lock, so no other run starts before it has finished."""
     log, script = hold.log, Path(journal.__file__)
+    python = (sys.executable, "-ISc", _RUN_SCRIPT, str(script.parents[2]))
     # It inherits the mask, and so outlasts a signal to all of a job's processes.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, children.INTERRUPTS)
     try:
         return subprocess.Popen(
-            [sys.executable, "-PS", script, log.path, log.root, log.seal, hold.mark, *hold.folders],
+            [*python, script, log.path, log.root, log.seal, hold.mark, *hold.folders],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            env={**os.environ, "PYTHONPATH": str(script.parents[2])},
             pass_fds=[hold.lock],
             start_new_session=True,
         )
