@@ -21,7 +21,7 @@ from kbisect.report.document import dumps, reports_document
 from kbisect.rig import Run
 from kbisect.runner import Runner
 from kbisect.symbols import plain_name
-from kbisect.tools import first_error
+from kbisect.tools import NeverEnds, first_error
 from kbisect.workbench import Workbench
 
 _FIRST_LOOKS = 5  # at the failing end, for an idea of the rate
@@ -86,6 +86,10 @@ class Follower:
         except DoesNotCompile as error:
             why = f"it does not build: {first_error(str(error))}"
         except CannotRun as error:
+            why = str(error)
+        except NeverEnds as error:
+            if any(was):  # it has been built before, so the machine is at fault
+                raise
             why = str(error)
         if why and not any(was):
             evidence.why_skipped = why

@@ -27,6 +27,8 @@ class Repository:
     def __init__(self, root: Path) -> None:
         if not (root / ".git").exists():
             raise CannotJudge(f"{root} is not in a git repository")
+        if not os.access(root, os.W_OK):
+            raise CannotJudge(f"{root} is read-only. Work in a copy of it.")
         self.root, self._git = root.resolve(), git.Git(root)
         self.submodules_left: set[str] = set()  # that some version wants at another commit
 
@@ -111,7 +113,7 @@ class Repository:
         with self._index(tree) as environment, tempfile.TemporaryDirectory() as folder:
             self._check_out([name for name in names if int(modes[name][1])], folder, environment)
             return {
-                self.root / name: _like_its_own(read_entry(Path(folder, name)), self.root / name)
+                self.root / name: _like_its_own(read_entry(Path(folder).resolve() / name), self.root / name)
                 for name in names
             }
 
