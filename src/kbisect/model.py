@@ -122,7 +122,7 @@ class Test:
 
 @dataclass(frozen=True)
 class Failure:
-    kind: str  # check, exception, signal, hang, exit or device-assert
+    kind: str  # check, exception, signal, hang or exit
     message: str
     frame: Frame | None = None
     expression: str | None = None

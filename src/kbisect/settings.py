@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from kbisect.defaults import (
+    DEFAULT_BUILD_TIMEOUT,
+    DEFAULT_CONFIDENCE,
+    DEFAULT_JOBS,
+    DEFAULT_RUNS,
+    DEFAULT_TIMEOUT,
+)
 from kbisect.project.tree import project_root
-from kbisect.tools import DEFAULT_BUILD_TIMEOUT
-
-DEFAULT_TIMEOUT = 600.0
-DEFAULT_RUNS = 20
-DEFAULT_CONFIDENCE = 0.99
-DEFAULT_JOBS = 8
 
 
 @dataclass(frozen=True)

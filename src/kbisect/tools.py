@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kbisect import children
+from kbisect.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.errors import CannotJudge
 
-DEFAULT_BUILD_TIMEOUT = 3600.0
 _ROUND_SECONDS = 0.5
 _MOST_OUTPUT = 256 << 20
 _PACKAGES = {

@@ -122,3 +122,9 @@ def test_colour_is_for_terminals_that_want_it(project, is_terminal, environment,
     assert b"DIAGNOSED" in shown
     assert bool(_COLOUR.search(shown)) == is_coloured
     assert is_terminal or not re.search(rb"[\x1b\r]", shown)
+
+
+def test_build_timeout_reaches_the_build(project):
+    project.write({"kbisect.toml": 'build = "sleep 1000"\nbuild_timeout = 1'})
+    done = project.kbisect("run", "--device", "cpu", "./app_test")
+    assert (done.returncode, "did not end in 1 s" in done.stderr) == (125, True)

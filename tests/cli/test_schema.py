@@ -95,7 +95,7 @@ def test_commands_that_build_nothing(project, arguments, field):
 
 def test_journal(tmp_path):
     (tmp_path / "old.cu").write_text("original")
-    journal = Journal(tmp_path / "journal.json")
+    journal = Journal(tmp_path / "journal.json", tmp_path)
     journal.write({tmp_path / name: Entry(b"patched", 0o100644) for name in ("old.cu", "new/k.cu")})
     check_schema(json.loads(journal.path.read_text()), "journal.json")
 

@@ -107,7 +107,7 @@ def diff_to(name):
     return f"--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-kept\n+lost\n".replace("a//", "/").replace("b//", "/")
 
 
-@pytest.mark.parametrize("name", OUTSIDE[:-1])
+@pytest.mark.parametrize("name", OUTSIDE)
 def test_own_diff_that_reaches_outside_does_not_apply(project, outside, name):
     project.write({"patches/mine.diff": diff_to(name.format(outside=outside))})
     [path] = Library(project.root).diffs
@@ -122,8 +122,8 @@ def test_run_says_why_such_a_diff_was_not_tried(project, outside):
     assert (trial["outcome"], trial["detail"]) == ("did-not-apply", "b/link.cu is outside the project")
 
 
-@pytest.mark.parametrize("name", OUTSIDE[:-1])
-@pytest.mark.parametrize("adds", [False], ids=["edits"])
+@pytest.mark.parametrize("name", OUTSIDE)
+@pytest.mark.parametrize("adds", [False, True], ids=["edits", "adds"])
 def test_validate_refuses_a_patch_that_reaches_outside(project, outside, name, adds):
     name = name.format(outside=outside) + "/new.cu" * (adds and name == "link.cu") + ".new" * adds
     adding = f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+lost\n"

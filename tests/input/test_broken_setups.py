@@ -98,6 +98,12 @@ def test_gdb_killed_while_the_test_runs(project):
     wait_until(lambda: not processes_of(program))
 
 
+def test_build_command_with_an_open_quote(project):
+    unruly_in(project.root)
+    done = project.kbisect(*RUN, "--build", 'make "', "unruly")
+    assert done.returncode in (2, 125) and "quot" in done.stderr and "Traceback" not in done.stderr
+
+
 def test_ptrace_refused(project, tmp_path):
     unruly_in(project.root)
     jail = tmp_path / "without_ptrace"

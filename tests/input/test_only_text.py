@@ -10,6 +10,7 @@ from unruly_runs import line_of, unruly_in
 
 from kbisect.debugger.frameworks.catch2 import Catch2
 from kbisect.progress import Progress
+from kbisect.project.build import detect_build
 from kbisect.symbols import Symbolizer
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b2J\r\u202e"
@@ -43,6 +44,12 @@ def test_name_of_a_test_and_its_folder(project, trap, name):
     assert f"unruly.cu:{line_of('CHECK')}: assert(got == 2)" in done.stdout, done.stderr
     assert (MARKUP in done.stdout) == (MARKUP in name)
     assert_is_only_text(done.stdout + done.stderr)
+
+
+@pytest.mark.parametrize("name", ["a:=$(shell owned)", "--eval=$(shell owned)"])
+def test_name_of_a_test_is_no_word_of_makes(project, trap, name):
+    project.write({"Makefile": b"all:\n\ttrue\n"})
+    assert detect_build(project.root / name, project.root) is None
 
 
 def test_what_a_test_prints(project, trap):

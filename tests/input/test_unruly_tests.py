@@ -34,6 +34,7 @@ def test_endless_printing_is_no_hang(project):
 def test_guilty_kernel_is_found_among_very_many(project, amount):
     run = measured(project, "launches", amount)
     assert answer(run.report) == ("diagnosed", "race", "seed")
+    assert run.report["launch_count"] == amount + 1
     assert run.report["launches"][-1]["number"] == amount + 2
     assert run.memory < MEMORY and run.disk < DISK
 

@@ -61,6 +61,11 @@ def test_edit_before_recovery_is_told_of_by_the_next_run(guarded, has_watchdog):
     assert_edit_survived(guarded, text, guarded.kbisect(RECOVER)[1])
 
 
+def test_program_whose_link_was_cut_off_is_made_again(guarded):
+    guarded.project.shell("rm app_test && touch app_test && touch lib.cu")
+    assert guarded.kbisect(RECOVER)[0] == 1
+
+
 def test_validate_reads_its_change_only_after_recovery(guarded):
     with guarded.held_in_a_patched_build(COMMANDS["validate"]) as process:
         guarded.kill_with_the_watchdog(process)

@@ -15,13 +15,13 @@ def command(only: str | None, dry_run: bool) -> int:
     """
     from kbisect import cache
     from kbisect.project import runs
-    from kbisect.project.tree import find_root
+    from kbisect.project.tree import find_root, state_path
     from kbisect.report.document import shown
 
     verb, here = "Would remove" if dry_run else "Removed", Path.cwd()
     if only != "cache":
         root = find_root(here)
-        states = [each / ".kbisect" for each in (here, *here.parents) if each.is_relative_to(root)]
+        states = [state_path(each) for each in (here, *here.parents) if each.is_relative_to(root)]
         folders = [folder for state in states if state.is_dir() for folder in runs.disposable(state)]
         busy = [folder for folder in folders if not dry_run and not runs.remove(folder)]
         count = len(folders) - len(busy)

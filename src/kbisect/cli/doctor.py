@@ -33,18 +33,16 @@ def _architecture(_context: click.Context, _option: click.Parameter, text: str |
 @click.argument("binary", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def command(binary: Path | None, gpu_arch: int | None, job: int | None, cupy: bool, as_json: bool) -> int:
     """Check the machine, and a program or shared library against it."""
-    from rich.console import Console
-
     from kbisect.doctor.checkup import check_up
     from kbisect.report.remarks import exit_status, remark_rows, remarks_document
-    from kbisect.report.screen import THEME, print_rows
+    from kbisect.report.screen import new_console, print_rows
 
     checkup = check_up(binary, gpu_arch, str(job) if job else None, cupy)
     if as_json:
         facts = {name.lower().replace(" ", "_"): text for name, text in checkup.facts.items()}
         print_json(remarks_document(checkup.findings) | {"facts": facts})
         return exit_status(checkup.findings)
-    console = Console(theme=THEME, highlight=False)
+    console = new_console()
     print_rows(console, list(checkup.facts.items()))
     for remark in checkup.findings:
         print_rows(console, list(remark_rows(remark)))

@@ -16,12 +16,10 @@ def command(log: BinaryIO, as_json: bool) -> int:
 
     With no LOG, it reads standard input.
     """
-    from rich.console import Console
-
     from kbisect.explain.reading import explain
     from kbisect.report.document import failure_entry
     from kbisect.report.remarks import exit_status, remark_rows, remarks_document
-    from kbisect.report.screen import THEME, print_rows
+    from kbisect.report.screen import new_console, print_rows
     from kbisect.report.terminal import failure_lines
 
     if log.isatty():
@@ -35,7 +33,7 @@ def command(log: BinaryIO, as_json: bool) -> int:
         }
         print_json(remarks_document(result.findings) | more)
         return exit_status(result.findings)
-    console, tests = Console(theme=THEME, highlight=False), result.failed_tests
+    console, tests = new_console(), result.failed_tests
     failed = ", ".join(tests[:_MAX_LISTED]) + f" and {len(tests) - _MAX_LISTED} more" * (
         len(tests) > _MAX_LISTED
     )

@@ -35,9 +35,9 @@ def guard_streams() -> None:
 
 def say(text: str, err: bool = False) -> None:
     """For text that may hold a file's name or a program's words."""
-    from kbisect.report.screen import plain
+    from kbisect.report.screen import printable
 
-    click.echo(plain(text).plain, err=err)
+    click.echo(printable(text), err=err)
 
 
 def print_json(document: "Json") -> None:

@@ -30,12 +30,10 @@ def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: b
 
     With no RUN_DIR, it takes the last run.
     """
-    from rich.console import Console
-
     from kbisect.progress import Progress
     from kbisect.project import runs
     from kbisect.report.document import shown
-    from kbisect.report.screen import THEME, print_rows
+    from kbisect.report.screen import new_console, print_rows
     from kbisect.repro.making import FIX, make_program, write_files
     from kbisect.repro.pages import holdings, page_files
     from kbisect.repro.record import last_run, load_record
@@ -76,5 +74,5 @@ def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: b
         ("Checked", "\n".join(["On the CPU device:", *program.checks]) if program.checks else ""),
         ("Privacy", holdings(program, record)),
     ]
-    print_rows(Console(theme=THEME, highlight=False), rows)
+    print_rows(new_console(), rows)
     return 0

@@ -10,7 +10,9 @@ import click
 from kbisect.cli.output import print_json
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
+from kbisect.progress import Progress
 from kbisect.project.discovery import find_test, projects_tests
+from kbisect.project.tree import locked
 from kbisect.python.discovery import python_test, python_tests
 from kbisect.report.document import Json, dumps
 from kbisect.settings import Settings
@@ -26,15 +28,16 @@ def settings_and_tests(
         raise click.UsageError("Name the test that the arguments after -- are for.")
     if settings.slurm is not None and settings.device == "cpu":
         raise click.UsageError("--slurm is for GPUs. The CPU device runs where kbisect does.")
-    tests = (
-        [
-            python_test(name, arguments, settings.directory, settings.python)
-            or find_test(name, arguments, settings.directory, bool(settings.build))
-            for name in dict.fromkeys(names)
-        ]
-        or projects_tests(settings.directory)
-        or python_tests(settings.directory, settings.python)
-    )
+    with locked(settings.root, Progress().say):  # a killed run may have left another version's makefile
+        tests = (
+            [
+                python_test(name, arguments, settings.directory, settings.python)
+                or find_test(name, arguments, settings.directory, bool(settings.build))
+                for name in dict.fromkeys(names)
+            ]
+            or projects_tests(settings.directory)
+            or python_tests(settings.directory, settings.python)
+        )
     if not tests:
         raise CannotJudge(
             "no tests were found through ctest, `make test` or pytest. Name one: kbisect run TEST"

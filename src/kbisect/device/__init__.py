@@ -9,8 +9,6 @@ from kbisect.device.snapshot import Snapshot
 from kbisect.model import Account, Hazard, Launch, Stack
 from kbisect.python.origins import Origins
 
-SCHEDULES = ("ascending", "descending", "random", "lockstep", "deferred")
-
 
 @dataclass(frozen=True)
 class Conditions:

@@ -145,7 +145,7 @@ def _overlay(repository: Repository, patch: Path, title: str) -> Overlay:
     except GitFailed as error:
         reasons = [line for line in str(error).splitlines() if re.search(r"conflicts|error:", line)]
         raise CannotJudge(
-            "\n".join([f"{title} does not apply to your checkout:", *(reasons or [str(error)])])
+            f"{title} does not apply to your checkout: {'; '.join(reasons or str(error).splitlines())}"
         ) from None
     overlay = repository.overlay(tree)
     if repository.submodules_left:

@@ -14,9 +14,9 @@ from functools import cached_property
 from pathlib import Path
 
 from kbisect import tools
+from kbisect.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.errors import CannotJudge
 from kbisect.project.recipes import Recipe, parse_recipes
-from kbisect.tools import DEFAULT_BUILD_TIMEOUT
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _JOBS = f"-j{len(os.sched_getaffinity(0))}"
@@ -122,6 +122,8 @@ def detect_build(program: Path, start: Path, seconds: float = DEFAULT_BUILD_TIME
             f"./{os.path.relpath(program, folder)}",
             str(program),
         ):
+            if target.startswith("-") or "=" in target:
+                continue  # make would take it for an option or a variable, and expand it
             build = Build(folder, ("make", _JOBS, target), ("make", *_make_dry_run(folder), target), seconds)
             if build.recipes:
                 return build

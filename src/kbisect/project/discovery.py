@@ -27,6 +27,9 @@ def find_test(name: str, arguments: tuple[str, ...], start: Path, has_custom_bui
     if is_program(path):
         return Test(path, arguments, start)
     if path.is_file():
+        build = detect_build(path, start)
+        if build and any(each.links and each.output == path for each in build.recipes):
+            return Test(path, arguments, start)  # a link that was cut off; the build makes it again
         raise CannotJudge(
             f"{name} is not a program. Name the test's executable"
             + (f", such as {path.stem}." if path.suffix else ", or make it one: chmod +x")

@@ -16,6 +16,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from kbisect import cache, tools
+from kbisect.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.device.cpu.ptx.fatbin import best_architecture
 from kbisect.device.cpu.ptx.program import stable_name
 from kbisect.errors import CannotJudge
@@ -50,7 +51,7 @@ class DoesNotCompile(CannotJudge):
 
 
 def compile_cached(
-    command: Sequence[str], directory: Path, suffix: str, seconds: float = tools.DEFAULT_BUILD_TIMEOUT
+    command: Sequence[str], directory: Path, suffix: str, seconds: float = DEFAULT_BUILD_TIMEOUT
 ) -> tuple[Path, list[Path], bool]:
     """Runs a compiler unless it has seen these inputs. Returns the output, the inputs and whether it ran."""
     key = cache.digest(
@@ -119,7 +120,7 @@ class Unit:
 
 
 class SidePtx:
-    def __init__(self, recipes: Sequence[Recipe], seconds: float = tools.DEFAULT_BUILD_TIMEOUT) -> None:
+    def __init__(self, recipes: Sequence[Recipe], seconds: float = DEFAULT_BUILD_TIMEOUT) -> None:
         self._recipes, self._seconds = recipes, seconds
         jobs = (_job(recipe, source) for recipe in recipes for source in recipe.cuda_sources)
         self._jobs = list(dict.fromkeys(jobs))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kbisect import cache, tools
+from kbisect.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.model import Test
 from kbisect.project.binary import origin_folders
 from kbisect.project.checks import is_test_code
@@ -17,7 +18,7 @@ _OPTIMISATION = r"-O\w*$|-s$|-g0$|-flto|-Wl,(-s|--strip-\w+)$"
 
 class Twins:
     def __init__(
-        self, recipes: Sequence[Recipe], folder: Path, seconds: float = tools.DEFAULT_BUILD_TIMEOUT
+        self, recipes: Sequence[Recipe], folder: Path, seconds: float = DEFAULT_BUILD_TIMEOUT
     ) -> None:
         self._seconds = seconds
         self._recipes, self._folder = {recipe.output: recipe for recipe in recipes}, folder

@@ -28,7 +28,8 @@ def compose(
         finding.diagnosis, attempt, {step.candidate.kernel for step in steps} if is_fixed else set()
     )
     run = finding.decisive
-    launches = finding.capture.trace.launches if finding.capture else run.trace.launches
+    trace = finding.capture.trace if finding.capture else run.trace
+    launches = trace.launches
     reached = {
         launch.name
         for each in (finding, *(attempt.later if attempt else ()))
@@ -45,6 +46,7 @@ def compose(
         hazards=finding.faults
         + tuple(each for each in (diagnosis.hazards if diagnosis else ()) if each.harmless),
         launches=launches,
+        launches_dropped=trace.launches_dropped,
         trials=tuple(attempt.trials) if attempt else (),
         later_failures=tuple(each.failure for each in attempt.later if each.failure) if attempt else (),
         untested=unreached(patterns, reached) if launches else (),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kbisect.report.checks import Check
-from kbisect.report.screen import plain
+from kbisect.report.screen import printable
 
 _TAGS = {"failed": "failure", "unjudged": "error"}
 
@@ -33,4 +33,4 @@ def junit(checks: Sequence[Check], command: str) -> bytes:
 
 def _text(text: str) -> str:
     """XML cannot hold control characters, even escaped, nor the last two of the plane."""
-    return re.sub("[\ufffe\uffff]", "?", plain(text).plain)
+    return re.sub("[\ufffe\uffff]", "?", printable(text))

@@ -13,7 +13,7 @@ from kbisect.cache import digest
 from kbisect.model import Cause, Frame
 from kbisect.report.checks import Alert, Check
 from kbisect.report.document import Json
-from kbisect.report.screen import plain
+from kbisect.report.screen import printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _ROOT = "SRCROOT"
@@ -115,5 +115,5 @@ def _location(uri: str, line: int) -> Json:
 
 def _message(text: str) -> Json:
     """SARIF takes {0} for a placeholder, and [a](b) for a link."""
-    text = re.sub(r"[{}]", r"\g<0>\g<0>", plain(text).plain)
+    text = re.sub(r"[{}]", r"\g<0>\g<0>", printable(text))
     return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", text) if "](" in text else text}

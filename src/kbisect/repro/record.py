@@ -13,7 +13,7 @@ from typing import Any
 from kbisect import tools
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
-from kbisect.project.tree import state_folder
+from kbisect.project.tree import state_folder, state_path
 from kbisect.report.document import SCHEMA, Json
 from kbisect.settings import Settings
 
@@ -58,7 +58,7 @@ def save_record(folder: Path, tests: Sequence[Test], settings: Settings) -> None
 
 def last_run(start: Path) -> Path:
     for folder in (start, *start.parents):
-        if (pointer := folder / ".kbisect/last").is_file():
+        if (pointer := state_path(folder) / "last").is_file():
             return Path(os.fsdecode(pointer.read_bytes()))
     raise CannotJudge("there is no run to report on. First: kbisect run TEST")
 
