@@ -17,16 +17,18 @@ test-full:
 	$(PYTEST) -m "not gpu"
 
 test-gpu: dev
-	$(PYTEST) -m gpu
+	$(PYTEST) -m gpu tests/gpu tests/device
 
 lint: dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 	clang-format --dry-run --Werror $(NATIVE)
 
 bench: dev
 	.venv/bin/python benchmarks/startup.py
+	.venv/bin/python benchmarks/whole_job.py
 	.venv/bin/python benchmarks/speed.py
 	.venv/bin/python benchmarks/recorder.py
 	.venv/bin/python benchmarks/logs.py

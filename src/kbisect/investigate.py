@@ -13,12 +13,12 @@ from kbisect.model import Cause, Diagnosis, Fix, Outcome, Report, Test, Trial, V
 from kbisect.progress import Progress
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.library import Library
-from kbisect.repair.minimise import minimise
-from kbisect.repair.search import Attempt, Search
-from kbisect.repair.stage import Stage
-from kbisect.repair.steps import Step, diff_of, files_of, left_in, summaries_of
-from kbisect.report.compose import compose
 from kbisect.rig import Run
+from kbisect.search.compose import compose
+from kbisect.search.minimise import minimise
+from kbisect.search.stage import Stage
+from kbisect.search.steps import Step, diff_of, files_of, left_in, summaries_of
+from kbisect.search.trials import Attempt, Search
 from kbisect.settings import Settings
 from kbisect.workbench import Workbench, open_workbench
 

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from kbisect import children, tools
-from kbisect.debugger import capture
+from kbisect.debugger import capture, python
 from kbisect.debugger.frameworks import Framework, framework_of
 from kbisect.debugger.log import Log, Output, collecting
 from kbisect.debugger.output import is_verdict, matching_lines
@@ -21,7 +21,6 @@ from kbisect.device import Conditions, Device, Session, Trace
 from kbisect.errors import CannotRun
 from kbisect.model import Cause, Failure, Test
 from kbisect.project.toolkit import Toolkit
-from kbisect.python import capture as python
 from kbisect.python.account import AGENT
 from kbisect.symbols import plain_name
 

@@ -11,11 +11,11 @@ from kbisect.cluster import Site
 from kbisect.cluster.ranks import debug_ranks
 from kbisect.debugger.frameworks import framework_of
 from kbisect.debugger.output import is_complaint, is_verdict, last_words, looks_like, matching_lines
+from kbisect.debugger.python import tests_to_catch
 from kbisect.debugger.stops import Traps
 from kbisect.device import Conditions
 from kbisect.model import Failure, Test
 from kbisect.project.wrapper import is_script, programs_behind
-from kbisect.python.capture import tests_to_catch
 from kbisect.rig import Capture, Plan, Rig, Run, TooSlow
 
 _MAX_LEEWAY = 64 << 10  # bytes of output; gdb stops at every write of them

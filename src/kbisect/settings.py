@@ -10,7 +10,7 @@ from kbisect.defaults import (
     DEFAULT_RUNS,
     DEFAULT_TIMEOUT,
 )
-from kbisect.project.tree import project_root
+from kbisect.project.folders import project_root
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from kbisect.history.belief import Evidence
 from kbisect.history.notebook import Notebook, Target
 from kbisect.history.validate import Result
 from kbisect.model import Cause, Failure, Outcome, Report, Verdict
-from kbisect.project.journal import Entry, Journal
+from kbisect.project.entries import Entry
+from kbisect.project.journal import Journal
 from kbisect.report.document import dumps, reports_document
 
 DEFINITIONS = SCHEMA["$defs"]

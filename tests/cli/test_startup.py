@@ -15,7 +15,7 @@ atexit.register(lambda: print(*set(sys.modules) - before, file=sys.stderr))
 from kbisect.cli import main
 main()
 """
-_LIGHT = ("click", "kbisect.cli", "kbisect.cluster.sbatch", "kbisect.defaults")
+_LIGHT = ("click", "kbisect.cli", "kbisect.cluster.sbatch", "kbisect.defaults", "kbisect.text")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from kbisect.history.hunks import hunks_of, overlay_of
-from kbisect.project.journal import Entry
+from kbisect.project.entries import Entry
 from kbisect.repair.diffs import candidate_from, changes, split_lines, unified_diff
 
 LINE = st.sampled_from(

@@ -219,7 +219,7 @@ def test_sources_come_back_after(project, ending):
         process.send_signal(signal.SIGSTOP)
         assert "another kbisect" in project.kbisect("run", "app_test").stderr
         if ending == "kill the watchdog too":
-            os.kill(int(project.shell(f"pgrep -P {process.pid} -f journal.py")), signal.SIGKILL)
+            os.kill(int(project.shell(f"pgrep -P {process.pid} -f watchdog.py")), signal.SIGKILL)
         process.send_signal(signal.SIGINT if ending == "interrupt" else signal.SIGKILL)
         process.send_signal(signal.SIGCONT)
     assert process.returncode == (130 if ending == "interrupt" else -9)

@@ -155,7 +155,7 @@ class Guarded:
         return found
 
     def watchdogs(self):
-        return [pid for pid, command in self.processes().items() if b"journal.py" in command]
+        return [pid for pid, command in self.processes().items() if b"watchdog.py" in command]
 
     def kill(self, pids, number=signal.SIGKILL):
         for pid in pids:

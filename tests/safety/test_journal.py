@@ -17,7 +17,7 @@ from kbisect.errors import CannotJudge
 from kbisect.history.versions import open_versions
 from kbisect.progress import Progress
 from kbisect.project.build import custom_build
-from kbisect.project.journal import Entry
+from kbisect.project.entries import Entry
 from kbisect.project.side_ptx import compile_cached
 from kbisect.project.tree import borrowed
 from kbisect.settings import Settings
@@ -30,8 +30,8 @@ FILE = stat.S_IFREG | 0o644
 PRELUDE = f"""
 import os, sys
 from pathlib import Path
-from kbisect.project.journal import Entry
-from kbisect.project.tree import locked
+from kbisect.project.entries import Entry
+from kbisect.project.lock import locked
 file, LONGER, SHORTER = Path.cwd() / "k.cu", {LONGER}, {SHORTER}
 log = (held := locked(Path.cwd(), print)).__enter__().log
 def put(data, file=file):

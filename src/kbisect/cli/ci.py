@@ -36,7 +36,7 @@ class CiFiles:
             self._junit.write_bytes(junit(checks, click.get_current_context().command.name or ""))
         # With nothing judged, a file with no alerts would close those that are open.
         if self._sarif and {each.state for each in checks} != {"unjudged"}:
-            from kbisect.project.tree import project_root
+            from kbisect.project.folders import project_root
             from kbisect.report.document import dumps
             from kbisect.report.sarif import sarif
 

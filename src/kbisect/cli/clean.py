@@ -15,7 +15,7 @@ def command(only: str | None, dry_run: bool) -> int:
     """
     from kbisect import cache
     from kbisect.project import runs
-    from kbisect.project.tree import find_root, state_path
+    from kbisect.project.folders import find_root, state_path
     from kbisect.report.document import shown
 
     verb, here = "Would remove" if dry_run else "Removed", Path.cwd()

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kbisect.text import printable
+
 if TYPE_CHECKING:
     from kbisect.report.document import Json
 
@@ -35,8 +37,6 @@ def guard_streams() -> None:
 
 def say(text: str, err: bool = False) -> None:
     """For text that may hold a file's name or a program's words."""
-    from kbisect.report.screen import printable
-
     click.echo(printable(text), err=err)
 
 

@@ -27,8 +27,8 @@ def command(
     """List unsafe synchronisation in source, without building."""
     from kbisect import source
     from kbisect.model import Pattern
+    from kbisect.project.folders import find_root
     from kbisect.project.runs import results_folder
-    from kbisect.project.tree import find_root
     from kbisect.repair import edits
     from kbisect.repair.diffs import unified_diff
     from kbisect.repair.library import Library

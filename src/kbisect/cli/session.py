@@ -12,7 +12,7 @@ from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.progress import Progress
 from kbisect.project.discovery import find_test, projects_tests
-from kbisect.project.tree import locked
+from kbisect.project.lock import locked
 from kbisect.python.discovery import python_test, python_tests
 from kbisect.report.document import Json, dumps
 from kbisect.settings import Settings

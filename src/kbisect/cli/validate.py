@@ -35,11 +35,15 @@ def command(
     from kbisect.errors import CannotJudge
     from kbisect.history.change import find_change
     from kbisect.history.validate import Result, validate
+    from kbisect.history.validation_report import (
+        comparison_check,
+        print_validation,
+        review,
+        validation_document,
+    )
     from kbisect.progress import Progress
     from kbisect.project.runs import results_folder
-    from kbisect.report.checks import comparison_check
     from kbisect.report.screen import plain
-    from kbisect.report.validation import print_validation, review, validation_document
 
     settings, tests = settings_and_tests(names, **options)
     progress = Progress()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kbisect import tools
+from kbisect import children, tools
 from kbisect.cluster import Site, T
 from kbisect.cluster.sbatch import sbatch_options
 from kbisect.errors import CannotJudge, Obstacle
@@ -71,18 +71,11 @@ class Slurm(Site):
         from submitit.core.utils import FailedJobError
 
         # An interrupt between sbatch and the list would leave a job that nobody cancels.
-        held: list[int] = []
-        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        handlers = [signal.signal(number, lambda got, _: held.append(got)) for number in numbers]
         try:
-            jobs.append(self._executor.submit(_in_job, task))
+            with children.uninterrupted():
+                jobs.append(self._executor.submit(_in_job, task))
         except FailedJobError as error:
             raise CannotJudge(f"Slurm refuses the job: {str(error).strip()}") from None
-        finally:
-            for number, handler in zip(numbers, handlers, strict=True):
-                signal.signal(number, handler)
-            if held:
-                signal.raise_signal(held[0])
 
     def _result(self, job: Job[T]) -> T:
         state = _await_end(job, self._say, math.inf)

@@ -19,7 +19,11 @@ from kbisect.errors import CannotJudge
 
 Record = dict[str, Any]
 
-_START = ("-nx", "-q", "--interpreter=mi2", "-iex", "set debuginfod enabled off", "-iex", "set auto-load off")
+_START = (
+    *("-nx", "-q", "--interpreter=mi2", "-iex", "set debuginfod enabled off", "-iex", "set auto-load off"),
+    # Unpacking the system's debug information takes half of a session, and only the user's frames are read.
+    *("-iex", "set debug-file-directory"),
+)
 
 
 class GdbError(CannotJudge):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from kbisect.device.cpu.ptx.fatbin import Target
 from kbisect.model import Cause, Remark
 from kbisect.project.binary import Elf
 from kbisect.project.toolkit import Version, dotted
+from kbisect.ptx.fatbin import Target
 
 # From NVIDIA's release notes: the last toolkit for the cards below each number, and the first from each on.
 _LAST = {20: (6, 5), 30: (8, 0), 35: (10, 2), 50: (11, 8), 75: (12, 9)}

@@ -10,8 +10,8 @@ from kbisect.doctor.architecture import gencode_advice
 from kbisect.hardware.case import Case
 from kbisect.hardware.rates import rarest_ruled_out, tally
 from kbisect.model import Cause, Diagnosis, Fix, Hazard, Pattern, Rates, Report, Suspect
-from kbisect.report.compose import CANNOT_REBUILD, save_partial, unreached, verdict_of
 from kbisect.report.document import shown
+from kbisect.search.compose import CANNOT_REBUILD, save_partial, unreached, verdict_of
 from kbisect.workbench import Workbench
 
 _WITNESSES = {"cpu": "CPU device", "gpu": "GPU", "compute-sanitizer": "compute-sanitizer", "source": "source"}

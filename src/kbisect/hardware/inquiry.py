@@ -15,7 +15,7 @@ from kbisect.hardware.rates import until_failure
 from kbisect.hardware.search import GpuSearch, Result
 from kbisect.model import Cause, Fix, Outcome, Report, Test, Trial
 from kbisect.repair.library import Library
-from kbisect.repair.steps import Step, diff_of, files_of, summaries_of
+from kbisect.search.steps import Step, diff_of, files_of, summaries_of
 from kbisect.workbench import Workbench
 
 OnCpu = Callable[[Sequence[Test]], tuple[list[Report], list[Step]]]

@@ -14,9 +14,9 @@ from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.diffs import candidate_from
 from kbisect.repair.library import Library
 from kbisect.repair.problem import Problem
-from kbisect.repair.search import order_of_work
-from kbisect.repair.steps import Step, by_hunk, edits_check, files_of, persists, step_for, without
 from kbisect.rig import Run
+from kbisect.search.steps import Step, by_hunk, edits_check, files_of, persists, step_for, without
+from kbisect.search.trials import order_of_work
 from kbisect.tools import first_error
 from kbisect.workbench import Workbench
 

@@ -18,8 +18,8 @@ from kbisect.hardware.observe import observe
 from kbisect.hardware.rates import Jury, attempts_to_see, tally, until_failure
 from kbisect.model import Cause, Failure, Hazard, Report, Tally, Test
 from kbisect.repair.library import Library
-from kbisect.report.compose import compose
 from kbisect.rig import Run
+from kbisect.search.compose import compose
 from kbisect.workbench import Workbench
 
 

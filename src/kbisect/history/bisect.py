@@ -19,8 +19,8 @@ from kbisect.history.toolkits import Toolkits
 from kbisect.history.versions import Versions, open_versions
 from kbisect.model import Test
 from kbisect.progress import Progress
-from kbisect.project.journal import Entry
-from kbisect.project.tree import state_folder
+from kbisect.project.entries import Entry
+from kbisect.project.folders import state_folder
 from kbisect.repair.library import Library
 from kbisect.settings import Settings
 from kbisect.workbench import Workbench

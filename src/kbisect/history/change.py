@@ -9,8 +9,9 @@ from kbisect import source
 from kbisect.errors import CannotJudge
 from kbisect.history.repository import GitFailed, Repository
 from kbisect.progress import Progress
-from kbisect.project.journal import Entry, read_entry
-from kbisect.project.tree import Overlay, locked
+from kbisect.project.entries import Entry, read_entry
+from kbisect.project.lock import locked
+from kbisect.project.tree import Overlay
 from kbisect.repair.diff_text import MAX_BYTES
 from kbisect.repair.diffs import candidate_from
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect import source
-from kbisect.project.journal import Entry
+from kbisect.project.entries import Entry
 from kbisect.project.tree import Overlay
 from kbisect.repair.diffs import changes, split_lines
 

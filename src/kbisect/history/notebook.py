@@ -9,7 +9,7 @@ from typing import Any
 from kbisect.errors import CannotJudge
 from kbisect.history.belief import Evidence
 from kbisect.history.inputs import Inputs
-from kbisect.project.journal import write_whole
+from kbisect.project.entries import write_whole
 
 VERSION = 1
 

@@ -13,7 +13,7 @@ from typing import Any
 import git
 
 from kbisect.errors import CannotJudge
-from kbisect.project.journal import Entry, read_entry
+from kbisect.project.entries import Entry, read_entry
 from kbisect.project.tree import Overlay
 
 _SUBMODULE = "160000"

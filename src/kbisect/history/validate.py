@@ -17,7 +17,7 @@ from kbisect.history.weakening import edits_test, effect_of
 from kbisect.investigate import on_cpu
 from kbisect.model import Fix, Hazard, Test
 from kbisect.progress import Progress
-from kbisect.project.journal import read_entry
+from kbisect.project.entries import read_entry
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.project.tree import Overlay
 from kbisect.repair.library import Library

@@ -15,10 +15,10 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
 from elftools.elf.sections import Section
 
-from kbisect.device.cpu.ptx import fatbin
 from kbisect.errors import CannotJudge
 from kbisect.project.toolkit import Version
 from kbisect.project.wrapper import is_script
+from kbisect.ptx import fatbin
 
 LOADER = "/lib64/ld-linux-x86-64.so.2"
 

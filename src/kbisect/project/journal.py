@@ -1,39 +1,21 @@
-"""The write-ahead journal of the user's sources. Run as a script, it is the watchdog that outlives a kill."""
+"""The write-ahead journal of the user's sources."""
 
 import base64
 import json
 import os
 import shutil
-import stat
-import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from kbisect import children
+from kbisect.project.entries import Entry, clear, data_of, naming, put, read_entry, touch, write_whole
 
 VERSION = 1
 _SLACK = 16384  # for a file's last block and its folder's entry
-
-
-class Entry(NamedTuple):
-    """A file or, by its mode, a symbolic link. None stands for one that does not exist."""
-
-    data: bytes
-    mode: int
-
-
-def read_entry(file: Path) -> Entry | None:
-    """As for git, nothing lies behind a linked folder: that is another file, perhaps outside the tree."""
-    if _is_behind_link(file):
-        return None
-    if file.is_symlink():
-        return Entry(os.fsencode(os.readlink(file)), stat.S_IFLNK)
-    return Entry(file.read_bytes(), file.stat().st_mode) if file.is_file() else None
 
 
 @dataclass
@@ -109,15 +91,15 @@ class Journal:
         for file, entry in entries.items():
             self.originals.setdefault(file, now := read_entry(file))
             self.written.setdefault(file, []).append(_digest(entry))
-            self.recent[file] = [_data(now), _data(entry)]
+            self.recent[file] = [data_of(now), data_of(entry)]
             self.folders.update(folder for folder in file.parents if entry and not folder.is_dir())
         self.save()
         with suppress(FileNotFoundError):
             self._reserve.replace(self._reserve_in_use)
-        with _naming(self._reserve), self._reserve_in_use.open("ab") as reserve:
-            size = sum(len(_data(each)) + _SLACK for each in self.originals.values())
+        with naming(self._reserve), self._reserve_in_use.open("ab") as reserve:
+            size = sum(len(data_of(each)) + _SLACK for each in self.originals.values())
             os.posix_fallocate(reserve.fileno(), 0, size)
-        for step in (_clear, _put):  # a file may take the place of a folder, or a folder that of a file
+        for step in (clear, put):  # a file may take the place of a folder, or a folder that of a file
             for file, entry in entries.items():
                 step(file, entry)
         self._reserve_in_use.replace(self._reserve)
@@ -142,7 +124,7 @@ class Journal:
 
     def _is_torn(self, file: Path) -> bool:
         """Writes go over the old bytes, so each byte of one that was cut short is some version's."""
-        now, versions = read_entry(file), [_data(self.originals[file]), *self.recent[file]]
+        now, versions = read_entry(file), [data_of(self.originals[file]), *self.recent[file]]
         return (
             now is not None
             and len(now.data) >= min(map(len, versions))
@@ -172,7 +154,7 @@ class Journal:
                 if self.is_ours(file):
                     ours[file] = original
                 elif may_be_torn and self._is_torn(file):
-                    ours[file], torn[file] = original, _data(read_entry(file))
+                    ours[file], torn[file] = original, data_of(read_entry(file))
                 else:
                     warnings.append(self._left_alone(file, original))
         for file, data in torn.items():
@@ -181,13 +163,13 @@ class Journal:
                 warnings.append(f"{file} was half written, and is put back. What it held is in {copy}.")
         for file, original in ours.items():
             with going_on():
-                _clear(file, original)
+                clear(file, original)
         for file, original in ours.items():
             with going_on():
                 if original and (strays := _files_in(file)):
                     aside = shutil.move(file, self.path.with_name(f"{file.name[:50]}.{time.time_ns()}"))
                     warnings.append(f"{strays[0]} was in the way of {file}. Its folder is now {aside}.")
-                _put(file, original, is_lasting=True)
+                put(file, original, is_lasting=True)
         for folder in sorted(self.folders, reverse=True):
             with suppress(OSError):  # a build has left something in it
                 folder.rmdir()
@@ -218,28 +200,6 @@ class Journal:
         self.originals, self.written, self.recent, self.touched, self.folders = {}, {}, {}, set(), set()
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """For kbisect's own files: after any crash there is the old one or the new."""
-    path.parent.mkdir(exist_ok=True)  # a build may run `git clean`
-    draft = path.with_suffix(".new")
-    try:
-        with _naming(path), draft.open("wb") as out:
-            out.write(data)
-            out.flush()
-            os.fsync(out.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def touch(file: Path) -> None:
-    """By the fine clock too: the file system's own may not have ticked since the last output was built."""
-    os.utime(file)
-    if file.stat().st_mtime_ns < (now := time.time_ns()):
-        with suppress(PermissionError):  # only its owner may choose the time
-            os.utime(file, ns=(now, now))
-
-
 def _outdate(files: Iterable[Path]) -> None:
     for file in files:
         with suppress(OSError):  # it is gone, or kbisect could not touch it before either
@@ -255,94 +215,14 @@ def _decoded(text: str) -> bytes:
     return base64.b64decode(text, validate=True)
 
 
-def _data(entry: Entry | None) -> bytes:
-    return entry.data if entry else b""
-
-
 def _digest(entry: Entry | None) -> str:
     return sha256(entry.data).hexdigest() if entry else ""
-
-
-def _is_behind_link(file: Path) -> bool:
-    return any(folder.is_symlink() for folder in file.parents)
 
 
 def _files_in(folder: Path) -> list[Path]:
     return [Path(place, name) for place, _, names in os.walk(folder) for name in names]
 
 
-@contextmanager
-def _naming(file: Path) -> Iterator[None]:
-    """The error of a write to a full disk names no file."""
-    try:
-        yield
-    except OSError as error:
-        error.filename = error.filename or str(file)
-        raise
-
-
-def _clear(file: Path, entry: Entry | None) -> None:
-    """Removes what cannot be written over."""
-    now = read_entry(file)
-    if now and now != entry and (not entry or stat.S_ISLNK(entry.mode) or stat.S_ISLNK(now.mode)):
-        file.unlink()
-
-
-def _put(file: Path, entry: Entry | None, is_lasting: bool = False) -> None:
-    if not entry or (now := read_entry(file)) == entry:
-        return
-    if _is_behind_link(file):
-        raise OSError(f"{file} lies behind a symbolic link, through which kbisect does not write")
-    for folder, _, _ in os.walk(file, topdown=False):
-        os.rmdir(folder)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    if stat.S_ISLNK(entry.mode):
-        file.symlink_to(os.fsdecode(entry.data))
-        return
-    # Over the old bytes, which keeps the owner and hard links, and takes no new room on a full disk.
-    size = len(_data(now))
-    with _naming(file):
-        try:
-            with file.open("ab") as out:  # first, so that a full disk leaves the old version whole
-                out.write(entry.data[size:])
-        except OSError:
-            with suppress(OSError):
-                os.truncate(file, size) if now else file.unlink()
-            raise
-        with file.open("r+b") as out:
-            out.write(entry.data[:size])
-            out.truncate(len(entry.data))
-            if is_lasting:
-                os.fsync(out.fileno())
-    if entry.mode and entry.mode != file.stat().st_mode:
-        file.chmod(entry.mode)
-    touch(file)
-
-
 def notes_of(path: Path) -> Path:
     """What the watchdog had to say, kept for the next run: its terminal may be gone."""
     return path.with_suffix(".notes")
-
-
-def _watch(path: str, root: str, seal: str, mark: str, *temporary: str) -> None:
-    sys.stdin.read()  # ends when kbisect does
-    time.sleep(0.1)  # a child that it had just forked shows the mark only after its exec
-    children.stop_marked(mark)
-    for folder in temporary:
-        shutil.rmtree(folder, ignore_errors=True)
-    try:
-        if warnings := Journal.load(Path(path), Path(root), seal).roll_back():
-            with suppress(OSError):
-                write_whole(notes_of(Path(path)), os.fsencode("\n".join(warnings)))
-    except OSError as error:
-        warnings = [str(error)]
-    for warning in warnings:
-        print(f"kbisect: {printable(warning)}", file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    return "".join(each if each.isprintable() else "?" for each in text)
-
-
-if __name__ == "__main__":
-    _watch(*sys.argv[1:])

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from kbisect.project.tree import state_folder
+from kbisect.project.folders import state_folder
 
 KEPT = 50
 

@@ -17,11 +17,11 @@ from pathlib import Path
 
 from kbisect import cache, tools
 from kbisect.defaults import DEFAULT_BUILD_TIMEOUT
-from kbisect.device.cpu.ptx.fatbin import best_architecture
-from kbisect.device.cpu.ptx.program import stable_name
 from kbisect.errors import CannotJudge
 from kbisect.project.build import run_compiler
 from kbisect.project.recipes import INPUT_FILES, Recipe, sources_behind
+from kbisect.ptx.fatbin import best_architecture
+from kbisect.ptx.program import stable_name
 
 _ARCHITECTURE_FLAGS = dict.fromkeys(
     ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"), 1

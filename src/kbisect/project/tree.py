@@ -1,70 +1,28 @@
 """The user's sources, patched in place under a lock and a journal."""
 
-import fcntl
 import os
-import re
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
-import platformdirs
-
-from kbisect import cache, children
+from kbisect import children
 from kbisect.errors import CannotJudge
-from kbisect.project import journal
-from kbisect.project.journal import Entry, Journal, read_entry
+from kbisect.project.entries import Entry, read_entry, touch
+from kbisect.project.journal import Journal
+from kbisect.project.lock import JOURNAL, Hold, locked, remove_folders
 
 # How another version of the project differs from the user's.
 Overlay = Mapping[Path, Entry | None]
 
-_JOURNAL = "journal.json"
 # The watchdog sees the standard library and this very kbisect, and no module that a patch could touch.
 _RUN_SCRIPT = (
     "import runpy, sys; sys.path.append(sys.argv[1]); del sys.argv[:2]; "
     "runpy.run_path(sys.argv[0], run_name='__main__')"
 )
-_LOCK_TRIES = 30  # a tenth of a second apart: the watchdog of a run that was just killed may hold it
-
-
-def find_root(start: Path) -> Path:
-    """The repository's root or, outside one, the folder itself."""
-    return next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), start)
-
-
-def project_root(start: Path) -> Path:
-    """The root of the sources, which a CMake build folder may lie outside of."""
-    for folder in (start, *start.parents):
-        if (cache := folder / "CMakeCache.txt").is_file() and (
-            home := re.search(rb"^CMAKE_HOME_DIRECTORY:\w+=(.+)", cache.read_bytes(), re.M)
-        ):
-            return find_root(Path(os.fsdecode(home[1])))
-    return find_root(start)
-
-
-def state_path(parent: Path) -> Path:
-    """A tree that cannot be written has its state in the user's home."""
-    folder = parent / ".kbisect"
-    if os.access(folder if folder.exists() else parent, os.W_OK):
-        return folder
-    return platformdirs.user_state_path("kbisect") / cache.digest(str(parent.resolve()))
-
-
-def state_folder(parent: Path) -> Path:
-    folder = state_path(parent)
-    # A cloned repository can bring links here, to have kbisect write wherever they point.
-    if link := next(filter(Path.is_symlink, (folder, *folder.glob("*"))), None):
-        raise CannotJudge(f"{link} is a symbolic link, through which kbisect does not write. Delete it.")
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (ignore := folder / ".gitignore").exists() or not ignore.stat().st_size:
-        ignore.write_text("*\n")
-    return folder
 
 
 class Tree:
@@ -104,7 +62,7 @@ class Tree:
     def _admit(self, file: Path) -> None:
         # A submodule has a lock of its own, and a patch made under that must not pass for an original.
         for folder in file.parents:
-            if folder != self._journal.root and os.path.exists(folder / ".kbisect" / _JOURNAL):
+            if folder != self._journal.root and os.path.exists(folder / ".kbisect" / JOURNAL):
                 raise CannotJudge(f"another kbisect is at work in {folder}, or was cut off there")
         if file.is_file() and file not in self._journal.touched and file.stat().st_mtime_ns > self._start:
             self._saved_meanwhile.add(file)
@@ -114,7 +72,7 @@ class Tree:
         self._journal.touched.update(files := [file.resolve() for file in files])
         self._journal.save()
         for file in files:
-            journal.touch(file)
+            touch(file)
 
     def keep(self) -> list[str]:
         """The patches become the user's."""
@@ -148,69 +106,6 @@ class Tree:
         return warnings
 
 
-class _Hold(NamedTuple):
-    log: Journal
-    lock: int
-    mark: str  # the variable by which the processes of a run in this tree are known
-    folders: Sequence[Path]  # temporary ones, the first on this machine
-
-
-@contextmanager
-def locked(root: Path, warn: Callable[[str], object], is_spread: bool = False) -> Iterator[_Hold]:
-    """For reading the sources as the user left them: whatever a killed run left behind is cleared first."""
-    state, root = state_folder(root), root.resolve()
-    with (state / "lock").open("a") as lock:
-        _acquire(lock.fileno(), root)
-        status = os.fstat(lock.fileno())
-        # The same for the next run, which may have to clear up after this one.
-        name, seal = cache.digest(f"{status.st_dev} {status.st_ino}"), f"{status.st_ino} {status.st_mtime_ns}"
-        mark, prefix = f"KBISECT_TREE_{name}", f"kbisect-{name[:8]}"
-        children.stop_marked(mark)
-        places = [Path(tempfile.gettempdir()), state]
-        _remove(each for place in places for each in place.glob(f"{prefix}*"))
-        _recover(state / _JOURNAL, root, seal, warn)
-        usual, folders = tempfile.tempdir, list[Path]()
-        try:
-            with children.uninterrupted():
-                # Other nodes see the project, but not this one's temporary folder.
-                folders += (
-                    Path(tempfile.mkdtemp(prefix=prefix, dir=each)) for each in places[: 1 + is_spread]
-                )
-            tempfile.tempdir = str(folders[0])
-            yield _Hold(Journal(state / _JOURNAL, root, seal), lock.fileno(), mark, folders)
-        finally:
-            tempfile.tempdir = usual
-            _remove(folders)
-
-
-def _remove(folders: Iterable[Path]) -> None:
-    with children.uninterrupted():
-        for folder in folders:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def _acquire(lock: int, root: Path) -> None:
-    for _ in range(_LOCK_TRIES):
-        try:
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(0.1)
-    raise CannotJudge(f"another kbisect is at work in {root}")
-
-
-def _recover(path: Path, root: Path, seal: str, warn: Callable[[str], object]) -> None:
-    if (notes := journal.notes_of(path)).is_file():
-        for line in os.fsdecode(notes.read_bytes()).splitlines():
-            warn(f"When an earlier run was cut off: {journal.printable(line)}")
-        notes.unlink()
-    log = Journal.load(path, root, seal)
-    if path.exists():
-        warn("An earlier run was cut off. Putting the sources back first.")
-    with children.uninterrupted():
-        for warning in log.roll_back():
-            warn(journal.printable(warning))
-
-
 @contextmanager
 def borrowed(root: Path, warn: Callable[[str], object], is_spread: bool = False) -> Iterator[Tree]:
     """With `is_spread`, other nodes can reach the tree's scratch folder."""
@@ -225,16 +120,16 @@ def borrowed(root: Path, warn: Callable[[str], object], is_spread: bool = False)
                 try:
                     tree.unsaid += tree.restore()
                 finally:
-                    _remove(hold.folders)
+                    remove_folders(hold.folders)
                     watchdog.kill()
                     watchdog.wait()
                     for warning in tree.unsaid:
                         warn(warning)
 
 
-def _start_watchdog(hold: _Hold) -> subprocess.Popen[bytes]:
+def _start_watchdog(hold: Hold) -> subprocess.Popen[bytes]:
     """It shares the lock, so no other run starts before it has finished."""
-    log, script = hold.log, Path(journal.__file__)
+    log, script = hold.log, Path(__file__).with_name("watchdog.py")
     python = (sys.executable, "-ISc", _RUN_SCRIPT, str(script.parents[2]))
     # It inherits the mask, and so outlasts a signal to all of a job's processes.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, children.INTERRUPTS)

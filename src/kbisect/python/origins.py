@@ -112,7 +112,7 @@ def with_users_places(log: str, compiled: Mapping[str, Origins]) -> str:
 
 
 def _snippets(file: str, data: bytes) -> Iterator[list[_Fragment]]:
-    from kbisect.python.strings import PLACEHOLDER, strings_in  # libcst takes a third of a second to import
+    from kbisect.source.strings import PLACEHOLDER, strings_in  # libcst takes a third of a second to import
 
     if file.endswith(".py"):
         lines, snippets = strings_in(data).lines, strings_in(data).snippets

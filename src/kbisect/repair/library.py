@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kbisect import source
 from kbisect.model import Candidate, Cause, Frame, Hazard, Pattern
-from kbisect.project.tree import project_root
+from kbisect.project.folders import project_root
 from kbisect.repair import edits
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem

@@ -10,7 +10,7 @@ from kbisect.model import Access, Cause
 from kbisect.repair.problem import Problem
 
 if TYPE_CHECKING:
-    from kbisect.python.statements import Statement
+    from kbisect.repair.statements import Statement
 
 
 def statements(problem: Problem) -> list[Statement]:
@@ -66,7 +66,7 @@ def _chain(problem: Problem, access: Access) -> list[Statement]:
         ]
     ):
         return []
-    from kbisect.python.statements import statement_at
+    from kbisect.repair.statements import statement_at
 
     found = (statement_at(str(frame.file), frame.line or 0, access.action) for frame in frames)
     return [each for each in found if each]

@@ -3,14 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from kbisect.model import Cause, Frame, Hazard, Kernel, Pattern, Report
 from kbisect.report.document import shown
 from kbisect.report.terminal import failure_lines
-
-if TYPE_CHECKING:
-    from kbisect.history.validate import Comparison
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ def report_check(report: Report, program: Path) -> Check:
     lines = tuple(_report_lines(report))
     if diagnosis.cause == Cause.ENVIRONMENT:
         return Check(report.test, "unjudged", diagnosis.cause, diagnosis.summary, lines)
-    alerts = [_hazard_alert(each, report.is_blamed(each)) for each in report.hazards if not each.harmless]
+    alerts = [hazard_alert(each, report.is_blamed(each)) for each in report.hazards if not each.harmless]
     # The kernels behind later failures have evidence, but no hazard in the report.
     alerts += [
         Alert(diagnosis.cause, f"{kernel.name}: {each.evidence[0]}", kernel.name, _known(_head(kernel)))
@@ -56,28 +53,6 @@ def report_check(report: Report, program: Path) -> Check:
         )
         alerts.insert(0, Alert(diagnosis.cause, text, first.name if first else None, _known(*places)))
     return Check(report.test, "failed", diagnosis.cause, diagnosis.summary, lines, tuple(alerts), program)
-
-
-def comparison_check(comparison: "Comparison", has_passed: bool) -> Check:
-    """Its alerts are the hazards that there are with the change."""
-    test, hazards = comparison.baseline.test, comparison.hazards
-    standings = {
-        "before": comparison.baseline.standing,
-        "with the change": comparison.after,
-        "unedited test, with the rest": comparison.unedited,
-    }
-    alerts = (
-        *(_hazard_alert(each, True) for each in hazards["added"]),
-        *(_hazard_alert(each, each.kernel_name in comparison.touched) for each in hazards["left"]),
-    )
-    lines = (
-        *(f"{when}: {each}" for when, each in standings.items() if each),
-        *(each.text for each in alerts),
-    )
-    result = comparison.result
-    return Check(
-        test.title, "passed" if has_passed else "failed", result, result, lines, alerts, test.program
-    )
 
 
 def file_check(file: Path, patterns: Sequence[Pattern]) -> Check:
@@ -98,7 +73,7 @@ def program_check(
     if not has_failed:
         return Check(name, "passed")
     lines = (*(each.title for each in faults), f"It exited with status {status}.")
-    alerts = tuple(_hazard_alert(each, True) for each in faults)
+    alerts = tuple(hazard_alert(each, True) for each in faults)
     kind = faults[0].cause if faults else Cause.UNKNOWN
     return Check(name, "failed", kind, lines[0], lines, alerts, program)
 
@@ -120,7 +95,7 @@ def _report_lines(report: Report) -> Iterator[str]:
     yield from report.notes
 
 
-def _hazard_alert(hazard: Hazard, is_certain: bool) -> Alert:
+def hazard_alert(hazard: Hazard, is_certain: bool) -> Alert:
     frames = [frame for access in hazard.accesses for frame in access.frames]
     places = _known(hazard.frame, *frames, _head(hazard.kernel), *hazard.host_stack)
     related = tuple((each.action, each.frames[0]) for each in hazard.accesses if each.frames)

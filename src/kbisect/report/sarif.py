@@ -13,7 +13,7 @@ from kbisect.cache import digest
 from kbisect.model import Cause, Frame
 from kbisect.report.checks import Alert, Check
 from kbisect.report.document import Json
-from kbisect.report.screen import printable
+from kbisect.text import printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _ROOT = "SRCROOT"

@@ -1,25 +1,19 @@
-"""The look that every command's answer shares, and the one place where foreign text is made safe for it."""
+"""The look that every command's answer shares."""
 
-import re
 from textwrap import TextWrapper
 
 from rich.console import Console
 from rich.text import Text
 from rich.theme import Theme
 
+from kbisect.text import printable
+
 THEME = Theme(
     {"good": "bold green", "bad": "bold red", "doubt": "bold yellow", "label": "bold", "aside": "dim"}
 )
 _LABEL_WIDTH, _MIN_TEXT_WIDTH = 10, 20
-# Control characters but for tab and line feed, those that reorder text, and bytes that were no UTF-8.
-_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 Row = tuple[str, str]
-
-
-def printable(text: str) -> str:
-    """So that a terminal shows it, and does nothing else."""
-    return _UNSAFE.sub("?", text.replace("\r\n", "\n"))
 
 
 def plain(text: str, style: str = "") -> Text:

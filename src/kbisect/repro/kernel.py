@@ -7,10 +7,10 @@ from pathlib import Path
 
 from kbisect import source, tools
 from kbisect.device import Trace
-from kbisect.device.cpu.ptx.module import Module
-from kbisect.device.cpu.ptx.program import Program
 from kbisect.errors import CannotJudge
 from kbisect.model import Kernel
+from kbisect.ptx.module import Module
+from kbisect.ptx.program import Program
 from kbisect.repro.slicing import Line, Place, slice_of, users_lines
 from kbisect.symbols import demangle, plain_name
 from kbisect.workbench import Workbench

@@ -13,7 +13,7 @@ from typing import Any
 from kbisect import tools
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
-from kbisect.project.tree import state_folder, state_path
+from kbisect.project.folders import state_folder, state_path
 from kbisect.report.document import SCHEMA, Json
 from kbisect.settings import Settings
 

@@ -14,11 +14,11 @@ from typing import Any
 from kbisect import symbols
 from kbisect.device import Conditions
 from kbisect.device.cpu.compiler import compile_kernel
-from kbisect.device.cpu.ptx.fatbin import ptx_texts
-from kbisect.device.cpu.ptx.module import Function, Module
-from kbisect.device.cpu.ptx.program import Program
 from kbisect.device.cpu.translate.kernel import Translation, translate
 from kbisect.errors import CannotJudge
+from kbisect.ptx.fatbin import ptx_texts
+from kbisect.ptx.module import Function, Module
+from kbisect.ptx.program import Program
 from kbisect.python.origins import with_users_lines
 
 # From a program's name and the names that a module declares to its PTX, if the source is known.

@@ -1,8 +1,8 @@
 """Branches and calls."""
 
-from kbisect.device.cpu.ptx.program import function_pointer
-from kbisect.device.cpu.ptx.syntax import Group, Name, Operand, Unsupported
 from kbisect.device.cpu.translate.op import U32, U64, Op, handles
+from kbisect.ptx.program import function_pointer
+from kbisect.ptx.syntax import Group, Name, Operand, Unsupported
 
 # A thread that polls gives up its turn after a few looks.
 _POLL_COST = 2048

@@ -1,9 +1,9 @@
 """Moves, and conversions between types and between address spaces."""
 
-from kbisect.device.cpu.ptx.syntax import Group, Type, Unsupported, type_named
 from kbisect.device.cpu.translate.floats import ROUNDINGS, clamped, decode, encode, number_type, rounded
 from kbisect.device.cpu.translate.integers import saturated
 from kbisect.device.cpu.translate.op import U32, U64, Op, c_type, handles
+from kbisect.ptx.syntax import Group, Type, Unsupported, type_named
 
 _TO_INTEGRAL = {"rni": "__builtin_roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil", "": ""}
 

@@ -1,8 +1,8 @@
 """Floating-point arithmetic, in single, double, half and bfloat16, and in pairs of the last two."""
 
-from kbisect.device.cpu.ptx.syntax import Type, Unsupported
 from kbisect.device.cpu.translate.integers import finish_comparison
 from kbisect.device.cpu.translate.op import PRED, Op, handles
+from kbisect.ptx.syntax import Type, Unsupported
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 

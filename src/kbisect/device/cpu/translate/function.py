@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kbisect.device.cpu.ptx.body import parse_body
-from kbisect.device.cpu.ptx.flow import Flow
-from kbisect.device.cpu.ptx.module import Function
-from kbisect.device.cpu.ptx.program import LOADED_SPACES, function_pointer
-from kbisect.device.cpu.ptx.syntax import Name, Unsupported, Variable
 from kbisect.device.cpu.translate.op import PRED, Op
 from kbisect.device.cpu.translate.resumable import ResumePoints, can_resume
+from kbisect.ptx.body import parse_body
+from kbisect.ptx.flow import Flow
+from kbisect.ptx.module import Function
+from kbisect.ptx.program import LOADED_SPACES, function_pointer
+from kbisect.ptx.syntax import Name, Unsupported, Variable
 
 if TYPE_CHECKING:
     from kbisect.device.cpu.translate.kernel import KernelWriter

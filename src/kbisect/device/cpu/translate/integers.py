@@ -1,7 +1,7 @@
 """Integer, bit and predicate instructions."""
 
-from kbisect.device.cpu.ptx.syntax import Type, Unsupported, type_named
 from kbisect.device.cpu.translate.op import PRED, U32, U64, Op, c_type, handles
+from kbisect.ptx.syntax import Type, Unsupported, type_named
 
 _COMPARISONS = {
     "eq": "==",

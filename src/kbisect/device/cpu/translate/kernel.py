@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kbisect.device.cpu.ptx.flow import Flow
-from kbisect.device.cpu.ptx.module import Function, Module
-from kbisect.device.cpu.ptx.program import Program
-from kbisect.device.cpu.ptx.syntax import Instruction, Variable
 from kbisect.device.cpu.translate.function import FunctionWriter, aligned
 from kbisect.device.cpu.translate.resumable import SWEEP
 from kbisect.errors import CannotJudge
+from kbisect.ptx.flow import Flow
+from kbisect.ptx.module import Function, Module
+from kbisect.ptx.program import Program
+from kbisect.ptx.syntax import Instruction, Variable
 
 _MAX_SITES = 1 << 16
 _SHARED_GAP = 128  # between shared variables, so that a small overrun lands in none

@@ -1,8 +1,8 @@
 """Loads, stores, atomics, fences and asynchronous copies."""
 
-from kbisect.device.cpu.ptx.syntax import Address, Literal, Name, Operand, Register, Unsupported
 from kbisect.device.cpu.translate.floats import decode, encode
 from kbisect.device.cpu.translate.op import PRED, U32, U64, Op, c_type, handles, items_of
+from kbisect.ptx.syntax import Address, Literal, Name, Operand, Register, Unsupported
 
 _SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
 _SCOPES = ("cta", "gpu", "sys")

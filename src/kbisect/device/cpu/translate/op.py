@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from kbisect.device.cpu.ptx.syntax import (
+from kbisect.ptx.syntax import (
     Group,
     Instruction,
     Literal,

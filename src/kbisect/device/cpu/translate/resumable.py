@@ -5,8 +5,8 @@ The executor then sweeps a block's threads in a plain loop, which is far cheaper
 
 from collections.abc import Iterable
 
-from kbisect.device.cpu.ptx.flow import Flow
-from kbisect.device.cpu.ptx.syntax import Body, Instruction, Literal, Register
+from kbisect.ptx.flow import Flow
+from kbisect.ptx.syntax import Body, Instruction, Literal, Register
 
 _NEED_A_STACK = (
     "shfl",

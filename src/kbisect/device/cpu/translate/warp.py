@@ -2,10 +2,10 @@
 
 import re
 
-from kbisect.device.cpu.ptx.syntax import Operand, Type, Unsupported, type_named
 from kbisect.device.cpu.translate.memory import UPDATES, generic_address, take_space
 from kbisect.device.cpu.translate.op import PRED, U32, U64, Op, c_type, handles, items_of
 from kbisect.device.cpu.translate.resumable import is_whole_block_barrier
+from kbisect.ptx.syntax import Operand, Type, Unsupported, type_named
 
 _ELEMENTS = ("f16", "bf16", "tf32", "f32", "f64", "s4", "u4", "s8", "u8", "s32")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from kbisect.device.cpu.ptx.syntax import Body, Group, Instruction, Malformed, Name, Register, registers_in
+from kbisect.ptx.syntax import Body, Group, Instruction, Malformed, Name, Register, registers_in
 
 _JUMPS = ("bra", "brx")
 _ENDS = (*_JUMPS, "ret", "exit", "trap")

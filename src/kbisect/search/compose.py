@@ -6,9 +6,9 @@ from pathlib import Path
 
 from kbisect.examine import Finding
 from kbisect.model import Cause, Diagnosis, Failure, Fix, Pattern, Report, Test, Verdict
-from kbisect.repair.search import Attempt
-from kbisect.repair.steps import Step, diff_of
 from kbisect.report.document import shown
+from kbisect.search.steps import Step, diff_of
+from kbisect.search.trials import Attempt
 from kbisect.workbench import Workbench
 
 CANNOT_REBUILD = "No patch was tried, since kbisect found no way to rebuild the test. Give --build COMMAND."

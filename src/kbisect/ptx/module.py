@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from kbisect.device.cpu.ptx.syntax import Malformed, Variable, parse_type
+from kbisect.ptx.syntax import Malformed, Variable, parse_type
 
 # The patterns never give back what they have taken, which keeps their time linear on any text.
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')

@@ -11,9 +11,9 @@ from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.diffs import candidate_from
 from kbisect.repair.library import Library
 from kbisect.repair.problem import Problem
-from kbisect.repair.stage import Stage
-from kbisect.repair.steps import Step, by_hunk, edits_check, files_of, left_in, persists, step_for
 from kbisect.rig import Run
+from kbisect.search.stage import Stage
+from kbisect.search.steps import Step, by_hunk, edits_check, files_of, left_in, persists, step_for
 from kbisect.tools import first_error
 from kbisect.workbench import Workbench
 

@@ -6,8 +6,9 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from kbisect.device.cpu.ptx.module import Function, parse_variable
-from kbisect.device.cpu.ptx.syntax import (
+from kbisect.model import Frame, Stack
+from kbisect.ptx.module import Function, parse_variable
+from kbisect.ptx.syntax import (
     Address,
     Body,
     Group,
@@ -21,7 +22,6 @@ from kbisect.device.cpu.ptx.syntax import (
     parse_integer,
     parse_type,
 )
-from kbisect.model import Frame, Stack
 
 _PLACE = r"\s++(\d{1,9})\s++(\d{1,9})\s++(\d{1,9})\b"
 _LOCATION = (

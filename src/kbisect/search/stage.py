@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kbisect.repair.steps import Step, files_of
+from kbisect.search.steps import Step, files_of
 from kbisect.workbench import Workbench
 
 

@@ -7,9 +7,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from kbisect.device.cpu.ptx.module import Function, Module
-from kbisect.device.cpu.ptx.syntax import Literal, Malformed, Unsupported, Variable, parse_integer
 from kbisect.errors import CannotJudge
+from kbisect.ptx.module import Function, Module
+from kbisect.ptx.syntax import Literal, Malformed, Unsupported, Variable, parse_integer
 
 LOADED_SPACES = ("global", "const")  # the spaces whose variables get memory as the module loads
 # Names of things private to a file hold hashes, which differ from one compilation to the next.

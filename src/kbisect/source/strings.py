@@ -9,7 +9,7 @@ from functools import lru_cache
 import libcst as cst
 from libcst import matchers
 
-from kbisect.python.syntax import Syntax, syntax_of
+from kbisect.source.python_syntax import Syntax, syntax_of
 
 PLACEHOLDER = re.compile(r"_py(\d+)_")  # stands for what Python fills in
 

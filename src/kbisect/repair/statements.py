@@ -10,10 +10,10 @@ from pathlib import Path
 
 import libcst as cst
 
-from kbisect.python.syntax import Syntax, syntax_of
 from kbisect.repair.edits import Edit
 from kbisect.repair.structure import name_not_in
 from kbisect.source import Source
+from kbisect.source.python_syntax import Syntax, syntax_of
 
 _COMPOUND = (cst.If, cst.For, cst.While)
 

@@ -17,7 +17,7 @@ from kbisect.model import Frame, Stack
 from kbisect.symbols import plain_name
 
 if TYPE_CHECKING:
-    from kbisect.python.strings import Strings
+    from kbisect.source.strings import Strings
 
 CUDA_SUFFIXES = (".cu", ".cuh")
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tcc", ".ipp")
@@ -205,7 +205,7 @@ def _without_pragmas(data: bytes) -> bytes:
 def parse(path: Path, data: bytes) -> Source:
     if path.suffix != ".py":
         return Source(path, data)
-    from kbisect.python.strings import strings_in  # libcst takes a third of a second to import
+    from kbisect.source.strings import strings_in  # libcst takes a third of a second to import
 
     return Source(path, "\n".join(strings_in(data).lines).encode(), python=strings_in(data))
 

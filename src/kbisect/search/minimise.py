@@ -7,9 +7,9 @@ from kbisect.errors import CannotRun
 from kbisect.examine import reproduce
 from kbisect.model import Test
 from kbisect.project.side_ptx import DoesNotCompile
-from kbisect.repair.stage import Stage
-from kbisect.repair.steps import Step, left_in, without
 from kbisect.rig import Run
+from kbisect.search.stage import Stage
+from kbisect.search.steps import Step, left_in, without
 from kbisect.workbench import Workbench
 
 

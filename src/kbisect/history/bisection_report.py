@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from math import floor
 from pathlib import Path
 
-from rich.console import Console
 from rich.text import Text
 
 from kbisect.history.bisect import Bisection
+from kbisect.history.hunk_report import hunk_entry, print_hunks
 from kbisect.report.document import Json, shown
-from kbisect.report.hunks import hunk_entry, print_hunks
-from kbisect.report.screen import THEME, Row, plain, print_rows
+from kbisect.report.screen import Row, new_console, plain, print_rows
 
 _MAX_CANDIDATES = 10
 
@@ -36,7 +35,7 @@ def bisection_document(bisection: Bisection, root: Path) -> Json:
 
 def print_bisection(bisection: Bisection, root: Path, folder: Path) -> None:
     assert bisection.notebook.target
-    console, report = Console(theme=THEME, highlight=False), bisection.notebook.target.report
+    console, report = new_console(), bisection.notebook.target.report
     what = f"{'mended' if bisection.is_mending else 'broke'} {report['test']}"
     if len(bisection.candidates) == 1:
         headline = ("FOUND", "good"), plain(f"  the {bisection.subject} that {what}.")

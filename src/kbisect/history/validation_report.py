@@ -1,20 +1,20 @@
-"""The answer of `kbisect validate`: on the screen, as JSON, and as a review comment."""
+"""The answer of `kbisect validate`: on the screen, as JSON, for CI, and as a review comment."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from kbisect.history.baseline import Standing, State
+from kbisect.history.hunk_report import hunk_entry, listing, title_of
 from kbisect.history.hunks import Hunk
-from kbisect.history.validate import Result, Validation
+from kbisect.history.validate import Comparison, Result, Validation
 from kbisect.model import Hazard
+from kbisect.report.checks import Check, hazard_alert
 from kbisect.report.document import Json, fix_entry, hazard_entry, reports_document, shown
-from kbisect.report.hunks import hunk_entry, listing, title_of
 from kbisect.report.markdown import code, fenced
-from kbisect.report.screen import THEME, Row, plain, print_rows
+from kbisect.report.screen import Row, new_console, plain, print_rows
 
 _HEADLINES = {
     Result.FIXES: ("good", "fixes the failure"),
@@ -74,8 +74,30 @@ def validation_document(validation: Validation, root: Path, folder: Path, is_sui
     }
 
 
+def comparison_check(comparison: Comparison, has_passed: bool) -> Check:
+    """Its alerts are the hazards that there are with the change."""
+    test, hazards = comparison.baseline.test, comparison.hazards
+    standings = {
+        "before": comparison.baseline.standing,
+        "with the change": comparison.after,
+        "unedited test, with the rest": comparison.unedited,
+    }
+    alerts = (
+        *(hazard_alert(each, True) for each in hazards["added"]),
+        *(hazard_alert(each, each.kernel_name in comparison.touched) for each in hazards["left"]),
+    )
+    lines = (
+        *(f"{when}: {each}" for when, each in standings.items() if each),
+        *(each.text for each in alerts),
+    )
+    result = comparison.result
+    return Check(
+        test.title, "passed" if has_passed else "failed", result, result, lines, alerts, test.program
+    )
+
+
 def print_validation(validation: Validation, root: Path, folder: Path) -> None:
-    console, (style, words) = Console(theme=THEME, highlight=False), _HEADLINES[validation.result]
+    console, (style, words) = new_console(), _HEADLINES[validation.result]
     console.print(
         Text.assemble(
             "\n", (validation.result.upper(), style), plain(f"  {validation.change.title} {words}.\n")

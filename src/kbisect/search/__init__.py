@@ -1,0 +1,1 @@
+"""The search for a patch on the CPU device, and its report."""
