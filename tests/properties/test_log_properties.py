@@ -45,7 +45,7 @@ def test_line_ends_colours_and_prefixes_change_nothing(fuzz):
     quotes = st.sampled_from(("", "> ", "> > "))
     stamps = st.sampled_from(("", "2025-01-02T03:04:05.6789012Z ", "[03:04:05] ", "2025-01-02 03:04:05,678 "))
     ranks = st.sampled_from(("", "[1,0]<stdout>:", "[rank3]: ", "12: ", "[0] "))
-    ends = st.sampled_from(("\n", "\r\n", "\r", "\r\r\n"))
+    ends = st.sampled_from(("\n", "\r\n", "\r", "\r\r\n", "  \n"))
 
     @fuzz(80, st.sampled_from(sorted(LOGS)), quotes, stamps, ranks, ends, CHANCE)
     def holds(name, quote, stamp, rank, end, chance):
@@ -100,6 +100,7 @@ def test_repetition_in_a_log_does_not_blow_up(fuzz):
     [
         pytest.param("assert", ": Assertion", ": Asser\x1b[38:5:9mtion", id="colour with colons"),
         pytest.param("catch2", "\n", "\r\r\n", id="doubled line ends"),
+        pytest.param("googletest", "\n", "  \n", id="lines padded by a terminal"),
         pytest.param("catch2", "\n", "\n2025-01-02T03:04:05.6789012Z [1,0]<stdout>:", id="stamp and rank"),
         pytest.param(
             "faults", "\n", "\n2025-01-02T03:04:05.6789012Z [1,0]<stdout>:", id="in a sanitizer's log"

@@ -48,7 +48,9 @@ class Piece:
 
         def cleaned(lines: list[str]) -> str:
             return "\n".join(
-                text.removeprefix(gap) for rank, text in map(_split, lines) if not own or rank in (own, "")
+                text.removeprefix(gap).rstrip()
+                for rank, text in map(_split, lines)
+                if not own or rank in (own, "")
             )
 
         return cleaned(before), cleaned(after)
