@@ -85,7 +85,7 @@ class Project:
         """The report of `kbisect run`, which must leave the sources as they were."""
         before = self.changes()
         done = self.kbisect("run", "--json", "--device", device, *arguments, env=env)
-        assert done.returncode in (0, 1), done.stderr
+        assert done.returncode in (0, 1), done.stderr + done.stdout
         report = json.loads(done.stdout)
         assert done.returncode == any(each["verdict"] != "passed" for each in report.get("tests", [report]))
         assert "--apply" in arguments or self.changes() == before
