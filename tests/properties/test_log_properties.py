@@ -84,6 +84,11 @@ def test_damaged_sanitizer_log_is_read(fuzz):
         assert all(each.kernel_name == "reduce" and each.accesses for each in hazards)
 
 
+def test_sanitizers_line_number_of_thousands_of_digits():
+    log = f"========= Barrier error detected\n========= at reduce() in a.cu:{'9' * 5000}"
+    assert [each.frame.line for each in inspected(log).hazards] == [None]
+
+
 def test_sanitizer_log_cut_off_in_a_race_is_unchecked():
     cut = SANITIZER["racecheck"].partition("Race reported between")
     assert inspected(cut[0] + cut[1]).why_unchecked == "it did not finish"
@@ -101,6 +106,7 @@ def test_repetition_in_a_log_does_not_blow_up(fuzz):
         pytest.param("assert", ": Assertion", ": Asser\x1b[38:5:9mtion", id="colour with colons"),
         pytest.param("catch2", "\n", "\r\r\n", id="doubled line ends"),
         pytest.param("googletest", "\n", "  \n", id="lines padded by a terminal"),
+        pytest.param("catch2", "\n", "  \n", id="padded rules around a test's name"),
         pytest.param("catch2", "\n", "\n2025-01-02T03:04:05.6789012Z [1,0]<stdout>:", id="stamp and rank"),
         pytest.param(
             "faults", "\n", "\n2025-01-02T03:04:05.6789012Z [1,0]<stdout>:", id="in a sanitizer's log"

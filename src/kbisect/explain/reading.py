@@ -46,8 +46,8 @@ _IN_A_NAME = re.compile(
 )
 # Catch2 puts a test's name between two rules.
 _RULE, _UNDER_A_RULE = (
-    re.compile(rb"\n[^\n]{0,80}-{79}\n"),
-    re.compile(rb"-{79}\n([^\n]*\w[^\n]*\n)?[^\n]*\Z"),
+    re.compile(rb"\n[^\n]{0,80}-{79} *\n"),
+    re.compile(rb"-{79} *\n([^\n]*\w[^\n]*\n)?[^\n]*\Z"),
 )
 _NEXT = "Run `kbisect run TEST` where it fails, or ask for the report of `kbisect repro`."
 

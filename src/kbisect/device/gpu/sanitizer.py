@@ -24,9 +24,9 @@ _UNCHECKED = re.compile(
 )
 _SUMMARY = re.compile(r"(ERROR|RACECHECK) SUMMARY")
 _PLACES = (
-    re.compile(r"0x[0-9a-f]+ in (?P<file>[^:]+):(?P<line>\d+):(?P<function>.+)"),
+    re.compile(r"0x[0-9a-f]+ in (?P<file>[^:]+):(?P<line>\d{1,9}):(?P<function>.+)"),
     re.compile(r"0x[0-9a-f]+ in (?P<function>.+)"),
-    re.compile(r"(?P<function>.+?)(\+0x[0-9a-f]+)?( in (?P<file>.+):(?P<line>\d+))?"),
+    re.compile(r"(?P<function>.+?)(\+0x[0-9a-f]+)?( in (?P<file>.+):(?P<line>\d{1,9}))?"),
 )
 _RACE_ACCESS = re.compile(r"(Read|Write|Atomic) access at (.+?)(?: \[\d+ hazards?\])?$")
 _FAULTS = (
