@@ -63,10 +63,11 @@ def measured(project, *arguments):
     ) as process:
         while process.poll() is None:
             with suppress(FileNotFoundError):
-                disk = max(disk, sum(each.lstat().st_size for each in scratch.glob("kbisect-*/*")))
+                disk = max(disk, sum(each.lstat().st_size for each in scratch.rglob("*")))
             time.sleep(0.05)
         errors = process.stderr.read()
     assert process.returncode == 1 and "Traceback" not in errors, errors
+    assert disk, "the temporary files were not seen"
     memory = int(errors.split()[-2]) >> 10
     print(f"{arguments}: {memory} MB of memory, {disk >> 20} MB of disk, {time.monotonic() - start:.0f} s")
     return Measured(

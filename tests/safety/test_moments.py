@@ -78,7 +78,8 @@ def sweep(guarded, command, numbers):
         stretch, share = chance.randrange(len(stretches)), chance.random()
         print(f"moment {number}: {ending}")
         # The machine's speed varies, so one that is aimed at a patch and misses it comes again, sooner.
-        moments = [(stretch + 1, stretches[stretch] * share / each) for each in (1, 4, 100)]
+        # The last try is at the first patch: the rehearsal may have counted a half-written file as another.
+        moments = [*((stretch + 1, stretches[stretch] * share / each) for each in (1, 4)), (1, 0)]
         while_patched += any(
             stop_at(guarded, arguments, ending, *moment, is_cached)
             for moment in (moments if is_aimed else [(0, whole * share)])
