@@ -25,6 +25,11 @@ def read_entry(file: Path) -> Entry | None:
     return Entry(file.read_bytes(), file.stat().st_mode) if file.is_file() else None
 
 
+def reserved_folders(file: Path, root: Path) -> set[str]:
+    """Those on its way down from the root that hold no sources, and that no patch may reach."""
+    return {".git", ".kbisect"}.intersection(file.relative_to(root).parts)
+
+
 def write_whole(path: Path, data: bytes) -> None:
     """For kbisect's own files: after any crash there is the old one or the new."""
     path.parent.mkdir(exist_ok=True)  # a build may run `git clean`

@@ -12,7 +12,17 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from kbisect.project.entries import Entry, clear, data_of, naming, put, read_entry, touch, write_whole
+from kbisect.project.entries import (
+    Entry,
+    clear,
+    data_of,
+    naming,
+    put,
+    read_entry,
+    reserved_folders,
+    touch,
+    write_whole,
+)
 
 VERSION = 1
 _SLACK = 16384  # for a file's last block and its folder's entry
@@ -52,9 +62,7 @@ class Journal:
             return self.root / file.relative_to(then) if file.is_relative_to(then) else file
 
         def is_allowed(file: Path) -> bool:
-            return bool(is_sealed) or (
-                self.root in file.parents and not {".git", ".kbisect"} & {*file.relative_to(self.root).parts}
-            )
+            return bool(is_sealed) or (self.root in file.parents and not reserved_folders(file, self.root))
 
         for name, fields in stored["files"].items():
             if not is_allowed(file := here(name)):

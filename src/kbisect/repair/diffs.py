@@ -12,11 +12,11 @@ from pathlib import Path
 
 from kbisect import source
 from kbisect.model import Candidate
+from kbisect.project.entries import reserved_folders
 from kbisect.repair.diff_text import MAX_BYTES, BadDiff, FileDiff, Hunk, parse_diff
 
 Files = Mapping[Path, bytes]
 
-_NOT_SOURCES = {".git", ".kbisect"}
 _MAX_DEPTH = 64  # of the folders in a name that are looked at
 _LONG = 10_000  # lines, above which very common ones are not matched one by one
 
@@ -77,7 +77,7 @@ def _locate(diff: FileDiff, start: Path, root: Path, known: Sequence[Path]) -> P
 def _within(file: Path, root: Path, name: str) -> Path:
     if not file.is_relative_to(root):
         raise BadDiff(f"{name} is outside the project")
-    if folders := _NOT_SOURCES.intersection(file.relative_to(root).parts):
+    if folders := reserved_folders(file, root):
         raise BadDiff(f"{name} is in {min(folders)}, which holds no sources")
     return file
 

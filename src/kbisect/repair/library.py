@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kbisect import source
 from kbisect.model import Candidate, Cause, Frame, Hazard, Pattern
+from kbisect.project.entries import reserved_folders
 from kbisect.project.folders import project_root
 from kbisect.repair import edits
 from kbisect.repair.edits import Edit
@@ -56,7 +57,7 @@ class Library:
     def _allows(self, rule: Rule, edit: Edit, problem: Problem) -> bool:
         """A hazard can lead a sound rule to a file that is not the user's. Anywhere else, it is broken."""
         path, root = edit.source.path.resolve(), project_root(self._start).resolve()
-        is_inside = path.is_relative_to(root) and not {".git", ".kbisect"} & set(path.relative_to(root).parts)
+        is_inside = path.is_relative_to(root) and not reserved_folders(path, root)
         if not (
             is_inside or rule.path.parent == BUILT_IN or edit.source.macro or _leads_to(problem.hazard, path)
         ):
