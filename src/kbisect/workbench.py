@@ -21,6 +21,7 @@ from kbisect.model import Cause, Diagnosis, Test
 from kbisect.progress import Progress
 from kbisect.project.binary import architecture_of
 from kbisect.project.build import Build, custom_build, detect_build
+from kbisect.project.editable import may_edit
 from kbisect.project.side_ptx import DoesNotCompile, SidePtx, Unit
 from kbisect.project.toolkit import find_toolkit
 from kbisect.project.tree import Tree, borrowed
@@ -162,11 +163,7 @@ class Workbench:
         self.other_rebuilds += 1
 
     def may_edit(self, file: str | None) -> bool:
-        if not file or self.toolkit.is_system_file(file) or not os.access(file, os.W_OK):
-            return False
-        # A diff for `git apply` cannot reach outside the repository.
-        root = self.settings.root
-        return not (root / ".git").exists() or Path(file).resolve().is_relative_to(root.resolve())
+        return may_edit(file, self.settings.root, self.toolkit)
 
     def sources(self) -> list[Path]:
         """The user's CUDA files, the headers that they include, and a Python project's modules."""
