@@ -4,11 +4,12 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from kbisect import source, tools
-from kbisect.cluster import Here, Site
+from kbisect.cluster import Here, Site, Steady
 from kbisect.cluster.slurm import Slurm
 from kbisect.device.cpu.device import CpuDevice
 from kbisect.device.gpu.card import Card, NoGpu, find_card
@@ -20,17 +21,22 @@ from kbisect.errors import CannotJudge
 from kbisect.model import Cause, Diagnosis, Test
 from kbisect.progress import Progress
 from kbisect.project.binary import architecture_of
-from kbisect.project.build import Build, custom_build, detect_build
+from kbisect.project.build import MAKEFILES, Build, custom_build, detect_build, shows_kernels
+from kbisect.project.checks import is_test_code
+from kbisect.project.collateral import is_generated
 from kbisect.project.editable import may_edit
+from kbisect.project.recipes import SOURCE_SUFFIXES, Recipe, with_siblings
 from kbisect.project.side_ptx import DoesNotCompile, SidePtx, Unit
-from kbisect.project.toolkit import find_toolkit
+from kbisect.project.toolkit import Toolkit, find_toolkit
 from kbisect.project.tree import Tree, borrowed
 from kbisect.project.twin import Twins
+from kbisect.project.watching import watch_compilers
 from kbisect.project.wrapper import is_script
 from kbisect.python.environment import toolkit_for
 from kbisect.rig import Rig
 from kbisect.runner import Runner
 from kbisect.settings import Settings
+from kbisect.source.includes import Includes
 
 
 class Workbench:
@@ -46,35 +52,39 @@ class Workbench:
         self.tests, self.settings, self.tree, self.progress = tests, settings, tree, progress
         self.scratch = scratch
         self.trial_rebuilds = self.other_rebuilds = self.screenings = 0
-        self.builds = _builds_of(tests, settings)
         self._build_environment: Mapping[str, str] = {}
         self._built: Mapping[Path, bytes] | None = {}
         self._is_stale = False
-        recipes = list(dict.fromkeys(recipe for build in self.builds for recipe in build.recipes))
-        self.recipes = recipes
-        self._compiled_by_nvcc = [
-            file for recipe in recipes if recipe.is_nvcc for file in recipe.sources if file.is_file()
-        ]
-        pythons = (toolkit_for(test.interpreter[0]) for test in tests if test.interpreter)
-        self.toolkit = next(pythons, None) or find_toolkit(
-            shutil.which(next(filter(None, (build.nvcc for build in self.builds)), "nvcc"))
-        )
-        self._side, self._twins = (
-            SidePtx(recipes, settings.build_timeout),
-            Twins(recipes, scratch, settings.build_timeout),
-        )
-        site: Site = (
+        self._site: Site = (
             Here()
             if settings.slurm is None
             else Slurm(settings.slurm, settings.jobs, settings.timeout, scratch, progress.say)
         )
+        self._adopt(_builds_of(tests, settings), (), settings.timeout)
+        self.card = None if settings.device == "cpu" else card or self._find_card()
+
+    def _adopt(self, builds: list[Build], watched: Sequence[Recipe], cpu_timeout: float) -> None:
+        """The compiler commands decide the toolkit, and so the devices."""
+        self.builds, settings = builds, self.settings
+        outputs = {recipe.output for recipe in watched}
+        planned = (recipe for build in builds for recipe in build.recipes if recipe.output not in outputs)
+        self.recipes = list(dict.fromkeys([*watched, *planned]))
+        self._side = SidePtx(self.recipes, settings.build_timeout)
+        self._twins = Twins(self.recipes, self.scratch, settings.build_timeout)
+        pythons = (toolkit_for(test.interpreter[0]) for test in self.tests if test.interpreter)
+        self.toolkit: Toolkit = next(pythons, None) or find_toolkit(
+            shutil.which(next((recipe.words[0] for recipe in self.recipes if recipe.is_nvcc), "nvcc"))
+        )
         self.cpu = Runner(
-            Rig(CpuDevice(self.toolkit, self._side), self.toolkit, settings.timeout, scratch),
-            Here(),
+            Rig(CpuDevice(self.toolkit, self._side), self.toolkit, cpu_timeout, self.scratch),
+            Steady(Here(), self.tree),
             self._twin_of,
         )
-        self.gpu = Runner(Rig(GpuDevice(), self.toolkit, settings.timeout, scratch), site, self._twin_of)
-        self.card = None if settings.device == "cpu" else card or self._find_card()
+        self.gpu = Runner(
+            Rig(GpuDevice(), self.toolkit, settings.timeout, self.scratch),
+            Steady(self._site, self.tree),
+            self._twin_of,
+        )
 
     def _find_card(self) -> Card | None:
         try:
@@ -110,6 +120,7 @@ class Workbench:
 
     def prepare(self, title: str = "Bringing the build up to date") -> None:
         before = self._program_times()
+        self.watch_sources()
         try:
             self._build(title)
         except DoesNotCompile as error:
@@ -121,7 +132,26 @@ class Workbench:
             raise DoesNotCompile(f"the build fails before any patch:\n{error}{advice}") from None
         if missing := [test.program for test in self.tests if not test.program.exists()]:
             raise DoesNotCompile(f"the build did not make {missing[0]}")
-        self.other_rebuilds += before != self._program_times()
+        if before != self._program_times():
+            self.other_rebuilds += 1
+            # CMake may only now have written its new commands, and make the files that it includes.
+            self._adopt([replace(build) for build in self.builds], (), self.settings.timeout)
+            self.watch_sources()
+
+    def watch_sources(self) -> None:
+        """An edit to one would pass for the effect of a patch or a commit."""
+        files = set(source.files_under([self.settings.root], source.C_SUFFIXES)) if self.builds else set()
+        if shows_kernels(self.builds):
+            includes = Includes(files)
+            files = {
+                file for recipe in self.recipes for unit in recipe.sources for file in includes.behind(unit)
+            }
+        files.update(build.directory / name for build in self.builds for name in MAKEFILES)
+        files.update(
+            test.program for test in self.tests if test.program.is_file() and is_script(test.program)
+        )
+        files.update(self.sources() if self.is_python else ())
+        self.tree.watch(files, lambda file: is_generated(file, self.builds, source.has_device_code(file)))
 
     def obstacle_to(self, test: Test) -> Diagnosis | None:
         """What doctor finds that would stop the test on this device. Lesser findings are said aloud."""
@@ -138,12 +168,32 @@ class Workbench:
         return None
 
     def prepare_cpu_device(self) -> None:
-        with self.progress.step("Compiling the kernels for the CPU device"), suppress(DoesNotCompile):
-            self._side.refresh()
+        if all(build.plan.is_whole for build in self.builds):
+            self._compile_kernels()
         if self.builds and not self._side.units:
-            # The build's commands are hidden, so it has to add PTX and lines itself.
+            self._watch_a_rebuild()
+            self._compile_kernels()
+        if self.builds and not self._side.units:
+            # The build's commands are hidden even then, so it has to add PTX and lines itself.
             number = architecture_of(self.tests[0].program, self.settings.root)
             self._instrument(f"-gencode arch=compute_{number},code=compute_{number} -lineinfo -g")
+
+    def _compile_kernels(self) -> None:
+        with self.progress.step("Compiling the kernels for the CPU device"), suppress(DoesNotCompile):
+            self.tree.steadily(self._side.refresh)
+
+    def _watch_a_rebuild(self) -> None:
+        """As after an edit to the kernels and the tests."""
+        files = source.files_under([self.settings.root], SOURCE_SUFFIXES)
+        self.tree.touch(
+            file
+            for file in files
+            if file.suffix == ".cu" or source.has_device_code(file) or is_test_code(file)
+        )
+        self._is_stale = True
+        watched = watch_compilers(partial(self._build, "Rebuilding, to see how the kernels are compiled"))
+        self.other_rebuilds += 1
+        self._adopt(self.builds, watched, self.cpu.rig.timeout)
 
     def add_lines(self) -> bool:
         """Has nvcc add line numbers, which change no code. False if that is done already, or cannot be."""
@@ -153,7 +203,8 @@ class Workbench:
         return True
 
     def _instrument(self, flags: str) -> None:
-        self.tree.touch({*(file for file in self.sources() if file.suffix == ".cu"), *self._compiled_by_nvcc})
+        compiled = (file for recipe in self.recipes if recipe.is_nvcc for file in recipe.sources)
+        self.tree.touch({*(file for file in self.sources() if file.suffix == ".cu"), *compiled})
         self._build_environment = {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} {flags}"}
         self._is_stale = True
         try:
@@ -180,7 +231,7 @@ class Workbench:
     def show(self, files: Mapping[Path, bytes]) -> None:
         if changed := self.tree.show(files):
             # A makefile may not know which headers an object depends on.
-            self.tree.touch(self._dependents(changed))
+            self.tree.touch(with_siblings([*changed, *self._dependents(changed)], self.recipes))
             self._is_stale, self._built = True, None
             self._twins.forget()
 
@@ -189,7 +240,7 @@ class Workbench:
         self.show(files)
         if self.can_screen:
             with self.progress.step("Recompiling the kernels"):
-                self.screenings += self._side.refresh()
+                self.screenings += self.tree.steadily(self._side.refresh)
 
     def rebuild(self, files: Mapping[Path, bytes]) -> None:
         self.show(files)
@@ -222,11 +273,14 @@ class Workbench:
         is_header = any(file.suffix in source.HEADER_SUFFIXES for file in changed)
         return [file for file in self.sources() if file.suffix == ".cu"] if is_header else []
 
-    def _build(self, title: str) -> None:
+    def _build(self, title: str, variables: Mapping[str, str] | None = None) -> None:
         self._twins.forget()
+        self.tree.steadily(partial(self._run_builds, title, {**self._build_environment, **(variables or {})}))
+
+    def _run_builds(self, title: str, variables: Mapping[str, str]) -> None:
         for build in self.builds:
             with self.progress.step(f"{title}: {build}"):
-                result = build.run(self._build_environment)
+                result = build.run(variables)
             if not result.succeeded:
                 raise DoesNotCompile(tools.telling_lines(result.log))
 
@@ -235,7 +289,7 @@ class Workbench:
 
     def _twin_of(self, test: Test) -> Test | None:
         with self.progress.step(f"Building {test.name} without optimisation, to read its values"):
-            return self._twins.of(test)
+            return self.tree.steadily(partial(self._twins.of, test), self._twins.forget)
 
 
 @contextmanager

@@ -78,12 +78,12 @@ def test_write_that_a_kill_cuts_short_is_undone(root, full_disk, version, code):
     assert (root / "k.cu").read_bytes() == ORIGINAL
 
 
-@pytest.mark.parametrize("edited", [b"", LONGER[:-8], None])
-def test_edit_that_only_deletes_is_not_taken_for_a_torn_write(root, edited):
+@pytest.mark.parametrize(("edited", "left"), [(b"", [b""]), (LONGER[:-8], [ORIGINAL[:-8]]), (None, [])])
+def test_edit_that_only_deletes_is_not_taken_for_a_torn_write(root, edited, left):
     cut_off(root, "put(LONGER)")
     (root / "k.cu").unlink() if edited is None else (root / "k.cu").write_bytes(edited)
     assert "was edited" in recover(root)
-    assert [each.read_bytes() for each in root.glob("k.cu")] == [edited] * (edited is not None)
+    assert [each.read_bytes() for each in root.glob("k.cu")] == left
 
 
 def test_roll_back_with_no_room_at_all_keeps_the_journal(root, full_disk):

@@ -15,7 +15,7 @@ IMPATIENT = """
 from kbisect import cli, tools
 
 def attempt(command, *others, seconds=3600, plain=tools.attempt, **options):
-    is_patched = command[0] == "make" and "-n" not in command and "syncthreads" in open("lib.cu").read()
+    is_patched = command[0] == "make" and "syncthreads" in open("lib.cu").read()
     return plain(command, *others, seconds=1 if is_patched else seconds, **options)
 
 tools.attempt = attempt
@@ -29,8 +29,10 @@ def edit(guarded):
 
 
 def assert_edit_survived(guarded, text, said):
-    [copy] = guarded.root.glob(".kbisect/*.original")
-    assert (guarded.library.read_bytes(), copy.read_bytes()) == (text, guarded.original)
+    """Without the patch that it was made on."""
+    [copy], [saved] = (guarded.root.glob(f".kbisect/*.{kind}") for kind in ("original", "saved"))
+    assert (copy.read_bytes(), saved.read_bytes()) == (guarded.original, text)
+    assert guarded.library.read_bytes() == guarded.original + EDIT
     assert "was edited" in " ".join(said.split())
     assert copy.name in "".join(said.split())
     guarded.library.write_bytes(guarded.original)

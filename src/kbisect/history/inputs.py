@@ -1,51 +1,22 @@
 """Which files a test is built from. In doubt a file counts: a rebuild costs less than a wrong commit."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect import source
-from kbisect.project.build import MAKEFILES, Build
-from kbisect.project.recipes import shell_commands
+from kbisect.project.build import MAKEFILES, Build, shows_kernels
+from kbisect.source.includes import Includes
 
 _PROSE = re.compile(
     r"\.(md|rst|txt|adoc|dox|html|pdf|png|jpe?g|svg)$|(^|/)(README|LICEN[CS]E|COPYING|NOTICE|AUTHORS|CHANGE\w+|"
     r"\.gitignore|\.clang-\w+)$|^\.github/"
 )
-_INCLUDE = re.compile(rb"^\s*#\s*include\s*(?:[<\"]([^>\"\n]+)|(\w))", re.M)
 
 
 def is_build_file(name: str) -> bool:
     return Path(name).name in (*MAKEFILES, "CMakeLists.txt") or name.endswith((".mk", ".cmake"))
-
-
-class Includes:
-    """Read from the text and matched by file name, so it errs towards too many."""
-
-    def __init__(self, files: Iterable[Path]) -> None:
-        self._by_name: dict[str, list[Path]] = defaultdict(list)
-        for file in files:
-            self._by_name[file.name].append(file)
-        self._direct: dict[Path, list[Path]] = {}
-
-    def behind(self, unit: Path) -> set[Path]:
-        found, pending = {unit}, [unit]
-        while pending:
-            fresh = set(self._included_by(pending.pop())) - found
-            found |= fresh
-            pending += fresh
-        return found
-
-    def _included_by(self, file: Path) -> list[Path]:
-        if file not in self._direct:
-            includes = _INCLUDE.findall(file.read_bytes()) if file.is_file() else []
-            names = [Path(name.decode(errors="surrogateescape")).name for name, _ in includes]
-            if any(macro for _, macro in includes):
-                names = [name for name in self._by_name if name.endswith(source.HEADER_SUFFIXES)]
-            self._direct[file] = [each for name in names for each in self._by_name.get(name, ())]
-        return self._direct[file]
 
 
 @dataclass(frozen=True)
@@ -80,12 +51,12 @@ def inputs_of(builds: Sequence[Build], includes: Includes, commands: Iterable[st
     files = {
         file for recipe in recipes for unit in recipe.sources for file in includes.behind(unit.resolve())
     }
+    planned = [command for build in builds for command in build.plan.commands]
     made = {recipe.output for recipe in recipes} | {
-        (folder / word).resolve()
-        for build in builds
-        for folder, words in shell_commands(build.dry_run_text, build.directory)
-        for word in words
-        if words[0].endswith("ar")
+        (each.directory / word).resolve()
+        for each in planned
+        for word in each.words
+        if each.words[0].endswith("ar")
     }
     linked = {
         recipe.path(word)
@@ -93,9 +64,7 @@ def inputs_of(builds: Sequence[Build], includes: Includes, commands: Iterable[st
         for word in recipe.words
         if re.search(r"^[^-].*\.(o|a|so)$", word)
     }
-    folders = (
-        {each.resolve().parent for each in linked - made} if any(each.is_nvcc for each in recipes) else {root}
-    )
+    folders = {each.resolve().parent for each in linked - made} if shows_kernels(builds) else {root}
     quoted = (
         text
         for file in files
@@ -103,9 +72,8 @@ def inputs_of(builds: Sequence[Build], includes: Includes, commands: Iterable[st
         for text in re.findall(r'"[^"\n]*"', file.read_text(errors="replace"))
     )
     words = {word for text in (*quoted, *commands) for word in re.findall(r"[\w.-]+", text)}
-    words |= {
-        word for build in builds for word in re.findall(r"[\w.-]+", build.dry_run_text) if _PROSE.search(word)
-    }
+    named_by_build = re.findall(r"[\w.-]+", " ".join(word for each in planned for word in each.words))
+    words.update(filter(_PROSE.search, named_by_build))
 
     def named(paths: Iterable[Path]) -> frozenset[str]:
         return frozenset(str(each.relative_to(root)) for each in paths if each.is_relative_to(root))

@@ -37,9 +37,9 @@ class Toolkits:
         first.tree.touch(self._versions.units())
         bench = self._versions.fresh_bench([test], settings)
         with first.progress.step(f"Rebuilding with {home}"):
-            result = bench.builds[0].run(
-                {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} -v"}
-            )
+            verbose = {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} -v"}
+            bench.watch_sources()
+            result = first.tree.steadily(lambda: bench.builds[0].run(verbose))
         if not result.succeeded:
             raise DoesNotCompile(tools.telling_lines(re.sub(r"(?m)^#\$ .*\n", "", result.log)))
         used, wanted = (
@@ -79,8 +79,7 @@ class Toolkits:
         """Each variable of the makefile that spells out the usual toolkit's folder."""
         if not self._own_nvcc or (own := str(Path(self._own_nvcc).parents[1])) in ("/", "/usr", "/usr/local"):
             own = "/usr/local/cuda"
-        database = tools.attempt([*build.dry_run, "-p"], build.directory).stdout
-        for name, value in re.findall(r"^# makefile .*\n(\w+) :?= (.*)$", database, re.M):
+        for name, value in build.make_variables():
             if (changed := re.sub(rf"{re.escape(own)}(?![\w.-])", lambda _: str(home), value)) != value:
                 yield f"{name}={changed}"
 

@@ -8,13 +8,18 @@ from pathlib import Path
 
 from kbisect import source
 from kbisect.errors import CannotJudge
-from kbisect.history.inputs import Includes, Inputs, inputs_of, is_build_file
+from kbisect.history.inputs import Inputs, inputs_of, is_build_file
 from kbisect.model import Test
 from kbisect.progress import Progress
+from kbisect.project.build import shows_kernels
+from kbisect.project.collateral import files_at_stake
+from kbisect.project.recipes import with_siblings
+from kbisect.project.rehearsal import Plan
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.project.tree import Overlay
 from kbisect.project.wrapper import is_script
 from kbisect.settings import Settings
+from kbisect.source.includes import Includes
 from kbisect.workbench import Workbench, open_workbench
 
 
@@ -25,23 +30,33 @@ class Versions:
         self._laid: Overlay = {}
         self._root = first.settings.root.resolve()
         self._settings = replace(first.settings, device="gpu" if first.card else "cpu")
+        self._had_kernels = shows_kernels(first.builds)
+        self._usual = {command for build in first.builds for command in build.plan.commands}
 
     def build(self, overlay: Overlay) -> Workbench:
         """Raises DoesNotCompile."""
         existing = {file for file in (*self._laid, *overlay) if file.exists()}
+        if others := {file for file in overlay if not source.is_c_like(file)}:
+            self._spare([each.plan_after(others) for each in self.bench.builds], overlay)
         changed, self._laid = self.first.tree.lay(overlay), overlay
         self.bench = self.fresh_bench(self.first.tests, self._settings)
-        if _shows_nvcc(self.first) and not _shows_nvcc(self.bench):
-            # It may still link, with the kernels of another version.
-            raise DoesNotCompile("its build compiles no CUDA code. It may have to be configured anew")
-        self.first.tree.touch(self._outdated(changed, existing))
+        self._spare([each.plan for each in self.bench.builds], overlay)
+        self.first.tree.touch(with_siblings(self._outdated(changed, existing), self.bench.recipes))
         self.builds += bool(changed)
         self.bench.prepare()
-        if any(is_build_file(str(file)) for file in changed):  # CMake has only now written the new commands
-            self.bench = self.fresh_bench(self.first.tests, self._settings)
+        if self._had_kernels and all(each.plan.is_whole and not each.nvcc for each in self.bench.builds):
+            # It may still link, with the kernels of another version.
+            raise DoesNotCompile("its build compiles no CUDA code. It may have to be configured anew")
         if not self.bench.card:
             self.bench.prepare_cpu_device()
         return self.bench
+
+    def _spare(self, plans: Sequence[Plan], overlay: Overlay) -> None:
+        """Another version of a template or an archive makes the build redo what the user may have edited."""
+        unusual = (
+            each for plan in plans if plan.targets for each in plan.commands if each not in self._usual
+        )
+        self.first.tree.spare(files_at_stake(unusual, self._root) - overlay.keys())
 
     def fresh_bench(self, tests: Sequence[Test], settings: Settings) -> Workbench:
         """Another version may be built by other commands."""
@@ -76,7 +91,7 @@ class Versions:
     def units(self) -> list[Path]:
         """The files that are compiled."""
         recipes = self.bench.recipes
-        if _shows_nvcc(self.bench):
+        if shows_kernels(self.bench.builds):
             files = {file.resolve() for recipe in recipes for file in recipe.sources}
             return [file for file in files if file.is_file() and file.is_relative_to(self._root)]
         return [
@@ -117,10 +132,6 @@ class Versions:
         return self.first.tree.settle(
             lambda: self.fresh_bench(self.first.tests, self._settings).prepare("Putting the build back")
         )
-
-
-def _shows_nvcc(bench: Workbench) -> bool:
-    return any(recipe.is_nvcc for recipe in bench.recipes)
 
 
 @contextmanager

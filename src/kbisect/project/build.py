@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,9 @@ from pathlib import Path
 from kbisect import tools
 from kbisect.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.errors import CannotJudge
-from kbisect.project.recipes import Recipe, parse_recipes
+from kbisect.project.recipes import SOURCE_SUFFIXES, Recipe, recipes_of
+from kbisect.project.rehearsal import Make, Plan, database, plan_of, rehearse
+from kbisect.project.shell import commands_in
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _JOBS = f"-j{len(os.sched_getaffinity(0))}"
@@ -37,7 +39,7 @@ class BuildResult:
 class Build:
     directory: Path
     command: tuple[str, ...]
-    dry_run: tuple[str, ...] = ()  # prints every command, and runs none
+    core: tuple[str, ...] = ()  # the make, ninja or line of shell that does the work, where that is known
     seconds: float = DEFAULT_BUILD_TIMEOUT
 
     def __str__(self) -> str:
@@ -50,18 +52,53 @@ class Build:
         return BuildResult(done.returncode == 0, done.stdout + done.stderr)
 
     @cached_property
-    def dry_run_text(self) -> str:
-        if not self.dry_run:
-            return ""
-        return tools.attempt(self.dry_run, self.directory, env=_environment(), seconds=self.seconds).stdout
+    def plan(self) -> Plan:
+        return self.plan_after(frozenset())
+
+    def plan_after(self, edited: Set[Path]) -> Plan:
+        """What it would run after an edit to every source, and to these files. Asking runs none of that."""
+        match self.core:
+            case ("make", *_):
+                tools.require("make")
+                return rehearse(Make(self.core, self.directory, _environment()), self.seconds, edited)
+            case ("ninja", *targets):
+                listing = ["ninja", "-t", "commands", *targets]
+                text = tools.attempt(listing, self.directory, seconds=self.seconds).stdout
+            case ("sh", "-c", text):
+                pass
+            case _:
+                return Plan()
+        return plan_of(commands_in(text, self.directory))
 
     @cached_property
     def recipes(self) -> list[Recipe]:
-        return parse_recipes(self.dry_run_text, self.directory)
+        return recipes_of(self.plan.commands)
 
     @property
     def nvcc(self) -> str | None:
         return next((recipe.words[0] for recipe in self.recipes if recipe.is_nvcc), None)
+
+    @property
+    def may_compile(self) -> bool:
+        """The compiler may have no name yet, if that stands in an included file which is still to be made."""
+        return (
+            bool(self.recipes)
+            or not self.plan.is_whole
+            or any(
+                "-o" in each.words and any(word.endswith(SOURCE_SUFFIXES) for word in each.words)
+                for each in self.plan.commands
+            )
+        )
+
+    def make_variables(self) -> list[tuple[str, str]]:
+        """Those that its makefiles set."""
+        text = database(Make(self.core, self.directory, _environment()), self.seconds)
+        return re.findall(r"^# makefile .*\n(\w+) :?= (.*)$", text, re.M)
+
+
+def shows_kernels(builds: Sequence[Build]) -> bool:
+    """Whether their recipes can be taken for all that they compile."""
+    return all(each.plan.is_whole for each in builds) and any(each.nvcc for each in builds)
 
 
 def run_compiler(
@@ -92,21 +129,18 @@ def _environment() -> dict[str, str]:
 
 
 def custom_build(command: str, directory: Path, seconds: float = DEFAULT_BUILD_TIMEOUT) -> Build:
-    words = shlex.split(command)
-    dry_run: tuple[str, ...] = ()
-    if set(command) & set(";&|<>$`"):
-        pass
-    elif words[:1] == ["make"]:
-        dry_run = (*words, *_make_dry_run(directory))
-    elif (
-        words[:2] == ["cmake", "--build"]
+    words, line = shlex.split(command), ("sh", "-c", command)
+    is_simple = not set(command) & set(";&|<>$`\n")
+    if is_simple and words[:1] == ["make"]:
+        return Build(directory, line, tuple(words), seconds)
+    if (
+        is_simple
+        and words[:2] == ["cmake", "--build"]
         and len(words) > 2
         and (found := _cmake_build(directory / words[2], None, seconds))
     ):
         return replace(found, command=("sh", "-c", f"cd {shlex.quote(str(directory))} && {command}"))
-    if not dry_run and words and parse_recipes(command, directory):
-        dry_run = ("printf", "%s", command)
-    return Build(directory, ("sh", "-c", command), dry_run, seconds)
+    return Build(directory, line, line if recipes_of(commands_in(command, directory)) else (), seconds)
 
 
 def detect_build(program: Path, start: Path, seconds: float = DEFAULT_BUILD_TIMEOUT) -> Build | None:
@@ -114,25 +148,24 @@ def detect_build(program: Path, start: Path, seconds: float = DEFAULT_BUILD_TIME
         if (folder / "CMakeCache.txt").exists():
             return _cmake_build(folder, program, seconds)
     makefile_folders = [
-        folder for folder in _folders(program, start) if any((folder / name).exists() for name in MAKEFILES)
+        folder
+        for folder in dict.fromkeys(_folders(program, start))
+        if any((folder / name).exists() for name in MAKEFILES)
     ]
-    for folder in makefile_folders:
-        for target in (
-            os.path.relpath(program, folder),
-            f"./{os.path.relpath(program, folder)}",
-            str(program),
-        ):
-            if target.startswith("-") or "=" in target:
-                continue  # make would take it for an option or a variable, and expand it
-            build = Build(folder, ("make", _JOBS, target), ("make", *_make_dry_run(folder), target), seconds)
-            if build.recipes:
-                return build
-    # No rule has the program's name: it is a script, or a by-product of the default target.
-    defaults = (
-        Build(folder, ("make", _JOBS), ("make", *_make_dry_run(folder)), seconds)
+    # Make would take some names for an option or a variable, and expand them.
+    named = [
+        _make(folder, [target], seconds)
         for folder in makefile_folders
-    )
-    return next((build for build in defaults if program.exists() and build.recipes), None)
+        for target in (os.path.relpath(program, folder), str(program))
+        if not target.startswith("-") and "=" not in target
+    ]
+    # Where no rule has the program's name, it is a script, or a by-product of the default target.
+    defaults = [_make(folder, [], seconds) for folder in makefile_folders if program.exists()]
+    return next((build for build in (*named, *defaults) if build.may_compile), None)
+
+
+def _make(folder: Path, targets: Sequence[str], seconds: float) -> Build:
+    return Build(folder, ("make", _JOBS, *targets), ("make", *targets), seconds)
 
 
 def _folders(program: Path, start: Path) -> Iterator[Path]:
@@ -143,28 +176,14 @@ def _folders(program: Path, start: Path) -> Iterator[Path]:
     yield start
 
 
-def _make_dry_run(folder: Path) -> tuple[str, ...]:
-    # Even a dry run remakes makefiles, and with -B all of them; -o spares those that can be named.
-    spared = [
-        *MAKEFILES,
-        *(
-            path.name
-            for pattern in ("*.mk", ".*.mk", "*.d", "config.status")
-            for path in folder.glob(pattern)
-        ),
-    ]
-    return ("-n", "-B", "-k", "-w", *(f"--old-file={name}" for name in spared))
-
-
 def _cmake_build(folder: Path, program: Path | None, seconds: float) -> Build | None:
     folder = folder.resolve()
     if (folder / "build.ninja").exists():
         target = [os.path.relpath(program, folder)] if program else []
         if tools.attempt(["ninja", "-t", "query", *target], folder).returncode:
             target = []
-        return Build(folder, ("ninja", *target), ("ninja", "-t", "commands", *target), seconds)
+        return Build(folder, ("ninja", *target), ("ninja", *target), seconds)
     if not (folder / "Makefile").exists():
         return None
-    known = tools.attempt(["make", "help"], folder, seconds=seconds).stdout.split()
-    target = [program.name] if program and program.name in known else []
-    return Build(folder, ("make", _JOBS, *target), ("make", "-n", "-B", "-k", "-w", *target), seconds)
+    known = re.findall(rb"^\.PHONY : (.+)$", (folder / "Makefile").read_bytes(), re.M)
+    return _make(folder, [program.name] if program and os.fsencode(program.name) in known else [], seconds)

@@ -14,7 +14,6 @@ from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.project.build import MAKEFILES, custom_build, detect_build
 from kbisect.project.launcher import behind_launcher, is_program
-from kbisect.project.recipes import shell_commands
 
 _MAX_DEPTH = 4
 
@@ -120,8 +119,9 @@ def _make_tests(folder: Path, target: str) -> Iterator[Test]:
         for recipe in build.recipes
         if recipe.links and recipe.output and ".so" not in recipe.output.suffixes
     }
-    seen = set()
-    for directory, words in shell_commands(build.dry_run_text, folder):
+    seen: set[tuple[Path, tuple[str, ...]]] = set()
+    # What a loop runs comes with its arguments, so it goes before the loop's own list.
+    for directory, words, *_ in sorted(build.plan.commands, key=lambda each: each.words[0] == "for"):
         paths = [Path(os.path.normpath(directory / word)) for word in words]
         if (launched := behind_launcher(Test(Path(words[0]), tuple(words[1:]), directory))).launcher:
             tests = [launched]
@@ -131,7 +131,8 @@ def _make_tests(folder: Path, target: str) -> Iterator[Test]:
         ):
             tests = [Test(paths[0], tuple(words[1:]), directory)]
         else:
-            tests = [Test(path, (), directory) for path in paths if path in outputs and words[0] == "for"]
+            named = set(paths) & (outputs - {program for program, _ in seen}) if words[0] == "for" else ()
+            tests = [Test(path, (), directory) for path in paths if path in named]
         for test in tests:
             if (test.program, test.arguments) not in seen:
                 seen.add((test.program, test.arguments))

@@ -5,6 +5,7 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,6 +55,14 @@ def touch(file: Path) -> None:
 
 def data_of(entry: Entry | None) -> bytes:
     return entry.data if entry else b""
+
+
+def digest_of(entry: Entry | None) -> str:
+    return sha256(entry.data).hexdigest() if entry else ""
+
+
+def files_in(folder: Path) -> list[Path]:
+    return [Path(place, name) for place, _, names in os.walk(folder) for name in names]
 
 
 def _is_behind_link(file: Path) -> bool:

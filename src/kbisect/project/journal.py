@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import shutil
+import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,6 +17,8 @@ from kbisect.project.entries import (
     Entry,
     clear,
     data_of,
+    digest_of,
+    files_in,
     naming,
     put,
     read_entry,
@@ -23,6 +26,8 @@ from kbisect.project.entries import (
     touch,
     write_whole,
 )
+from kbisect.project.spared import Spared
+from kbisect.project.unpatching import unpatched
 
 VERSION = 1
 _SLACK = 16384  # for a file's last block and its folder's entry
@@ -98,10 +103,11 @@ class Journal:
         self.recent = {file: versions[-1:] for file, versions in self.recent.items()}
         for file, entry in entries.items():
             self.originals.setdefault(file, now := read_entry(file))
-            self.written.setdefault(file, []).append(_digest(entry))
+            self.written.setdefault(file, []).append(digest_of(entry))
             self.recent[file] = [data_of(now), data_of(entry)]
             self.folders.update(folder for folder in file.parents if entry and not folder.is_dir())
         self.save()
+        self._store_versions(entries.values())
         with suppress(FileNotFoundError):
             self._reserve.replace(self._reserve_in_use)
         with naming(self._reserve), self._reserve_in_use.open("ab") as reserve:
@@ -111,6 +117,22 @@ class Journal:
             for file, entry in entries.items():
                 step(file, entry)
         self._reserve_in_use.replace(self._reserve)
+
+    @property
+    def spared(self) -> Spared:
+        return Spared(self.root, self.path.parent)
+
+    @property
+    def _versions(self) -> Path:
+        """A folder with all that was written, by digest: an editor may save any of it back."""
+        return self.path.with_suffix(".versions")
+
+    def _store_versions(self, entries: Iterable[Entry | None]) -> None:
+        self._versions.mkdir(exist_ok=True)
+        for entry in filter(None, entries):
+            if _is_text(entry) and not os.path.lexists(path := self._versions / digest_of(entry)):
+                with naming(path):
+                    path.write_bytes(entry.data)
 
     @property
     def _reserve(self) -> Path:
@@ -128,7 +150,7 @@ class Journal:
     def is_ours(self, file: Path) -> bool:
         """False if someone else has edited it since."""
         now = read_entry(file)
-        return _digest(now) in (_digest(self.originals[file]), *self.written[file])
+        return digest_of(now) in (digest_of(self.originals[file]), *self.written[file])
 
     def _is_torn(self, file: Path) -> bool:
         """Writes go over the old bytes, so each byte of one that was cut short is some version's."""
@@ -142,8 +164,11 @@ class Journal:
             )
         )
 
-    def roll_back(self) -> list[str]:
-        """Puts the sources back with new times, so that nothing built from a patch passes for up to date."""
+    def roll_back(self, is_last: bool = True) -> list[str]:
+        """Puts the sources back with new times, so that nothing built from a patch passes for up to date.
+
+        If it is not the last step, a build follows, and the spared files wait for that.
+        """
         may_be_torn = not self._reserve.exists()
         self._release()
         warnings: list[str] = []
@@ -164,7 +189,7 @@ class Journal:
                 elif may_be_torn and self._is_torn(file):
                     ours[file], torn[file] = original, data_of(read_entry(file))
                 else:
-                    warnings.append(self._left_alone(file, original))
+                    warnings.append(self._take_patch_out(file, original))
         for file, data in torn.items():
             with suppress(OSError):  # an edit could look the same, but the source needs the room more
                 copy = self.keep_copy(file, data, "found")
@@ -174,7 +199,7 @@ class Journal:
                 clear(file, original)
         for file, original in ours.items():
             with going_on():
-                if original and (strays := _files_in(file)):
+                if original and (strays := files_in(file)):
                     aside = shutil.move(file, self.path.with_name(f"{file.name[:50]}.{time.time_ns()}"))
                     warnings.append(f"{strays[0]} was in the way of {file}. Its folder is now {aside}.")
                 put(file, original, is_lasting=True)
@@ -182,6 +207,8 @@ class Journal:
             with suppress(OSError):  # a build has left something in it
                 folder.rmdir()
         _outdate({*self.touched, *self.originals})
+        if is_last and not errors:
+            warnings += self.spared.put_back(is_built=False)
         if errors:
             failure = f"not every source could be put back: {errors[0]}."
             remedy = f"The originals are safe in {self.path}. Mend that, and run kbisect again."
@@ -189,12 +216,34 @@ class Journal:
         self.forget()
         return warnings
 
-    def _left_alone(self, file: Path, original: Entry | None) -> str:
-        warning = f"{file} was edited while kbisect had a patch in it, and is left as it is."
+    def _take_patch_out(self, file: Path, original: Entry | None) -> str:
+        """Of a file that someone has saved meanwhile. Returns what to tell them."""
+        warning, now = f"{file} was edited while kbisect had a patch in it", read_entry(file)
         if not original:
-            return warning
+            return f"{warning}, and is left as it is."
         copy = self.keep_copy(file, original.data, "original")
-        return f"{warning} It may still hold the patch. The original is in {copy}."
+        if now and _is_text(now) and _is_text(original):
+            data, is_clean = unpatched(now.data, original.data, self._versions_of(file))
+            if data != now.data:
+                saved = self.keep_copy(file, now.data, "saved")
+                put(file, now._replace(data=data), is_lasting=True)
+                outcome = (
+                    "the patch is taken out" if is_clean else "so does the part of the patch that it overlaps"
+                )
+                return (
+                    f"{warning}. Your edit stays, and {outcome}. The file as you saved it is in {saved}, "
+                    f"and the original in {copy}."
+                )
+        doubt = "If your edit is in the patch's own lines, those are still there."
+        return f"{warning}, and is left as it is. {doubt} The original is in {copy}."
+
+    def _versions_of(self, file: Path) -> list[bytes]:
+        stored = {
+            each: read_entry(self._versions.resolve() / each)
+            for each in filter(str.isalnum, self.written[file])
+        }
+        whole = (entry.data for digest, entry in stored.items() if entry and digest_of(entry) == digest)
+        return [*filter(None, self.recent[file]), *whole]
 
     def keep_copy(self, file: Path, data: bytes, suffix: str) -> Path:
         write_whole(
@@ -205,6 +254,7 @@ class Journal:
     def forget(self) -> None:
         self.path.unlink(missing_ok=True)
         self._release()
+        shutil.rmtree(self._versions, ignore_errors=True)
         self.originals, self.written, self.recent, self.touched, self.folders = {}, {}, {}, set(), set()
 
 
@@ -215,20 +265,16 @@ def _outdate(files: Iterable[Path]) -> None:
                 touch(file)
 
 
+def _is_text(entry: Entry) -> bool:
+    return not stat.S_ISLNK(entry.mode) and b"\0" not in entry.data
+
+
 def _encoded(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
 def _decoded(text: str) -> bytes:
     return base64.b64decode(text, validate=True)
-
-
-def _digest(entry: Entry | None) -> str:
-    return sha256(entry.data).hexdigest() if entry else ""
-
-
-def _files_in(folder: Path) -> list[Path]:
-    return [Path(place, name) for place, _, names in os.walk(folder) for name in names]
 
 
 def notes_of(path: Path) -> Path:

@@ -1,19 +1,20 @@
-"""The compiler commands of a build, read from its dry run."""
+"""The compiler commands of a build."""
 
 from __future__ import annotations
 
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from kbisect.project.shell import Command, commands_in
+
 _COMPILER = re.compile(r"(.*-)?(nvcc|g\+\+|gcc|c\+\+|cc|clang\+\+|clang|mpicxx|mpic\+\+)(-[\d.]+)?$")
-_SOURCE_SUFFIXES = (".cu", ".cc", ".cpp", ".cxx", ".c", ".C")
+SOURCE_SUFFIXES = (".cu", ".cc", ".cpp", ".cxx", ".c", ".C")
 INPUT_FILES = r"[^-].*\.(cu|cc|cpp|cxx|c|C|o|a|so[\d.]*)$"
-_DIRECTORY = re.compile(r"\S*make(?:\[\d+\])?: (Entering|Leaving) directory [`'](.*)'")
 _DEPENDENCY_FLAGS = {
     "-MD": 0,
     "-MMD": 0,
@@ -63,7 +64,7 @@ class Recipe:
         return [
             self.path(word)
             for word in self.words[1:]
-            if word.endswith(_SOURCE_SUFFIXES) and not word.startswith("-")
+            if word.endswith(SOURCE_SUFFIXES) and not word.startswith("-")
         ]
 
     @property
@@ -94,57 +95,23 @@ class Recipe:
         return kept
 
 
-def parse_recipes(dry_run: str, start: Path) -> list[Recipe]:
+def recipes_of(commands: Iterable[Command]) -> list[Recipe]:
     recipes = []
-    for directory, words in shell_commands(dry_run, start):
-        if words[1:3] == ["-E", "cmake_link_script"] and (directory / words[3]).is_file():
-            recipes += parse_recipes((directory / words[3]).read_text(errors="surrogateescape"), directory)
-        elif _COMPILER.match(Path(words[0]).name):
+    for command in commands:
+        directory, words = command.directory, command.words
+        if words[1:3] == ("-E", "cmake_link_script") and (script := directory / words[3]).is_file():
+            recipes += recipes_of(commands_in(script.read_text(errors="surrogateescape"), directory))
+        elif is_compiler(words[0]) and command.is_literal:
             compiler = str(directory / words[0]) if "/" in words[0] else words[0]
             recipes.append(Recipe(directory, (compiler, *_expand_response_files(words[1:], directory))))
     return list(dict.fromkeys(recipes))
 
 
-def shell_commands(dry_run: str, start: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each with the folder that it runs in."""
-    directories = [start]
-    for line in dry_run.replace("\\\n", " ").splitlines():
-        if change := _DIRECTORY.match(line):
-            directories = (
-                [*directories, Path(change[2])]
-                if change[1] == "Entering"
-                else directories[:-1] or directories
-            )
-            continue
-        directory = directories[-1]
-        for words in _commands(line):
-            while words and (
-                re.match(r"\w+=", words[0]) or Path(words[0]).name in ("ccache", "sccache", "env", "time")
-            ):
-                words = words[1:]
-            if words[:1] == ["cd"] and len(words) == 2:
-                directory = directory / words[1]
-            elif words:
-                yield directory, words
+def is_compiler(program: str) -> bool:
+    return bool(_COMPILER.match(Path(program).name))
 
 
-def _commands(line: str) -> Iterator[list[str]]:
-    lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|<>")
-    lexer.whitespace_split = True
-    words: list[str] = []
-    try:
-        for word in lexer:
-            if word.strip(";&|<>") or not word:
-                words.append(word)
-            else:
-                yield words[:-1] if word[0] == ">" and words[-1:] == ["2"] else words
-                words = [":"] if word[0] in "<>" else []  # what follows is a file, not a command
-    except ValueError:
-        return  # Not shell: a message with an apostrophe.
-    yield words
-
-
-def _expand_response_files(words: list[str], directory: Path) -> Iterator[str]:
+def _expand_response_files(words: Sequence[str], directory: Path) -> Iterator[str]:
     remaining = iter(words)
     for word in remaining:
         name = (
@@ -171,3 +138,9 @@ def sources_behind(program: str, recipes: Sequence[Recipe]) -> set[Path]:
         inputs = {recipe.path(word) for word in recipe.words[1:]} - {recipe.output}
         pending += [makers.pop(path) for path in inputs if path in makers]
     return found
+
+
+def with_siblings(files: Iterable[Path], recipes: Sequence[Recipe]) -> set[Path]:
+    """With the sources that one command compiles beside them: its rule may name only some."""
+    wanted = set(files)
+    return wanted.union(*(each.sources for each in recipes if wanted.intersection(each.sources)))

@@ -5,15 +5,20 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from kbisect import children
 from kbisect.errors import CannotJudge
 from kbisect.project.entries import Entry, read_entry, touch
 from kbisect.project.journal import Journal
 from kbisect.project.lock import JOURNAL, Hold, locked, remove_folders
+from kbisect.project.vigil import Vigil
+
+T = TypeVar("T")
 
 # How another version of the project differs from the user's.
 Overlay = Mapping[Path, Entry | None]
@@ -23,11 +28,23 @@ _RUN_SCRIPT = (
     "import runpy, sys; sys.path.append(sys.argv[1]); del sys.argv[:2]; "
     "runpy.run_path(sys.argv[0], run_name='__main__')"
 )
+_TRIES = 4  # of one piece of work, over whose sources someone keeps saving
+_RESAVES = 2  # after so many with the same bytes, it is the build that touches the file
+
+
+class Edited(CannotJudge):
+    def __init__(self, file: Path) -> None:
+        super().__init__(
+            f"{file} was edited during the run, so its results cannot be compared. Run it again."
+        )
 
 
 class Tree:
-    def __init__(self, log: Journal, mark: str, scratch: Path) -> None:
-        self._journal, self._mark, self.scratch = log, mark, scratch
+    def __init__(self, log: Journal, mark: str, scratch: Path, say: Callable[[str], object]) -> None:
+        self._journal, self._mark, self.scratch, self._say = log, mark, scratch, say
+        self._patches: Mapping[Path, bytes] = {}
+        self._vigil, self._resaves = Vigil(), Counter[Path]()
+        self._is_generated: Callable[[Path], bool] = lambda _: False
         self._overlay: Overlay = {}
         self.unsaid: list[str] = []  # warnings that an interrupt must not lose
         self._start = time.time_ns()
@@ -48,18 +65,70 @@ class Tree:
         """Makes these the only patches to the sources. Returns the files that it had to write."""
         wanted = {**self._journal.originals, **self._overlay}
         wanted |= {file.resolve(): Entry(data, file.stat().st_mode) for file, data in files.items()}
+        self._patches = files
         changed = {file: entry for file, entry in wanted.items() if read_entry(file) != entry}
         for file in changed:
             if file not in self._journal.originals:
                 self._admit(file)
             elif not self._journal.is_ours(file):
-                raise CannotJudge(f"{file} was edited while kbisect was trying patches on it")
+                raise Edited(file)
         if changed:
             with children.uninterrupted():
                 self._journal.write(changed)
+            self._vigil.expect(changed)
         return list(changed)
 
+    def watch(self, sources: Iterable[Path], is_generated: Callable[[Path], bool]) -> None:
+        """From now on, `steadily` holds these to what they are, as it does the files that kbisect writes."""
+        self._vigil.watch(file.resolve() for file in sources)
+        self._is_generated = is_generated
+
+    def steadily(self, work: Callable[[], T], discard: Callable[[], object] = lambda: None) -> T:
+        """The work is discarded, and done again, if anybody wrote a source between its start and its end."""
+        if self._set_right():
+            discard()
+        for _ in range(_TRIES):
+            try:
+                result = work()
+            except CannotJudge:
+                if not (written := self._set_right()):
+                    raise
+            else:
+                if not (written := self._set_right()):
+                    return result
+            discard()
+            self._say(f"{written[0]} was saved meanwhile, so the last step is done again.")
+        raise CannotJudge(f"{written[0]} keeps being saved over. Turn off your editor's automatic saving.")
+
+    def _set_right(self) -> list[Path]:
+        """Puts back what an editor's older text has replaced, and returns the files that others wrote."""
+        written = []
+        for file in self._vigil.written():
+            is_patched = file in self._journal.originals
+            if not is_patched and self._is_generated(file):
+                self._vigil.expect({file: read_entry(file)})
+            elif not self._vigil.is_altered(file):
+                self._resaves[file] += 1
+                written += [file] * (self._resaves[file] <= _RESAVES)
+                self._vigil.forgive([file])
+            elif is_patched:
+                written.append(file)
+            else:
+                raise Edited(file)
+        if written:
+            self.show(self._patches)
+            # Anything may have been built from the other text, and be newer than it.
+            self.touch(file for file in {*written, *self._journal.touched} if not file.is_symlink())
+        return written
+
+    def spare(self, files: Iterable[Path]) -> None:
+        """Whatever a build does to them, they end as they are now."""
+        ours = {*self._journal.originals, *self._overlay}
+        self._journal.spared.add(file for file in files if file not in ours)
+
     def _admit(self, file: Path) -> None:
+        if self._vigil.is_altered(file) and not self._is_generated(file):
+            raise Edited(file)
         # A submodule has a lock of its own, and a patch made under that must not pass for an original.
         for folder in file.parents:
             if folder != self._journal.root and os.path.exists(folder / ".kbisect" / JOURNAL):
@@ -69,10 +138,11 @@ class Tree:
 
     def touch(self, files: Iterable[Path]) -> None:
         """Has the build remake them, now and again after the sources are put back."""
-        self._journal.touched.update(files := [file.resolve() for file in files])
+        self._journal.touched.update(files := list(filter(_can_touch, map(Path.resolve, files))))
         self._journal.save()
         for file in files:
             touch(file)
+        self._vigil.forgive(files)
 
     def keep(self) -> list[str]:
         """The patches become the user's."""
@@ -83,22 +153,26 @@ class Tree:
             if (original := self._journal.originals.get(file)) and original != read_entry(file)
         ]
         self._journal.forget()
+        self._patches, self._vigil = {}, Vigil()
         return warnings
 
-    def restore(self) -> list[str]:
+    def restore(self, is_last: bool = True) -> list[str]:
         with children.uninterrupted():
             children.stop_marked(self._mark)
-            self._overlay = {}
-            return self._journal.roll_back()
+            self._overlay, self._patches, self._vigil = {}, {}, Vigil()
+            return self._journal.roll_back(is_last)
 
     def settle(self, rebuild: Callable[[], object], keeps: bool = False) -> list[str]:
         """Restores or keeps, then builds. If that fails or is cut off, what it half wrote is made again."""
         files = {*self._journal.touched, *self._journal.originals}
         with children.uninterrupted():
-            self.unsaid += self.keep() if keeps else self.restore()
-            self.touch(file for file in files if file.is_file() and not file.is_symlink())
+            self.unsaid += self.keep() if keeps else self.restore(is_last=False)
+            self.touch(file for file in files if not file.is_symlink())
         try:
             rebuild()
+            if overwritten := self._journal.spared.put_back(is_built=True):
+                self.unsaid += overwritten
+                rebuild()
             self._journal.forget()
         except CannotJudge as error:
             self.unsaid.append(f"The last rebuild failed, so build again before you run anything:\n{error}")
@@ -106,11 +180,15 @@ class Tree:
         return warnings
 
 
+def _can_touch(file: Path) -> bool:
+    return file.is_file() and (os.access(file, os.W_OK) or file.stat().st_uid == os.geteuid())
+
+
 @contextmanager
 def borrowed(root: Path, warn: Callable[[str], object], is_spread: bool = False) -> Iterator[Tree]:
     """With `is_spread`, other nodes can reach the tree's scratch folder."""
     with locked(root, warn, is_spread) as hold, _start_watchdog(hold) as watchdog:
-        tree = Tree(hold.log, hold.mark, hold.folders[-1])
+        tree = Tree(hold.log, hold.mark, hold.folders[-1], warn)
         os.environ[hold.mark] = "1"
         try:
             yield tree

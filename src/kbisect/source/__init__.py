@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 CUDA_SUFFIXES = (".cu", ".cuh")
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tcc", ".ipp")
+C_SUFFIXES = (*CUDA_SUFFIXES, *HEADER_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".C")
 LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop")
 FUNCTIONS = ("function_definition", "lambda_expression")
 
@@ -232,7 +233,7 @@ def files_under(
 
 
 def is_c_like(file: Path) -> bool:
-    return file.suffix in (*CUDA_SUFFIXES, *HEADER_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".C")
+    return file.suffix in C_SUFFIXES
 
 
 def has_device_code(file: Path) -> bool:

@@ -1,4 +1,4 @@
-// Preloaded into a wrapper script: notes how each program that it starts was started.
+// Preloaded into a wrapper script or a build: notes how each program that it starts was started.
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,11 +11,11 @@ __attribute__((constructor)) static void note_start(int count, char** arguments,
   if (!folder || !realpath("/proc/self/exe", program) || !getcwd(directory, sizeof directory)) return;
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
-  snprintf(name, sizeof name, "%s/%020lld%09ld", folder, (long long)now.tv_sec, now.tv_nsec);
+  snprintf(name, sizeof name, "%s/%020lld%09ld-%d", folder, (long long)now.tv_sec, now.tv_nsec, getpid());
   FILE* out = fopen(name, "w");
   if (!out) return;
-  fprintf(out, "%s%c%s%c%d", program, 0, directory, 0, count - 1);
-  for (int i = 1; i < count; i++) fprintf(out, "%c%s", 0, arguments[i]);
+  fprintf(out, "%s%c%s%c%d", program, 0, directory, 0, count);
+  for (int i = 0; i < count; i++) fprintf(out, "%c%s", 0, arguments[i]);
   for (; *environment; environment++) fprintf(out, "%c%s", 0, *environment);
   fprintf(out, "%cend%c", 0, 0);
   fclose(out);

@@ -1,0 +1,71 @@
+"""Reads lines of shell as the commands that they would run."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+LAUNCHERS = ("ccache", "sccache")
+
+_OPERATORS = ";&|<>()"
+_LEADERS = (*LAUNCHERS, "env", "time", "exec", "if", "then", "else", "do", "{", "!")
+_LOOP = re.compile(r"\b(for (\w+) in ([^;$`]*));\s*do\b(.*?)\bdone\b")
+# A quoted text, an escaped character, or the start of something that only running the line would tell.
+_EXPANSION = re.compile(r"""'[^']*'|"(?:\\.|[^"\\$`])*"|\\.|(`|\$[\w({])""")
+
+
+class Command(NamedTuple):
+    directory: Path
+    words: tuple[str, ...]
+    settings: tuple[str, ...] = ()  # each NAME=value before it
+    is_literal: bool = True  # the shell fills in nothing on its line
+
+
+def commands_in(text: str, directory: Path) -> Iterator[Command]:
+    """Each line starts in `directory`, as a line of a makefile does."""
+    for line in text.replace("\\\n", " ").splitlines():
+        yield from _commands_of_line(_LOOP.sub(_unrolled, line), directory)
+
+
+def _unrolled(loop: re.Match[str]) -> str:
+    head, name, values, body = loop.groups()
+    pieces = re.split(rf"\${name}\b|\$\{{{name}\}}", body)
+    return ";".join([head, *(value.join(pieces) for value in values.split())])
+
+
+def _commands_of_line(line: str, directory: Path) -> Iterator[Command]:
+    is_literal = not any(found[1] for found in _EXPANSION.finditer(line))
+    outer: list[Path] = []  # of the subshells that are open
+    for words, operator in _split(line):
+        settings = []
+        while words and (re.match(r"\w+=", words[0]) or Path(words[0]).name in _LEADERS):
+            settings.append(words.pop(0))
+        if words[:1] == ["cd"] and len(words) == 2:
+            directory = directory / words[1]
+        elif words:
+            yield Command(
+                directory, tuple(words), tuple(each for each in settings if "=" in each), is_literal
+            )
+        for sign in operator:
+            if sign == "(":
+                outer.append(directory)
+            elif sign == ")" and outer:
+                directory = outer.pop()
+
+
+def _split(line: str) -> Iterator[tuple[list[str], str]]:
+    """Each command's words, and the operator after it. A file that output goes to comes behind `:`."""
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=_OPERATORS)
+    lexer.whitespace_split = True
+    words: list[str] = []
+    try:
+        for word in lexer:
+            if word.strip(_OPERATORS) or not word:
+                words.append(word)
+            else:
+                yield words[:-1] if word[0] == ">" and words[-1:] == ["2"] else words, word
+                words = [":"] if word[0] in "<>" else []
+    except ValueError:
+        return  # Not shell: a message with an apostrophe.
+    yield words, ""

@@ -1,0 +1,161 @@
+"""Learning how a project is built runs none of its recipes."""
+
+import os
+import shlex
+
+import pytest
+from samples import ASSERTS, RACY
+from support import answer
+
+from kbisect.project.build import custom_build, detect_build
+from kbisect.project.discovery import projects_tests
+from kbisect.project.watching import watch_compilers
+
+APP = "app: a.o\n\tgcc a.o -o app\na.o: a.c\n\tgcc $(FLAGS) -c $< -o $@\n"
+MAIN = "int main() {}\n"
+# Each of these would make the file `ran` under `make -n -B`.
+TRAPS = {
+    "included file": "include local.cfg\nlocal.cfg:\n\ttouch ran\n",
+    "included file that is out of date": "include local.cfg\nlocal.cfg: a.c\n\t@touch ran\n",
+    "included file that is absent": "-include absent.mk\nabsent.mk:\n\ttouch ran\n",
+    "the makefile itself": "Makefile: FORCE\n\ttouch ran\nFORCE:\n",
+    "line with make": "app: local.cfg\nlocal.cfg:\n\ttouch ran && $(MAKE) --version\n",
+    "line with make that is due": ".PHONY: due\napp: due\ndue:\n\ttouch ran && ${MAKE} --version\n",
+    "line with a plus": ".PHONY: due\napp: due\ndue:\n\t+touch ran\n",
+    "one shell": ".ONESHELL:\n.PHONY: due\napp: due\ndue:\n\ttouch ran\n\t$(MAKE) --version\n",
+    "shell function": "app: local.cfg\nlocal.cfg:\n\t$(shell touch ran)\n",
+    "file function": "app: local.cfg\nlocal.cfg:\n\t$(file >ran,)\n",
+    "a shell of its own": "override SHELL := /bin/bash\noverride .SHELLFLAGS := -ec\napp: due\ndue:\n\t+touch ran\n",
+    "a target's own flags": "due: .SHELLFLAGS := -c\napp: due\ndue:\n\t+touch ran\n",
+    "synchronised output": "MAKEFLAGS += -j2 -Orecurse\napp: due\ndue:\n\t+touch ran\n",
+    "in a make that ends its options": "app: due\ndue:\n\t$(MAKE) MAKEFLAGS= -- inner\ninner:\n\ttouch ran\n",
+    "in a second make": "app: due\ndue:\n\t$(MAKE) inner\ninner:\n\t+touch ran\n",
+}
+
+
+def built(project, files, command="gcc -c a.c && gcc a.o -o app"):
+    for name, text in files.items():
+        (project.root / name).parent.mkdir(exist_ok=True)
+        (project.root / name).write_text(text)
+    project.shell(command)
+    return project.root
+
+
+def lines_of(build, root):
+    return {(os.path.relpath(each.directory, root), shlex.join(each.words)) for each in build.recipes}
+
+
+@pytest.mark.parametrize("trap", TRAPS)
+def test_commands_are_learnt_and_no_recipe_runs(project, trap):
+    root = built(project, {"local.cfg": "", "a.c": MAIN, "Makefile": APP + TRAPS[trap]})
+    for build in (detect_build(root / "app", root), custom_build("make app", root)):
+        assert lines_of(build, root) == {(".", "gcc -c a.c -o a.o"), (".", "gcc a.o -o app")}
+        build.make_variables()
+    assert not (root / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "makefile",
+    [
+        "FLAGS = $(shell echo -DLATE)\n",
+        "FLAGS := $(shell echo -DLATE)\n",
+        "SHELL := /bin/bash\nFLAGS = $(shell [[ a == a* ]] && echo -DLATE)\n",
+    ],
+)
+def test_values_from_the_shell_are_still_filled_in(project, makefile):
+    root = built(project, {"a.c": MAIN, "Makefile": makefile + APP})
+    assert (".", "gcc -DLATE -c a.c -o a.o") in lines_of(detect_build(root / "app", root), root)
+
+
+@pytest.mark.parametrize("finder", ["VPATH = my\n", "vpath %.c my\n"])
+def test_source_that_make_has_to_look_for(project, finder):
+    root = built(project, {"my/a.c": MAIN, "Makefile": finder + APP}, "make")
+    assert (".", "gcc -c my/a.c -o a.o") in lines_of(detect_build(root / "app", root), root)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "$(MAKE) -C sub",
+        "@cd sub && $(MAKE)",
+        "(cd sub; $(MAKE)) 2>&1",
+        "for d in sub; do $(MAKE) -C $$d || exit 1; done",
+        "if true; then FLAGS=-DDOWN $(MAKE) -C sub; fi",
+    ],
+)
+def test_make_that_starts_another_is_followed_with_its_variables(project, line):
+    top = f"export FLAGS = -DDOWN\nall:\n\t{line}\n"
+    root = built(project, {"sub/a.c": MAIN, "sub/Makefile": APP, "Makefile": top}, "make")
+    build = custom_build("make", root)
+    assert build.plan.is_whole
+    assert lines_of(build, root) == {("sub", "gcc -DDOWN -c a.c -o a.o"), ("sub", "gcc a.o -o app")}
+
+
+@pytest.mark.parametrize(
+    "makefile",
+    [
+        "all:\n\td=sub; $(MAKE) -C $$d FLAGS=-DSEEN\n",
+        "all:\n\texport FLAGS=-DSEEN; $(MAKE) -C sub\n",
+        "all:\n\tcd sub && gcc `echo -DSEEN` -c a.c -o a.o && gcc a.o -o app\n",
+        "all:\n\t@echo '$(MAKE) -C sub FLAGS=-DSEEN' | sh\n",
+    ],
+)
+def test_what_only_running_would_tell_is_not_guessed_but_watched(project, makefile):
+    root = built(project, {"sub/a.c": MAIN, "sub/Makefile": APP, "Makefile": makefile}, "true")
+    build = custom_build("make", root)
+    assert (build.plan.is_whole, build.recipes) == (False, [])
+    watched = watch_compilers(build.run)
+    assert [each.words[1:] for each in watched] == [
+        ("-DSEEN", "-c", "a.c", "-o", "a.o"),
+        ("a.o", "-o", "app"),
+    ]
+    assert {each.directory for each in watched} == {root / "sub"}
+
+
+def test_cmake_project_with_an_external_one(project):
+    cmake = (
+        "cmake_minimum_required(VERSION 3.20)\nproject(app C)\ninclude(ExternalProject)\n"
+        'ExternalProject_Add(vendor SOURCE_DIR ${CMAKE_SOURCE_DIR}/vendor CONFIGURE_COMMAND ""\n'
+        '  BUILD_IN_SOURCE 1 BUILD_ALWAYS 1 BUILD_COMMAND "$(MAKE)" INSTALL_COMMAND "")\n'
+        "add_executable(app a.c)\nadd_dependencies(app vendor)\n"
+    )
+    vendor = "all:\ninclude local.cfg\nlocal.cfg:\n\ttouch ran\n"
+    files = {"a.c": MAIN, "CMakeLists.txt": cmake, "vendor/Makefile": vendor, "vendor/local.cfg": ""}
+    root = built(project, files, "cmake -S . -B build && make -C build")
+    build = detect_build(root / "build/app", root)
+    assert build.plan.is_whole
+    assert {each.output.name for each in build.recipes} == {"a.c.o", "app"}
+    assert not (root / "vendor/ran").exists()
+
+
+def test_tests_are_listed_without_running_their_target(project):
+    files = {
+        "sub/a.c": MAIN,
+        "sub/Makefile": APP + "run: app\n\tfor t in app; do ./$$t --quick; done\n",
+        "Makefile": "test:\n\ttouch ran && cd sub && $(MAKE) run\n",
+    }
+    root = built(project, files, "make -C sub")
+    assert [(each.program, each.arguments) for each in projects_tests(root)] == [
+        (root / "sub/app", ("--quick",))
+    ]
+    assert not (root / "ran").exists()
+
+
+def test_kernels_behind_a_make_that_cannot_be_followed_are_screened(project):
+    inner = b"../app_test: lib.cu app_test.cc\n\tnvcc -O2 -gencode arch=compute_80,code=sm_80 $^ -o $@\n"
+    outer = b".PHONY: app_test\napp_test:\n\tcd `echo src` && $(MAKE)\n"
+    project.write({"src/lib.cu": RACY, "src/app_test.cc": ASSERTS, "src/Makefile": inner, "Makefile": outer})
+    project.shell("make")
+    report = project.run("app_test")
+    assert answer(report) == ("fixed", "race", "reverse")
+    assert report["rebuilds"]["device_code_only"] == 1
+    assert "got" in report["failure"]["values"]
+
+
+def test_compiler_that_is_named_in_a_file_still_to_be_made(project):
+    makefile = (
+        b"include local.cfg\napp_test: lib.cu app_test.cc\n\t$(NVCC) -arch=sm_80 $^ -o $@\n"
+        b"local.cfg:\n\techo 'NVCC = nvcc' > $@\n"
+    )
+    report = project.write({"lib.cu": RACY, "app_test.cc": ASSERTS, "Makefile": makefile}).run("app_test")
+    assert (answer(report), report["rebuilds"]["device_code_only"]) == (("fixed", "race", "reverse"), 1)
