@@ -25,7 +25,7 @@ TRAPS = {
     "one shell": ".ONESHELL:\n.PHONY: due\napp: due\ndue:\n\ttouch ran\n\t$(MAKE) --version\n",
     "shell function": "app: local.cfg\nlocal.cfg:\n\t$(shell touch ran)\n",
     "file function": "app: local.cfg\nlocal.cfg:\n\t$(file >ran,)\n",
-    "a shell of its own": "override SHELL := /bin/bash\noverride .SHELLFLAGS := -ec\napp: due\ndue:\n\t+touch ran\n",
+    "own shell": "override SHELL := /bin/bash\noverride .SHELLFLAGS := -ec\napp: due\ndue:\n\t+touch ran\n",
     "a target's own flags": "due: .SHELLFLAGS := -c\napp: due\ndue:\n\t+touch ran\n",
     "synchronised output": "MAKEFLAGS += -j2 -Orecurse\napp: due\ndue:\n\t+touch ran\n",
     "in a make that ends its options": "app: due\ndue:\n\t$(MAKE) MAKEFLAGS= -- inner\ninner:\n\ttouch ran\n",

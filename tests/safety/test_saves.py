@@ -71,6 +71,16 @@ def test_buffer_with_a_trial_of_long_ago(tmp_path):
     assert (file.read_bytes(), "the patch is taken out" in warnings[0]) == (text("abcdeM"), True)
 
 
+def test_hard_link_does_not_keep_the_patch_when_the_editor_renames(tmp_path):
+    (file := tmp_path / "k.cu").write_text("mine")
+    (backup := tmp_path / "backup.cu").hardlink_to(file)
+    with borrowed(tmp_path, pytest.fail) as tree:
+        tree.show({file: b"patch"})
+        (draft := tmp_path / "draft").write_text("mine")
+        draft.replace(file)
+    assert (file.read_text(), backup.read_text()) == ("mine", "mine")
+
+
 @pytest.fixture
 def small(project):
     """Its program is its sources, joined. The first build with a patch runs the given script as it starts."""

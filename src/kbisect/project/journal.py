@@ -4,12 +4,10 @@ import base64
 import json
 import os
 import shutil
-import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +24,8 @@ from kbisect.project.entries import (
     touch,
     write_whole,
 )
+from kbisect.project.rescue import Rescue
 from kbisect.project.spared import Spared
-from kbisect.project.unpatching import unpatched
 
 VERSION = 1
 _SLACK = 16384  # for a file's last block and its folder's entry
@@ -107,7 +105,8 @@ class Journal:
             self.recent[file] = [data_of(now), data_of(entry)]
             self.folders.update(folder for folder in file.parents if entry and not folder.is_dir())
         self.save()
-        self._store_versions(entries.values())
+        for file, entry in entries.items():
+            self.rescue.prepare(file, entry)
         with suppress(FileNotFoundError):
             self._reserve.replace(self._reserve_in_use)
         with naming(self._reserve), self._reserve_in_use.open("ab") as reserve:
@@ -123,16 +122,8 @@ class Journal:
         return Spared(self.root, self.path.parent)
 
     @property
-    def _versions(self) -> Path:
-        """A folder with all that was written, by digest: an editor may save any of it back."""
-        return self.path.with_suffix(".versions")
-
-    def _store_versions(self, entries: Iterable[Entry | None]) -> None:
-        self._versions.mkdir(exist_ok=True)
-        for entry in filter(None, entries):
-            if _is_text(entry) and not os.path.lexists(path := self._versions / digest_of(entry)):
-                with naming(path):
-                    path.write_bytes(entry.data)
+    def rescue(self) -> Rescue:
+        return Rescue(self.path.parent)
 
     @property
     def _reserve(self) -> Path:
@@ -189,10 +180,12 @@ class Journal:
                 elif may_be_torn and self._is_torn(file):
                     ours[file], torn[file] = original, data_of(read_entry(file))
                 else:
-                    warnings.append(self._take_patch_out(file, original))
+                    warnings.append(
+                        self.rescue.take_patch_out(file, original, self.written[file], self.recent[file])
+                    )
         for file, data in torn.items():
             with suppress(OSError):  # an edit could look the same, but the source needs the room more
-                copy = self.keep_copy(file, data, "found")
+                copy = self.rescue.keep_copy(file, data, "found")
                 warnings.append(f"{file} was half written, and is put back. What it held is in {copy}.")
         for file, original in ours.items():
             with going_on():
@@ -203,6 +196,9 @@ class Journal:
                     aside = shutil.move(file, self.path.with_name(f"{file.name[:50]}.{time.time_ns()}"))
                     warnings.append(f"{strays[0]} was in the way of {file}. Its folder is now {aside}.")
                 put(file, original, is_lasting=True)
+        for file, original in self.originals.items():
+            with going_on():
+                self.rescue.mend_hard_links(file, original, self.written[file])
         for folder in sorted(self.folders, reverse=True):
             with suppress(OSError):  # a build has left something in it
                 folder.rmdir()
@@ -216,45 +212,10 @@ class Journal:
         self.forget()
         return warnings
 
-    def _take_patch_out(self, file: Path, original: Entry | None) -> str:
-        """Of a file that someone has saved meanwhile. Returns what to tell them."""
-        warning, now = f"{file} was edited while kbisect had a patch in it", read_entry(file)
-        if not original:
-            return f"{warning}, and is left as it is."
-        copy = self.keep_copy(file, original.data, "original")
-        if now and _is_text(now) and _is_text(original):
-            data, is_clean = unpatched(now.data, original.data, self._versions_of(file))
-            if data != now.data:
-                saved = self.keep_copy(file, now.data, "saved")
-                put(file, now._replace(data=data), is_lasting=True)
-                outcome = (
-                    "the patch is taken out" if is_clean else "so does the part of the patch that it overlaps"
-                )
-                return (
-                    f"{warning}. Your edit stays, and {outcome}. The file as you saved it is in {saved}, "
-                    f"and the original in {copy}."
-                )
-        doubt = "If your edit is in the patch's own lines, those are still there."
-        return f"{warning}, and is left as it is. {doubt} The original is in {copy}."
-
-    def _versions_of(self, file: Path) -> list[bytes]:
-        stored = {
-            each: read_entry(self._versions.resolve() / each)
-            for each in filter(str.isalnum, self.written[file])
-        }
-        whole = (entry.data for digest, entry in stored.items() if entry and digest_of(entry) == digest)
-        return [*filter(None, self.recent[file]), *whole]
-
-    def keep_copy(self, file: Path, data: bytes, suffix: str) -> Path:
-        write_whole(
-            copy := self.path.with_name(f"{file.name[:50]}.{sha256(data).hexdigest()[:8]}.{suffix}"), data
-        )
-        return copy
-
     def forget(self) -> None:
         self.path.unlink(missing_ok=True)
         self._release()
-        shutil.rmtree(self._versions, ignore_errors=True)
+        self.rescue.forget()
         self.originals, self.written, self.recent, self.touched, self.folders = {}, {}, {}, set(), set()
 
 
@@ -263,10 +224,6 @@ def _outdate(files: Iterable[Path]) -> None:
         with suppress(OSError):  # it is gone, or kbisect could not touch it before either
             if os.path.realpath(file) == str(file):
                 touch(file)
-
-
-def _is_text(entry: Entry) -> bool:
-    return not stat.S_ISLNK(entry.mode) and b"\0" not in entry.data
 
 
 def _encoded(data: bytes) -> str:

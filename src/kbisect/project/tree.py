@@ -148,7 +148,7 @@ class Tree:
         """The patches become the user's."""
         warnings = [
             f"{file} changed during the run, and the fix may have undone that. As it was, it is in "
-            f"{self._journal.keep_copy(file, original.data, 'original')}."
+            f"{self._journal.rescue.keep_copy(file, original.data, 'original')}."
             for file in self._saved_meanwhile
             if (original := self._journal.originals.get(file)) and original != read_entry(file)
         ]
