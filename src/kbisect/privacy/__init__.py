@@ -1,0 +1,1 @@
+"""Keeps what is private out of text that is meant for posting."""
