@@ -11,6 +11,7 @@ from kbisect.examine import Finding, examine, reproduce
 from kbisect.hardware.inquiry import on_gpu
 from kbisect.model import Cause, Diagnosis, Fix, Outcome, Report, Test, Trial, Verdict
 from kbisect.progress import Progress
+from kbisect.project import outputs
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.library import Library
 from kbisect.rig import Run
@@ -156,7 +157,8 @@ def _confirm(
         attempt.passing = steps if problem and problem[0] == Outcome.STILL_HAZARDOUS else attempt.passing
     if problem:
         return None
-    (path := folder / "fix.diff").write_bytes(diff := diff_of(steps, bench.tree, bench.settings.root))
+    diff = diff_of(steps, bench.tree, bench.settings.root)
+    path = outputs.write(folder / "fix.diff", diff)
     schedules = tuple(dict.fromkeys(run.conditions.schedule.partition(":")[0] for run in runs))
     return Fix(
         path,

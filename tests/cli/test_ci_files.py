@@ -50,9 +50,7 @@ def alerts_of(log):
         )
         assert result["ruleId"] in rules and result["message"]["text"] and line >= 1
         assert re.fullmatch(r"(file://)?([\w.~/-]|%[0-9A-F]{2})+", artifact["uri"], re.A)
-        assert artifact["uri"].startswith("file:") or run["originalUriBaseIds"][artifact["uriBaseId"]][
-            "uri"
-        ].endswith("/")
+        assert artifact["uri"].startswith("file:") or artifact["uriBaseId"] in run["originalUriBaseIds"]
         listed.append(
             (result["ruleId"], result["level"], os.fsdecode(unquote_to_bytes(artifact["uri"])), line)
         )
@@ -105,7 +103,8 @@ def test_suite_with_a_pass_and_a_failure_that_has_no_hazard(project):
 
 
 def test_build_that_fails_is_an_error_and_leaves_no_old_answer(project):
-    project.with_make({"lib.cu": "nonsense", "app_test.cc": ASSERTS}).write({"ci/out.sarif": "{}"})
+    project.with_make({"lib.cu": "nonsense", "app_test.cc": ASSERTS}).kbisect("scan", *FILES)
+    assert (project.root / "ci/out.sarif").exists()
     assert project.kbisect("run", "--device", "cpu", "app_test", *FILES).returncode == 125
     [error] = cases(project.root / "ci/junit.xml").values()
     assert (type(error), "lib.cu" in error.text) == (junitparser.Error, True)

@@ -92,7 +92,7 @@ def test_clean_takes_only_the_folders_that_kbisect_chose(project, tmp_path):
     names = ("journal.json", "k.cu.17.original", "bisect-0123.json", "0900/notes")
     precious = [*(put(state, name) for name in names), put(tmp_path, "elsewhere/file")]
     precious += [state / "0002/mine/fix.diff", state / "2024/fix.diff", project.root / "out/fix.diff"]
-    (state / "0001/link").symlink_to(tmp_path / "elsewhere")
+    (state / "0800").symlink_to(tmp_path / "elsewhere")
     (state / "last").write_text(str(state / "0003"))
     project.root /= "sub"
     project.kbisect("scan", "--fix")
@@ -100,8 +100,31 @@ def test_clean_takes_only_the_folders_that_kbisect_chose(project, tmp_path):
     assert "Would remove 3 run folders" in project.kbisect("clean", "--dry-run").stdout
     assert "Removed 3 run folders" in project.kbisect("clean").stdout
     assert [path for path in precious if not path.exists()] == []
-    assert sorted(path.name for path in project.root.parent.glob("**/.kbisect/0*")) == ["0002", "0900"]
+    assert sorted(path.name for path in project.root.parent.glob("**/.kbisect/0*")) == [
+        "0002",
+        "0800",
+        "0900",
+    ]
     assert "First: kbisect run" in project.kbisect("repro").stderr
+
+
+def test_run_folder_with_a_file_of_the_users_stays_whole(project, tmp_path):
+    project.write({"k.cu": RACY})
+    for _ in range(4):
+        project.kbisect("scan", "--fix")
+    state = project.root / ".kbisect"
+    (state / "0001/fix.diff").write_text("edited")
+    put(state, "0002/repro/repro")
+    (state / "0003/link").symlink_to(put(tmp_path, "elsewhere/file").parent)
+    before = set(state.glob("000[123]/**/*"))
+
+    finish(start(project, NEW_FOLDERS.format(KEPT)))
+    assert folders(project) & {"0001", "0002", "0003", "0004"} == {"0001", "0002", "0003"}
+    for options, verb in ((["--dry-run"], "Would remove"), ([], "Removed")):
+        said = project.kbisect("clean", "runs", *options).stdout
+        assert f"{verb} {KEPT} run folders" in said
+        assert "0001 stays: fix.diff was changed" in said and "0002 stays: repro/repro is not" in said
+    assert set(state.glob("0*/**/*")) == before
 
 
 def test_folder_of_a_run_at_work_stays(project):

@@ -1,6 +1,5 @@
 """The pages of one run, whose program prints and holds what should not be markup, or be posted."""
 
-import os
 import shutil
 import socket
 from pathlib import Path
@@ -12,16 +11,15 @@ from repros import repro
 from samples import RACY
 from support import Project
 
-from kbisect.repro.privacy import anonymous
-
 HOSTILE = "<script>document.title=1</script><img src=x> @octocat ``` [a](b) #12"
 TEST = f"""\
 #include <cstdio>
+#include <cstdlib>
 int first_of_reversed();
 int main(int, char** words) {{
   int got = first_of_reversed();
   if (got != 63) {{
-    printf("FAILED {HOSTILE} %s\\n", words[1]);
+    printf("FAILED {HOSTILE} \\033[2J\\a %s %s %s\\n", words[4], getenv("NVIDIA_NGC_PAT"), getenv("WHERE"));
     return 1;
   }}
 }}
@@ -33,10 +31,24 @@ def folder(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("pages") / "project")
     library = RACY.replace("data[threadIdx.x] = box", "/* </td><script>1</script> */ data[threadIdx.x] = box")
     project.with_make({"lib.cu": library, "app_test.cc": TEST.encode()})
-    secrets = {"CUDA_VISIBLE_DEVICES": "3", "CUDA_API_TOKEN": "hunter2", "DATABASE": "hunter2"}
-    project.run(
-        "app_test", "--", f"{Path.home()}/data {project.root}/x me@{socket.gethostname()}", env=secrets
+    variables = {
+        "CUDA_VISIBLE_DEVICES": "3",
+        "CUDA_API_TOKEN": "hunter2",
+        "NVIDIA_NGC_PAT": "swordfish",  # `repro` itself runs without these
+        "CUDA_MIRROR": "https://ada:opensesame@mirror.example/cuda",
+        "WHERE": f"{Path.home()}/data {project.root}/x me@{socket.gethostname()}",
+    }
+    arguments = (
+        "--size",
+        "64",
+        "--token",
+        "letmein",
+        "--api-key=abracadabra",
+        Path.home(),
+        project.root / "x",
     )
+    build = "make app_test DEPLOY_PASSWORD=shibboleth"
+    project.run("app_test", "--build", build, "--junit", "junit.xml", "--", *arguments, env=variables)
     return repro(project)[1]
 
 
@@ -56,22 +68,45 @@ def test_nothing_names_the_user_or_the_machine(folder):
     everything = "".join(path.read_text(errors="replace") for path in folder.rglob("*") if path.is_file())
     assert "CUDA_VISIBLE_DEVICES=3" in everything
     assert "~/data ./x me@HOST" in everything
+    assert "make app_test DEPLOY_PASSWORD=***" in everything
+    everything += (folder.parents[2] / "junit.xml").read_text()
+    secrets = ("hunter2", "swordfish", "opensesame", "letmein", "abracadabra", "shibboleth", "CUDA_MIRROR")
     assert [
-        each for each in ("hunter2", str(folder.parents[2]), f"{Path.home()}/") if each in everything
+        each for each in (*secrets, str(folder.parents[2]), f"{Path.home()}/") if each in everything
     ] == []
 
 
-def test_names_are_replaced_but_not_inside_words(monkeypatch):
-    monkeypatch.setenv("LOGNAME", "alice")
-    facts = {"key": ["/scratch/alice/run_alice", "malice", "/home/bob/x"]}
-    assert anonymous(facts, Path("/p")) == {"key": ["/scratch/USER/run_USER", "malice", "~/x"]}
+def test_privacy_line_says_what_was_kept(folder):
+    line = (folder / "report.md").read_text().splitlines()[-1]
+    assert "`CUDA_VISIBLE_DEVICES`" in line and "`--size 64 --token *** --api-key=*** ~ ./x`" in line
 
 
-def test_user_without_a_name(monkeypatch):
-    for name in ("LOGNAME", "USER", "LNAME", "USERNAME", "HOME"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(os, "getuid", lambda: 1_234_567)
-    assert anonymous("/p/x ~/y", Path("/p")) == "./x ~/y"
+def test_control_characters_stay_out(folder):
+    for name in ("report.md", "report.html"):
+        text = (folder / name).read_bytes().decode()
+        assert "?[2J?" in text and text.replace("\n", "").isprintable()
+
+
+def test_second_repro_spares_edits_and_the_program_that_the_user_built(folder):
+    project = Project(folder.parents[3] / "second")
+    shutil.copytree(folder, copy := project.root / "copy")
+    (copy / "repro").write_text("built by make")
+    source = (copy / "repro.cu").read_text()
+    (copy / "repro.cu").write_text(source + "// mine\n")
+    arguments = ("repro", folder.parent, "--out", "copy", "--budget", "0")
+    done = project.kbisect(*arguments)
+    assert (done.returncode, "copy/repro.cu was changed" in done.stderr) == (2, True)
+    assert (copy / "repro.cu").read_text().endswith("// mine\n")
+
+    (copy / "repro.cu").write_text(source)
+    assert project.kbisect(*arguments).returncode == 0
+    assert (copy / "repro").read_text() == "built by make"
+
+
+def test_fix_of_the_run_is_not_replaced_by_its_copy(folder):
+    project = Project(folder.parents[3] / "third")
+    done = project.kbisect("repro", folder.parent, "--out", folder.parent)
+    assert (done.returncode, "fix.diff is an input" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_wrong_answer_gets_a_report_and_the_reason_for_no_program(project):
     assert (entry["files"], folder) == (["report.html", "report.md"], project.root / "elsewhere/repro")
     assert "there is no program: the kernel has no hazard" in (folder / "report.md").read_text()
     done = project.kbisect("repro", "--out", ".")
-    assert (done.returncode, "holds other files" in done.stderr) == (2, True)
+    assert (done.returncode, "Makefile is not known" in done.stderr) == (2, True)
 
 
 def test_without_a_run(project):

@@ -31,11 +31,11 @@ def command(
     **options: Any,
 ) -> int:
     """Find the commit that broke or mended a test, or the toolkit."""
+    from kbisect.cli.results import ResultsFolder
     from kbisect.cli.session import publish, settings_and_tests
     from kbisect.history.bisect import bisect_commits, bisect_toolkits
     from kbisect.history.bisection_report import bisection_document, print_bisection
     from kbisect.progress import Progress
-    from kbisect.project.runs import results_folder
 
     homes = list(dict.fromkeys(str(each.absolute()) for each in toolkits))
     if sum(map(bool, (good or bad, broken or fixed, homes))) != 1 or not (good or broken or len(homes) > 1):
@@ -43,8 +43,9 @@ def command(
     for home in homes:
         if not Path(home, "bin/nvcc").is_file():
             raise click.UsageError(f"{home} is no toolkit: it has no bin/nvcc.")
+    results = ResultsFolder("bisect", options["out"])
     settings, [test] = settings_and_tests([name], **options)
-    folder = results_folder(settings.out, settings.directory)
+    folder = results.open()
     if older := good or broken:
         bisection = bisect_commits(
             test, (older, bad or fixed or "HEAD"), bool(broken), settings, folder, Progress()

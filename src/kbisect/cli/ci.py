@@ -1,7 +1,6 @@
 """--junit and --sarif."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import click
 from kbisect.cli.errors import describe
 
 if TYPE_CHECKING:
+    from kbisect.model import Test
     from kbisect.report.checks import Check
 
 _FILE = click.Path(dir_okay=False, writable=True, readable=False, path_type=Path)
@@ -22,25 +22,33 @@ class CiFiles:
         self._junit, self._sarif = junit, sarif
         self._is_written = False
 
-    def prepare(self) -> None:
+    def prepare(self, out: Path | None) -> None:
         """A bad path shows before the work, and no earlier run's answer can pass for this one's."""
-        for path, start in ((self._junit, b"<"), (self._sarif, b"{")):
-            if path:
-                _make_way(path, start)
+        named = {"--junit": self._junit, "--sarif": self._sarif}
+        if paths := {option: path for option, path in named.items() if path}:
+            from kbisect.cli.named_file import make_way
 
-    def write(self, checks: "Sequence[Check]") -> None:
+            make_way(paths, out)
+
+    def write(self, checks: "Sequence[Check]", tests: "Sequence[Test]" = ()) -> None:
         self._is_written = True
-        if self._junit:
-            from kbisect.report.junit import junit
+        if not (self._junit or self._sarif):
+            return
+        from kbisect.cli.named_file import deliver
+        from kbisect.cli.posting import command_scrubber
+        from kbisect.project.folders import project_root
+        from kbisect.report.checks import scrubbed
+        from kbisect.report.document import dumps
+        from kbisect.report.junit import junit
+        from kbisect.report.sarif import sarif
 
-            self._junit.write_bytes(junit(checks, click.get_current_context().command.name or ""))
+        scrubber = command_scrubber(tests)
+        checks = [scrubbed(each, scrubber) for each in checks]
+        if self._junit:
+            deliver(self._junit, junit(checks, click.get_current_context().command.name or ""))
         # With nothing judged, a file with no alerts would close those that are open.
         if self._sarif and {each.state for each in checks} != {"unjudged"}:
-            from kbisect.project.folders import project_root
-            from kbisect.report.document import dumps
-            from kbisect.report.sarif import sarif
-
-            self._sarif.write_text(dumps(sarif(checks, project_root(Path.cwd()))))
+            deliver(self._sarif, dumps(sarif(checks, project_root(Path.cwd()))).encode())
 
     def write_error(self, error: BaseException) -> None:
         if self._junit and not self._is_written:
@@ -51,22 +59,6 @@ class CiFiles:
                 self.write([Check("kbisect", "unjudged", "environment", lines[0], lines)])
 
 
-def _make_way(path: Path, start: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not path.exists() and not os.access(path.parent, os.W_OK):
-        raise click.UsageError(f"{path} cannot be written.")
-    if not path.is_file():
-        return
-    with path.open("rb") as file:
-        # As in `scan --sarif kernel.cu`, with the option's own file left out.
-        if file.read(1) not in (b"", start):
-            raise click.UsageError(f"{path} holds something else, so the results would destroy it.")
-    if path.is_symlink():
-        path.write_bytes(b"")
-    else:
-        path.unlink()
-
-
 def ci_options(command: Callable[..., int]) -> Callable[..., int]:
     """The command gets them as `ci`, a CiFiles."""
 
@@ -74,7 +66,7 @@ def ci_options(command: Callable[..., int]) -> Callable[..., int]:
     @click.option("--sarif", type=_FILE, help="Also write the alerts here, as SARIF.")
     @functools.wraps(command)
     def with_files(junit: Path | None, sarif: Path | None, **options: Any) -> int:
-        (ci := CiFiles(junit, sarif)).prepare()
+        (ci := CiFiles(junit, sarif)).prepare(options.get("out"))
         try:
             return command(ci=ci, **options)
         except (Exception, KeyboardInterrupt) as error:

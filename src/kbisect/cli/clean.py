@@ -11,10 +11,11 @@ from kbisect.cli.output import say
 def command(only: str | None, dry_run: bool) -> int:
     """Remove this project's run folders, and the cache.
 
-    What is in use stays, as do --out folders, saved originals and unfinished bisections.
+    A folder stays if it is in use, or holds a file that you added or changed. So do --out folders, saved
+    originals and unfinished bisections.
     """
     from kbisect import cache
-    from kbisect.project import runs
+    from kbisect.project import outputs, runs
     from kbisect.project.folders import find_root, state_path
     from kbisect.report.document import shown
 
@@ -23,11 +24,14 @@ def command(only: str | None, dry_run: bool) -> int:
         root = find_root(here)
         states = [state_path(each) for each in (here, *here.parents) if each.is_relative_to(root)]
         folders = [folder for state in states if state.is_dir() for folder in runs.disposable(state)]
-        busy = [folder for folder in folders if not dry_run and not runs.remove(folder)]
-        count = len(folders) - len(busy)
+        staying = [each for each in folders if (runs.users_file(each) if dry_run else not runs.remove(each))]
+        count = len(folders) - len(staying)
         say(f"{verb} {count} run folder{'s' * (count != 1)}.")
-        for folder in busy:
-            say(f"{shown(folder)} is in use, and stays.")
+        for folder in staying:
+            if file := runs.users_file(folder):
+                say(f"{shown(folder)} stays: {file.relative_to(folder)} {outputs.objection(file)}.")
+            else:
+                say(f"{shown(folder)} is in use, and stays.")
     if only != "runs":
         entries = list(cache.entries(cache.location())) if dry_run else cache.clear()
         say(f"{verb} {sum(each.size for each in entries) / 1e6:.1f} MB from {cache.location()}.")

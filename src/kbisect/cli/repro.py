@@ -5,7 +5,17 @@ import click
 from kbisect.cli.options import FiniteRange, json_option
 from kbisect.cli.output import print_json
 
-_OWN_FILES = ("repro", "repro.cu", "repro.py", "Makefile", "fix.diff", "data/*.npy")
+# Not the program that the user's make builds there: that is theirs, and make sees when it is out of date.
+_WRITTEN = (
+    "report.md",
+    "report.html",
+    "repro.cu",
+    "repro.py",
+    "Makefile",
+    "fix.diff",
+    "repro-fix.diff",
+    "data/*.npy",
+)
 
 
 @click.command("repro")
@@ -30,49 +40,55 @@ def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: b
 
     With no RUN_DIR, it takes the last run.
     """
+    from kbisect.cli.results import matching, require_free, require_writable, save
     from kbisect.progress import Progress
-    from kbisect.project import runs
+    from kbisect.project import outputs, runs
     from kbisect.report.document import shown
     from kbisect.report.screen import new_console, print_rows
-    from kbisect.repro.making import FIX, make_program, write_files
+    from kbisect.repro.making import make_program
     from kbisect.repro.pages import holdings, page_files
     from kbisect.repro.record import last_run, load_record
 
     runs.use(run_dir := run_dir.absolute() if run_dir else last_run(Path.cwd()))
     record = load_record(run_dir)
-    if folder:
+    is_chosen, folder = bool(folder), folder.absolute() if folder else record.folder / "repro"
+    _require_folders([folder / "data"] if is_chosen else [folder, folder / "data"])
+    require_free(matching(folder, _WRITTEN), "--out", [record.fix] if record.fix else [])
+    require_writable(folder)
+    if is_chosen:
         runs.keep(folder)
-    folder = folder.absolute() if folder else record.folder / "repro"
-    if (
-        folder.exists()
-        and any(folder.iterdir())
-        and not all((folder / name).exists() for name in ("report.md", "report.html"))
-    ):
-        raise click.UsageError(f"{shown(folder)} holds other files. Give --out a new folder.")
     program = make_program(record, budget, Progress())
     files = program.files | page_files(record, program)
-    for stale in [path for pattern in (*_OWN_FILES, FIX) for path in folder.glob(pattern)]:
-        stale.unlink()
-    write_files(folder, files)
+    for stale in matching(folder, _WRITTEN):
+        outputs.discard(stale)
+    written = {name: save(folder / name, data) for name, data in files.items()}
     if as_json:
         entry = {
             "dir": shown(folder),
-            "files": sorted(files),
+            "files": sorted(str(path.relative_to(folder)) for path in written.values()),
             "checks": program.checks,
             "why_no_program": program.why_none,
         }
         print_json(record.report | {"repro": entry})
         return 0
     rows = [
-        ("Report", f"{shown(folder / 'report.md')}, to paste\n{shown(folder / 'report.html')}, to look at"),
+        ("Report", f"{shown(written['report.md'])}, to paste\n{shown(written['report.html'])}, to look at"),
         (
             "Program",
             f"None: {program.why_none}"
             if program.why_none
-            else f"{shown(folder / 'repro.cu')}; `make` builds it",
+            else f"{shown(written['repro.cu'])}; `make` builds it",
         ),
         ("Checked", "\n".join(["On the CPU device:", *program.checks]) if program.checks else ""),
         ("Privacy", holdings(program, record)),
     ]
     print_rows(new_console(), rows)
     return 0
+
+
+def _require_folders(paths: list[Path]) -> None:
+    from kbisect.cli.results import in_the_way
+
+    for path in paths:
+        if path.is_symlink() or (path.exists() and not path.is_dir()):
+            raise in_the_way(path, "is a symbolic link" if path.is_symlink() else "is not a folder", "--out")

@@ -21,24 +21,27 @@ if TYPE_CHECKING:
 @click.argument("names", metavar="[TEST]... [-- ARGS]", nargs=-1, type=FILE_NAME)
 def command(names: tuple[str, ...], test_only: bool, as_json: bool, ci: CiFiles, **options: Any) -> int:
     """Find out why tests fail, and try patches. With no TEST, take those of ctest or `make test`."""
+    from kbisect.cli.posting import command_scrubber
+    from kbisect.cli.results import ResultsFolder, save
     from kbisect.cli.session import publish, settings_and_tests
     from kbisect.investigate import investigate
     from kbisect.model import Cause
     from kbisect.progress import Progress
-    from kbisect.project.runs import results_folder
     from kbisect.report.checks import report_check
     from kbisect.report.document import reports_document
     from kbisect.report.terminal import print_reports
-    from kbisect.repro.record import save_record
+    from kbisect.repro.record import record_file, remember_as_last
 
+    results = ResultsFolder("run", None if test_only else options["out"])
     settings, tests = settings_and_tests(names, **options)
     if test_only:
         return _test_only(tests, settings, ci)
-    folder = results_folder(settings.out, settings.directory)
+    folder = results.open()
     reports = investigate(tests, settings, folder, Progress())
     document = reports_document(reports, is_suite=len(names) != 1)
-    save_record(folder, tests, settings)
-    ci.write([report_check(report, test.program) for report, test in zip(reports, tests, strict=True)])
+    save(folder / "run.json", record_file(tests, settings, document, command_scrubber(tests)))
+    remember_as_last(folder, settings)
+    ci.write([report_check(report, test.program) for report, test in zip(reports, tests, strict=True)], tests)
     publish(document, folder, as_json, lambda: print_reports(reports, folder, settings.root))
     causes = {report.cause for report in reports} - {None}
     return 125 if causes == {Cause.ENVIRONMENT} else int(bool(causes))
@@ -66,5 +69,6 @@ def _test_only(tests: "list[Test]", settings: "Settings", ci: CiFiles) -> int:
             raise TooSlow(run.test, settings.timeout)
         device = "GPU" if bench.card else "CPU device"
         say(f"{run.test.name}: {'failed' if run.failed else 'passed'} on the {device}")
-    ci.write([program_check(run.test.title, run.test.program, run.status or 0, run.failed) for run in runs])
+    checks = [program_check(run.test.title, run.test.program, run.status or 0, run.failed) for run in runs]
+    ci.write(checks, tests)
     return int(any(run.failed for run in runs))

@@ -26,9 +26,9 @@ def command(
 ) -> int:
     """List unsafe synchronisation in source, without building."""
     from kbisect import source
+    from kbisect.cli.results import ResultsFolder, save
     from kbisect.model import Pattern
     from kbisect.project.folders import find_root
-    from kbisect.project.runs import results_folder
     from kbisect.repair import edits
     from kbisect.repair.diffs import unified_diff
     from kbisect.repair.library import Library
@@ -36,6 +36,7 @@ def command(
     from kbisect.report.document import SCHEMA, pattern_entry, shown
     from kbisect.report.terminal import print_patterns
 
+    results = ResultsFolder("scan", out if fix else None)
     folders = [path.absolute() for path in paths or [Path()]]
     embedded = filter(source.has_device_code, source.files_under(folders, (".py",)))
     files = list(dict.fromkeys([*source.files_under(folders), *embedded]))
@@ -45,9 +46,8 @@ def command(
     found = list(Library(Path.cwd(), patches).sightings(scanned))
     patterns, written = [pattern for pattern, _ in found], None
     if fix and (patched := edits.apply(edit for _, sighting in found for edit in sighting.edits)):
-        (written := results_folder(out, Path.cwd()) / "fix.diff").write_bytes(
-            unified_diff({file: file.read_bytes() for file in patched}, patched, find_root(Path.cwd()))
-        )
+        diff = unified_diff({file: file.read_bytes() for file in patched}, patched, find_root(Path.cwd()))
+        written = save(results.open() / "fix.diff", diff)
     by_file: dict[Path, list[Pattern]] = {file: [] for file in scanned}
     for pattern in patterns:
         by_file.setdefault(Path(pattern.frame.file or ""), []).append(pattern)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from kbisect.cli.output import print_json
+from kbisect.cli.results import save
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.progress import Progress
@@ -46,7 +47,7 @@ def settings_and_tests(
 
 
 def publish(document: Json, folder: Path, as_json: bool, print_answer: Callable[[], object]) -> None:
-    (folder / "report.json").write_text(dumps(document))
+    save(folder / "report.json", dumps(document).encode())
     if as_json:
         print_json(document)
     else:

@@ -31,6 +31,8 @@ def command(
 
     CHANGE is a pull request's number or URL, a branch, a commit, a range or a patch file.
     """
+    from kbisect.cli.posting import command_scrubber
+    from kbisect.cli.results import ResultsFolder, save
     from kbisect.cli.session import publish, settings_and_tests
     from kbisect.errors import CannotJudge
     from kbisect.history.change import find_change
@@ -42,9 +44,9 @@ def command(
         validation_document,
     )
     from kbisect.progress import Progress
-    from kbisect.project.runs import results_folder
     from kbisect.report.screen import plain
 
+    results = ResultsFolder("validate", options["out"])
     settings, tests = settings_and_tests(names, **options)
     progress = Progress()
     with progress.step("Reading the change"):
@@ -53,13 +55,14 @@ def command(
         progress.say(plain(change.fetched).plain)
         if not yes and not _agrees():
             raise CannotJudge("nothing was built or run. To agree in advance, give --yes.")
-    folder = results_folder(settings.out, settings.directory)
+    folder = results.open()
     validation = validate(change, tests, settings, folder, progress, minimizes)
-    (folder / "review.md").write_text(review(validation, settings.root), errors="replace")
-    document = validation_document(validation, settings.root, folder, is_suite=len(names) != 1)
+    scrubber = command_scrubber(tests)
+    comment = save(folder / "review.md", review(validation, settings.root, scrubber).encode())
+    document = validation_document(validation, settings.root, comment, is_suite=len(names) != 1)
     good = (Result.FIXES, Result.NOTHING_TO_FIX)
-    ci.write([comparison_check(each, each.result in good) for each in validation.comparisons])
-    publish(document, folder, as_json, lambda: print_validation(validation, settings.root, folder))
+    ci.write([comparison_check(each, each.result in good) for each in validation.comparisons], tests)
+    publish(document, folder, as_json, lambda: print_validation(validation, settings.root, comment, scrubber))
     return int(validation.result not in good)
 
 

@@ -14,6 +14,7 @@ from kbisect.hardware.observe import observe
 from kbisect.hardware.rates import until_failure
 from kbisect.hardware.search import GpuSearch, Result
 from kbisect.model import Cause, Fix, Outcome, Report, Test, Trial
+from kbisect.project import outputs
 from kbisect.repair.library import Library
 from kbisect.search.steps import Step, diff_of, files_of, summaries_of
 from kbisect.workbench import Workbench
@@ -77,7 +78,8 @@ def _confirm(
     bench: Workbench, cases: Sequence[Case], steps: list[Step], screened: list[Step], folder: Path
 ) -> Fix | None:
     """Every test that should pass has to, with the whole patch."""
-    (path := folder / "fix.diff").unlink(missing_ok=True)
+    screened_fix = next((case.opinion.fix for case in cases if case.opinion and case.opinion.fix), None)
+    outputs.discard(screened_fix.path if screened_fix else folder / "fix.diff")
     if not any(case.is_fixed for case in cases):
         return None
     for case in cases:
@@ -90,8 +92,8 @@ def _confirm(
                 broke = Trial(last.patch, last.kernel, Outcome.BROKE, problem, True, "gpu")
                 mended.search = Result(steps, trials=[*trials, broke])
             return None
-    path.write_bytes(diff := diff_of(steps, bench.tree, bench.settings.root))
-    screened_fix = next((case.opinion.fix for case in cases if case.opinion and case.opinion.fix), None)
+    diff = diff_of(steps, bench.tree, bench.settings.root)
+    path = outputs.write(folder / "fix.diff", diff)
     devices = {"cpu": steps == screened, "gpu": any(case.is_proven_on_gpu for case in cases)}
     schedules = screened_fix.schedules if screened_fix and devices["cpu"] else ()
     return Fix(

@@ -11,10 +11,12 @@ from kbisect.history.hunk_report import hunk_entry, listing, title_of
 from kbisect.history.hunks import Hunk
 from kbisect.history.validate import Comparison, Result, Validation
 from kbisect.model import Hazard
+from kbisect.privacy.scrubber import Scrubber
 from kbisect.report.checks import Check, hazard_alert
 from kbisect.report.document import Json, fix_entry, hazard_entry, reports_document, shown
 from kbisect.report.markdown import code, fenced
 from kbisect.report.screen import Row, new_console, plain, print_rows
+from kbisect.text import printable
 
 _HEADLINES = {
     Result.FIXES: ("good", "fixes the failure"),
@@ -28,7 +30,7 @@ _STATUSES = ("removed", "left", "added")
 _MAX_LISTED = 6
 
 
-def validation_document(validation: Validation, root: Path, folder: Path, is_suite: bool) -> Json:
+def validation_document(validation: Validation, root: Path, comment: Path, is_suite: bool) -> Json:
     """The reports from before the change, and more."""
 
     def entry(standing: Standing | None) -> Json | None:
@@ -68,7 +70,7 @@ def validation_document(validation: Validation, root: Path, folder: Path, is_sui
         "hazards_removed": [hazard_entry(each, each.kernel_name in blamed) for each in hazards["removed"]],
         "fix": fix_entry(validation.fix),
         "needed_hunks": [hunk_entry(each, root) for each in validation.needed] if validation.needed else None,
-        "review": shown(folder / "review.md"),
+        "review": shown(comment),
         "rebuilds": {"trials": validation.builds, "other": 1},
         "notes": validation.notes,
     }
@@ -96,7 +98,7 @@ def comparison_check(comparison: Comparison, has_passed: bool) -> Check:
     )
 
 
-def print_validation(validation: Validation, root: Path, folder: Path) -> None:
+def print_validation(validation: Validation, root: Path, comment: Path, scrubber: Scrubber) -> None:
     console, (style, words) = new_console(), _HEADLINES[validation.result]
     console.print(
         Text.assemble(
@@ -110,10 +112,17 @@ def print_validation(validation: Validation, root: Path, folder: Path) -> None:
     for row in rows:
         table.add_row(*map(plain, row))
     console.print(table)
-    print_rows(
-        console,
-        [*_rows(validation, root), ("Review", f"{shown(folder / 'review.md')}, to paste as a comment")],
-    )
+    closing = [
+        ("Review", f"{shown(comment)}, to paste as a comment"),
+        ("Privacy", _kept(validation, scrubber)),
+    ]
+    print_rows(console, [*_rows(validation, root), *closing])
+
+
+def _kept(validation: Validation, scrubber: Scrubber) -> str:
+    quotes_source = bool(validation.fix or validation.test_edits)
+    kept = ["the change's name", *["the lines of source in its diffs"] * quotes_source]
+    return f"{scrubber.statement(kept)} Read it before you post it."
 
 
 def _rows(validation: Validation, root: Path) -> Iterator[Row]:
@@ -138,38 +147,46 @@ def _rows(validation: Validation, root: Path) -> Iterator[Row]:
     yield "Ran on", _device(validation)
 
 
-def review(validation: Validation, root: Path) -> str:
-    return "\n\n".join(_paragraphs(validation, root)) + "\n"
+def review(validation: Validation, root: Path, scrubber: Scrubber) -> str:
+    return printable("\n\n".join(_paragraphs(validation, root, scrubber)) + "\n")
 
 
-def _paragraphs(validation: Validation, root: Path) -> Iterator[str]:
+def _paragraphs(validation: Validation, root: Path, scrubber: Scrubber) -> Iterator[str]:
+    def said(text: str) -> str:
+        return code(scrubber.text(text))
+
+    def diff(text: str) -> str:
+        return fenced(scrubber.source(text), "diff")
+
     change = validation.change
     commit = f" at {change.commit[:9]}" if change.commit else ""
-    yield f"**{validation.result}**: {code(change.title)}{commit} {_HEADLINES[validation.result][1]}."
+    yield f"**{validation.result}**: {said(change.title)}{commit} {_HEADLINES[validation.result][1]}."
     heads, *rows = _table(validation)
     cells = [
         heads,
         ["---"] * len(heads),
-        *([code(cell).replace("|", "\\|") for cell in row] for row in rows),
+        *([said(cell).replace("|", "\\|") for cell in (scrubber.title(test), *rest)] for test, *rest in rows),
     ]
     yield "\n".join(f"| {' | '.join(row)} |" for row in cells)
     if edits := _telling_edits(validation):
         yield _on_test_edits(validation)
-        yield "\n".join(_few([f"- {code(title_of(hunk, root))}: {effect}" for hunk, effect in edits]))
-        yield fenced("\n".join(listing([hunk for hunk, _ in edits], root)), "diff")
+        yield "\n".join(
+            _few([f"- {said(title_of(hunk, root))}: {scrubber.source(effect)}" for hunk, effect in edits])
+        )
+        yield diff("\n".join(listing([hunk for hunk, _ in edits], root)))
     for status, hazards in _hazards(validation).items():
         if hazards:
             yield f"Hazards {status}:"
             yield "\n".join(
-                f"- {each.cause} in {code(_where(each))}" + f": {code(each.summary)}" * (status != "removed")
+                f"- {each.cause} in {code(_where(each))}" + f": {said(each.summary)}" * (status != "removed")
                 for each in hazards
             )
     if validation.fix:
         yield "With this on top, the tests pass and no hazard is left in what it touches:"
-        yield fenced(validation.fix.diff.decode(errors="replace").rstrip("\n"), "diff")
+        yield diff(validation.fix.diff.decode(errors="replace").rstrip("\n"))
     if validation.needed:
         yield f"The unedited tests need {len(validation.needed)} of its {validation.hunk_count} hunks:"
-        yield "\n".join(f"- {code(title_of(each, root))}" for each in validation.needed)
+        yield "\n".join(f"- {said(title_of(each, root))}" for each in validation.needed)
     yield f"Checked by `kbisect validate`. {_device(validation)}"
 
 

@@ -3,27 +3,17 @@
 import fcntl
 import itertools
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from kbisect.project import outputs
 from kbisect.project.folders import state_folder
 
 KEPT = 50
 
 # Only a folder with this file is ever removed. Its time is that of the last use, and its users lock it.
 _MARK = ".kbisect-disposable"
-
-
-def results_folder(out: Path | None, parent: Path) -> Path:
-    """The one that the user chose, or a new one."""
-    if not out:
-        return new_run_folder(parent)
-    out.mkdir(parents=True, exist_ok=True)
-    keep(out)
-    (out / "fix.diff").unlink(missing_ok=True)
-    return out.absolute()
 
 
 def new_run_folder(parent: Path) -> Path:
@@ -67,14 +57,24 @@ def disposable(state: Path) -> list[Path]:
     return sorted(used, key=used.__getitem__, reverse=True)
 
 
+def users_file(folder: Path) -> Path | None:
+    """One that kbisect did not write, or that was changed since. The whole folder stays for its sake."""
+    with suppress(FileNotFoundError):  # another kbisect removed it
+        return next((each for each in outputs.foreign_files(folder) if each != folder / _MARK), None)
+    return None
+
+
 def remove(folder: Path) -> bool:
-    """False if it is in use, or no longer disposable."""
+    """False if it is in use, holds a file of the user's, or is no longer disposable."""
     try:
         with (mark := folder / _MARK).open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if users_file(folder):
+                return False
             # The mark goes last, so that a removal that is cut off is finished by the next.
-            for path in set(folder.iterdir()) - {mark}:
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            outputs.discard_all(folder)
+            if set(folder.iterdir()) != {mark}:
+                return False
             mark.unlink()
     except (BlockingIOError, FileNotFoundError):
         return False

@@ -1,11 +1,12 @@
 """Each command's answer as CI sees it: checks that pass or fail, and alerts at lines of source."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from kbisect.model import Cause, Frame, Hazard, Kernel, Pattern, Report
+from kbisect.privacy.scrubber import Scrubber
 from kbisect.report.document import shown
 from kbisect.report.terminal import failure_lines
 
@@ -29,6 +30,24 @@ class Check:
     lines: tuple[str, ...] = ()
     alerts: tuple[Alert, ...] = ()
     program: Path | None = None  # where an alert goes that has no line in the project
+    patch: str = ""
+
+
+def scrubbed(check: Check, scrubber: Scrubber) -> Check:
+    """CI uploads its files, and shows them to whoever can see the project."""
+    name = scrubber.title(check.name)
+
+    def text(said: str) -> str:
+        return scrubber.text(said.replace(check.name, name))
+
+    return replace(
+        check,
+        name=name,
+        summary=text(check.summary),
+        lines=tuple(text("\n".join(check.lines)).split("\n")),
+        alerts=tuple(replace(each, text=text(each.text)) for each in check.alerts),
+        patch=scrubber.source(check.patch),
+    )
 
 
 def report_check(report: Report, program: Path) -> Check:
@@ -52,7 +71,10 @@ def report_check(report: Report, program: Path) -> Check:
             [f"{report.test}: {diagnosis.summary}", *(failure_lines(failure) if failure else ())]
         )
         alerts.insert(0, Alert(diagnosis.cause, text, first.name if first else None, _known(*places)))
-    return Check(report.test, "failed", diagnosis.cause, diagnosis.summary, lines, tuple(alerts), program)
+    patch = report.fix.diff.decode(errors="replace") if report.fix else ""
+    return Check(
+        report.test, "failed", diagnosis.cause, diagnosis.summary, lines, tuple(alerts), program, patch
+    )
 
 
 def file_check(file: Path, patterns: Sequence[Pattern]) -> Check:
@@ -87,12 +109,11 @@ def _report_lines(report: Report) -> Iterator[str]:
     for suspect in report.diagnosis.suspects:
         yield f"Kernel {suspect.kernel.name}, at {Frame('', suspect.kernel.file, suspect.kernel.line).place}"
         yield from (f"- {each}" for each in suspect.evidence)
+    yield from report.notes
     if report.fix:
         yield f"The fix is in {shown(report.fix.path)}:"
-        yield from report.fix.diff.decode(errors="replace").splitlines()
     elif report.diagnosis.advice:
         yield report.diagnosis.advice
-    yield from report.notes
 
 
 def hazard_alert(hazard: Hazard, is_certain: bool) -> Alert:

@@ -22,7 +22,7 @@ def junit(checks: Sequence[Check], command: str) -> bytes:
     suite = SubElement(root := Element("testsuites", totals), "testsuite", totals)
     for check in checks:
         case = SubElement(suite, "testcase", name=_text(check.name), classname=f"kbisect.{command}")
-        details = _text("\n".join(check.lines))
+        details = _text("\n".join([*check.lines, *check.patch.splitlines()]))
         if tag := _TAGS.get(check.state):
             SubElement(case, tag, type=check.kind, message=_text(check.summary)).text = details
         elif details:

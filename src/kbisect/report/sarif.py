@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from kbisect.cache import digest
 from kbisect.model import Cause, Frame
+from kbisect.privacy.scrubber import Scrubber
 from kbisect.report.checks import Alert, Check
 from kbisect.report.document import Json
 from kbisect.text import printable
@@ -62,7 +63,7 @@ def sarif(checks: Sequence[Check], root: Path) -> Json:
             "driver": {"name": "kbisect", "version": version("kbisect"), "rules": list(map(_rule, Cause))}
         },
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notifications}],
-        "originalUriBaseIds": {_ROOT: {"uri": root.as_uri().removesuffix("/") + "/"}},
+        "originalUriBaseIds": {_ROOT: {"description": {"text": "The root of the repository."}}},
         "results": list(results.values()),
     }
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
@@ -96,7 +97,8 @@ def _place(alert: Alert, check: Check, root: Path) -> tuple[str, int]:
     frames = [*alert.places, *([Frame("", str(check.program))] if check.program else ())]
     if place := next(filter(None, (_within(each, root) for each in frames)), None):
         return place
-    return Path(frames[-1].file or "").absolute().as_uri(), frames[-1].line or 1
+    outside = Scrubber(root, root).text(os.path.abspath(frames[-1].file or ""))
+    return Path("/", outside).as_uri(), frames[-1].line or 1
 
 
 def _within(frame: Frame, root: Path) -> tuple[str, int] | None:

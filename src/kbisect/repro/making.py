@@ -103,9 +103,9 @@ class _Maker:
 
     def _versions(self) -> tuple[Files, Files | None]:
         """What to lay over the sources to have the bug, and to have its fix."""
-        if not (fix := self._record.report["fix"]):
+        if not (path := self._record.fix):
             return {}, None
-        path, settings = self._record.folder / "fix.diff", self._bench.settings
+        fix, settings = self._record.report["fix"], self._bench.settings
         forward, backward = (
             candidate_from(path, settings.root, settings.root, {}, (), backwards)
             for backwards in (False, True)
@@ -165,14 +165,14 @@ class _Maker:
     def _write_and_check(self, showing: Showing, kernel: SlicedKernel, patched: SlicedKernel | None) -> None:
         program, cause = self._program, showing.hazard.cause
         title = f"{showing.hazard.kernel_name}: {cause}. One launch, cut out by kbisect. See report.md."
-        program.files = files = program_files(showing, kernel, title)
+        program.files = files = program_files(showing, kernel, title, self._record.scrubber)
         folder = self._built(files, "broken")
         runs = self._runs(Test(folder / "repro", directory=folder))
         if not any(each.cause == cause for run in runs for each in run.trace.hazards):
             raise NoProgram("the program that was cut out does not show the bug")
         program.checks.append(f"`./repro` {_outcome(runs, cause)}.")
         if patched:
-            mended = program_files(showing, patched, title)
+            mended = program_files(showing, patched, title, self._record.scrubber)
             file = folder / "repro.cu"
             files[FIX] = unified_diff({file: files["repro.cu"]}, {file: mended["repro.cu"]}, folder)
             other = self._built(mended, "mended")
@@ -202,7 +202,7 @@ class _Maker:
         return f"There is no repro.py: {problem}"
 
     def _built(self, files: Mapping[str, bytes], name: str) -> Path:
-        write_files(folder := self._bench.scratch / name, files)
+        _write_files(folder := self._bench.scratch / name, files)
         toolkit = self._bench.toolkit
         # The nvcc of a wheel does not find its own libraries.
         nvcc = shlex.join([str(toolkit.nvcc), f"-L{toolkit.include.with_name('lib')}"])
@@ -225,7 +225,7 @@ def _numbers(hazard: Hazard) -> set[int]:
     return {number % (1 << 32) for number in hazard.launches}
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)

@@ -1,54 +1,71 @@
 """report.md and report.html."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 
+from kbisect.privacy.scrubber import Scrubber
+from kbisect.privacy.variables import reported
 from kbisect.project.toolkit import dotted
 from kbisect.report.document import Json
 from kbisect.repro.making import FIX, Program
 from kbisect.repro.picture import picture_of
-from kbisect.repro.privacy import anonymous
 from kbisect.repro.program import holds_captured_data
 from kbisect.repro.record import Record
 from kbisect.repro.templating import render
+from kbisect.text import printable
 
 _CONTEXT = 8  # lines
 _MAX_DIFF = 20_000  # characters; GitHub takes 65,536 in all
+_SOURCE_FIELDS = ("diff", "lines", "expression", "function", "name", "kernel")
 
 
 def page_files(record: Record, program: Program) -> dict[str, bytes]:
     report, scene = record.report, program.showing and program.showing.scene
-    fix = (record.folder / "fix.diff").read_bytes() if report["fix"] else None
+    fix, scrubber = record.fix.read_bytes() if record.fix else None, record.scrubber
     kernel = next(iter(report["kernels"]), None)
     facts = {
-        "report": report,
+        "report": report | {"test": scrubber.title(report["test"])},
         "failure": report["failure"],
         "kernel": kernel,
         "diff": fix.decode(errors="replace").rstrip("\n") if fix and len(fix) < _MAX_DIFF else None,
-        "command": shlex.join(record.command),
         "directory": str(record.settings.directory),
-        "commit": record.commit,
         "toolkit": program.toolkit and f"CUDA {dotted(program.toolkit)}",
         "driver": record.driver,
-        "environment": [f"{name}={value}" for name, value in record.environment.items()],
         "files": sorted(program.files),
         "repro_fix": FIX if FIX in program.files else None,
         "checks": program.checks,
         "why_none": program.why_none,
         "launch": scene and {"blocks": math.prod(scene.grid), "threads": math.prod(scene.block)},
-        "holds": holdings(program, record),
         "listings": list(_listings(record)),
         "timeline": list(_timeline(report, kernel)),
     }
-    facts = anonymous(facts, record.settings.root)
+    facts = _scrubbed(facts, scrubber) | {
+        "command": scrubber.command(record.command),
+        "commit": record.commit,
+        "environment": [f"{name}={value}" for name, value in scrubber.variables(record.environment).items()],
+        "holds": holdings(program, record),
+    }
     picture = picture_of(program.hazard, program.snapshot) if program.hazard and program.snapshot else None
     pages = {
-        name: render(name, picture=picture, **facts).encode(errors="replace")
+        name: printable(render(name, picture=picture, **facts)).encode()
         for name in ("report.md", "report.html")
     }
     return pages | ({"fix.diff": fix} if fix else {})
+
+
+def _scrubbed(value: Any, scrubber: Scrubber, field: str = "") -> Any:
+    """Every string in it, however deep, so that a new field cannot be forgotten."""
+    if isinstance(value, dict) and field == "values":  # by their expressions
+        return {scrubber.source(name): _scrubbed(each, scrubber) for name, each in value.items()}
+    if isinstance(value, dict):
+        return {name: _scrubbed(each, scrubber, name) for name, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_scrubbed(each, scrubber, field) for each in value]
+    if not isinstance(value, str):
+        return value
+    return scrubber.source(value) if field in _SOURCE_FIELDS else scrubber.text(value)
 
 
 def holdings(program: Program, record: Record) -> str:
@@ -67,9 +84,11 @@ def holdings(program: Program, record: Record) -> str:
             if holds_captured_data(program.showing.scene)
             else "the launch's sizes, but only made-up arrays"
         )
+    variables = [f"`{name}`" for name in reported(record.environment)]
+    kept = ["the commit", "the command as it is shown", *variables]
     return (
-        f"This folder holds {', and '.join(filter(None, parts)) or 'no source and no data'}. Read it "
-        f"before you post it."
+        f"This folder holds {', and '.join(filter(None, parts)) or 'no source and no data'}. "
+        f"{record.scrubber.statement(kept)} Read it before you post it."
     )
 
 

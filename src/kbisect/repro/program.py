@@ -9,17 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbisect.model import Cause
+from kbisect.privacy.scrubber import Scrubber
 from kbisect.repro.kernel import SlicedKernel
 from kbisect.repro.scene import C_TYPES, RAMP, Argument, Buffer, Pointer, Scene
 from kbisect.repro.shrinking import ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE, Showing
 from kbisect.repro.templating import render
 from kbisect.symbols import demangle
+from kbisect.text import printable
 
 _MAX_INLINE = 8  # values that are written out rather than loaded
 _C_NAMES = {np.dtype(code): name for name, code in C_TYPES.items()}
 
 
-def program_files(showing: Showing, kernel: SlicedKernel, title: str) -> dict[str, bytes]:
+def program_files(showing: Showing, kernel: SlicedKernel, title: str, scrubber: Scrubber) -> dict[str, bytes]:
     scene = showing.scene
     arrays = {f"data/{each.name}.npy": each.values for each in scene.buffers}
     arrays |= {
@@ -29,7 +31,7 @@ def program_files(showing: Showing, kernel: SlicedKernel, title: str) -> dict[st
         [scene.buffers[index] for index in sorted(showing.wrong)] if showing.hazard.cause == Cause.NAN else []
     )
     facts = {
-        "title": " ".join(title.split()),
+        "title": " ".join(printable(title).split()),
         "kernel": kernel,
         "scene": scene,
         "compared": [scene.buffers[index] for index in showing.expected],
@@ -50,7 +52,8 @@ def program_files(showing: Showing, kernel: SlicedKernel, title: str) -> dict[st
             **facts,
         ),
     }
-    return {name: text.encode(errors="surrogateescape") for name, text in texts.items()} | {
+    # Expanded macros can bring in a path, or a secret from the build's command.
+    return {name: scrubber.source(text).encode(errors="surrogateescape") for name, text in texts.items()} | {
         name: _npy(values) for name, values in arrays.items()
     }
 

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,15 @@ from typing import Any
 from kbisect import tools
 from kbisect.errors import CannotJudge
 from kbisect.model import Test
+from kbisect.privacy.scrubber import Scrubber
+from kbisect.privacy.secrets import secret_operands
+from kbisect.privacy.variables import reported
 from kbisect.project.folders import state_folder, state_path
 from kbisect.report.document import SCHEMA, Json
 from kbisect.settings import Settings
 
 VERSION = 1
 
-_CUDA_VARIABLE = re.compile(r"(CUDA|NVIDIA|NVCC|CUBLAS|CUPY|NUMBA_CUDA)(?!.*(TOKEN|KEY|SECRET|PASS))")
 _DRIVER = Path("/proc/driver/nvidia/version")
 
 
@@ -33,9 +35,15 @@ class Record:
     commit: str | None
     driver: str | None
     environment: dict[str, str]
+    scrubber: Scrubber
+
+    @property
+    def fix(self) -> Path | None:
+        """By its name alone, since the folder may have been moved."""
+        return self.folder / Path(self.report["fix"]["path"]).name if self.report["fix"] else None
 
 
-def save_record(folder: Path, tests: Sequence[Test], settings: Settings) -> None:
+def record_file(tests: Sequence[Test], settings: Settings, report: Json, scrubber: Scrubber) -> bytes:
     describe = ["git", "describe", "--always", "--abbrev=12", "--dirty", "--exclude=*"]
     commit = shutil.which("git") and tools.attempt(describe, settings.root).stdout.strip()
     driver = re.search(r"\d{3}\.[\d.]+", _DRIVER.read_text()) if _DRIVER.exists() else None
@@ -48,11 +56,23 @@ def save_record(folder: Path, tests: Sequence[Test], settings: Settings) -> None
         "tests": [asdict(test) for test in tests],
         "commit": commit or None,
         "driver": driver and driver[0],
-        "environment": {
-            name: value for name, value in sorted(os.environ.items()) if _CUDA_VARIABLE.match(name)
-        },
+        "environment": reported(os.environ),
+        # `repro` may run in another shell, or on another node. These secrets are in report.json anyway.
+        "secrets": scrubber.secrets_within("\n".join(_strings(report))),
+        "hosts": scrubber.hosts,
     }
-    (folder / "run.json").write_text(json.dumps(record, indent=2, default=str) + "\n")
+    return (json.dumps(record, indent=2, default=str) + "\n").encode()
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (dict, list, tuple)):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)
+
+
+def remember_as_last(folder: Path, settings: Settings) -> None:
     (state_folder(settings.directory) / "last").write_bytes(os.fsencode(folder))
 
 
@@ -87,11 +107,30 @@ def load_record(folder: Path) -> Record:
             run["commit"],
             run["driver"],
             run["environment"],
+            _scrubber(run, report, settings),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise CannotJudge(
             f"the run in {folder} is damaged ({error!r}). Make it again with `kbisect run`."
         ) from None
+
+
+def _scrubber(run: Json, report: Json, settings: Settings) -> Scrubber:
+    command = run["command"]
+    cut = command.index("--") if "--" in command else len(command)
+    return Scrubber(
+        settings.root,
+        settings.directory,
+        arguments=command[cut + 1 :],
+        commands=[settings.build],
+        tests=[_test(**each) for each in run["tests"]],
+        environment=run["environment"],
+        known_secrets=[
+            *run.get("secrets", ()),
+            *secret_operands((report["failure"] or {}).get("values", {})),
+        ],
+        hosts=run.get("hosts", ()),
+    )
 
 
 def _read(path: Path, key: str, newest: int) -> Json:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kbisect.examine import Finding
 from kbisect.model import Cause, Diagnosis, Failure, Fix, Pattern, Report, Test, Verdict
+from kbisect.project import outputs
 from kbisect.report.document import shown
 from kbisect.search.steps import Step, diff_of
 from kbisect.search.trials import Attempt
@@ -72,10 +73,8 @@ def unreached(patterns: Sequence[Pattern], reached: Set[str | None]) -> tuple[Pa
 
 
 def save_partial(bench: Workbench, test: Test, steps: Sequence[Step], folder: Path) -> Path:
-    (path := folder / f"partial-{test.program.name}.diff").write_bytes(
-        diff_of(steps, bench.tree, bench.settings.root)
-    )
-    return path
+    diff = diff_of(steps, bench.tree, bench.settings.root)
+    return outputs.write(folder / f"partial-{test.program.name}.diff", diff)
 
 
 def _with_later(
