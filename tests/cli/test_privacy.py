@@ -122,9 +122,10 @@ def test_ordinary_text_is_left_alone(scrubber, user):
 
 
 def test_source_loses_only_folders_and_unmistakable_secrets(scrubber):
-    made = scrubber("--key float --token x9Kq27Lm")
+    made = scrubber("--key float --token x9Kq27Lm --password swordfish")
     code = "--- a/work/shop/k.cu\n+  float alice = key=value, token = next;  // https://example.org/paper\n"
     assert made.source(code) == code
+    assert made.source('#define WORD "swordfish"') == '#define WORD "***"'
     assert made.source('"/u/alice/x", "/data/alice/y", "x9Kq27Lm"') == '"~/x", "/data/USER/y", "***"'
 
 

@@ -65,9 +65,8 @@ class Places:
 
 
 def _folder(path: str) -> re.Pattern[str]:
-    # One such as /root could also be the end of a division.
-    end = r"(?![\w-]|\.\w)" if path.count("/") > 1 else r"""(?=[/"'`:]|\Z)"""
-    return re.compile(_PATH_START + re.escape(path) + end)
+    start = r"(?<![)\]])" * (path.count("/") == 1)  # sum[i]/root is a division
+    return re.compile(rf"{start}{_PATH_START}{re.escape(path)}(?![\w-]|\.\w)")
 
 
 def _without_name_in_paths(text: str, name: str, stand_in: str) -> str:

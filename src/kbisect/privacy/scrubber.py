@@ -72,8 +72,10 @@ class Scrubber:
         return printable(self._places.without_names(self._places.without_folders(text)))
 
     def source(self, text: str) -> str:
-        """For code, in which a word is never taken for a name or a secret."""
+        """For code, in which a bare word is never taken for a name or a secret."""
         known = {*self._secrets, *secrets.credentials_in(text)}
+        for each in filter(secrets.is_telling, known):
+            text = text.replace(f'"{each}"', f'"{HIDDEN}"')
         return self._places.without_folders(_hide(text, filter(secrets.is_opaque, known), ()))
 
     def title(self, title: str) -> str:
