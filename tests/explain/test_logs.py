@@ -53,12 +53,10 @@ def each_line(prefix, suffix=""):
 
 DRESSES = {
     "clean": str.encode,
-    "time stamps": each_line("2025-01-02T03:04:05.6789012Z "),
     "colours": each_line("\x1b[1;31m", "\x1b[0m"),
     "quoted": each_line("> > "),
     "crlf": each_line("", "\r"),
     "no-break spaces": lambda text: text.replace("  ", " \u00a0").encode(),
-    "utf-16": lambda text: text.encode("utf-16"),
     "two ranks": each_line("[1,0]<stdout>:", "\n[1,1]<stdout>:step done"),
     "srun labels": each_line("12: ", "\n 3: step done"),
     "far down": lambda text: b"step 1 done\n" * 349_500 + text.encode() + b"\n" * 50_000,

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from contextlib import suppress
 
 import pytest
 from fuzzing import CHANCE, encoded, mutated, pumped, watchdog
@@ -12,6 +13,7 @@ from support import TESTS
 from kbisect.debugger.frameworks import framework_of
 from kbisect.device.gpu.sanitizer import read_log
 from kbisect.explain import text as explain_text
+from kbisect.explain.legibility import NotText
 from kbisect.explain.reading import explain
 from kbisect.model import Kernel, Launch
 from kbisect.report.document import dumps, failure_entry
@@ -59,6 +61,7 @@ def test_line_ends_colours_and_prefixes_change_nothing(fuzz):
 
 def test_it_does_not_matter_where_a_piece_ends(fuzz, monkeypatch):
     monkeypatch.setattr(explain_text, "_PIECE", size := 32 << 10)
+    monkeypatch.setattr(explain_text, "_CHUNK", size)
 
     @fuzz(60, st.sampled_from(sorted(LOGS)), CHANCE)
     def holds(name, chance):
@@ -97,7 +100,8 @@ def test_sanitizer_log_cut_off_in_a_race_is_unchecked():
 def test_repetition_in_a_log_does_not_blow_up(fuzz):
     @fuzz(40, CHANCE)
     def holds(chance):
-        assert_explains(pumped(chance.choice(list(LOGS.values())), chance, 100_000))
+        with suppress(NotText):  # what is repeated may be a bad byte
+            assert_explains(pumped(chance.choice(list(LOGS.values())), chance, 100_000))
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ def command(log: BinaryIO, as_json: bool) -> int:
 
     With no LOG, it reads standard input.
     """
+    from kbisect.explain.legibility import NotText
     from kbisect.explain.reading import explain
     from kbisect.report.document import failure_entry
     from kbisect.report.remarks import exit_status, remark_rows, remarks_document
@@ -24,7 +25,11 @@ def command(log: BinaryIO, as_json: bool) -> int:
 
     if log.isatty():
         click.echo("Paste the log, then press Ctrl-D.", err=True)
-    if (result := explain(log)).is_empty:
+    try:
+        result = explain(log)
+    except NotText as error:
+        raise click.ClickException(str(error)) from None
+    if result.is_empty:
         raise click.UsageError("The log is empty.")
     if as_json:
         more = {

@@ -13,7 +13,8 @@ from typing import Any, BinaryIO
 import re2
 
 from kbisect.explain.failures import FATAL, NAMING, READERS, SURVIVABLE, read_failure
-from kbisect.explain.text import Piece, pieces, without_prefix
+from kbisect.explain.legibility import Legibility
+from kbisect.explain.text import Piece, pieces
 from kbisect.model import Cause, Failure, Remark
 
 MAX_FAILED_TESTS = 1000
@@ -77,10 +78,13 @@ def signatures() -> list[Signature]:
 
 
 def explain(log: BinaryIO) -> Explanation:
-    reader = _Reader()
-    for piece in pieces(log):
+    """Raises NotText of what it could not read."""
+    reader, legibility = _Reader(), Legibility()
+    for piece in pieces(log, legibility):
         reader.read(piece)
-    return reader.conclude()
+    result = reader.conclude()
+    legibility.require_text(has_findings=bool(result.findings))
+    return result
 
 
 def _options() -> Any:
@@ -144,7 +148,7 @@ class _Reader:
             if signature.weight == "silent" or _counts(piece, found.start(), signature.even_if_passed):
                 self._sightings[signature] = (
                     piece.offset + found.start(),
-                    without_prefix(piece.line_at(found.start())).strip(),
+                    piece.line_at(found.start()).strip(),
                 )
                 return
 
@@ -190,7 +194,7 @@ def _matches(pattern: str, piece: Piece) -> Iterator[Any]:
 
 def _counts(piece: Piece, position: int, even_if_passed: bool = False) -> bool:
     """Not in a test's name, nor in the output of one that went on to pass."""
-    line = without_prefix(piece.line_at(position))
+    line = piece.line_at(position)
     is_error_line = re.search(r"\*\*\*Timeout|^(FAILED|ERROR) \S+ - ", line)
     if _IN_A_NAME.search(piece.data, max(position - 200, 0), position):
         return False
