@@ -13,6 +13,8 @@ Triple = tuple[int, int, int]
 Value = int | float | bool | str
 Ranges = tuple[tuple[int, int], ...]
 
+DIFF_SUFFIXES = (".patch", ".diff")
+
 
 class Verdict(StrEnum):
     PASSED = "passed"
@@ -355,6 +357,10 @@ class Report:
     @property
     def kernel_launches(self) -> list[Launch]:
         return [launch for launch in self.launches if launch.kernel]
+
+    @property
+    def has_tried_a_rule(self) -> bool:
+        return any(not each.patch.lower().endswith(DIFF_SUFFIXES) for each in self.trials)
 
     def is_blamed(self, hazard: Hazard) -> bool:
         if not self.diagnosis:

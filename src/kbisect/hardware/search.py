@@ -11,11 +11,19 @@ from kbisect.hardware.observe import Observation, catch, earliest_failure
 from kbisect.hardware.rates import Jury, Retest, tally
 from kbisect.model import Candidate, Cause, Diagnosis, Failure, Hazard, Outcome, Trial
 from kbisect.project.side_ptx import DoesNotCompile
-from kbisect.repair.diffs import candidate_from
 from kbisect.repair.library import Library
 from kbisect.repair.problem import Problem
 from kbisect.rig import Run
-from kbisect.search.steps import Step, by_hunk, edits_check, files_of, persists, step_for, without
+from kbisect.search.steps import (
+    Step,
+    by_hunk,
+    edits_check,
+    files_of,
+    persists,
+    step_for,
+    users_candidate,
+    without,
+)
 from kbisect.search.trials import order_of_work
 from kbisect.tools import first_error
 from kbisect.workbench import Workbench
@@ -69,10 +77,8 @@ class GpuSearch:
     def _try_diffs(self) -> None:
         bench, result = self._bench, self._result
         for path in self._library.diffs:
-            bench.show(files := files_of(result.steps))
-            candidate = candidate_from(
-                path, bench.settings.directory, bench.settings.root, files, bench.sources()
-            )
+            bench.show(files_of(result.steps))
+            candidate = users_candidate(path, result.steps, bench)
             step = step_for(candidate, result.steps, bench.tree, self._witness)
             if candidate.problem or edits_check(step, self._failure):
                 self._record(

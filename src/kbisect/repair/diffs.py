@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kbisect import source
 from kbisect.model import Candidate
-from kbisect.project.entries import reserved_folders
+from kbisect.project.editable import out_of_bounds
 from kbisect.repair.diff_text import MAX_BYTES, BadDiff, FileDiff, Hunk, parse_diff
 
 Files = Mapping[Path, bytes]
@@ -69,17 +69,11 @@ def _locate(diff: FileDiff, start: Path, root: Path, known: Sequence[Path]) -> P
             options = options or [each for each in known if each.parts[-len(tail.parts) :] == tail.parts]
             if len(options) > 1:
                 raise BadDiff(f"several files could be {name}")
+            if options and (refusal := out_of_bounds(options[0], root)):
+                raise BadDiff(f"{name} {refusal.brief}")
             if options:
-                return _within(options[0].resolve(), root.resolve(), name)
+                return options[0].resolve()
     raise BadDiff(f"there is no file {diff.name}")
-
-
-def _within(file: Path, root: Path, name: str) -> Path:
-    if not file.is_relative_to(root):
-        raise BadDiff(f"{name} is outside the project")
-    if folders := reserved_folders(file, root):
-        raise BadDiff(f"{name} is in {min(folders)}, which holds no sources")
-    return file
 
 
 def _patched(data: bytes, hunks: Sequence[Hunk], name: str, is_lenient: bool) -> bytes:

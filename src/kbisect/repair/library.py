@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kbisect import source
-from kbisect.model import Candidate, Cause, Frame, Hazard, Pattern
-from kbisect.project.entries import reserved_folders
+from kbisect.model import DIFF_SUFFIXES, Candidate, Cause, Frame, Hazard, Pattern
+from kbisect.project.editable import Refusal, out_of_bounds
 from kbisect.project.folders import project_root
 from kbisect.repair import edits
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem
 from kbisect.repair.rule import Rule, Sighting, load_rule
 
-__all__ = ["BUILT_IN", "Library", "Sighting"]
+__all__ = ["BUILT_IN", "Library", "Sighting", "mend_within"]
 
 _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "patches" if (_PACKAGE / "patches").is_dir() else _PACKAGE.parents[1] / "patches"
@@ -35,7 +35,7 @@ class Library:
         self.rules = sorted(
             {rule.name: rule for rule in map(load_rule, scripts)}.values(), key=lambda rule: rule.cost
         )
-        self.diffs = [path for path in files if path.suffix.lower() in (".patch", ".diff")]
+        self.diffs = [path for path in files if path.suffix.lower() in DIFF_SUFFIXES]
 
     def candidates(self, problem: Problem) -> Iterator[Candidate]:
         hazard = problem.hazard
@@ -56,8 +56,8 @@ class Library:
 
     def _allows(self, rule: Rule, edit: Edit, problem: Problem) -> bool:
         """A hazard can lead a sound rule to a file that is not the user's. Anywhere else, it is broken."""
-        path, root = edit.source.path.resolve(), project_root(self._start).resolve()
-        is_inside = path.is_relative_to(root) and not reserved_folders(path, root)
+        path = edit.source.path.resolve()
+        is_inside = not out_of_bounds(path, project_root(self._start))
         if not (
             is_inside or rule.path.parent == BUILT_IN or edit.source.macro or _leads_to(problem.hazard, path)
         ):
@@ -83,6 +83,14 @@ class Library:
 
     def patterns(self, files: Iterable[Path]) -> list[Pattern]:
         return [pattern for pattern, _ in self.sightings(files)]
+
+
+def mend_within(root: Path, sightings: Iterable[Sighting]) -> tuple[dict[Path, bytes], list[Refusal]]:
+    """The mended files, and those that are left out because no patch may reach them."""
+    wanted = [edit for sighting in sightings for edit in sighting.edits]
+    refusals = {edit.source.path: out_of_bounds(edit.source.path, root) for edit in wanted}
+    allowed = (edit for edit in wanted if not refusals[edit.source.path])
+    return edits.apply(allowed), [each for each in refusals.values() if each]
 
 
 def _leads_to(hazard: Hazard, path: Path) -> bool:

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from kbisect import tools
 from kbisect.model import Candidate, Failure, Frame, Hazard
+from kbisect.project.editable import unwritable
 from kbisect.project.tree import Tree
-from kbisect.repair.diffs import Files, changes, split_lines, unified_diff
+from kbisect.repair.diffs import Files, candidate_from, changes, split_lines, unified_diff
 from kbisect.rig import Run
+from kbisect.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,15 @@ class Step:
 
 def files_of(steps: Sequence[Step]) -> dict[Path, bytes]:
     return {file: data for step in steps for file, data in step.candidate.files.items()}
+
+
+def users_candidate(path: Path, steps: Sequence[Step], bench: Workbench) -> Candidate:
+    """The user's diff, on top of the steps."""
+    start, root = bench.settings.directory, bench.settings.root
+    candidate = candidate_from(path, start, root, files_of(steps), bench.sources())
+    if refusal := next(filter(None, (unwritable(file, root) for file in candidate.files)), None):
+        return Candidate(path.name, None, {}, f"{refusal.file.name} {refusal.brief}")
+    return candidate
 
 
 def step_for(candidate: Candidate, steps: Sequence[Step], tree: Tree, witness: Run) -> Step:

@@ -8,12 +8,20 @@ from kbisect.errors import CannotRun
 from kbisect.examine import Finding, examine
 from kbisect.model import Candidate, Cause, Failure, Hazard, Outcome, Trial
 from kbisect.project.side_ptx import DoesNotCompile
-from kbisect.repair.diffs import candidate_from
 from kbisect.repair.library import Library
 from kbisect.repair.problem import Problem
 from kbisect.rig import Run
 from kbisect.search.stage import Stage
-from kbisect.search.steps import Step, by_hunk, edits_check, files_of, left_in, persists, step_for
+from kbisect.search.steps import (
+    Step,
+    by_hunk,
+    edits_check,
+    files_of,
+    left_in,
+    persists,
+    step_for,
+    users_candidate,
+)
 from kbisect.tools import first_error
 from kbisect.workbench import Workbench
 
@@ -125,18 +133,8 @@ class Search:
                 if self._is_new(path, failure and failure.identity) and all(
                     step.candidate.patch != path.name for step in state.steps
                 ):
-                    settings = self._bench.settings
                     self._stage.show_sources(state.steps)
-                    yield (
-                        candidate_from(
-                            path,
-                            settings.directory,
-                            settings.root,
-                            files_of(state.steps),
-                            self._bench.sources(),
-                        ),
-                        None,
-                    )
+                    yield users_candidate(path, state.steps, self._bench), None
         for target in order_of_work(state.targets)[:3]:
             self._stage.show_sources(state.steps)
             problem = Problem(target, state.targets, self._bench.may_edit, self._bench.sources())
