@@ -76,7 +76,9 @@ def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
                 ]
             ),
         )
-    if diagnosis and not report.fix and (diagnosis.advice or diagnosis.cause.is_ordering):
+    # Where none was tried, a note says why, and what to do.
+    is_beyond_rules = diagnosis and diagnosis.cause.is_ordering and report.has_tried_a_rule
+    if diagnosis and not report.fix and (diagnosis.advice or is_beyond_rules):
         yield (
             "Next",
             diagnosis.advice
