@@ -19,6 +19,7 @@ from kbisect.search.minimise import minimise
 from kbisect.search.stage import Stage
 from kbisect.search.steps import Step, diff_of, files_of, left_in, summaries_of
 from kbisect.search.trials import Attempt, Search
+from kbisect.search.untried import with_reasons
 from kbisect.settings import Settings
 from kbisect.workbench import Workbench, open_workbench
 
@@ -32,6 +33,7 @@ def investigate(tests: Sequence[Test], settings: Settings, folder: Path, progres
             ask_cpu = partial(on_cpu, bench, library, folder)
             reports, steps = on_gpu(bench, library, folder, ask_cpu) if bench.card else ask_cpu(tests)
             warnings = bench.finish(files_of(steps) if settings.apply else None)
+            reports = with_reasons(reports, bench)
     except Obstacle as obstacle:
         return [Report(test.title, "gpu", Verdict.DIAGNOSED, diagnosis=obstacle.diagnosis) for test in tests]
     return [

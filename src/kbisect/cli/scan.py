@@ -27,11 +27,10 @@ def command(
     """List unsafe synchronisation in source, without building."""
     from kbisect import source
     from kbisect.model import Pattern
-    from kbisect.project.folders import find_root
+    from kbisect.project.folders import project_root
     from kbisect.project.runs import results_folder
-    from kbisect.repair import edits
     from kbisect.repair.diffs import unified_diff
-    from kbisect.repair.library import Library
+    from kbisect.repair.library import Library, mend_within
     from kbisect.report.checks import file_check
     from kbisect.report.document import SCHEMA, pattern_entry, shown
     from kbisect.report.terminal import print_patterns
@@ -44,9 +43,13 @@ def command(
     scanned = list(filter(source.has_device_code, files))
     found = list(Library(Path.cwd(), patches).sightings(scanned))
     patterns, written = [pattern for pattern, _ in found], None
-    if fix and (patched := edits.apply(edit for _, sighting in found for edit in sighting.edits)):
+    root = project_root(Path.cwd())
+    patched, refusals = mend_within(root, (sighting for _, sighting in found if fix))
+    for refusal in refusals:
+        say(f"No patch was written for {refusal}", err=True)
+    if patched:
         (written := results_folder(out, Path.cwd()) / "fix.diff").write_bytes(
-            unified_diff({file: file.read_bytes() for file in patched}, patched, find_root(Path.cwd()))
+            unified_diff({file: file.read_bytes() for file in patched}, patched, root)
         )
     by_file: dict[Path, list[Pattern]] = {file: [] for file in scanned}
     for pattern in patterns:
