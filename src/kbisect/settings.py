@@ -19,7 +19,6 @@ class Settings:
     device: str = "auto"
     build: str | None = None
     patches: tuple[Path, ...] = ()
-    out: Path | None = None
     timeout: float = DEFAULT_TIMEOUT
     apply: bool = False
     schedule: str | None = None

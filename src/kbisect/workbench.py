@@ -22,7 +22,7 @@ from kbisect.model import Cause, Diagnosis, Test
 from kbisect.progress import Progress
 from kbisect.project.binary import architecture_of
 from kbisect.project.build import MAKEFILES, Build, custom_build, detect_build, shows_kernels
-from kbisect.project.checks import is_test_code
+from kbisect.project.checks import own_code
 from kbisect.project.collateral import is_generated
 from kbisect.project.editable import may_edit
 from kbisect.project.recipes import SOURCE_SUFFIXES, Recipe, with_siblings
@@ -184,12 +184,9 @@ class Workbench:
 
     def _watch_a_rebuild(self) -> None:
         """As after an edit to the kernels and the tests."""
-        files = source.files_under([self.settings.root], SOURCE_SUFFIXES)
-        self.tree.touch(
-            file
-            for file in files
-            if file.suffix == ".cu" or source.has_device_code(file) or is_test_code(file)
-        )
+        files = list(source.files_under([self.settings.root], SOURCE_SUFFIXES))
+        kernels = (file for file in files if file.suffix == ".cu" or source.has_device_code(file))
+        self.tree.touch({*kernels, *(file for test in self.tests for file in own_code(test.program, files))})
         self._is_stale = True
         watched = watch_compilers(partial(self._build, "Rebuilding, to see how the kernels are compiled"))
         self.other_rebuilds += 1

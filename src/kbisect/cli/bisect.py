@@ -27,6 +27,7 @@ def command(
     broken: str | None,
     fixed: str | None,
     toolkits: tuple[Path, ...],
+    out: Path | None,
     as_json: bool,
     **options: Any,
 ) -> int:
@@ -43,7 +44,7 @@ def command(
     for home in homes:
         if not Path(home, "bin/nvcc").is_file():
             raise click.UsageError(f"{home} is no toolkit: it has no bin/nvcc.")
-    results = ResultsFolder("bisect", options["out"])
+    results = ResultsFolder("bisect", out)
     settings, [test] = settings_and_tests([name], **options)
     folder = results.open()
     if older := good or broken:

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
     "--test-only", is_flag=True, help="Only build and run, and exit by the result: for `git bisect run`."
 )
 @click.argument("names", metavar="[TEST]... [-- ARGS]", nargs=-1, type=FILE_NAME)
-def command(names: tuple[str, ...], test_only: bool, as_json: bool, ci: CiFiles, **options: Any) -> int:
+def command(
+    names: tuple[str, ...], test_only: bool, out: Path | None, as_json: bool, ci: CiFiles, **options: Any
+) -> int:
     """Find out why tests fail, and try patches. With no TEST, take those of ctest or `make test`."""
     from kbisect.cli.posting import command_scrubber
     from kbisect.cli.results import ResultsFolder, save
@@ -32,7 +35,7 @@ def command(names: tuple[str, ...], test_only: bool, as_json: bool, ci: CiFiles,
     from kbisect.report.terminal import print_reports
     from kbisect.repro.record import record_file, remember_as_last
 
-    results = ResultsFolder("run", None if test_only else options["out"])
+    results = ResultsFolder("run", None if test_only else out)
     settings, tests = settings_and_tests(names, **options)
     if test_only:
         return _test_only(tests, settings, ci)

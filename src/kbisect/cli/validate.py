@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -23,6 +24,7 @@ def command(
     minimizes: bool,
     remote: str | None,
     yes: bool,
+    out: Path | None,
     as_json: bool,
     ci: CiFiles,
     **options: Any,
@@ -46,7 +48,7 @@ def command(
     from kbisect.progress import Progress
     from kbisect.report.screen import plain
 
-    results = ResultsFolder("validate", options["out"])
+    results = ResultsFolder("validate", out)
     settings, tests = settings_and_tests(names, **options)
     progress = Progress()
     with progress.step("Reading the change"):

@@ -1,5 +1,6 @@
 """Which of a program's sources are the test's own, and whether their checks are compiled in."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,12 @@ _OTHER_CHECK = re.compile(
 
 def is_test_code(file: Path) -> bool:
     return file.is_file() and bool(_TEST_CODE.search(file.read_bytes()))
+
+
+def own_code(program: Path, files: Sequence[Path]) -> list[Path]:
+    """Those of the files that are test code, and that the program's symbols name."""
+    names = set(re.findall(rb"[\0/]([^\0/]{1,255}\.(?:c|cc|cpp|cxx|C))(?=\0)", program.read_bytes()))
+    return [file for file in files if os.fsencode(file.name) in names and is_test_code(file)]
 
 
 def has_only_dead_asserts(program: Path, recipes: Sequence[Recipe]) -> bool:
