@@ -1,7 +1,7 @@
 """`kbisect bisect`: over commits, or over toolkits."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,17 +10,20 @@ from typing import Any
 from kbisect import cache
 from kbisect.errors import CannotJudge
 from kbisect.history.belief import search
+from kbisect.history.bump_report import describe_bump
 from kbisect.history.commits import CommitSearch
 from kbisect.history.follower import Follower
-from kbisect.history.hunks import Hunk, hunks_of
+from kbisect.history.hunks import Hunk
+from kbisect.history.inputs import Inputs
 from kbisect.history.notebook import Notebook
 from kbisect.history.repository import Repository
+from kbisect.history.revisions import InTheWay, Revisions
 from kbisect.history.toolkits import Toolkits
 from kbisect.history.versions import Versions, open_versions
 from kbisect.model import Test
 from kbisect.progress import Progress
-from kbisect.project.entries import Entry
 from kbisect.project.folders import state_folder
+from kbisect.project.lock import locked
 from kbisect.repair.library import Library
 from kbisect.settings import Settings
 from kbisect.workbench import Workbench
@@ -48,21 +51,34 @@ def bisect_commits(
     repository = Repository(settings.root)
     old, new = _resolved(repository, ends)
     failing, passing = (old, new) if is_mending else (new, old)
+    # Before any build, whose products would pass for the user's files.
+    with locked(settings.root, progress.say), progress.step("Reading the commits"):
+        revisions = Revisions(repository, old, new)
     with open_versions([test], settings, progress) as versions:
         library = Library(settings.directory, settings.patches)
-        notebook = _open_notebook(versions, [old, new, is_mending])
-        is_dirty = bool(repository.differences("HEAD", repository.working_tree))
+        notebook = _open_notebook(versions, [old, new, is_mending], revisions.circumstances)
+        if repository.is_submodule():  # its files may be included by way of others, which are not seen
+            notebook.inputs |= Inputs(opaque_folders=frozenset({"."}))
 
         def build(commit: str) -> Workbench:
-            bench = versions.build(repository.overlay(commit))
+            bench = versions.build(revisions.prepare(commit))
             notebook.inputs |= versions.inputs()
+            revisions.check_kept(notebook.inputs)
             return bench
 
         follower = Follower(notebook, build, repository.describe, progress.say)
-        if not notebook.target and not follower.take_target(failing, library, folder):
-            raise CannotJudge(f"{test.name} does not fail at {repository.describe(failing)}")
-        _check_passing_end(follower, passing, repository.describe(passing))
-        culprit = CommitSearch(repository, follower, is_mending).run(old, new, settings.confidence)
+        try:
+            with revisions.explaining():
+                if not notebook.target and not follower.take_target(failing, library, folder):
+                    raise CannotJudge(f"{test.name} does not fail at {repository.describe(failing)}")
+                _check_passing_end(follower, passing, repository.describe(passing))
+            culprit = CommitSearch(revisions, follower, is_mending).run(old, new, settings.confidence)
+            revisions.check_kept(notebook.inputs, culprit.candidates)
+        except InTheWay:
+            notebook.path.unlink(missing_ok=True)
+            raise
+        finally:
+            revisions.clear_products()
         titles = {each: repository.describe(each) for each in culprit.candidates}
         bisection = Bisection(
             "commit",
@@ -75,14 +91,16 @@ def bisect_commits(
         bisection.notes += versions.put_back()
     notebook.path.unlink(missing_ok=True)
     if len(culprit.candidates) == 1 and notebook.target:
-        hunks = list(_hunks(repository, culprit.candidates[0], notebook))
+        [commit] = culprit.candidates
+        hunks = revisions.hunks(commit, notebook.inputs)
         blamed = [each for each in hunks if each.function in notebook.target.functions]
         bisection.hunks, bisection.hunks_are_blamed = blamed or hunks, bool(blamed)
-    bisection.notes += ["Your uncommitted edits were set aside for the search, and are back."] * is_dirty
-    bisection.notes += [
-        f"The submodule {each} stayed as you have it, at every commit."
-        for each in sorted(repository.submodules_left)
-    ]
+        bisection.notes += [
+            describe_bump(each, versions.first, is_mending)
+            for each in revisions.bumps(commit, notebook.inputs)
+        ]
+    bisection.notes += revisions.notes()
+    bisection.notes += revisions.absences(culprit.candidates)
     return bisection
 
 
@@ -144,7 +162,9 @@ def _resolved(repository: Repository, ends: tuple[str, str]) -> tuple[str, str]:
     return old, new
 
 
-def _open_notebook(versions: Versions, subject: list[Any]) -> Notebook:
+def _open_notebook(
+    versions: Versions, subject: list[Any], checkout: Mapping[str, object] | None = None
+) -> Notebook:
     bench = versions.first
     [test], settings = bench.tests, bench.settings
     question = {
@@ -155,9 +175,8 @@ def _open_notebook(versions: Versions, subject: list[Any]) -> Notebook:
         "schedule": [settings.schedule, settings.seed],
         "timeout": settings.timeout,
     }
-    notebook = Notebook.open(
-        state_folder(settings.root) / f"bisect-{cache.digest(json.dumps(question))}.json", question
-    )
+    path = state_folder(settings.root) / f"bisect-{cache.digest(json.dumps(question))}.json"
+    notebook = Notebook.open(path, question | ({"checkout": checkout} if checkout else {}))
     if notebook.target:
         bench.progress.say(f"Going on with an interrupted search, after {notebook.builds} builds.")
     return notebook
@@ -171,11 +190,3 @@ def _check_passing_end(follower: Follower, version: str, title: str) -> None:
     if evidence.failures or evidence.why_skipped:
         follower.notebook.path.unlink(missing_ok=True)
         raise CannotJudge(f"{title} must pass, but {evidence.why_skipped or 'it fails in the same way'}")
-
-
-def _hunks(repository: Repository, commit: str, notebook: Notebook) -> Iterator[Hunk]:
-    parent = repository.parents(commit)[0]
-    for name, letter in repository.differences(parent, commit).items():
-        if notebook.inputs.matter(name, letter):
-            old, new = (Entry(repository.contents(each, name), 0) for each in (parent, commit))
-            yield from hunks_of(repository.root / name, old, new)

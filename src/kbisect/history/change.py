@@ -7,7 +7,8 @@ from pathlib import Path
 
 from kbisect import source
 from kbisect.errors import CannotJudge
-from kbisect.history.repository import GitFailed, Repository
+from kbisect.history.patching import has_bump, overlay_of_commits, overlay_of_patch
+from kbisect.history.repository import Repository
 from kbisect.progress import Progress
 from kbisect.project.entries import Entry, read_entry
 from kbisect.project.lock import locked
@@ -17,6 +18,7 @@ from kbisect.repair.diffs import candidate_from
 
 _REQUEST_URL = re.compile(r"(\w+://.+?)/(?:-/)?(?:pulls?|merge_requests)/(\d+)(?:[/?#.].*)?")
 _REQUEST_REFS = ("refs/pull/{}/head", "refs/merge-requests/{}/head")
+_NEEDS_GIT = re.compile(rb"^(--- /dev/null|\+\+\+ /dev/null|rename from |new mode |GIT binary)", re.M)
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,18 @@ def find_change(name: str, start: Path, root: Path, remote: str | None = None) -
 
 
 def _from_file(path: Path, start: Path, root: Path) -> Overlay:
-    """By content, as people pass patches on. Only git can add, delete and rename files."""
+    """By content, as people pass patches on. Added, deleted and renamed files need git, as do submodules."""
     candidate = candidate_from(path, start, root, {}, list(source.files_under([root])))
     with path.open("rb") as file:
         text = file.read(MAX_BYTES)
-    if (root / ".git").exists() and re.search(
-        rb"^(--- /dev/null|\+\+\+ /dev/null|rename from |new mode |GIT binary)", text, re.M
-    ):
+    if has_bump(text, path.name) or (_NEEDS_GIT.search(text) and (root / ".git").exists()):
         repository = Repository(root)
         with tempfile.NamedTemporaryFile() as copy:
             is_saved_with_crlf = re.search(rb"^(diff|\+\+\+) .*\r$", text, re.M)
             Path(copy.name).write_bytes(
                 (text.replace(b"\r\n", b"\n") if is_saved_with_crlf else text).rstrip(b"\n") + b"\n\n"
             )
-            return _overlay(repository, Path(copy.name), path.name)
+            return overlay_of_patch(repository, Path(copy.name), path.name)
     if candidate.problem:
         raise CannotJudge(f"{path.name} does not apply: {candidate.problem}")
     entries = {file: Entry(data, file.stat().st_mode) for file, data in candidate.files.items()}
@@ -75,7 +75,7 @@ def _from_git(repository: Repository, name: str, remote: str | None) -> Change:
         base = repository.merge_base(ends[0] if len(ends) == 2 else "HEAD", tip)
     elif not (base := next(iter(repository.parents(tip)), "")):
         raise CannotJudge(f"{name} has no parent to compare it with")
-    return Change(name, _between(repository, base, tip, name), tip)
+    return Change(name, overlay_of_commits(repository, base, tip, name), tip)
 
 
 def _remote_for(repository: Repository, url: str | None) -> str:
@@ -105,6 +105,7 @@ def _from_request(repository: Repository, remote: str, number: str) -> Change:
     repository.ask(
         "fetch",
         "--no-tags",
+        "--no-write-fetch-head",
         "--no-recurse-submodules",
         "--refmap=",
         "--end-of-options",
@@ -115,10 +116,12 @@ def _from_request(repository: Repository, remote: str, number: str) -> Change:
     tip, title = known[ref], f"pull request {number}"
     base = _base_of_request(repository, tip, known.get("HEAD"))
     commits = repository.ask("log", "-20", "--format=  %h %s (%an)", f"{base}..{tip}")
-    files = repository.ask("diff-tree", "-r", "--stat=100", "--stat-count=40", base, tip)
+    files = repository.ask(
+        "diff-tree", "-r", "--ignore-submodules=none", "--stat=100", "--stat-count=40", base, tip
+    )
     return Change(
         title,
-        _between(repository, base, tip, title),
+        overlay_of_commits(repository, base, tip, title),
         tip,
         f"Fetched {title} from {remote}:\n{commits}\n{files}",
     )
@@ -131,32 +134,3 @@ def _base_of_request(repository: Repository, tip: str, main: str | None) -> str:
         main = repository.parents(merges[0])[0] if merges else None
     base = repository.merge_base(main, tip) if main else tip
     return base if base != tip else repository.merge_base("HEAD", tip)
-
-
-def _between(repository: Repository, base: str, tip: str, title: str) -> Overlay:
-    with tempfile.TemporaryDirectory() as folder:
-        patch = Path(folder) / "change.diff"
-        repository.ask("diff-tree", "-r", "-M", "--binary", "--full-index", f"--output={patch}", base, tip)
-        return _overlay(repository, patch, title) if patch.stat().st_size else {}
-
-
-def _overlay(repository: Repository, patch: Path, title: str) -> Overlay:
-    try:
-        tree = repository.applied(patch)
-    except GitFailed as error:
-        reasons = [line for line in str(error).splitlines() if re.search(r"conflicts|error:", line)]
-        raise CannotJudge(
-            f"{title} does not apply to your checkout: {'; '.join(reasons or str(error).splitlines())}"
-        ) from None
-    overlay = repository.overlay(tree)
-    if repository.submodules_left:
-        raise CannotJudge(
-            f"{title} moves the submodule {min(repository.submodules_left)}. Validate the change inside that."
-        )
-    for name, letter in repository.differences(repository.working_tree, tree).items():
-        if letter == "A" and read_entry(root_file := repository.root / name) not in (
-            None,
-            overlay.get(root_file),
-        ):
-            raise CannotJudge(f"{title} adds {name}, and you have an untracked file of that name")
-    return overlay

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 
 from kbisect.errors import CannotJudge
 from kbisect.history.belief import Evidence, search
 from kbisect.history.follower import Follower
-from kbisect.history.repository import Repository
+from kbisect.history.revisions import Revisions
 
 
 @dataclass(frozen=True)
@@ -19,9 +18,9 @@ class Culprit:
 
 
 class CommitSearch:
-    def __init__(self, repository: Repository, follower: Follower, is_mending: bool) -> None:
-        self._repository, self._follower, self._is_mending = repository, follower, is_mending
-        self._differences = cache(repository.differences)
+    def __init__(self, revisions: Revisions, follower: Follower, is_mending: bool) -> None:
+        self._revisions, self._follower, self._is_mending = revisions, follower, is_mending
+        self._repository = revisions.repository
         self._entered: set[str] = set()
 
     def run(self, old: str, new: str, confidence: float) -> Culprit:
@@ -98,7 +97,7 @@ class CommitSearch:
         """Runs of commits that are one and the same to the test."""
         inputs, groups = self._follower.notebook.inputs, [[line[0]]]
         for parent, commit in pairwise(line):
-            if any(inputs.matter(*each) for each in self._differences(parent, commit).items()):
+            if self._revisions.differ(parent, commit, inputs):
                 groups.append([])
             groups[-1].append(commit)
         return groups

@@ -14,6 +14,7 @@ from kbisect.hardware.rates import attempts_to_see, measure, tally
 from kbisect.history.baseline import Baseline, take_baseline
 from kbisect.history.belief import Evidence
 from kbisect.history.notebook import Notebook, Target
+from kbisect.history.stores import Absent
 from kbisect.model import Cause, Diagnosis, Tally, Verdict
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.library import Library
@@ -85,7 +86,7 @@ class Follower:
             why = self._judge(self._bench_for(version), evidence)
         except DoesNotCompile as error:
             why = f"it does not build: {first_error(str(error))}"
-        except CannotRun as error:
+        except (CannotRun, Absent) as error:
             why = str(error)
         except NeverEnds as error:
             if any(was):  # it has been built before, so the machine is at fault

@@ -45,6 +45,8 @@ class Notebook:
             stored = json.loads(path.read_bytes())
             if stored["version"] > VERSION:
                 raise CannotJudge(f"{path} was written by a newer kbisect")
+            if stored["question"].get("checkout") != question.get("checkout"):
+                return notebook  # the same commits were built from other files
             notebook.target, notebook.builds = Target(**stored["target"]), stored["builds"]
             notebook.evidence.update({name: Evidence(**each) for name, each in stored["evidence"].items()})
             notebook.inputs = Inputs(**{name: frozenset(each) for name, each in stored["inputs"].items()})

@@ -2,44 +2,93 @@
 
 import os
 import shutil
-import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import git
 
 from kbisect.errors import CannotJudge
 from kbisect.project.entries import Entry, read_entry
-from kbisect.project.tree import Overlay
 
-_SUBMODULE = "160000"
+SUBMODULE = "160000"
+
+# Even with an index of its own, git would run the user's hooks and write beside theirs.
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=false",
+    "core.ignoreStat=false",
+    "core.sparseCheckout=false",
+    "core.splitIndex=false",
+    "index.sparse=false",
+    "rerere.enabled=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "fetch.writeCommitGraph=false",
+)
 
 
 class GitFailed(CannotJudge):
     pass
 
 
+class Item(NamedTuple):
+    """What a tree holds under a name."""
+
+    mode: str
+    id: str
+
+
+class Work(NamedTuple):
+    """The tracked files as the user has them."""
+
+    tree: str
+    hidden: list[str]  # edited, but marked assume-unchanged or skip-worktree
+    sparse: list[str]  # marked skip-worktree, and not there
+
+
 class Repository:
-    def __init__(self, root: Path) -> None:
-        if not (root / ".git").exists():
+    def __init__(self, root: Path, is_store: bool = False) -> None:
+        """A store is the git folder of a submodule that may not be checked out."""
+        if not is_store and not (root / ".git").exists():
             raise CannotJudge(f"{root} is not in a git repository")
-        if not os.access(root, os.W_OK):
+        if not is_store and not os.access(root, os.W_OK):
             raise CannotJudge(f"{root} is read-only. Work in a copy of it.")
         self.root, self._git = root.resolve(), git.Git(root)
-        self.submodules_left: set[str] = set()  # that some version wants at another commit
+        # A store's settings may name a work tree that is gone.
+        self.options = ["--git-dir=.", "--work-tree=."] * is_store
 
     def ask(self, *arguments: str, **options: Any) -> str:
         """Anything that a user typed must follow --end-of-options."""
+        settings = (word for each in _SETTINGS for word in ("-c", each))
         try:
-            return str(self._git.execute(["git", *arguments], **options))
+            return str(
+                self._git.execute(
+                    ["git", "--no-optional-locks", *self.options, *settings, *arguments], **options
+                )
+            )
         except git.GitCommandError as error:
             raise GitFailed(
                 f"git {arguments[0]}: {error.stderr.strip().removeprefix('stderr: ').strip(chr(39))}"
             ) from None
+
+    def _feed(self, lines: Iterable[str], *arguments: str, env: Mapping[str, str]) -> None:
+        with tempfile.TemporaryFile() as listing:
+            listing.write(b"".join(os.fsencode(line) + b"\0" for line in lines))
+            listing.seek(0)
+            self.ask(*arguments, env=env, istream=listing)
+
+    def git_path(self, name: str) -> Path:
+        return self.root / self.ask("rev-parse", "--git-path", name)
+
+    def is_submodule(self) -> bool:
+        return bool(self.ask("rev-parse", "--show-superproject-working-tree"))
+
+    def has(self, tree: str) -> bool:
+        return bool(self.ask("rev-parse", "-q", "--verify", f"{tree}^{{tree}}", with_exceptions=False))
 
     def commit(self, revision: str) -> str | None:
         return (
@@ -77,53 +126,65 @@ class Repository:
     def describe(self, commit: str) -> str:
         return self.ask("log", "-1", "--no-show-signature", "--format=%h %s (%an, %as)", commit)
 
-    def differences(self, old: str, new: str) -> dict[str, str]:
-        """Each path, with git's letter for what happened to it."""
-        words = self.ask("diff-tree", "-r", "-z", "--no-renames", "--name-status", old, new).split("\0")
-        return dict(zip(words[1::2], words[::2], strict=False))
-
-    def contents(self, commit: str, name: str) -> bytes:
-        return os.fsencode(
-            self.ask(
-                "cat-file", "blob", f"{commit}:{name}", with_exceptions=False, strip_newline_in_stdout=False
-            )
-        )
-
     @cached_property
-    def working_tree(self) -> str:
-        """The tracked files as the user has them. Ask before anything is laid over them."""
+    def empty_tree(self) -> str:
+        return self.ask("hash-object", "-t", "tree", os.devnull)
+
+    def differences(self, old: str, new: str) -> dict[str, tuple[Item | None, Item | None]]:
+        """A submodule is one item, whatever the user has told git to ignore."""
+        words = self.ask("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
+        found = {}
+        for line, name in zip(*[iter(words.split("\0"))] * 2, strict=False):
+            old_mode, new_mode, old_id, new_id, _ = line[1:].split()
+            found[name] = _item(old_mode, old_id), _item(new_mode, new_id)
+        return found
+
+    def submodules(self, tree: str) -> dict[str, str]:
+        """The commit of each."""
+        items = self.differences(self.empty_tree, tree).items()
+        return {name: item.id for name, (_, item) in items if item and item.mode == SUBMODULE}
+
+    def contents(self, blob: str) -> bytes:
+        return os.fsencode(self.ask("cat-file", "blob", blob, strip_newline_in_stdout=False))
+
+    def work(self) -> Work:
+        """Ask before anything is laid over the files."""
         with self._index() as environment:
-            if (index := self.root / self.ask("rev-parse", "--git-path", "index")).exists():
+            if (index := self.git_path("index")).exists():
                 shutil.copy2(index, environment["GIT_INDEX_FILE"])
             self.ask("add", "--update", env=environment)
+            declared = self.ask("write-tree", env=environment)
+            tags = {line[2:]: line[:1] for line in self.ask("ls-files", "-vz", env=environment).split("\0")}
+            marked = {name for name, tag in tags.items() if tag in ("h", "s", "S")}
+            sparse = {name for name in marked if tags[name] != "h" and not os.path.lexists(self.root / name)}
+            if marked == sparse:
+                return Work(declared, [], sorted(sparse))
+            for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
+                self._feed(marked - sparse, "update-index", flag, "-z", "--stdin", env=environment)
+            self.ask("add", "--update", env=environment)
+            tree = self.ask("write-tree", env=environment)
+        return Work(tree, list(self.differences(declared, tree)), sorted(sparse))
+
+    def with_submodules(self, tree: str, wanted: Mapping[str, str]) -> str:
+        """Git does not look at what a submodule's entry names, so that may be a tree."""
+        if not wanted:
+            return tree
+        with self._index(tree) as environment:
+            lines = (f"{SUBMODULE} {each}\t{name}" for name, each in wanted.items())
+            self._feed(lines, "update-index", "-z", "--index-info", env=environment)
             return self.ask("write-tree", env=environment)
 
-    def applied(self, patch: Path) -> str:
-        """The working tree with a patch, merged if its lines have changed since."""
-        with self._index(self.working_tree) as environment:
+    def applied(self, tree: str, patch: Path) -> str:
+        """Merged, if the patch's lines have changed since."""
+        with self._index(tree) as environment:
             self.ask("apply", "--cached", "--3way", "--whitespace=nowarn", "--", str(patch), env=environment)
             return self.ask("write-tree", env=environment)
 
-    def overlay(self, tree: str) -> Overlay:
-        """As git would check it out: with its line ends, filters, modes and links."""
-        words = self.ask("diff-tree", "-r", "-z", "--no-renames", self.working_tree, tree).split("\0")
-        modes = {name: line[1:].split()[:2] for line, name in zip(words[::2], words[1::2], strict=False)}
-        self.submodules_left.update(name for name in modes if _SUBMODULE in modes[name])
-        names = [name for name in modes if _SUBMODULE not in modes[name] and not name.startswith(".kbisect/")]
+    def entries(self, tree: str, names: Sequence[str]) -> list[Entry | None]:
+        """As git would check them out: with their line ends, filters, modes and links."""
         with self._index(tree) as environment, tempfile.TemporaryDirectory() as folder:
-            self._check_out([name for name in names if int(modes[name][1])], folder, environment)
-            return {
-                self.root / name: _like_its_own(read_entry(Path(folder).resolve() / name), self.root / name)
-                for name in names
-            }
-
-    def _check_out(self, names: Sequence[str], folder: str, environment: dict[str, str]) -> None:
-        with tempfile.TemporaryFile() as listing:
-            listing.write(b"".join(os.fsencode(name) + b"\0" for name in names))
-            listing.seek(0)
-            self.ask(
-                "checkout-index", "-z", "--stdin", f"--prefix={folder}/", env=environment, istream=listing
-            )
+            self._feed(names, "checkout-index", "-z", "--stdin", f"--prefix={folder}/", env=environment)
+            return [read_entry(Path(folder).resolve() / name) for name in names]
 
     @contextmanager
     def _index(self, tree: str | None = None) -> Iterator[dict[str, str]]:
@@ -134,9 +195,5 @@ class Repository:
             yield environment
 
 
-def _like_its_own(entry: Entry | None, file: Path) -> Entry | None:
-    """git knows only whether a file is executable; the rest of its mode stays as it is."""
-    if entry and stat.S_ISREG(entry.mode) and file.is_file() and not file.is_symlink():
-        own = file.stat().st_mode
-        return entry if (own ^ entry.mode) & stat.S_IXUSR else entry._replace(mode=own)
-    return entry
+def _item(mode: str, name: str) -> Item | None:
+    return Item(mode, name) if int(mode) else None
