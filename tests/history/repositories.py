@@ -38,3 +38,12 @@ def state(project):
         "git for-each-ref; git symbolic-ref HEAD; git stash list; git status --short; git diff; "
         "git diff --cached; git reflog"
     )
+
+
+def git_files(project):
+    """All in the git folder but objects, with its time."""
+    return project.shell("find .git -name objects -prune -o -type f -printf '%p %T@ %s\\n' | sort")
+
+
+def laid(project, overlay):
+    return {str(file.relative_to(project.root)): entry and entry.data for file, entry in overlay.items()}
