@@ -151,7 +151,10 @@ class Workbench:
             test.program for test in self.tests if test.program.is_file() and is_script(test.program)
         )
         files.update(self.sources() if self.is_python else ())
-        self.tree.watch(files, lambda file: is_generated(file, self.builds, source.has_device_code(file)))
+        targets = {file for build in self.builds for file in build.plan.targets}
+        self.tree.watch(
+            files, lambda file: is_generated(file, self.builds, source.has_device_code(file)), targets
+        )
 
     def obstacle_to(self, test: Test) -> Diagnosis | None:
         """What doctor finds that would stop the test on this device. Lesser findings are said aloud."""

@@ -139,6 +139,17 @@ def test_header_that_the_build_writes_is_no_edit(small, project):
     assert small("echo dirty > b.h") == ["patch", "dirty"]
 
 
+def test_file_that_another_version_generates_comes_back(tmp_path):
+    (file := tmp_path / "table.h").write_text("tracked today")
+    with borrowed(tmp_path, pytest.fail) as tree:
+        tree.lay({file: None})
+        tree.watch([], lambda _: False, {file})
+        tree.steadily(lambda: file.write_text("generated then"))
+        tree.show({})
+        assert file.read_text() == "generated then"
+    assert file.read_text() == "tracked today"
+
+
 def test_editor_that_never_stops_saving(tmp_path):
     (file := tmp_path / "k.cu").write_text("mine")
     with borrowed(tmp_path, print) as tree:

@@ -111,7 +111,10 @@ class Versions:
             file.parent for file in changed if source.is_c_like(file) and file.exists() != (file in existing)
         }
         includes = Includes([*self._files(), *changed]) if changed else None
-        return [
+        # In a submodule's search, the outer project may include its headers by ways that are not seen.
+        has_header = any(file.suffix in source.HEADER_SUFFIXES for file in changed)
+        compiled = (file for recipe in self.bench.recipes if has_header for file in recipe.sources)
+        return [file for file in compiled if not file.resolve().is_relative_to(self._root)] + [
             unit
             for unit in self.units()
             if includes

@@ -117,6 +117,11 @@ class Journal:
                 step(file, entry)
         self._reserve_in_use.replace(self._reserve)
 
+    def adopt(self, file: Path, entry: Entry | None) -> None:
+        """What the build has put in the file counts as kbisect's own."""
+        self.written[file].append(digest_of(entry))
+        self.save()
+
     @property
     def spared(self) -> Spared:
         return Spared(self.root, self.path.parent)

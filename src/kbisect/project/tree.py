@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -45,6 +45,7 @@ class Tree:
         self._patches: Mapping[Path, bytes] = {}
         self._vigil, self._resaves = Vigil(), Counter[Path]()
         self._is_generated: Callable[[Path], bool] = lambda _: False
+        self._targets: Set[Path] = frozenset()
         self._overlay: Overlay = {}
         self.unsaid: list[str] = []  # warnings that an interrupt must not lose
         self._start = time.time_ns()
@@ -78,10 +79,15 @@ class Tree:
             self._vigil.expect(changed)
         return list(changed)
 
-    def watch(self, sources: Iterable[Path], is_generated: Callable[[Path], bool]) -> None:
-        """From now on, `steadily` holds these to what they are, as it does the files that kbisect writes."""
+    def watch(
+        self, sources: Iterable[Path], is_generated: Callable[[Path], bool], targets: Set[Path] = frozenset()
+    ) -> None:
+        """From now on, `steadily` holds these to what they are, as it does the files that kbisect writes.
+
+        `targets` are the files that the build has a rule for.
+        """
         self._vigil.watch(file.resolve() for file in sources)
-        self._is_generated = is_generated
+        self._is_generated, self._targets = is_generated, targets
 
     def steadily(self, work: Callable[[], T], discard: Callable[[], object] = lambda: None) -> T:
         """The work is discarded, and done again, if anybody wrote a source between its start and its end."""
@@ -111,6 +117,10 @@ class Tree:
                 self._resaves[file] += 1
                 written += [file] * (self._resaves[file] <= _RESAVES)
                 self._vigil.forgive([file])
+            elif is_patched and self._is_remade(file):
+                self._journal.adopt(file, entry := read_entry(file))
+                self._overlay = {**self._overlay, file: entry}
+                self._vigil.expect({file: entry})
             elif is_patched:
                 written.append(file)
             else:
@@ -120,6 +130,11 @@ class Tree:
             # Anything may have been built from the other text, and be newer than it.
             self.touch(file for file in {*written, *self._journal.touched} if not file.is_symlink())
         return written
+
+    def _is_remade(self, file: Path) -> bool:
+        """One version may track a file that the build of another generates."""
+        is_absent = not self._journal.originals[file] and not self._overlay.get(file)
+        return (is_absent or file in self._targets) and file not in map(Path.resolve, self._patches)
 
     def spare(self, files: Iterable[Path]) -> None:
         """Whatever a build does to them, they end as they are now."""
