@@ -23,8 +23,8 @@ from kbisect.progress import Progress
 from kbisect.project.binary import architecture_of
 from kbisect.project.build import MAKEFILES, Build, custom_build, detect_build, shows_kernels
 from kbisect.project.checks import own_code
-from kbisect.project.collateral import is_generated
 from kbisect.project.editable import may_edit
+from kbisect.project.generated import is_generated
 from kbisect.project.recipes import SOURCE_SUFFIXES, Recipe, with_siblings
 from kbisect.project.side_ptx import DoesNotCompile, SidePtx, Unit
 from kbisect.project.toolkit import Toolkit, find_toolkit

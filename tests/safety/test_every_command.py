@@ -15,8 +15,8 @@ from kbisect.cli import kbisect
 MAKEFILE = b"""\
 include Makefile.config
 -include settings.generated
-app_test: lib.o app_test.o vendor/stamp table.h
-\t$(NVCC) -arch=compute_80 -o $@ lib.o app_test.o
+app_test: lib.o app_test.o vendor/stamp table.cc
+\t$(NVCC) -arch=compute_80 -o $@ lib.o app_test.o table.cc
 lib.o: lib.cu
 \t./ccache $(NVCC) -arch=compute_80 -code=compute_80 --no-compress -c lib.cu -o lib.o
 app_test.o: app_test.cc
@@ -25,7 +25,7 @@ Makefile.config: Makefile.config.example
 \t@cp Makefile.config.example $@
 settings.generated:
 \techo '# by make' > $@
-table.h: table.txt
+table.cc: table.txt
 \tsed 's,^,// ,' table.txt > $@
 vendor/stamp: vendor.tar
 \trm -rf vendor && tar xf vendor.tar && $(MAKE) -C vendor
@@ -41,12 +41,13 @@ MINE = {
     "vendor/tuned.h": "// mine\n",
     "vendor/notes.txt": "mine\n",
     "results/last-week.csv": "1,2\n",
+    "table.cc": "// mine\n",
     "local.env": "mine\n",
     "draft.cu": "// untracked\n",
     **dict.fromkeys(("report.json", "run.json", "review.md", "fix.diff", "paper/Makefile"), "mine\n"),
     **dict.fromkeys(("paper/report.md", "paper/report.html", "paper/data/a.npy"), "mine\n"),
 }
-IGNORED = "*.o\napp_test\nMakefile.config\n*.generated\ntable.h\nvendor/\nresults/\nlocal.env\n"
+IGNORED = "*.o\napp_test\nMakefile.config\n*.generated\ntable.cc\nvendor/\nresults/\nlocal.env\n"
 
 
 def inputs(project, version):
@@ -75,6 +76,7 @@ def crowded(project, objects, monkeypatch):
     for name, text in MINE.items():
         (project.root / name).parent.mkdir(parents=True, exist_ok=True)
         (project.root / name).write_text(text)
+    project.shell("make")
     return project
 
 

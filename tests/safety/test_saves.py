@@ -134,8 +134,18 @@ def test_edit_to_any_source_stops_the_run_and_stays(small, project, name):
     assert "patch" not in (project.root / "a.c").read_text()
 
 
-def test_header_that_the_build_writes_is_no_edit(small, project):
-    project.shell("git rm -q --cached b.h")
+@pytest.mark.parametrize(
+    "sign",
+    [
+        "git rm -q --cached b.h",
+        "touch b.h.in",
+        "echo 'VERSION = $(shell git describe --dirty > b.h)' >> Makefile",
+        "echo 'date > ./b.h' > stamp.sh && echo 'STAMP = stamp.sh' >> Makefile",
+        "printf 'b.h:\\n\\ttouch $@\\n' >> Makefile",
+    ],
+)
+def test_header_that_the_build_writes_is_no_edit(small, project, sign):
+    project.shell(sign)
     assert small("echo dirty > b.h") == ["patch", "dirty"]
 
 

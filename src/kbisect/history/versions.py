@@ -12,7 +12,7 @@ from kbisect.history.inputs import Inputs, inputs_of, is_build_file
 from kbisect.model import Test
 from kbisect.progress import Progress
 from kbisect.project.build import shows_kernels
-from kbisect.project.collateral import files_at_stake
+from kbisect.project.collateral import Collateral
 from kbisect.project.recipes import with_siblings
 from kbisect.project.rehearsal import Plan
 from kbisect.project.side_ptx import DoesNotCompile
@@ -31,7 +31,7 @@ class Versions:
         self._root = first.settings.root.resolve()
         self._settings = replace(first.settings, device="gpu" if first.card else "cpu")
         self._had_kernels = shows_kernels(first.builds)
-        self._usual = {command for build in first.builds for command in build.plan.commands}
+        self._collateral = Collateral(first.builds, self._root)
 
     def build(self, overlay: Overlay) -> Workbench:
         """Raises DoesNotCompile."""
@@ -53,10 +53,7 @@ class Versions:
 
     def _spare(self, plans: Sequence[Plan], overlay: Overlay) -> None:
         """Another version of a template or an archive makes the build redo what the user may have edited."""
-        unusual = (
-            each for plan in plans if plan.targets for each in plan.commands if each not in self._usual
-        )
-        self.first.tree.spare(files_at_stake(unusual, self._root) - overlay.keys())
+        self.first.tree.spare(self._collateral.at_stake(plans) - overlay.keys())
 
     def fresh_bench(self, tests: Sequence[Test], settings: Settings) -> Workbench:
         """Another version may be built by other commands."""

@@ -56,7 +56,7 @@ class Build:
         return self.plan_after(frozenset())
 
     def plan_after(self, edited: Set[Path]) -> Plan:
-        """What it would run after an edit to every source, and to these files. Asking runs none of that."""
+        """What it would run after an edit to these files, or else to every source. Nothing is run."""
         match self.core:
             case ("make", *_):
                 tools.require("make")

@@ -52,7 +52,7 @@ def plan_of(commands: Iterable[Command], is_whole: bool = True, targets: Iterabl
 
 
 def rehearse(first: Make, seconds: float, edited: Set[Path]) -> Plan:
-    """As if every source had just been edited, and these files too."""
+    """As if these files had just been edited or, if there are none, every source."""
     commands: list[Command] = []
     targets: set[Path] = set()
     pending, is_whole = [(first, 0)], True
@@ -86,7 +86,7 @@ def _after_an_edit(make: Make, seconds: float, edited: Set[Path]) -> tuple[Plan,
     what_ifs = [
         f"--what-if={name}"
         for name, path, _ in entries
-        if (name.endswith(SOURCE_SUFFIXES) or path in edited) and os.path.isfile(path)
+        if (path in edited if edited else name.endswith(SOURCE_SUFFIXES)) and os.path.isfile(path)
     ]
     text, held_back = _disarmed(make, what_ifs, seconds)
     return plan_of(commands_in(text, folder), targets=(path for _, path, tab in entries if tab)), held_back

@@ -55,7 +55,7 @@ def _commands_of_line(line: str, directory: Path) -> Iterator[Command]:
 
 
 def _split(line: str) -> Iterator[tuple[list[str], str]]:
-    """Each command's words, and the operator after it. A file that output goes to comes behind `:`."""
+    """Each command's words, and the operator after it. A redirection is a command, `<` or `>`."""
     lexer = shlex.shlex(line, posix=True, punctuation_chars=_OPERATORS)
     lexer.whitespace_split = True
     words: list[str] = []
@@ -65,7 +65,7 @@ def _split(line: str) -> Iterator[tuple[list[str], str]]:
                 words.append(word)
             else:
                 yield words[:-1] if word[0] == ">" and words[-1:] == ["2"] else words, word
-                words = [":"] if word[0] in "<>" else []
+                words = [word[0]] if word[0] in "<>" else []
     except ValueError:
         return  # Not shell: a message with an apostrophe.
     yield words, ""

@@ -35,7 +35,8 @@ _RESAVES = 2  # after so many with the same bytes, it is the build that touches 
 class Edited(CannotJudge):
     def __init__(self, file: Path) -> None:
         super().__init__(
-            f"{file} was edited during the run, so its results cannot be compared. Run it again."
+            f"{file} was edited during the run, so its results cannot be compared. Run it again. "
+            "If your build writes that file, take it out of git and ignore it."
         )
 
 
@@ -137,9 +138,12 @@ class Tree:
         return (is_absent or file in self._targets) and file not in map(Path.resolve, self._patches)
 
     def spare(self, files: Iterable[Path]) -> None:
-        """Whatever a build does to them, they end as they are now."""
-        ours = {*self._journal.originals, *self._overlay}
-        self._journal.spared.add(file for file in files if file not in ours)
+        """Whatever a build does to them, they end as they are now. One that a build just made is left out."""
+        self._journal.spared.add(
+            file
+            for file in set(files) - self._journal.originals.keys()
+            if file.stat().st_ctime_ns < self._start or file in self._journal.touched
+        )
 
     def _admit(self, file: Path) -> None:
         if self._vigil.is_altered(file) and not self._is_generated(file):
