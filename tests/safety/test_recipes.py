@@ -159,3 +159,14 @@ def test_compiler_that_is_named_in_a_file_still_to_be_made(project):
     )
     report = project.write({"lib.cu": RACY, "app_test.cc": ASSERTS, "Makefile": makefile}).run("app_test")
     assert (answer(report), report["rebuilds"]["device_code_only"]) == (("fixed", "race", "reverse"), 1)
+
+
+def test_kernels_in_a_library_that_is_made_only_when_it_is_missing(project):
+    library = b"lib.a: lib.cu\n\tnvcc -gencode arch=compute_80,code=sm_80 -c lib.cu\n\tar cr $@ lib.o\n"
+    program = b"app_test: app_test.cc lib/lib.a\n\tnvcc $^ -o $@\n%.a:\n\t$(MAKE) -C ${@D} ${@F}\n"
+    project.write({"lib/lib.cu": RACY, "lib/Makefile": library, "app_test.cc": ASSERTS, "Makefile": program})
+    project.shell("make")
+    report = project.run("--build=make", "app_test")
+    assert answer(report) == ("fixed", "race", "reverse")
+    done = project.kbisect("validate", "--device=cpu", report["fix"]["path"], "app_test")
+    assert (done.returncode, "did not remake" in done.stderr) == (125, True), done.stderr

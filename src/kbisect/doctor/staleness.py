@@ -6,20 +6,11 @@ from collections.abc import Iterator, Sequence
 from kbisect.doctor.architecture import listed
 from kbisect.model import Cause, Remark
 from kbisect.project.binary import read_elf
-from kbisect.project.recipes import Recipe
+from kbisect.project.recipes import Recipe, stale_outputs
 
 
 def older_than_sources(recipes: Sequence[Recipe]) -> Iterator[Remark]:
-    stale = [
-        (recipe.output, source)
-        for recipe in recipes
-        for source in recipe.sources
-        if recipe.output
-        and recipe.output.is_file()
-        and source.is_file()
-        and source.stat().st_mtime > recipe.output.stat().st_mtime
-    ]
-    if stale:
+    if stale := stale_outputs(recipes):
         evidence = "; ".join(f"{made.name} is older than {source.name}" for made, source in stale[:3])
         yield Remark(
             Cause.ENVIRONMENT,

@@ -19,7 +19,8 @@ from kbisect.project.shell import Command, commands_in
 
 _GUARD = Path(__file__).with_suffix(".sh")
 _MAKE = re.compile(r"(.*/)?g?make")
-_ENTRY = re.compile(r"^([^\s#][^:\n]*):.*\n(?:#.*\n)*(\t)?", re.M)  # of the database: a file, and its recipe
+_ENTRY = re.compile(r"^([^\s#][^:\n]*):(.*)\n(?:#.*\n)*((?:\t.*\n)*)", re.M)
+_ONLY_MAKE = re.compile(r"\t[@+ ]*(cd \S+ *(&&|;) *)?(\$[({]MAKE[)}]|make)((?!shell|file )[^;&|\n])*\n")
 _SETS_VARIABLES = ("export", "source", ".", "eval")
 _DEEPEST = 8
 
@@ -29,6 +30,7 @@ class Plan:
     commands: tuple[Command, ...] = ()
     is_whole: bool = False  # otherwise only watching the build shows all that it compiles
     targets: frozenset[Path] = frozenset()  # the files that make has a recipe for
+    has_idle_parts: bool = False  # commands for a library that the build does not keep up to date
 
 
 class Make(NamedTuple):
@@ -45,29 +47,39 @@ class _HeldLine(NamedTuple):
     environment: Mapping[str, str]
 
 
-def plan_of(commands: Iterable[Command], is_whole: bool = True, targets: Iterable[Path] = ()) -> Plan:
-    known = tuple(dict.fromkeys(commands))
-    is_literal = all(each.is_literal for each in known if is_compiler(each.words[0]))
-    return Plan(known, is_whole and is_literal, frozenset(targets))
+class _Entry(NamedTuple):
+    """A file in make's database."""
+
+    path: Path
+    name: str
+    prerequisites: str
+    recipe: str
+
+    @property
+    def is_idle_library(self) -> bool:
+        """One that another make builds only when it is missing. The kernels may well be in it."""
+        is_library = re.fullmatch(r"[\w./+-]+\.(a|so)", self.name)
+        return bool(is_library and not self.prerequisites.strip() and _ONLY_MAKE.fullmatch(self.recipe))
+
+
+def plan_of(commands: Iterable[Command]) -> Plan:
+    known = tuple(commands)
+    return Plan(known, all(each.is_literal for each in known if is_compiler(each.words[0])))
 
 
 def rehearse(first: Make, seconds: float, edited: Set[Path]) -> Plan:
     """As if these files had just been edited or, if there are none, every source."""
-    commands: list[Command] = []
-    targets: set[Path] = set()
-    pending, is_whole = [(first, 0)], True
+    plans, pending = [], [(first, 0)]
     for make, depth in pending:
-        if depth > _DEEPEST or not (found := _after_an_edit(make, seconds, edited)):
-            is_whole = False
-            continue
-        printed, held_back = found
-        commands += printed.commands
-        targets |= printed.targets
-        for line in held_back:
-            commands += commands_in(line.text, line.directory)  # that of an included file may not be printed
-            is_whole &= (inner := _makes_in(line)) is not None
-            pending += [(each, depth + 1) for each in inner or () if (each, depth + 1) not in pending]
-    return plan_of(commands, is_whole, targets)
+        plan, inner = _one_make(make, seconds, edited) if depth <= _DEEPEST else (Plan(), [])
+        plans.append(plan)
+        pending += [(each, depth + 1) for each in inner if (each, depth + 1) not in pending]
+    return Plan(
+        tuple(dict.fromkeys(command for plan in plans for command in plan.commands)),
+        all(plan.is_whole for plan in plans),
+        frozenset().union(*(plan.targets for plan in plans)),
+        any(plan.has_idle_parts for plan in plans),
+    )
 
 
 def database(make: Make, seconds: float) -> str:
@@ -75,21 +87,31 @@ def database(make: Make, seconds: float) -> str:
     return _disarmed(make, ["-p"], seconds)[0]
 
 
-def _after_an_edit(make: Make, seconds: float, edited: Set[Path]) -> tuple[Plan, list[_HeldLine]] | None:
-    """None if its folder is still to be made."""
+def _one_make(make: Make, seconds: float, edited: Set[Path]) -> tuple[Plan, list[Make]]:
+    """With those that it would start."""
     known = database(make, seconds) if make.directory.is_dir() else ""
     if not (entered := re.search(r"^CURDIR := (.*)", known, re.M)):
-        return None
+        return Plan(), []  # its folder is still to be made
     folder = Path(entered[1].replace("$$", "$"))
-    entries = [(name, Path(os.path.realpath(folder / name)), tab) for name, tab in _ENTRY.findall(known)]
+    entries = [_Entry(Path(os.path.realpath(folder / each[0])), *each) for each in _ENTRY.findall(known)]
+    existing = [each for each in entries if os.path.isfile(each.path)]
     # make takes a file for edited only by its own spelling of the name.
-    what_ifs = [
-        f"--what-if={name}"
-        for name, path, _ in entries
-        if (path in edited if edited else name.endswith(SOURCE_SUFFIXES)) and os.path.isfile(path)
+    options = [
+        f"--what-if={each.name}"
+        for each in existing
+        if (each.path in edited if edited else each.name.endswith(SOURCE_SUFFIXES))
     ]
-    text, held_back = _disarmed(make, what_ifs, seconds)
-    return plan_of(commands_in(text, folder), targets=(path for _, path, tab in entries if tab)), held_back
+    if idle := " ".join(each.name for each in existing if each.is_idle_library and not edited):
+        options += [f"--eval={line}" for line in (f"{idle}: .due", ".PHONY: .due", ".DEFAULT_GOAL :=")]
+    text, held_back = _disarmed(make, options, seconds)
+    # The recipe of an included file may be held back without being printed.
+    silent = (command for line in held_back for command in commands_in(line.text, line.directory))
+    plan, inner = plan_of([*commands_in(text, folder), *silent]), list(map(_makes_in, held_back))
+    targets = frozenset(each.path for each in entries if each.recipe)
+    return (
+        Plan(plan.commands, plan.is_whole and None not in inner, targets, bool(idle)),
+        [each for makes in inner for each in makes or ()],
+    )
 
 
 def _makes_in(line: _HeldLine) -> list[Make] | None:
