@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -231,9 +231,14 @@ class Workbench:
     def show(self, files: Mapping[Path, bytes]) -> None:
         if changed := self.tree.show(files):
             # A makefile may not know which headers an object depends on.
-            self.tree.touch(with_siblings([*changed, *self._dependents(changed)], self.recipes))
+            self.outdate([*changed, *self._dependents(changed)])
             self._is_stale, self._built = True, None
             self._twins.forget()
+
+    def outdate(self, files: Iterable[Path]) -> None:
+        """Has the build remake all that comes from these sources, now and once more at the end."""
+        self.tree.touch(sources := {each.resolve() for each in with_siblings(files, self.recipes)})
+        self.tree.discard(file for build in self.builds for file in build.idle_libraries_of(sources))
 
     def screen(self, files: Mapping[Path, bytes]) -> None:
         """Makes the CPU device run the kernels with just these changes."""

@@ -2,14 +2,20 @@
 
 import os
 import shlex
+import stat
 
 import pytest
 from samples import ASSERTS, RACY
 from support import answer
 
+from kbisect.history.versions import open_versions
+from kbisect.model import Test as Program
+from kbisect.progress import Progress
 from kbisect.project.build import custom_build, detect_build
 from kbisect.project.discovery import projects_tests
+from kbisect.project.entries import Entry
 from kbisect.project.watching import watch_compilers
+from kbisect.settings import Settings
 
 APP = "app: a.o\n\tgcc a.o -o app\na.o: a.c\n\tgcc $(FLAGS) -c $< -o $@\n"
 MAIN = "int main() {}\n"
@@ -168,5 +174,21 @@ def test_kernels_in_a_library_that_is_made_only_when_it_is_missing(project):
     project.shell("make")
     report = project.run("--build=make", "app_test")
     assert answer(report) == ("fixed", "race", "reverse")
-    done = project.kbisect("validate", "--device=cpu", report["fix"]["path"], "app_test")
-    assert (done.returncode, "did not remake" in done.stderr) == (125, True), done.stderr
+    project.shell("make -q && make -q -C lib")
+
+
+def test_such_a_library_follows_the_version_and_is_never_left_with_it(project):
+    library = b"lib.a: lib.c\n\tgcc -c lib.c\n\tar cr $@ lib.o\n"
+    program = b"app: a.c lib/lib.a\n\tgcc $^ -o $@\n%.a:\n\t$(MAKE) -C ${@D} ${@F}\n"
+    main = "#include <stdio.h>\nextern char word[];\nint main() { puts(word); }\n"
+    project.write(
+        {"lib/lib.c": 'char word[] = "mine";', "lib/Makefile": library, "a.c": main, "Makefile": program}
+    )
+    root = project.root
+    project.shell("make")
+    with open_versions(
+        [Program(root / "app", (), root)], Settings(root, "cpu"), Progress(quiet=True)
+    ) as versions:
+        versions.build({root / "lib/lib.c": Entry(b'char word[] = "theirs";', stat.S_IFREG | 0o644)})
+        assert project.shell("./app") == "theirs\n"
+    assert project.shell("make > /dev/null && ./app") == "mine\n"

@@ -6,11 +6,20 @@ from collections.abc import Iterator, Sequence
 from kbisect.doctor.architecture import listed
 from kbisect.model import Cause, Remark
 from kbisect.project.binary import read_elf
-from kbisect.project.recipes import Recipe, stale_outputs
+from kbisect.project.recipes import Recipe
 
 
 def older_than_sources(recipes: Sequence[Recipe]) -> Iterator[Remark]:
-    if stale := stale_outputs(recipes):
+    stale = [
+        (recipe.output, source)
+        for recipe in recipes
+        for source in recipe.sources
+        if recipe.output
+        and recipe.output.is_file()
+        and source.is_file()
+        and source.stat().st_mtime > recipe.output.stat().st_mtime
+    ]
+    if stale:
         evidence = "; ".join(f"{made.name} is older than {source.name}" for made, source in stale[:3])
         yield Remark(
             Cause.ENVIRONMENT,

@@ -13,7 +13,6 @@ from kbisect.model import Test
 from kbisect.progress import Progress
 from kbisect.project.build import shows_kernels
 from kbisect.project.collateral import Collateral
-from kbisect.project.recipes import stale_outputs, with_siblings
 from kbisect.project.rehearsal import Plan
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.project.tree import Overlay
@@ -41,28 +40,15 @@ class Versions:
         changed, self._laid = self.first.tree.lay(overlay), overlay
         self.bench = self.fresh_bench(self.first.tests, self._settings)
         self._spare([each.plan for each in self.bench.builds], overlay)
-        self.first.tree.touch(
-            outdated := with_siblings(self._outdated(changed, existing), self.bench.recipes)
-        )
+        self.bench.outdate(self._outdated(changed, existing))
         self.builds += bool(changed)
         self.bench.prepare()
-        self._check_rebuilt(outdated)
         if self._had_kernels and all(each.plan.is_whole and not each.nvcc for each in self.bench.builds):
             # It may still link, with the kernels of another version.
             raise DoesNotCompile("its build compiles no CUDA code. It may have to be configured anew")
         if not self.bench.card:
             self.bench.prepare_cpu_device()
         return self.bench
-
-    def _check_rebuilt(self, outdated: set[Path]) -> None:
-        """Or the test would be judged with a library of another version."""
-        for build in (each for each in self.bench.builds if each.plan.has_idle_parts):
-            for made, unit in stale_outputs(build.recipes):
-                if unit.resolve() in outdated:
-                    raise CannotJudge(
-                        f"`{build}` did not remake {made} from this version's {unit.name}. "
-                        "Give a --build command that builds that library too."
-                    )
 
     def _spare(self, plans: Sequence[Plan], overlay: Overlay) -> None:
         """Another version of a template or an archive makes the build redo what the user may have edited."""

@@ -90,6 +90,18 @@ class Build:
             )
         )
 
+    def idle_libraries_of(self, sources: Set[Path]) -> set[Path]:
+        """Those that hold one of these sources, and that it would not remake for an edit to it."""
+        if not self.plan.idle_libraries:
+            return set()
+        objects = {
+            each.output.resolve()
+            for each in self.recipes
+            if each.output and not sources.isdisjoint(map(Path.resolve, each.sources))
+        }
+        users = (named for each in self.plan.commands if not objects.isdisjoint(named := each.paths))
+        return set().union(*users) & self.plan.idle_libraries
+
     def make_variables(self) -> list[tuple[str, str]]:
         """Those that its makefiles set."""
         text = database(Make(self.core, self.directory, _environment()), self.seconds)

@@ -6,14 +6,13 @@ from pathlib import Path
 
 from kbisect.errors import CannotJudge
 from kbisect.project.build import Build
-from kbisect.project.entries import files_in, reserved_folders
+from kbisect.project.entries import files_in, is_compiled, reserved_folders
 from kbisect.project.generated import is_in_cmake_folder
 from kbisect.project.recipes import is_compiler
 from kbisect.project.rehearsal import Plan
 from kbisect.project.shell import Command
 
 _MOST_BYTES = 1 << 30
-_COMPILED = (b"\x7fELF", b"!<arch>")
 _HARMLESS = ("make", "gmake", "cmake", "mkdir", "echo", "printf", "test", "[", "for")
 
 
@@ -48,10 +47,10 @@ class Collateral:
 def _named_by(commands: Iterable[Command]) -> set[Path]:
     """Less the folder that each runs in."""
     return {
-        Path(os.path.realpath(path))
+        path
         for each in commands
         if not is_compiler(each.words[0]) and Path(each.words[0]).name not in _HARMLESS
-        for path in (each.directory / word for word in each.words[1:])
+        for path in each.paths
         if os.path.exists(path) and not path.samefile(each.directory)
     }
 
@@ -59,5 +58,4 @@ def _named_by(commands: Iterable[Command]) -> set[Path]:
 def _could_be_edited(file: Path) -> bool:
     if file.is_symlink() or not file.is_file() or not os.access(file, os.R_OK):
         return False
-    with file.open("rb") as opened:
-        return not opened.read(8).startswith(_COMPILED) and not is_in_cmake_folder(file)
+    return not is_compiled(file) and not is_in_cmake_folder(file)

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -51,6 +51,17 @@ def touch(file: Path) -> None:
     if file.stat().st_mtime_ns < (now := time.time_ns()):
         with suppress(PermissionError):  # only its owner may choose the time
             os.utime(file, ns=(now, now))
+
+
+def is_compiled(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return opened.read(8).startswith((b"\x7fELF", b"!<arch>"))
+
+
+def remove_libraries(files: Iterable[Path]) -> None:
+    for file in files:
+        if file.suffix in (".a", ".so") and file.is_file() and is_compiled(file):
+            file.unlink()
 
 
 def data_of(entry: Entry | None) -> bytes:

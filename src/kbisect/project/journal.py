@@ -20,6 +20,7 @@ from kbisect.project.entries import (
     naming,
     put,
     read_entry,
+    remove_libraries,
     reserved_folders,
     touch,
     write_whole,
@@ -41,6 +42,7 @@ class Journal:
     recent: dict[Path, list[bytes]] = field(default_factory=dict)  # what a write that is cut short can mix
     touched: set[Path] = field(default_factory=set)
     folders: set[Path] = field(default_factory=set)  # made for new files
+    discarded: set[Path] = field(default_factory=set)  # libraries that are remade only when they are missing
 
     @classmethod
     def load(cls, path: Path, root: Path | None = None, seal: str = "") -> "Journal":
@@ -78,9 +80,9 @@ class Journal:
             self.written[file] = list(fields["written"])
             # A release that kept no `recent` emptied each file before it wrote.
             self.recent[file] = list(map(_decoded, fields.get("recent", [""])))
-        self.touched, self.folders = (
+        self.touched, self.folders, self.discarded = (
             {file for file in map(here, names) if is_allowed(Path(os.path.realpath(file)))}
-            for names in (stored["touched"], stored.get("folders", ()))
+            for names in (stored["touched"], stored.get("folders", ()), stored.get("discarded", ()))
         )
 
     def save(self) -> None:
@@ -94,7 +96,8 @@ class Journal:
             for file, entry in self.originals.items()
         }
         stored = {"version": VERSION, "root": str(self.root), "seal": self.seal, "files": files}
-        paths = {"touched": sorted(map(str, self.touched)), "folders": sorted(map(str, self.folders))}
+        sets = {"touched": self.touched, "folders": self.folders, "discarded": self.discarded}
+        paths = {name: sorted(map(str, each)) for name, each in sets.items()}
         write_whole(self.path, json.dumps(stored | paths).encode())
 
     def write(self, entries: Mapping[Path, Entry | None]) -> None:
@@ -208,6 +211,8 @@ class Journal:
             with suppress(OSError):  # a build has left something in it
                 folder.rmdir()
         _outdate({*self.touched, *self.originals})
+        with going_on():
+            remove_libraries(self.discarded)
         if is_last and not errors:
             warnings += self.spared.put_back(is_built=False)
         if errors:
@@ -221,7 +226,8 @@ class Journal:
         self.path.unlink(missing_ok=True)
         self._release()
         self.rescue.forget()
-        self.originals, self.written, self.recent, self.touched, self.folders = {}, {}, {}, set(), set()
+        self.originals, self.written, self.recent = {}, {}, {}
+        self.touched, self.folders, self.discarded = set(), set(), set()
 
 
 def _outdate(files: Iterable[Path]) -> None:

@@ -144,16 +144,3 @@ def with_siblings(files: Iterable[Path], recipes: Sequence[Recipe]) -> set[Path]
     """With the sources that one command compiles beside them: its rule may name only some."""
     wanted = set(files)
     return wanted.union(*(each.sources for each in recipes if wanted.intersection(each.sources)))
-
-
-def stale_outputs(recipes: Sequence[Recipe]) -> list[tuple[Path, Path]]:
-    """Each with a source that is newer."""
-    return [
-        (recipe.output, source)
-        for recipe in recipes
-        for source in recipe.sources
-        if recipe.output
-        and recipe.output.is_file()
-        and source.is_file()
-        and source.stat().st_mtime > recipe.output.stat().st_mtime
-    ]

@@ -30,7 +30,7 @@ class Plan:
     commands: tuple[Command, ...] = ()
     is_whole: bool = False  # otherwise only watching the build shows all that it compiles
     targets: frozenset[Path] = frozenset()  # the files that make has a recipe for
-    has_idle_parts: bool = False  # commands for a library that the build does not keep up to date
+    idle_libraries: frozenset[Path] = frozenset()  # that it makes only when they are missing
 
 
 class Make(NamedTuple):
@@ -78,7 +78,7 @@ def rehearse(first: Make, seconds: float, edited: Set[Path]) -> Plan:
         tuple(dict.fromkeys(command for plan in plans for command in plan.commands)),
         all(plan.is_whole for plan in plans),
         frozenset().union(*(plan.targets for plan in plans)),
-        any(plan.has_idle_parts for plan in plans),
+        frozenset().union(*(plan.idle_libraries for plan in plans)),
     )
 
 
@@ -101,15 +101,16 @@ def _one_make(make: Make, seconds: float, edited: Set[Path]) -> tuple[Plan, list
         for each in existing
         if (each.path in edited if edited else each.name.endswith(SOURCE_SUFFIXES))
     ]
-    if idle := " ".join(each.name for each in existing if each.is_idle_library and not edited):
-        options += [f"--eval={line}" for line in (f"{idle}: .due", ".PHONY: .due", ".DEFAULT_GOAL :=")]
+    if idle := {each.path: each.name for each in existing if each.is_idle_library and not edited}:
+        names = " ".join(idle.values())
+        options += [f"--eval={line}" for line in (f"{names}: .due", ".PHONY: .due", ".DEFAULT_GOAL :=")]
     text, held_back = _disarmed(make, options, seconds)
     # The recipe of an included file may be held back without being printed.
     silent = (command for line in held_back for command in commands_in(line.text, line.directory))
     plan, inner = plan_of([*commands_in(text, folder), *silent]), list(map(_makes_in, held_back))
     targets = frozenset(each.path for each in entries if each.recipe)
     return (
-        Plan(plan.commands, plan.is_whole and None not in inner, targets, bool(idle)),
+        Plan(plan.commands, plan.is_whole and None not in inner, targets, frozenset(idle)),
         [each for makes in inner for each in makes or ()],
     )
 

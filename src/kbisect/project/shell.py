@@ -1,5 +1,6 @@
 """Reads lines of shell as the commands that they would run."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -20,6 +21,11 @@ class Command(NamedTuple):
     words: tuple[str, ...]
     settings: tuple[str, ...] = ()  # each NAME=value before it
     is_literal: bool = True  # the shell fills in nothing on its line
+
+    @property
+    def paths(self) -> set[Path]:
+        """What its arguments would name, if they were files."""
+        return {Path(os.path.realpath(self.directory / word)) for word in self.words[1:]}
 
 
 def commands_in(text: str, directory: Path) -> Iterator[Command]:

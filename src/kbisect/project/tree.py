@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from kbisect import children
 from kbisect.errors import CannotJudge
-from kbisect.project.entries import Entry, read_entry, touch
+from kbisect.project.entries import Entry, read_entry, remove_libraries, touch
 from kbisect.project.journal import Journal
 from kbisect.project.lock import JOURNAL, Hold, locked, remove_folders
 from kbisect.project.vigil import Vigil
@@ -163,6 +163,13 @@ class Tree:
             touch(file)
         self._vigil.forgive(files)
 
+    def discard(self, libraries: Iterable[Path]) -> None:
+        """Has the build remake them by their absence, now and again after the sources are put back."""
+        if libraries := set(libraries):
+            self._journal.discarded |= libraries
+            self._journal.save()
+            remove_libraries(libraries)
+
     def keep(self) -> list[str]:
         """The patches become the user's."""
         warnings = [
@@ -183,10 +190,11 @@ class Tree:
 
     def settle(self, rebuild: Callable[[], object], keeps: bool = False) -> list[str]:
         """Restores or keeps, then builds. If that fails or is cut off, what it half wrote is made again."""
-        files = {*self._journal.touched, *self._journal.originals}
+        files, libraries = {*self._journal.touched, *self._journal.originals}, self._journal.discarded
         with children.uninterrupted():
             self.unsaid += self.keep() if keeps else self.restore(is_last=False)
             self.touch(file for file in files if not file.is_symlink())
+            self.discard(libraries)
         try:
             rebuild()
             if overwritten := self._journal.spared.put_back(is_built=True):
