@@ -21,7 +21,7 @@ from kbisect.errors import CannotJudge
 from kbisect.model import Cause, Diagnosis, Test
 from kbisect.progress import Progress
 from kbisect.project.binary import architecture_of
-from kbisect.project.build import MAKEFILES, Build, custom_build, detect_build, shows_kernels
+from kbisect.project.build import Build, custom_build, detect_build, shows_kernels
 from kbisect.project.checks import own_code
 from kbisect.project.editable import may_edit
 from kbisect.project.generated import is_generated
@@ -146,15 +146,22 @@ class Workbench:
             files = {
                 file for recipe in self.recipes for unit in recipe.sources for file in includes.behind(unit)
             }
-        files.update(build.directory / name for build in self.builds for name in MAKEFILES)
+        files.update(file for build in self.builds for file in build.plan.makefiles if file.suffix != ".d")
+        files.update(
+            source.files_under([self.settings.root] * bool(self.builds), ("CMakeLists.txt", ".cmake"))
+        )
         files.update(
             test.program for test in self.tests if test.program.is_file() and is_script(test.program)
         )
         files.update(self.sources() if self.is_python else ())
         targets = {file for build in self.builds for file in build.plan.targets}
-        self.tree.watch(
-            files, lambda file: is_generated(file, self.builds, source.has_device_code(file)), targets
-        )
+        self.tree.watch(files, self._is_generated, targets)
+
+    def _is_generated(self, file: Path) -> bool:
+        # Without git or the build's rules, nothing tells a script's headers from the user's but their kernels.
+        can_tell = (self.settings.root / ".git").exists() or shows_kernels(self.builds)
+        is_code = source.is_c_like(file) if can_tell else source.has_device_code(file)
+        return is_generated(file, self.builds, is_code or file.suffix == ".py")
 
     def obstacle_to(self, test: Test) -> Diagnosis | None:
         """What doctor finds that would stop the test on this device. Lesser findings are said aloud."""
@@ -238,7 +245,7 @@ class Workbench:
     def outdate(self, files: Iterable[Path]) -> None:
         """Has the build remake all that comes from these sources, now and once more at the end."""
         self.tree.touch(sources := {each.resolve() for each in with_siblings(files, self.recipes)})
-        self.tree.discard(file for build in self.builds for file in build.idle_libraries_of(sources))
+        self.tree.discard(file for build in self.builds for file in build.idle_products_of(sources))
 
     def screen(self, files: Mapping[Path, bytes]) -> None:
         """Makes the CPU device run the kernels with just these changes."""

@@ -173,3 +173,9 @@ def test_error_in_junit(project):
     options = ("--device", "cpu", "--build", build, "--junit", "junit.xml")
     assert project.kbisect("run", "app_test", *options, env={"NVIDIA_NGC_PAT": "swordfish"}).returncode == 125
     assert "no entry for *** in ." in (project.root / "junit.xml").read_text()
+
+
+def test_header_and_serial_number_among_the_arguments(tmp_path):
+    arguments = ["--header", "X-Api-Key: plainword", "--license", "1234-5678-9012-3456"]
+    scrubber = Scrubber(tmp_path, tmp_path, arguments=arguments)
+    assert scrubber.text("sent plainword and 1234-5678-9012-3456") == "sent *** and ***"

@@ -11,6 +11,11 @@ from samples import RACY, SOUND
 from support import KBISECT, wait_until
 
 from kbisect.cli import kbisect
+from kbisect.history.versions import open_versions
+from kbisect.model import Test as Program
+from kbisect.progress import Progress
+from kbisect.project.entries import read_entry
+from kbisect.settings import Settings
 
 MAKEFILE = b"""\
 include Makefile.config
@@ -133,3 +138,27 @@ def test_what_another_versions_build_wrote_over_comes_back_after_a_kill(crowded,
     assert (held.exists(), snapshot(crowded)) == (True, before)
     [kept] = crowded.root.glob(".kbisect/kept-*/yours")
     assert ((kept / "vendor/tuned.h").read_text(), str(kept) in said) == ("// mine\n", True)
+
+
+@pytest.mark.parametrize(
+    ("changed", "mine", "comes_back"),
+    [
+        ("local.mk.example", "local.mk", True),
+        ("cmake/config.h.in", "src/config.h", True),
+        ("tuning.default.c", "tuning.c", True),
+        ("vendor-1.2.tar.gz", "vendor/deep/tuned.h", True),
+        ("settings.yaml", "unlike/anything.txt", False),
+    ],
+)
+def test_file_that_a_script_writes_over_is_not_lost(project, changed, mine, comes_back):
+    script = f"cmp -s {changed} seen.o || {{ cp {changed} {mine}; cp {changed} seen.o; }}; touch app\n"
+    root = project.write({changed: "usual", "build.sh": script}).root
+    (root / mine).parent.mkdir(parents=True, exist_ok=True)
+    project.shell(f"sh build.sh && echo mine > {mine} && sleep 0.02")
+    settings = Settings(root, "cpu", "sh build.sh")
+    with open_versions([Program(root / "app", (), root)], settings, Progress(quiet=True)) as versions:
+        versions.build({root / changed: read_entry(root / changed)._replace(data=b"another")})
+        assert (root / mine).read_text() == "another"
+        [warning] = versions.put_back()
+    [place] = [root] if comes_back else root.glob(".kbisect/kept-*/before")
+    assert ((place / mine).read_text(), str(root / mine) in warning) == ("mine\n", True)

@@ -86,6 +86,8 @@ def test_source_that_make_has_to_look_for(project, finder):
         "@cd sub && $(MAKE)",
         "(cd sub; $(MAKE)) 2>&1",
         "for d in sub; do $(MAKE) -C $$d || exit 1; done",
+        "$(MAKE) -j$$(nproc) -C sub",
+        "list='sub'; for d in $$list; do (cd $$d && $(MAKE)); done",
         "if true; then FLAGS=-DDOWN $(MAKE) -C sub; fi",
     ],
 )
@@ -100,7 +102,7 @@ def test_make_that_starts_another_is_followed_with_its_variables(project, line):
 @pytest.mark.parametrize(
     "makefile",
     [
-        "all:\n\td=sub; $(MAKE) -C $$d FLAGS=-DSEEN\n",
+        "all:\n\td=`echo sub`; $(MAKE) -C $$d FLAGS=-DSEEN\n",
         "all:\n\texport FLAGS=-DSEEN; $(MAKE) -C sub\n",
         "all:\n\tcd sub && gcc `echo -DSEEN` -c a.c -o a.o && gcc a.o -o app\n",
         "all:\n\t@echo '$(MAKE) -C sub FLAGS=-DSEEN' | sh\n",
@@ -192,3 +194,15 @@ def test_such_a_library_follows_the_version_and_is_never_left_with_it(project):
         versions.build({root / "lib/lib.c": Entry(b'char word[] = "theirs";', stat.S_IFREG | 0o644)})
         assert project.shell("./app") == "theirs\n"
     assert project.shell("make > /dev/null && ./app") == "mine\n"
+
+
+@pytest.mark.parametrize("rule", ["all", "app"])
+def test_no_built_in_rule_is_taken_for_a_program_that_the_makefile_builds_otherwise(project, rule):
+    files = {"app.c": MAIN, "b.c": "int b;", "Makefile": f"{rule}:\n\tgcc -o app app.c b.c\n"}
+    root = built(project, files, "make")
+    assert lines_of(detect_build(root / "app", root), root) == {(".", "gcc -o app app.c b.c")}
+
+
+def test_built_in_rule_that_the_makefile_relies_on(project):
+    root = built(project, {"app.c": MAIN, "Makefile": "other:\nall: app\n"}, "make app")
+    assert lines_of(detect_build(root / "app", root), root) == {(".", "cc app.c -o app")}

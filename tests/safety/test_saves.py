@@ -46,6 +46,10 @@ def test_editor_that_changes_the_ends_of_lines():
     assert unpatched(saved, text("abcde", " \n"), [text("abXcde", " \n")]).data == text("abcdeM", "\r\n")
 
 
+def test_formatter_that_indents_the_patch():
+    assert unpatched(b"  a\n    X\n  b\n", b"a\nb\n", [b"a\nX\nb\n"]) == (b"  a\n  b\n", True)
+
+
 @given(st.sets(st.integers(0, 30), min_size=1), st.sets(st.integers(0, 30), min_size=1))
 def test_lines_that_both_add_come_apart(ours, theirs):
     def version(our_places, their_places):
@@ -126,8 +130,19 @@ def test_build_that_counts_is_of_the_patch(small, project, meanwhile):
     assert (project.root / "a.c").read_text() == "mine\n"
 
 
-@pytest.mark.parametrize("name", ["a.c", "b.c", "b.h", "Makefile"])
-def test_edit_to_any_source_stops_the_run_and_stays(small, project, name):
+@pytest.mark.parametrize(
+    ("name", "setup"),
+    [
+        *((name, "true") for name in ("a.c", "b.c", "b.h", "Makefile")),
+        ("b.h", "git rm -q --cached b.h"),
+        ("b.h", "echo 'b.h: ;' >> Makefile"),
+        ("a.c", "printf 'a.c: b.h\\n\\ttouch $@\\n' >> Makefile"),
+        ("a.c", "printf 'a.c:\\n\\tcp other $@\\n' >> Makefile"),
+        ("flags.mk", "touch flags.mk && git add flags.mk && echo 'include flags.mk' >> Makefile"),
+    ],
+)
+def test_edit_to_any_source_stops_the_run_and_stays(small, project, name, setup):
+    project.shell(setup)
     with pytest.raises(CannotJudge, match=f"{name} was edited"):
         small(f"echo '# typed' >> {name}")
     assert (project.root / name).read_text().endswith("# typed\n")
@@ -137,11 +152,11 @@ def test_edit_to_any_source_stops_the_run_and_stays(small, project, name):
 @pytest.mark.parametrize(
     "sign",
     [
-        "git rm -q --cached b.h",
+        "git rm -q --cached b.h && echo b.h > .gitignore",
         "touch b.h.in",
         "echo 'VERSION = $(shell git describe --dirty > b.h)' >> Makefile",
         "echo 'date > ./b.h' > stamp.sh && echo 'STAMP = stamp.sh' >> Makefile",
-        "printf 'b.h:\\n\\ttouch $@\\n' >> Makefile",
+        "printf 'b.h:\\n\\tcp other $@\\n' >> Makefile",
     ],
 )
 def test_header_that_the_build_writes_is_no_edit(small, project, sign):

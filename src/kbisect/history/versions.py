@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from kbisect import source
 from kbisect.errors import CannotJudge
+from kbisect.history.collateral import Collateral
 from kbisect.history.inputs import Inputs, inputs_of, is_build_file
 from kbisect.model import Test
 from kbisect.progress import Progress
 from kbisect.project.build import shows_kernels
-from kbisect.project.collateral import Collateral
-from kbisect.project.rehearsal import Plan
 from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.project.tree import Overlay
 from kbisect.project.wrapper import is_script
@@ -35,11 +34,10 @@ class Versions:
     def build(self, overlay: Overlay) -> Workbench:
         """Raises DoesNotCompile."""
         existing = {file for file in (*self._laid, *overlay) if file.exists()}
-        if others := {file for file in overlay if not source.is_c_like(file)}:
-            self._spare([each.plan_after(others) for each in self.bench.builds], overlay)
+        self._spare_before(overlay)
         changed, self._laid = self.first.tree.lay(overlay), overlay
         self.bench = self.fresh_bench(self.first.tests, self._settings)
-        self._spare([each.plan for each in self.bench.builds], overlay)
+        self.first.tree.spare(self._collateral.named_in(each.plan for each in self.bench.builds))
         self.bench.outdate(self._outdated(changed, existing))
         self.builds += bool(changed)
         self.bench.prepare()
@@ -50,9 +48,18 @@ class Versions:
             self.bench.prepare_cpu_device()
         return self.bench
 
-    def _spare(self, plans: Sequence[Plan], overlay: Overlay) -> None:
+    def _spare_before(self, overlay: Overlay) -> None:
         """Another version of a template or an archive makes the build redo what the user may have edited."""
-        self.first.tree.spare(self._collateral.at_stake(plans) - overlay.keys())
+        collateral, tree = self._collateral, self.first.tree
+        others = {file for file in overlay if not source.is_c_like(file)}
+        likely = collateral.named_after(overlay) if overlay else set()
+        likely |= collateral.named_in(each.plan_after(others) for each in self.bench.builds if others)
+        if (likely := likely - overlay.keys()) and self.bench is self.first:
+            with suppress(DoesNotCompile):
+                self.first.prepare()  # or what is out of date would come back, and pass for up to date
+        tree.spare(filter(Path.is_file, likely))
+        if others:
+            tree.spare(filter(Path.is_file, set(collateral.texts) - overlay.keys()), is_likely=False)
 
     def fresh_bench(self, tests: Sequence[Test], settings: Settings) -> Workbench:
         """Another version may be built by other commands."""

@@ -48,7 +48,7 @@ class Scrubber:
         self._secrets = {
             *known_secrets,
             *(word.value for word in everything if word.is_secret),
-            *(each for word in everything for each in secrets.secrets_in(word.value)),
+            *(each for word in everything for each in secrets.secrets_in_argument(word.value)),
             *(each for variables in environments for each in secrets.secrets_of(variables)),
         }
         withheld = (word.value for word in given if not word.is_kept)

@@ -13,6 +13,7 @@ _SECRET_WORD = re.compile(
     r"|key|pat|pass|pwd?|pin|auth|authorization|bearer|cred(ential)?s?|cookie|jwt|sig|signature|dsn"
 )
 _NUMBERS = re.compile(r"(?i)(?:[-+:]?(?:0x[\da-f]{1,8}|\d{1,12}(?:\.\d+)?(?:e[-+]?\d+)?)(?:[x,:/-]|\Z))++")
+_SERIAL = re.compile(r"\d{4,}(-\d{4,}){2,}")  # of a licence or a card
 _SIZE = re.compile(r"(?i)\d{1,6}([kmgt]i?b?|m?s)")
 _WORD = re.compile(r"[a-z]{0,15}|[A-Z]{1,11}|[a-z]*([A-Z][a-z]{2,15})+|[A-Za-z]{0,5}\d{1,3}[dD]?")
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)=(?=("[^"\n]*"|'[^'\n]*'|[^\s,;&"'`=][^\s,;&"'`]{0,500}))""")
@@ -33,7 +34,7 @@ def is_secret_name(name: str) -> bool:
 
 def is_number(text: str) -> bool:
     """Or a size, or a list of them."""
-    return bool(_NUMBERS.fullmatch(text) or _SIZE.fullmatch(text))
+    return bool((_NUMBERS.fullmatch(text) and not _SERIAL.fullmatch(text)) or _SIZE.fullmatch(text))
 
 
 def is_opaque(text: str) -> bool:
@@ -61,6 +62,13 @@ def secrets_in(text: str) -> Iterator[str]:
     yield from (value for name, value in _LABELLED.findall(text) if is_secret_name(name) and _is_noise(value))
     yield from filter(is_opaque, _HEADER.findall(text))
     yield from credentials_in(text)
+
+
+def secrets_in_argument(word: str) -> Iterator[str]:
+    """A whole argument such as `X-Api-Key: word` is no prose, so even a plain word in it is the secret."""
+    yield from secrets_in(word)
+    if (header := re.fullmatch(r"([\w-]+): ?(?:\w+ )?(\S+)", word)) and is_secret_name(header[1]):
+        yield header[2]
 
 
 def credentials_in(text: str) -> Iterator[str]:

@@ -11,13 +11,14 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from kbisect import tools
 from kbisect.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.errors import CannotJudge
 from kbisect.project.recipes import SOURCE_SUFFIXES, Recipe, recipes_of
-from kbisect.project.rehearsal import Make, Plan, database, plan_of, rehearse
+from kbisect.project.rehearsal import Make, Plan, database, has_own_rule, plan_of, rehearse
 from kbisect.project.shell import commands_in
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
@@ -64,11 +65,11 @@ class Build:
             case ("ninja", *targets):
                 listing = ["ninja", "-t", "commands", *targets]
                 text = tools.attempt(listing, self.directory, seconds=self.seconds).stdout
+                plan = plan_of(commands_in(text, self.directory))
+                return replace(plan, targets=_ninja_outputs(self.directory))
             case ("sh", "-c", text):
-                pass
-            case _:
-                return Plan()
-        return plan_of(commands_in(text, self.directory))
+                return plan_of(commands_in(text, self.directory))
+        return Plan()
 
     @cached_property
     def recipes(self) -> list[Recipe]:
@@ -90,9 +91,9 @@ class Build:
             )
         )
 
-    def idle_libraries_of(self, sources: Set[Path]) -> set[Path]:
+    def idle_products_of(self, sources: Set[Path]) -> set[Path]:
         """Those that hold one of these sources, and that it would not remake for an edit to it."""
-        if not self.plan.idle_libraries:
+        if not self.plan.idle_products:
             return set()
         objects = {
             each.output.resolve()
@@ -100,7 +101,7 @@ class Build:
             if each.output and not sources.isdisjoint(map(Path.resolve, each.sources))
         }
         users = (named for each in self.plan.commands if not objects.isdisjoint(named := each.paths))
-        return set().union(*users) & self.plan.idle_libraries
+        return set().union(*users) & self.plan.idle_products
 
     def make_variables(self) -> list[tuple[str, str]]:
         """Those that its makefiles set."""
@@ -165,15 +166,21 @@ def detect_build(program: Path, start: Path, seconds: float = DEFAULT_BUILD_TIME
         if any((folder / name).exists() for name in MAKEFILES)
     ]
     # Make would take some names for an option or a variable, and expand them.
-    named = [
+    named = (
         _make(folder, [target], seconds)
         for folder in makefile_folders
         for target in (os.path.relpath(program, folder), str(program))
-        if not target.startswith("-") and "=" not in target
-    ]
+        if not target.startswith("-")
+        and "=" not in target
+        and has_own_rule(Make(("make",), folder, _environment()), target, seconds)
+    )
     # Where no rule has the program's name, it is a script, or a by-product of the default target.
-    defaults = [_make(folder, [], seconds) for folder in makefile_folders if program.exists()]
-    return next((build for build in (*named, *defaults) if build.may_compile), None)
+    defaults = (
+        build
+        for build in (_make(folder, [], seconds) for folder in makefile_folders)
+        if program.exists() or any(recipe.output == program for recipe in build.recipes)
+    )
+    return next((build for build in chain(named, defaults) if build.may_compile), None)
 
 
 def _make(folder: Path, targets: Sequence[str], seconds: float) -> Build:
@@ -186,6 +193,12 @@ def _folders(program: Path, start: Path) -> Iterator[Path]:
         if (folder / ".git").exists():
             break
     yield start
+
+
+def _ninja_outputs(folder: Path) -> frozenset[Path]:
+    listing = tools.attempt(["ninja", "-t", "targets", "all"], folder).stdout
+    names = re.findall(r"^(.+): (?!phony$)\S+$", listing, re.M)
+    return frozenset(Path(os.path.realpath(folder / name)) for name in names)
 
 
 def _cmake_build(folder: Path, program: Path | None, seconds: float) -> Build | None:

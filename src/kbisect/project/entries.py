@@ -54,13 +54,14 @@ def touch(file: Path) -> None:
 
 
 def is_compiled(file: Path) -> bool:
-    with file.open("rb") as opened:
+    with suppress(OSError), file.open("rb") as opened:
         return opened.read(8).startswith((b"\x7fELF", b"!<arch>"))
+    return False
 
 
-def remove_libraries(files: Iterable[Path]) -> None:
+def remove_compiled(files: Iterable[Path]) -> None:
     for file in files:
-        if file.suffix in (".a", ".so") and file.is_file() and is_compiled(file):
+        if file.is_file() and is_compiled(file):
             file.unlink()
 
 

@@ -12,14 +12,12 @@ from kbisect.project.build import MAKEFILES, Build
 _SCRIPTS = (".sh", ".bash", ".py", ".pl", ".cmake")
 
 
-def is_generated(file: Path, builds: Sequence[Build], has_kernels: bool) -> bool:
+def is_generated(file: Path, builds: Sequence[Build], is_code: bool) -> bool:
     """Is a change to this source the build's own doing? Many write a version.h with no rule for it."""
     if any(file in build.plan.targets for build in builds) or _is_output_in(builds, file):
         return True
     if _git_agrees(file, "--literal-pathspecs", "ls-files", "--error-unmatch"):
         return False
-    compiled = {each.resolve() for build in builds for recipe in build.recipes for each in recipe.sources}
-    is_code = has_kernels or file in compiled or file.suffix == ".py"
     return not is_code or _git_agrees(file, "check-ignore", "-q") or is_in_cmake_folder(file)
 
 

@@ -20,7 +20,7 @@ from kbisect.project.entries import (
     naming,
     put,
     read_entry,
-    remove_libraries,
+    remove_compiled,
     reserved_folders,
     touch,
     write_whole,
@@ -42,7 +42,7 @@ class Journal:
     recent: dict[Path, list[bytes]] = field(default_factory=dict)  # what a write that is cut short can mix
     touched: set[Path] = field(default_factory=set)
     folders: set[Path] = field(default_factory=set)  # made for new files
-    discarded: set[Path] = field(default_factory=set)  # libraries that are remade only when they are missing
+    discarded: set[Path] = field(default_factory=set)  # products that are remade only when they are missing
 
     @classmethod
     def load(cls, path: Path, root: Path | None = None, seal: str = "") -> "Journal":
@@ -121,7 +121,9 @@ class Journal:
         self._reserve_in_use.replace(self._reserve)
 
     def adopt(self, file: Path, entry: Entry | None) -> None:
-        """What the build has put in the file counts as kbisect's own."""
+        """What the build has put in the file counts as kbisect's own. A copy stays, should that be wrong."""
+        if entry:
+            self.rescue.keep_copy(file, entry.data, "found")
         self.written[file].append(digest_of(entry))
         self.save()
 
@@ -212,7 +214,7 @@ class Journal:
                 folder.rmdir()
         _outdate({*self.touched, *self.originals})
         with going_on():
-            remove_libraries(self.discarded)
+            remove_compiled(self.discarded)
         if is_last and not errors:
             warnings += self.spared.put_back(is_built=False)
         if errors:

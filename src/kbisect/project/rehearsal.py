@@ -14,13 +14,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kbisect import tools
+from kbisect.project.entries import is_compiled
 from kbisect.project.recipes import SOURCE_SUFFIXES, is_compiler
 from kbisect.project.shell import Command, commands_in
 
 _GUARD = Path(__file__).with_suffix(".sh")
 _MAKE = re.compile(r"(.*/)?g?make")
-_ENTRY = re.compile(r"^([^\s#][^:\n]*):(.*)\n(?:#.*\n)*((?:\t.*\n)*)", re.M)
-_ONLY_MAKE = re.compile(r"\t[@+ ]*(cd \S+ *(&&|;) *)?(\$[({]MAKE[)}]|make)((?!shell|file )[^;&|\n])*\n")
+_ENTRY = re.compile(r"^([^\s#][^:\n]*):(.*)\n((?:#.*\n)*)((?:\t.*\n)*)", re.M)
+_WRITES_NOTHING = re.compile(r"(\t[ \t@+-]*((touch|:|true)( [^;&|>\n]*)?)?\n)*")
+_ONE_COMMAND = re.compile(r"\t[@+ ]*(cd \S+ *(&&|;) *)?((?![({](shell|file) )[^;&|\n])+\n")
 _SETS_VARIABLES = ("export", "source", ".", "eval")
 _DEEPEST = 8
 
@@ -30,7 +32,8 @@ class Plan:
     commands: tuple[Command, ...] = ()
     is_whole: bool = False  # otherwise only watching the build shows all that it compiles
     targets: frozenset[Path] = frozenset()  # the files that make has a recipe for
-    idle_libraries: frozenset[Path] = frozenset()  # that it makes only when they are missing
+    idle_products: frozenset[Path] = frozenset()  # that it makes only when they are missing
+    makefiles: frozenset[Path] = frozenset()
 
 
 class Make(NamedTuple):
@@ -53,13 +56,14 @@ class _Entry(NamedTuple):
     path: Path
     name: str
     prerequisites: str
+    remarks: str
     recipe: str
 
     @property
-    def is_idle_library(self) -> bool:
-        """One that another make builds only when it is missing. The kernels may well be in it."""
-        is_library = re.fullmatch(r"[\w./+-]+\.(a|so)", self.name)
-        return bool(is_library and not self.prerequisites.strip() and _ONLY_MAKE.fullmatch(self.recipe))
+    def is_idle(self) -> bool:
+        """A program or a library that one plain command makes, and only when it is missing."""
+        is_plain = re.fullmatch(r"[\w./+-]+", self.name) and _ONE_COMMAND.fullmatch(self.recipe)
+        return bool(is_plain and not self.prerequisites.strip() and is_compiled(self.path))
 
 
 def plan_of(commands: Iterable[Command]) -> Plan:
@@ -78,13 +82,24 @@ def rehearse(first: Make, seconds: float, edited: Set[Path]) -> Plan:
         tuple(dict.fromkeys(command for plan in plans for command in plan.commands)),
         all(plan.is_whole for plan in plans),
         frozenset().union(*(plan.targets for plan in plans)),
-        frozenset().union(*(plan.idle_libraries for plan in plans)),
+        frozenset().union(*(plan.idle_products for plan in plans)),
+        frozenset().union(*(plan.makefiles for plan in plans)),
     )
 
 
 def database(make: Make, seconds: float) -> str:
     """Its variables and rules, as `make -p` prints them."""
     return _disarmed(make, ["-p"], seconds)[0]
+
+
+def has_own_rule(make: Make, goal: str, seconds: float) -> bool:
+    """Not if make would only guess, by a built-in rule, at a target that the makefile never names."""
+
+    def remarks(*more: str) -> list[str]:
+        entries = _ENTRY.findall(database(make._replace(words=(*make.words, *more)), seconds))
+        return [remarks for name, _, remarks, _ in entries if name == goal]
+
+    return not any("(built-in)" in each for each in remarks(goal)) or bool(remarks())
 
 
 def _one_make(make: Make, seconds: float, edited: Set[Path]) -> tuple[Plan, list[Make]]:
@@ -101,16 +116,18 @@ def _one_make(make: Make, seconds: float, edited: Set[Path]) -> tuple[Plan, list
         for each in existing
         if (each.path in edited if edited else each.name.endswith(SOURCE_SUFFIXES))
     ]
-    if idle := {each.path: each.name for each in existing if each.is_idle_library and not edited}:
+    if idle := {each.path: each.name for each in existing if each.is_idle and not edited}:
         names = " ".join(idle.values())
         options += [f"--eval={line}" for line in (f"{names}: .due", ".PHONY: .due", ".DEFAULT_GOAL :=")]
     text, held_back = _disarmed(make, options, seconds)
     # The recipe of an included file may be held back without being printed.
     silent = (command for line in held_back for command in commands_in(line.text, line.directory))
     plan, inner = plan_of([*commands_in(text, folder), *silent]), list(map(_makes_in, held_back))
-    targets = frozenset(each.path for each in entries if each.recipe)
+    targets = frozenset(each.path for each in entries if not _WRITES_NOTHING.fullmatch(each.recipe))
+    listed = re.search(r"^MAKEFILE_LIST :=(.*)", known, re.M)
+    makefiles = frozenset(folder / name for name in (listed[1].split() if listed else ()))
     return (
-        Plan(plan.commands, plan.is_whole and None not in inner, targets, frozenset(idle)),
+        Plan(plan.commands, plan.is_whole and None not in inner, targets, frozenset(idle), makefiles),
         [each for makes in inner for each in makes or ()],
     )
 

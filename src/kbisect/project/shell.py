@@ -12,6 +12,8 @@ LAUNCHERS = ("ccache", "sccache")
 _OPERATORS = ";&|<>()"
 _LEADERS = (*LAUNCHERS, "env", "time", "exec", "if", "then", "else", "do", "{", "!")
 _LOOP = re.compile(r"\b(for (\w+) in ([^;$`]*));\s*do\b(.*?)\bdone\b")
+_CONSTANT = re.compile(r"""(?:^|;)\s*(\w+)=("[\w ./+-]*"|'[\w ./+-]*'|[\w./+-]*)(?=\s*;)""")
+_COMPUTED_JOBS = re.compile(r" (?:-j ?|--jobs=)(?:\$\([^()]*\)|`[^`]*`|\$\{?\w+\}?)")
 # A quoted text, an escaped character, or the start of something that only running the line would tell.
 _EXPANSION = re.compile(r"""'[^']*'|"(?:\\.|[^"\\$`])*"|\\.|(`|\$[\w({])""")
 
@@ -31,13 +33,25 @@ class Command(NamedTuple):
 def commands_in(text: str, directory: Path) -> Iterator[Command]:
     """Each line starts in `directory`, as a line of a makefile does."""
     for line in text.replace("\\\n", " ").splitlines():
-        yield from _commands_of_line(_LOOP.sub(_unrolled, line), directory)
+        line = _LOOP.sub(_unrolled, _with_constants(_COMPUTED_JOBS.sub("", line)))
+        yield from _commands_of_line(line, directory)
+
+
+def _with_constants(line: str) -> str:
+    """As in `list='a b'; for each in $list`."""
+    for found in _CONSTANT.finditer(line):
+        if len(re.findall(rf"\b{found[1]}=|\b(?:for|read) {found[1]}\b", line)) == 1:
+            line = _filled_in(line, found[1], found[2].strip("\"'"))
+    return line
+
+
+def _filled_in(text: str, name: str, value: str) -> str:
+    return value.join(re.split(rf"\${name}\b|\$\{{{name}\}}", text))
 
 
 def _unrolled(loop: re.Match[str]) -> str:
     head, name, values, body = loop.groups()
-    pieces = re.split(rf"\${name}\b|\$\{{{name}\}}", body)
-    return ";".join([head, *(value.join(pieces) for value in values.split())])
+    return ";".join([head, *(_filled_in(body, name, value) for value in values.split())])
 
 
 def _commands_of_line(line: str, directory: Path) -> Iterator[Command]:

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from kbisect import children
 from kbisect.errors import CannotJudge
-from kbisect.project.entries import Entry, read_entry, remove_libraries, touch
+from kbisect.project.entries import Entry, read_entry, remove_compiled, touch
 from kbisect.project.journal import Journal
 from kbisect.project.lock import JOURNAL, Hold, locked, remove_folders
 from kbisect.project.vigil import Vigil
@@ -48,6 +48,7 @@ class Tree:
         self._is_generated: Callable[[Path], bool] = lambda _: False
         self._targets: Set[Path] = frozenset()
         self._overlay: Overlay = {}
+        self._remade: set[Path] = set()  # files that this version lacks, and its build has made
         self.unsaid: list[str] = []  # warnings that an interrupt must not lose
         self._start = time.time_ns()
         self._saved_meanwhile: set[Path] = set()  # by the user, so a patch may stem from older text
@@ -60,7 +61,7 @@ class Tree:
 
     def lay(self, overlay: Overlay) -> list[Path]:
         """Puts another version of the project under the patches. Returns the files that it had to write."""
-        self._overlay = overlay
+        self._overlay, self._remade = overlay, set()
         return self.show({})
 
     def show(self, files: Mapping[Path, bytes]) -> list[Path]:
@@ -112,7 +113,7 @@ class Tree:
         written = []
         for file in self._vigil.written():
             is_patched = file in self._journal.originals
-            if not is_patched and self._is_generated(file):
+            if not is_patched and (self._journal.spared.is_likely(file) or self._is_generated(file)):
                 self._vigil.expect({file: read_entry(file)})
             elif not self._vigil.is_altered(file):
                 self._resaves[file] += 1
@@ -121,6 +122,7 @@ class Tree:
             elif is_patched and self._is_remade(file):
                 self._journal.adopt(file, entry := read_entry(file))
                 self._overlay = {**self._overlay, file: entry}
+                self._remade.add(file)
                 self._vigil.expect({file: entry})
             elif is_patched:
                 written.append(file)
@@ -134,15 +136,19 @@ class Tree:
 
     def _is_remade(self, file: Path) -> bool:
         """One version may track a file that the build of another generates."""
-        is_absent = not self._journal.originals[file] and not self._overlay.get(file)
-        return (is_absent or file in self._targets) and file not in map(Path.resolve, self._patches)
+        original = self._journal.originals[file]
+        is_absent = file in self._remade or not self._overlay.get(file, original)
+        return is_absent and (not original or file in self._targets)
 
-    def spare(self, files: Iterable[Path]) -> None:
-        """Whatever a build does to them, they end as they are now. One that a build just made is left out."""
+    def spare(self, files: Iterable[Path], is_likely: bool = True) -> None:
+        """Copies them before a build can write over them. One that a build just made is left out."""
         self._journal.spared.add(
-            file
-            for file in set(files) - self._journal.originals.keys()
-            if file.stat().st_ctime_ns < self._start or file in self._journal.touched
+            (
+                file
+                for file in set(files) - self._journal.originals.keys()
+                if file.stat().st_ctime_ns < self._start or file in self._journal.touched
+            ),
+            is_likely,
         )
 
     def _admit(self, file: Path) -> None:
@@ -163,12 +169,12 @@ class Tree:
             touch(file)
         self._vigil.forgive(files)
 
-    def discard(self, libraries: Iterable[Path]) -> None:
+    def discard(self, products: Iterable[Path]) -> None:
         """Has the build remake them by their absence, now and again after the sources are put back."""
-        if libraries := set(libraries):
-            self._journal.discarded |= libraries
+        if products := set(products):
+            self._journal.discarded |= products
             self._journal.save()
-            remove_libraries(libraries)
+            remove_compiled(products)
 
     def keep(self) -> list[str]:
         """The patches become the user's."""
@@ -190,15 +196,16 @@ class Tree:
 
     def settle(self, rebuild: Callable[[], object], keeps: bool = False) -> list[str]:
         """Restores or keeps, then builds. If that fails or is cut off, what it half wrote is made again."""
-        files, libraries = {*self._journal.touched, *self._journal.originals}, self._journal.discarded
+        files, products = {*self._journal.touched, *self._journal.originals}, self._journal.discarded
         with children.uninterrupted():
             self.unsaid += self.keep() if keeps else self.restore(is_last=False)
             self.touch(file for file in files if not file.is_symlink())
-            self.discard(libraries)
+            self.discard(products)
         try:
             rebuild()
-            if overwritten := self._journal.spared.put_back(is_built=True):
-                self.unsaid += overwritten
+            is_overwritten = self._journal.spared.is_overwritten()
+            self.unsaid += self._journal.spared.put_back(is_built=True)
+            if is_overwritten:
                 rebuild()
             self._journal.forget()
         except CannotJudge as error:

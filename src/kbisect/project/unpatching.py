@@ -45,8 +45,8 @@ def unpatched(saved: bytes, original: bytes, versions: Sequence[bytes]) -> Unpat
 
 
 def _bare(lines: Sequence[bytes]) -> list[bytes]:
-    """Editors change the ends of lines that nobody typed in."""
-    return [line.rstrip() for line in lines]
+    """Editors and formatters change the white space of lines that nobody typed in."""
+    return [b"".join(line.split()) for line in lines]
 
 
 def _neighbours(text: bytes) -> Counter[tuple[bytes, bytes]]:
