@@ -158,7 +158,7 @@ class Workbench:
         self.tree.watch(files, self._is_generated, targets)
 
     def _is_generated(self, file: Path) -> bool:
-        # Without git or the build's rules, nothing tells a script's headers from the user's but their kernels.
+        # Without git or the build's rules, only its kernels tell the user's header from a script's.
         can_tell = (self.settings.root / ".git").exists() or shows_kernels(self.builds)
         is_code = source.is_c_like(file) if can_tell else source.has_device_code(file)
         return is_generated(file, self.builds, is_code or file.suffix == ".py")

@@ -206,6 +206,7 @@ class Tree:
             is_overwritten = self._journal.spared.is_overwritten()
             self.unsaid += self._journal.spared.put_back(is_built=True)
             if is_overwritten:
+                self._vigil = Vigil()
                 rebuild()
             self._journal.forget()
         except CannotJudge as error:
