@@ -55,6 +55,7 @@ class Workbench:
         self._build_environment: Mapping[str, str] = {}
         self._built: Mapping[Path, bytes] | None = {}
         self._is_stale = False
+        self._to_discard: set[Path] = set()  # as the next build starts; until then, screening runs them
         self._site: Site = (
             Here()
             if settings.slurm is None
@@ -245,7 +246,7 @@ class Workbench:
     def outdate(self, files: Iterable[Path]) -> None:
         """Has the build remake all that comes from these sources, now and once more at the end."""
         self.tree.touch(sources := {each.resolve() for each in with_siblings(files, self.recipes)})
-        self.tree.discard(file for build in self.builds for file in build.idle_products_of(sources))
+        self._to_discard.update(file for build in self.builds for file in build.idle_products_of(sources))
 
     def screen(self, files: Mapping[Path, bytes]) -> None:
         """Makes the CPU device run the kernels with just these changes."""
@@ -288,8 +289,10 @@ class Workbench:
     def _build(self, title: str, variables: Mapping[str, str] | None = None) -> None:
         self._twins.forget()
         self.tree.steadily(partial(self._run_builds, title, {**self._build_environment, **(variables or {})}))
+        self._to_discard = set()
 
     def _run_builds(self, title: str, variables: Mapping[str, str]) -> None:
+        self.tree.discard(self._to_discard)
         for build in self.builds:
             with self.progress.step(f"{title}: {build}"):
                 result = build.run(variables)

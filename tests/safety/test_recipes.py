@@ -16,6 +16,7 @@ from kbisect.project.discovery import projects_tests
 from kbisect.project.entries import Entry
 from kbisect.project.watching import watch_compilers
 from kbisect.settings import Settings
+from kbisect.workbench import open_workbench
 
 APP = "app: a.o\n\tgcc a.o -o app\na.o: a.c\n\tgcc $(FLAGS) -c $< -o $@\n"
 MAIN = "int main() {}\n"
@@ -206,3 +207,17 @@ def test_no_built_in_rule_is_taken_for_a_program_that_the_makefile_builds_otherw
 def test_built_in_rule_that_the_makefile_relies_on(project):
     root = built(project, {"app.c": MAIN, "Makefile": "other:\nall: app\n"}, "make app")
     assert lines_of(detect_build(root / "app", root), root) == {(".", "cc app.c -o app")}
+
+
+def test_such_a_program_is_there_until_the_next_build(project):
+    root = built(project, {"a.c": MAIN, "Makefile": "app:\n\tgcc a.c -o app\n"}, "make")
+    patch = {root / "a.c": b"int main() { return 7; }\n"}
+    with open_workbench(
+        [Program(root / "app", (), root)], Settings(root, "cpu"), Progress(quiet=True)
+    ) as bench:
+        bench.show(patch)
+        assert project.shell("./app; echo $?") == "0\n"
+        bench.rebuild(patch)
+        assert project.shell("./app; echo $?") == "7\n"
+        bench.finish(None)
+    assert project.shell("./app; echo $?") == "0\n"
