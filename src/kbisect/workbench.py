@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from kbisect import source, tools
-from kbisect.cluster import Here, Site, Steady
+from kbisect.cluster import Here, Site
 from kbisect.cluster.slurm import Slurm
+from kbisect.cluster.steady import Steady
 from kbisect.device.cpu.device import CpuDevice
 from kbisect.device.gpu.card import Card, NoGpu, find_card
 from kbisect.device.gpu.device import GpuDevice
