@@ -147,6 +147,7 @@ def test_what_another_versions_build_wrote_over_comes_back_after_a_kill(crowded,
         ("cmake/config.h.in", "src/config.h", True),
         ("tuning.default.c", "tuning.c", True),
         ("vendor-1.2.tar.gz", "vendor/deep/tuned.h", True),
+        ("mylib.pc.in", "mylib/notes.txt", False),
         ("settings.yaml", "unlike/anything.txt", False),
     ],
 )

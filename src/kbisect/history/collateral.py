@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate, islice
 from pathlib import Path
@@ -19,9 +19,8 @@ from kbisect.project.shell import Command
 
 _MOST_BYTES = 1 << 30
 _LARGEST_TEXT, _MOST_TEXTS, _MOST_TEXT_BYTES = 1 << 20, 20_000, 256 << 20
-_TEMPLATE_OR_ARCHIVE = re.compile(
-    r"\.(in|ac|am|cmakein|defaults?|dist|example|j2|jinja|sample|template|tmpl|tar|tgz|zip)(\.|$)"
-)
+_TEMPLATE = re.compile(r"\.(in|ac|am|cmakein|defaults?|dist|example|j2|jinja|sample|template|tmpl)(\.|$)")
+_ARCHIVE = re.compile(r"\.(tar|tgz|zip)(\.|$)")
 _HARMLESS = ("make", "gmake", "cmake", "mkdir", "echo", "printf", "test", "[", "for")
 
 
@@ -34,7 +33,7 @@ class Collateral:
 
     @cached_property
     def texts(self) -> list[Path]:
-        """The small ones of which git has no copy, the nearest first. Ask before another version is laid."""
+        """The small ones of which git has no copy, the nearest first."""
         saved = _listed_by_git(self._root, "--recurse-submodules") - _listed_by_git(self._root, "--modified")
         unsaved = set(source.files_under([self._root], ("",))) - saved
         nearest = sorted(unsaved, key=lambda each: (len(each.parts), each))
@@ -42,10 +41,18 @@ class Collateral:
         totals = accumulate(file.stat().st_size for file in texts)
         return [file for file, total in zip(texts, totals, strict=True) if total <= _MOST_TEXT_BYTES]
 
-    def named_after(self, changed: Iterable[Path]) -> set[Path]:
+    def named_after(self, changed: Collection[Path]) -> set[Path]:
         """As config.h is after config.h.in, and vendor/ after vendor-1.2.tar.gz."""
-        stems = {_stem(file.name) for file in changed if _TEMPLATE_OR_ARCHIVE.search(file.name)} - {""}
-        return {file for file in self.texts if stems & set(map(_stem, file.relative_to(self._root).parts))}
+        templates, archives = (
+            {_stem(file.name) for file in changed if kind.search(file.name)} - {""}
+            for kind in (_TEMPLATE, _ARCHIVE)
+        )
+        return {
+            file
+            for file in (self.texts if templates or archives else ())
+            if _stem(file.name) in templates
+            or archives & set(map(_stem, file.relative_to(self._root).parts[:-1]))
+        }
 
     def named_in(self, plans: Iterable[Plan]) -> set[Path]:
         """What make's unusual commands name, or name a folder of, and that someone could have edited."""

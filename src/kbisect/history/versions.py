@@ -52,7 +52,7 @@ class Versions:
         """Another version of a template or an archive makes the build redo what the user may have edited."""
         collateral, tree = self._collateral, self.first.tree
         others = {file for file in overlay if not source.is_c_like(file)}
-        likely = collateral.named_after(overlay) if overlay else set()
+        likely = collateral.named_after(overlay)
         likely |= collateral.named_in(each.plan_after(others) for each in self.bench.builds if others)
         if (likely := likely - overlay.keys()) and self.bench is self.first:
             with suppress(DoesNotCompile):
