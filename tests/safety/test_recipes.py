@@ -221,3 +221,16 @@ def test_such_a_program_is_there_until_the_next_build(project):
         assert project.shell("./app; echo $?") == "7\n"
         bench.finish(None)
     assert project.shell("./app; echo $?") == "0\n"
+
+
+def test_listing_ctests_tests_keeps_the_log_of_its_last_run(project):
+    cmake = (
+        "cmake_minimum_required(VERSION 3.20)\nproject(app NONE)\nenable_testing()\n"
+        "add_test(NAME greeting COMMAND echo hello)\nadd_test(NAME unwanted COMMAND true)\n"
+        'file(WRITE ${CMAKE_BINARY_DIR}/CTestCustom.cmake "set(CTEST_CUSTOM_TESTS_IGNORE unwanted)")\n'
+    )
+    root = built(project, {"CMakeLists.txt": cmake}, "cmake -S . -B 'my build' && cd 'my build' && ctest")
+    assert [(each.arguments, each.directory) for each in projects_tests(root)] == [
+        (("hello",), root / "my build")
+    ]
+    assert "hello" in (root / "my build/Testing/Temporary/LastTest.log").read_text()

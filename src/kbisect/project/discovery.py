@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -96,7 +97,7 @@ def _cmake_folders(start: Path) -> list[Path]:
 
 
 def _ctests(folder: Path) -> Iterator[tuple[str, Test]]:
-    listing = tools.attempt(["ctest", "--show-only=json-v1"], folder).stdout if shutil.which("ctest") else ""
+    listing = _ctest_listing(folder) if shutil.which("ctest") else ""
     # A CTestTestfile.cmake can print messages of its own before the listing.
     start = re.search(r"^\{$", listing, re.M)
     for entry in json.JSONDecoder().raw_decode(listing, start.start())[0].get("tests", []) if start else ():
@@ -109,6 +110,17 @@ def _ctests(folder: Path) -> Iterator[tuple[str, Test]]:
                 entry["name"],
                 behind_launcher(Test(Path(program), tuple(arguments), directory, environment)),
             )
+
+
+def _ctest_listing(folder: Path) -> str:
+    """From a folder of our own, since even a listing overwrites the log of the last real run."""
+    with tempfile.TemporaryDirectory(prefix="kbisect-") as scratch:
+        Path(scratch, "CTestTestfile.cmake").write_text('subdirs("$ENV{KBISECT_TESTS}")\n')
+        Path(scratch, "CTestCustom.cmake").write_text(
+            'include("$ENV{KBISECT_TESTS}/CTestCustom.cmake" OPTIONAL)\n'
+        )
+        environment = {**os.environ, "KBISECT_TESTS": str(folder.absolute())}
+        return tools.attempt(["ctest", "--show-only=json-v1"], Path(scratch), env=environment).stdout
 
 
 def _make_tests(folder: Path, target: str) -> Iterator[Test]:
