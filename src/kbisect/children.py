@@ -82,7 +82,7 @@ def _living() -> Iterator[_Process]:
 def uninterrupted() -> Iterator[None]:
     """An interrupt takes effect at the end."""
     held: list[int] = []
-    numbers = INTERRUPTS if threading.current_thread() is threading.main_thread() else ()
+    numbers = _catchable()
     handlers = [signal.signal(number, lambda got, _: held.append(got)) for number in numbers]
     try:
         yield
@@ -91,6 +91,34 @@ def uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
         if held:
             signal.raise_signal(held[0])
+
+
+@contextmanager
+def remembering_interrupts() -> Iterator[Callable[[], None]]:
+    """Gives a check that raises again: a library, or an error in a clean-up, can swallow an interrupt."""
+    came: list[int] = []
+
+    def check() -> None:
+        if came:
+            raise KeyboardInterrupt
+
+    def interrupt(number: int, _: object) -> None:
+        came.append(number)
+        check()
+
+    numbers = [each for each in _catchable() if signal.getsignal(each) is signal.default_int_handler]
+    try:
+        for number in numbers:
+            signal.signal(number, interrupt)
+        yield check
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.default_int_handler)
+    check()
+
+
+def _catchable() -> Sequence[signal.Signals]:
+    return INTERRUPTS if threading.current_thread() is threading.main_thread() else ()
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import signal
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,7 @@ FILE = stat.S_IFREG | 0o644
 # With no watchdog, as if that had been killed.
 PRELUDE = f"""
 import os, sys
+from contextlib import suppress
 from pathlib import Path
 from kbisect.project.entries import Entry
 from kbisect.project.lock import locked
@@ -229,3 +231,13 @@ def test_source_that_changes_under_the_compiler_is_not_cached(root):
     compiler.chmod(0o755)
     outputs = [compile_cached([str(compiler), "-S", "k.c"], root, ".s")[0].read_text() for _ in range(2)]
     assert ("before" in outputs[0], "after" in outputs[1]) == (True, True)
+
+
+def test_interrupt_that_something_swallows_still_stops_the_work(root):
+    steps = []
+    with pytest.raises(KeyboardInterrupt), borrowed(root, pytest.fail) as tree:
+        tree.show({root / "k.cu": LONGER})
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        tree.steadily(lambda: steps.append("built"))
+    assert (steps, (root / "k.cu").read_bytes()) == ([], ORIGINAL)

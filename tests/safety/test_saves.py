@@ -30,6 +30,7 @@ def text(letters, end="\n"):
         (["abXcde"], "abXMde", "abMde", True),
         (["abXde"], "MabXde", "Mabcde", True),  # ours replaced a line
         (["abde"], "abdeM", "abcdeM", True),  # ours removed one
+        (["aXbcd"], "aXbcdM", "abcdeM", True),  # and they added one in its place
         (["abdce"], "abdceM", "abcdeM", True),  # ours moved one
         (["aXbcde", "abcdYe"], "aXbcdeM", "abcdeM", True),  # the editor held an earlier trial
         (["abXcde"], "abcdeM", "abcdeM", True),  # or the original

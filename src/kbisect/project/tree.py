@@ -41,7 +41,15 @@ class Edited(CannotJudge):
 
 
 class Tree:
-    def __init__(self, log: Journal, mark: str, scratch: Path, say: Callable[[str], object]) -> None:
+    def __init__(
+        self,
+        log: Journal,
+        mark: str,
+        scratch: Path,
+        say: Callable[[str], object],
+        check_interrupt: Callable[[], None],
+    ) -> None:
+        self._check_interrupt = check_interrupt
         self._journal, self._mark, self.scratch, self._say = log, mark, scratch, say
         self._patches: Mapping[Path, bytes] = {}
         self._vigil, self._resaves = Vigil(), Counter[Path]()
@@ -93,6 +101,7 @@ class Tree:
 
     def steadily(self, work: Callable[[], T], discard: Callable[[], object] = lambda: None) -> T:
         """The work is discarded, and done again, if anybody wrote a source between its start and its end."""
+        self._check_interrupt()
         if self._set_right():
             discard()
         for _ in range(_TRIES):
@@ -222,8 +231,12 @@ def _can_touch(file: Path) -> bool:
 @contextmanager
 def borrowed(root: Path, warn: Callable[[str], object], is_spread: bool = False) -> Iterator[Tree]:
     """With `is_spread`, other nodes can reach the tree's scratch folder."""
-    with locked(root, warn, is_spread) as hold, _start_watchdog(hold) as watchdog:
-        tree = Tree(hold.log, hold.mark, hold.folders[-1], warn)
+    with (
+        children.remembering_interrupts() as check_interrupt,
+        locked(root, warn, is_spread) as hold,
+        _start_watchdog(hold) as watchdog,
+    ):
+        tree = Tree(hold.log, hold.mark, hold.folders[-1], warn, check_interrupt)
         os.environ[hold.mark] = "1"
         try:
             yield tree

@@ -18,7 +18,7 @@ class _Change(NamedTuple):
     lines: list[bytes]
 
     def overlaps(self, other: "_Change") -> bool:
-        return (self.start < other.end and other.start < self.end) or self[:2] == other[:2]
+        return self.start < other.end and other.start < self.end
 
 
 def unpatched(saved: bytes, original: bytes, versions: Sequence[bytes]) -> Unpatched:
@@ -33,12 +33,14 @@ def unpatched(saved: bytes, original: bytes, versions: Sequence[bytes]) -> Unpat
     lines, is_clean = saved.splitlines(keepends=True), True
     theirs = _changes(_bare(base), _bare(lines))
     for ours in reversed(_changes(base, original.splitlines(keepends=True))):
+        if ours._replace(lines=_bare(ours.lines)) in theirs:
+            continue  # they took it out themselves
         if any(map(ours.overlaps, theirs)):
-            is_clean &= ours._replace(lines=_bare(ours.lines)) in theirs  # they took it out themselves
+            is_clean = False
         else:
-            shift = sum(
-                len(each.lines) - (each.end - each.start) for each in theirs if each.end <= ours.start
-            )
+            # Where both add lines at one place, the original's come first.
+            earlier = (each for each in theirs if each.end <= ours.start and each[:2] != ours[:2])
+            shift = sum(len(each.lines) - (each.end - each.start) for each in earlier)
             lines[ours.start + shift : ours.end + shift] = ours.lines
     ended = (line if line.endswith((b"\n", b"\r")) else line + b"\n" for line in lines[:-1])
     return Unpatched(b"".join([*ended, *lines[-1:]]), is_clean)
