@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from kbisect.cli.output import say
+from kbisect.model import DIFF_SUFFIXES
 from kbisect.project import outputs, runs
 from kbisect.report.document import shown
 
@@ -88,6 +89,6 @@ def _inputs() -> Iterator[str]:
             words += value if isinstance(value, tuple) else [value]
     if "patches" in context.params:
         for folder in (Path("patches"), *context.params["patches"]):
-            words += (path for path in folder.glob("*") if path.suffix.lower() in (".diff", ".patch"))
+            words += (path for path in folder.glob("*") if path.suffix.lower() in DIFF_SUFFIXES)
     for word in map(str, words):
         yield from map(os.path.realpath, {word, word.strip(), word.partition("=")[2] or word})

@@ -53,7 +53,8 @@ class Versions:
         collateral, tree = self._collateral, self.first.tree
         others = {file for file in overlay if not source.is_c_like(file)}
         likely = collateral.named_after(overlay)
-        likely |= collateral.named_in(each.plan_after(others) for each in self.bench.builds if others)
+        makes = (each for each in self.bench.builds if others and each.plan.makefiles)
+        likely |= collateral.named_in(each.plan_after(others) for each in makes)
         if (likely := likely - overlay.keys()) and self.bench is self.first:
             with suppress(DoesNotCompile):
                 self.first.prepare()  # or what is out of date would come back, and pass for up to date

@@ -15,6 +15,7 @@ from kbisect.errors import CannotJudge
 from kbisect.model import Test
 from kbisect.project.build import MAKEFILES, custom_build, detect_build
 from kbisect.project.launcher import behind_launcher, is_program
+from kbisect.project.shell import variables_of
 
 _MAX_DEPTH = 4
 
@@ -104,7 +105,7 @@ def _ctests(folder: Path) -> Iterator[tuple[str, Test]]:
         properties = {each["name"]: each["value"] for each in entry.get("properties", [])}
         if entry.get("command") and not properties.get("DISABLED") and not properties.get("WILL_FAIL"):
             program, *arguments = entry["command"]
-            environment = dict(setting.partition("=")[::2] for setting in properties.get("ENVIRONMENT", []))
+            environment = variables_of(properties.get("ENVIRONMENT", []))
             directory = Path(properties.get("WORKING_DIRECTORY", folder))
             yield (
                 entry["name"],

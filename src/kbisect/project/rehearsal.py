@@ -16,7 +16,7 @@ from typing import NamedTuple
 from kbisect import tools
 from kbisect.project.entries import is_compiled
 from kbisect.project.recipes import SOURCE_SUFFIXES, is_compiler
-from kbisect.project.shell import Command, commands_in
+from kbisect.project.shell import Command, commands_in, variables_of
 
 _GUARD = Path(__file__).with_suffix(".sh")
 _MAKE = re.compile(r"(.*/)?g?make")
@@ -136,7 +136,7 @@ def _makes_in(line: _HeldLine) -> list[Make] | None:
     """None if it starts make in a way that only running it would tell."""
     commands = list(commands_in(line.text.replace("\\\n", " ").replace("\n", ";"), line.directory))
     makes = [
-        Make(each.words, each.directory, {**line.environment, **_variables(each.settings)})
+        Make(each.words, each.directory, {**line.environment, **variables_of(each.settings)})
         for each in commands
         if _MAKE.fullmatch(each.words[0])
     ]
@@ -169,8 +169,4 @@ def _disarmed(make: Make, options: Sequence[str], seconds: float) -> tuple[str, 
 def _read_notes(notes: Path) -> Iterator[_HeldLine]:
     for note in os.fsdecode(notes.read_bytes()).split("\0\0")[:-1]:
         directory, line, *settings = note.split("\0")
-        yield _HeldLine(Path(directory), line, _variables(settings))
-
-
-def _variables(settings: Iterable[str]) -> dict[str, str]:
-    return dict(each.partition("=")[::2] for each in settings)
+        yield _HeldLine(Path(directory), line, variables_of(settings))

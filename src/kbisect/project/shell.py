@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,11 @@ def commands_in(text: str, directory: Path) -> Iterator[Command]:
     for line in text.replace("\\\n", " ").splitlines():
         line = _LOOP.sub(_unrolled, _with_constants(_COMPUTED_JOBS.sub("", line)))
         yield from _commands_of_line(line, directory)
+
+
+def variables_of(settings: Iterable[str]) -> dict[str, str]:
+    """From words of the form NAME=value."""
+    return dict(each.partition("=")[::2] for each in settings)
 
 
 def _with_constants(line: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kbisect import cache, tools
+from kbisect.project.shell import variables_of
 
 _RECORDER = Path(__file__).with_suffix(".c")
 _END = b"\0end\0"
@@ -36,5 +37,5 @@ def starts_during(run: Callable[[dict[str, str]], object]) -> list[Start]:
 
 def _read(note: bytes) -> Start:
     program, directory, count, *rest = os.fsdecode(note).split("\0")
-    environment = dict(entry.partition("=")[::2] for entry in rest[int(count) :])
+    environment = variables_of(rest[int(count) :])
     return Start(Path(program), Path(directory), tuple(rest[: int(count)]), environment)
