@@ -4,7 +4,7 @@ import random
 from itertools import groupby
 from statistics import mean
 
-from kbisect.history.belief import Evidence, search
+from kbisect.engine.belief import Evidence, search
 
 COMMITS, RATE, TRIALS = 256, 0.3, 1000
 

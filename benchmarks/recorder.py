@@ -4,10 +4,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from kbisect.code.toolkit import find_toolkit
 from kbisect.device import Conditions
-from kbisect.device.gpu.device import GpuDevice
+from kbisect.devices.gpu.device import GpuDevice
 from kbisect.model import Test
-from kbisect.project.toolkit import find_toolkit
 from kbisect.rig import Rig
 
 PROGRAM = """

@@ -8,9 +8,9 @@ Why: with a wrong mask the result is undefined, and newer GPUs can hang.
 import re
 from collections.abc import Iterator
 
+from kbisect.code.source import contains, declared_name, parameters_of
 from kbisect.repair.structure import body_of, condition_of, outward, unused_name, varies_by_thread
 from kbisect.rules import Edit, Node, Place, Problem, arguments_of, callee_of, text_of, walk
-from kbisect.source import contains, declared_name, parameters_of
 
 COST = 12
 

@@ -8,10 +8,10 @@ Why: launches and asynchronous copies return before they have run.
 
 from collections.abc import Iterator
 
+from kbisect.code.source import LOOPS, contains
 from kbisect.repair.streams import stream_of
 from kbisect.repair.structure import outward
 from kbisect.rules import Edit, Place, Problem
-from kbisect.source import LOOPS, contains
 
 COST = 10
 

@@ -7,17 +7,10 @@ Why: every thread of the block must reach the same barrier, or what happens is u
 
 from collections.abc import Iterator
 
+from kbisect.code.source import LOOPS, contains
 from kbisect.repair.barriers import Cut, sides_of, split_branch
-from kbisect.repair.structure import (
-    condition_of,
-    is_sync,
-    outward,
-    statements_in,
-    syncs_in,
-    varies_by_thread,
-)
+from kbisect.repair.structure import condition_of, is_sync, outward, statements_in, syncs_in, varies_by_thread
 from kbisect.rules import Cause, Edit, Editor, Node, Problem, Sighting, Source, text_of, walk
-from kbisect.source import LOOPS, contains
 
 COST = 10
 

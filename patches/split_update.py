@@ -7,6 +7,7 @@ Why: a neighbour may already have stored its new value. No barrier outside the s
 
 from collections.abc import Iterator
 
+from kbisect.code.source import LOOPS
 from kbisect.repair.structure import (
     body_of,
     compact,
@@ -24,7 +25,6 @@ from kbisect.repair.structure import (
     varies_by_thread,
 )
 from kbisect.rules import Edit, Editor, Node, Problem, Sighting, Source, barriers_for, text_of, walk
-from kbisect.source import LOOPS
 
 COST = 30
 

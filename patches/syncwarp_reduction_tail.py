@@ -10,6 +10,7 @@ another's stores. The barrier alone is not enough: lane `k` would still write wh
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from kbisect.code.source import LOOPS
 from kbisect.repair.structure import (
     bare,
     body_of,
@@ -28,7 +29,6 @@ from kbisect.repair.structure import (
     targets,
 )
 from kbisect.rules import Edit, Editor, Node, Problem, Sighting, Source, text_of, walk
-from kbisect.source import LOOPS
 
 COST = 10
 

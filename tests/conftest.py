@@ -6,12 +6,12 @@ from functools import cache
 import pytest
 from support import TESTS, Project
 
-from kbisect.debugger.mi import find_debugger
+from kbisect.code.toolkit import find_toolkit
 from kbisect.device import Conditions
-from kbisect.device.cpu.device import CpuDevice
-from kbisect.device.gpu.card import find_card
-from kbisect.errors import CannotJudge
-from kbisect.project.toolkit import find_toolkit
+from kbisect.devices.cpu.device import CpuDevice
+from kbisect.devices.gpu.card import find_card
+from kbisect.harness.native.mi import find_debugger
+from kbisect.support.errors import CannotJudge
 
 # A shell's background job ignores SIGINT, and so would the kbisect that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)

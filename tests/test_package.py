@@ -4,8 +4,8 @@ import zipfile
 import pytest
 from support import TESTS, build_package
 
-from kbisect.device.cpu import compiler
-from kbisect.project.toolkit import find_toolkit
+from kbisect.code.toolkit import find_toolkit
+from kbisect.devices.cpu import compiler
 
 
 @pytest.mark.parametrize("is_from_sdist", [False, True])

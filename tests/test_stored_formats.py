@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import pytest
 
-from kbisect.project.journal import Journal
+from kbisect.workspace.journal import Journal
 
 
 def journal_of(file, version=1):

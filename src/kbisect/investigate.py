@@ -6,14 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from kbisect.device import Conditions, Trace
-from kbisect.errors import CannotRun, Obstacle
 from kbisect.examine import Finding, examine, reproduce
 from kbisect.hardware.inquiry import on_gpu
 from kbisect.model import Cause, Diagnosis, Fix, Outcome, Report, Test, Trial, Verdict
-from kbisect.progress import Progress
-from kbisect.project import outputs
-from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.library import Library
+from kbisect.report.progress import Progress
 from kbisect.rig import Run
 from kbisect.search.compose import compose
 from kbisect.search.minimise import minimise
@@ -21,8 +18,11 @@ from kbisect.search.stage import Stage
 from kbisect.search.steps import Step, diff_of, files_of, left_in, summaries_of
 from kbisect.search.trials import Attempt, Search
 from kbisect.search.untried import with_reasons
-from kbisect.settings import Settings
+from kbisect.support.errors import CannotRun, Obstacle
+from kbisect.support.settings import Settings
 from kbisect.workbench import Workbench, open_workbench
+from kbisect.workspace import outputs
+from kbisect.workspace.builds.side_ptx import DoesNotCompile
 
 
 def investigate(tests: Sequence[Test], settings: Settings, folder: Path, progress: Progress) -> list[Report]:

@@ -11,18 +11,19 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from kbisect import children, tools
-from kbisect.debugger import capture, python
-from kbisect.debugger.frameworks import Framework, framework_of
-from kbisect.debugger.log import Log, Output, collecting
-from kbisect.debugger.output import is_verdict, matching_lines
-from kbisect.debugger.stops import Traps, debugging
+from kbisect.code.symbols import plain_name
+from kbisect.code.toolkit import Toolkit
 from kbisect.device import Conditions, Device, Session, Trace
-from kbisect.errors import CannotRun
+from kbisect.harness.log import Log, Output, collecting
+from kbisect.harness.native import capture
+from kbisect.harness.native.frameworks import Framework, framework_of
+from kbisect.harness.native.stops import Traps, debugging
+from kbisect.harness.output import is_verdict, matching_lines
+from kbisect.harness.python import failures as python
+from kbisect.harness.python.account import AGENT, agent_environment, read_account
 from kbisect.model import Cause, Failure, Test
-from kbisect.project.toolkit import Toolkit
-from kbisect.python.account import AGENT
-from kbisect.symbols import plain_name
+from kbisect.support import children, tools
+from kbisect.support.errors import CannotRun
 
 DEBUGGER_SLOWDOWN = 3  # an unoptimised test under gdb gets this many time-outs
 _PINNED_TIME = 1_700_000_000
@@ -118,7 +119,7 @@ class Rig:
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(0.2)
                 status, seconds = process.returncode, time.monotonic() - start
-            trace, printed = session.trace(), log.read()
+            trace, printed = replace(session.trace(), account=read_account(session.folder)), log.read()
         text = printed.text
         if trace.waits_for_host:
             return self.run(test, replace(conditions, schedule="deferred"))
@@ -196,7 +197,13 @@ class Rig:
     @contextmanager
     def _attended(self, test: Test, conditions: Conditions) -> Iterator[tuple[Session, dict[str, str], Log]]:
         with self.device.attend(conditions) as session, collecting() as log:
-            layers = (session.environment, _line_buffering(), test.environment, os.environ)
+            layers = (
+                session.environment,
+                agent_environment(session.folder),
+                _line_buffering(),
+                test.environment,
+                os.environ,
+            )
             environment = {name: value for layer in layers[::-1] for name, value in layer.items()}
             environment["LD_PRELOAD"] = " ".join(
                 dict.fromkeys(word for layer in layers for word in layer.get("LD_PRELOAD", "").split())

@@ -2,19 +2,12 @@
 
 from tree_sitter import Node
 
+from kbisect.code.source import Source, arguments_of, callee_of, text_of, walk
 from kbisect.model import Cause
-from kbisect.repair.barriers import (
-    Gap,
-    at_end_of,
-    barriers_for,
-    gaps,
-    has_barrier,
-    loops_around,
-)
+from kbisect.repair.barriers import Gap, at_end_of, barriers_for, gaps, has_barrier, loops_around
 from kbisect.repair.edits import Edit, Editor
 from kbisect.repair.library import Sighting
 from kbisect.repair.problem import Place, Problem
-from kbisect.source import Source, arguments_of, callee_of, text_of, walk
 
 __all__ = [
     "Cause",

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kbisect.cluster import Site
-from kbisect.cluster.ranks import debug_ranks
-from kbisect.debugger.frameworks import framework_of
-from kbisect.debugger.output import is_complaint, is_verdict, last_words, looks_like, matching_lines
-from kbisect.debugger.python import tests_to_catch
-from kbisect.debugger.stops import Traps
 from kbisect.device import Conditions
+from kbisect.harness.native.frameworks import framework_of
+from kbisect.harness.native.stops import Traps
+from kbisect.harness.native.wrapper import is_script, programs_behind
+from kbisect.harness.output import is_complaint, is_verdict, last_words, looks_like, matching_lines
+from kbisect.harness.python.failures import tests_to_catch
+from kbisect.harness.ranks import debug_ranks
 from kbisect.model import Failure, Test
-from kbisect.project.wrapper import is_script, programs_behind
 from kbisect.rig import Capture, Plan, Rig, Run, TooSlow
 
 _MAX_LEEWAY = 64 << 10  # bytes of output; gdb stops at every write of them

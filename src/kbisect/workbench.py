@@ -8,36 +8,37 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kbisect import source, tools
 from kbisect.cluster import Here, Site
-from kbisect.cluster.slurm import Slurm
 from kbisect.cluster.steady import Steady
-from kbisect.device.cpu.device import CpuDevice
-from kbisect.device.gpu.card import Card, NoGpu, find_card
-from kbisect.device.gpu.device import GpuDevice
-from kbisect.doctor.checkup import before_a_run
-from kbisect.doctor.machine import rejected_compiler
-from kbisect.doctor.staleness import other_flags
-from kbisect.errors import CannotJudge
+from kbisect.code import source
+from kbisect.code.binary import architecture_of
+from kbisect.code.editable import may_edit
+from kbisect.code.includes import Includes
+from kbisect.code.toolkit import Toolkit, find_toolkit
+from kbisect.commands.doctor.checkup import before_a_run
+from kbisect.commands.doctor.machine import rejected_compiler
+from kbisect.commands.doctor.staleness import other_flags
+from kbisect.devices.cpu.device import CpuDevice
+from kbisect.devices.gpu.card import Card, NoGpu, find_card
+from kbisect.devices.gpu.device import GpuDevice
+from kbisect.devices.slurm import Slurm
+from kbisect.harness.native.wrapper import is_script
+from kbisect.harness.python.environment import toolkit_for
 from kbisect.model import Cause, Diagnosis, Test
-from kbisect.progress import Progress
-from kbisect.project.binary import architecture_of
-from kbisect.project.build import Build, custom_build, detect_build, shows_kernels
-from kbisect.project.checks import own_code
-from kbisect.project.editable import may_edit
-from kbisect.project.generated import is_generated
-from kbisect.project.recipes import SOURCE_SUFFIXES, Recipe, with_siblings
-from kbisect.project.side_ptx import DoesNotCompile, SidePtx, Unit
-from kbisect.project.toolkit import Toolkit, find_toolkit
-from kbisect.project.tree import Tree, borrowed
-from kbisect.project.twin import Twins
-from kbisect.project.watching import watch_compilers
-from kbisect.project.wrapper import is_script
-from kbisect.python.environment import toolkit_for
+from kbisect.report.progress import Progress
 from kbisect.rig import Rig
 from kbisect.runner import Runner
-from kbisect.settings import Settings
-from kbisect.source.includes import Includes
+from kbisect.support import tools
+from kbisect.support.errors import CannotJudge
+from kbisect.support.settings import Settings
+from kbisect.workspace.builds.build import Build, custom_build, detect_build, shows_kernels
+from kbisect.workspace.builds.checks import own_code
+from kbisect.workspace.builds.generated import is_generated
+from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, Recipe, with_siblings
+from kbisect.workspace.builds.side_ptx import DoesNotCompile, SidePtx, Unit
+from kbisect.workspace.builds.twin import Twins
+from kbisect.workspace.builds.watching import watch_compilers
+from kbisect.workspace.tree import Tree, borrowed
 
 
 class Workbench:

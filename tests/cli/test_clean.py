@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from samples import RACY
 
-from kbisect.project.runs import KEPT
+from kbisect.workspace.runs import KEPT
 
 MB = 10**6
 NEW_FOLDERS = "for _ in range({}): print(runs.new_run_folder(Path.cwd()).name)"

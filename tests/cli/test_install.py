@@ -13,7 +13,7 @@ import pytest
 from support import TESTS, Project, answer, build_package, check_schema
 from workflow import STEPS
 
-from kbisect.project.toolkit import find_toolkit
+from kbisect.code.toolkit import find_toolkit
 
 pytestmark = pytest.mark.slow
 

@@ -13,9 +13,9 @@ from samples import ASSERTS, RACY, SOUND
 from support import TESTS
 
 from kbisect.model import Test
-from kbisect.privacy.scrubber import Scrubber
-from kbisect.privacy.secrets import secret_operands
-from kbisect.privacy.variables import REPORTED
+from kbisect.report.privacy.scrubber import Scrubber
+from kbisect.report.privacy.secrets import secret_operands
+from kbisect.report.privacy.variables import REPORTED
 
 ROOT = Path("/work/shop")
 

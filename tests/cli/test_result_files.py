@@ -10,8 +10,8 @@ import pytest
 from samples import ASSERTS, RACY
 from support import KBISECT, check_schema
 
-from kbisect.project import outputs
-from kbisect.project.outputs import MANIFEST
+from kbisect.workspace import outputs
+from kbisect.workspace.outputs import MANIFEST
 
 BUILD = ("--device", "cpu", "--build", "touch built")
 COMMANDS = {

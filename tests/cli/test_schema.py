@@ -8,14 +8,14 @@ import pytest
 from samples import RACY
 from support import SCHEMA, TESTS, check_schema
 
+from kbisect.commands.bisect.notebook import Notebook, Target
+from kbisect.commands.validate.validator import Result
+from kbisect.engine.belief import Evidence
 from kbisect.history.baseline import State
-from kbisect.history.belief import Evidence
-from kbisect.history.notebook import Notebook, Target
-from kbisect.history.validate import Result
 from kbisect.model import Cause, Failure, Outcome, Report, Verdict
-from kbisect.project.entries import Entry
-from kbisect.project.journal import Journal
 from kbisect.report.document import dumps, reports_document
+from kbisect.support.entries import Entry
+from kbisect.workspace.journal import Journal
 
 DEFINITIONS = SCHEMA["$defs"]
 MANUAL = (TESTS.parent / "docs/reports.md").read_text()

@@ -15,7 +15,13 @@ atexit.register(lambda: print(*set(sys.modules) - before, file=sys.stderr))
 from kbisect.cli import main
 main()
 """
-_LIGHT = ("click", "kbisect.cli", "kbisect.cluster.sbatch", "kbisect.defaults", "kbisect.text")
+_LIGHT = (
+    "click",
+    "kbisect.cli",
+    "kbisect.devices.sbatch",
+    "kbisect.support.defaults",
+    "kbisect.support.text",
+)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +49,7 @@ def test_help_and_completion_import_nothing_heavy(arguments, environment, words)
         for name in done.stderr.split()
         if name.partition(".")[0] not in sys.stdlib_module_names and not name.startswith(_LIGHT)
     }
-    assert beyond == {"kbisect", "kbisect.cluster"}
+    assert beyond == {"kbisect", "kbisect.devices", "kbisect.support"}
 
 
 # Each loads the completion as docs/usage.md says to, and prints what is offered for the line in $LINE.

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kbisect.code.toolkit import find_toolkit
 from kbisect.device import Conditions
-from kbisect.device.cpu.device import CpuDevice
-from kbisect.project.toolkit import find_toolkit
+from kbisect.devices.cpu.device import CpuDevice
 
 TEMPLATE = """
 .version 7.8

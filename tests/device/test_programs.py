@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from support import TESTS, compile_program, execute
 
-from kbisect.project.toolkit import find_toolkit
+from kbisect.code.toolkit import find_toolkit
 
 PROGRAMS = TESTS / "device" / "programs"
 NAMES = ["thrust_and_cub", "groups", "matrices", "language", "runtime_api"]

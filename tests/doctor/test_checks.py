@@ -11,11 +11,11 @@ import pytest
 from one_node_slurm import one_node_slurm
 from support import KBISECT, Project, wait_until
 
-from kbisect.device.gpu.card import Driver
-from kbisect.doctor import machine
-from kbisect.doctor.loading import load
-from kbisect.project.binary import architecture_of, origin_folders
-from kbisect.project.toolkit import find_toolkit
+from kbisect.code.binary import architecture_of, origin_folders
+from kbisect.code.toolkit import find_toolkit
+from kbisect.commands.doctor import machine
+from kbisect.commands.doctor.loading import load
+from kbisect.devices.gpu.card import Driver
 
 KERNEL = (
     "__global__ void {name}(int* out) {{ *out = 1; }}\nvoid run_{name}() {{ {name}<<<1, 1>>>(nullptr); }}\n"

@@ -16,9 +16,9 @@ import pytest
 import zstandard
 from support import KBISECT, TESTS
 
-from kbisect.explain import text as explain_text
-from kbisect.explain.legibility import NotText
-from kbisect.explain.reading import explain
+from kbisect.commands.explain import text as explain_text
+from kbisect.commands.explain.legibility import NotText
+from kbisect.commands.explain.reading import explain
 
 LOGS = {path.stem: path.read_text() for path in sorted((TESTS / "explain/logs").glob("*.log"))}
 LOGS["memcheck"] = (TESTS / "gpu/sanitizer/faults.log").read_text()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import KBISECT, TESTS
 
-from kbisect.explain.reading import explain
+from kbisect.commands.explain.reading import explain
 
 LOGS = {path.stem: path.read_text() for path in (Path(__file__).parent / "logs").glob("*.log")}
 LOGS["racecheck"] = (TESTS / "gpu/sanitizer/racecheck.log").read_text()

@@ -11,13 +11,13 @@ from flaky import FLAKY
 from samples import one_file
 from test_cases import CASES
 
-from kbisect.debugger import mi
+from kbisect.code.toolkit import find_toolkit
 from kbisect.device import Conditions
-from kbisect.device.gpu import sanitizer
-from kbisect.device.gpu.card import find_card
-from kbisect.device.gpu.device import GpuDevice
+from kbisect.devices.gpu import sanitizer
+from kbisect.devices.gpu.card import find_card
+from kbisect.devices.gpu.device import GpuDevice
+from kbisect.harness.native import mi
 from kbisect.model import Kernel, Launch, Test
-from kbisect.project.toolkit import find_toolkit
 from kbisect.rig import Plan, Rig
 
 pytestmark = pytest.mark.gpu

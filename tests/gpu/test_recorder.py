@@ -5,10 +5,10 @@ import pickle
 
 import pytest
 
+from kbisect.code.toolkit import find_toolkit
 from kbisect.device import Conditions
-from kbisect.device.gpu.device import GpuDevice
+from kbisect.devices.gpu.device import GpuDevice
 from kbisect.model import Test
-from kbisect.project.toolkit import find_toolkit
 from kbisect.rig import Rig
 
 LIBRARY = """\

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from kbisect.device.gpu.sanitizer import read_log
+from kbisect.devices.gpu.sanitizer import read_log
 from kbisect.model import Kernel, Launch
 
 LOGS = Path(__file__).with_name("sanitizer")

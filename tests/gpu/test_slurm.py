@@ -9,7 +9,7 @@ from flaky import FLAKY, SWAP, check, program
 from one_node_slurm import one_node_slurm
 from support import KBISECT, answer, wait_until
 
-from kbisect.cluster.sbatch import sbatch_options
+from kbisect.devices.sbatch import sbatch_options
 
 IN_A_JOB = '  if (!getenv("SLURM_JOB_ID")) return 0;\n'
 GREEDY = "  std::vector<char> hoard(1500 << 20, 1);\n  sleep(100);\n"

@@ -1,7 +1,7 @@
 import pytest
 from bisection import by_kbisect
 
-from kbisect.history.belief import Evidence, search
+from kbisect.engine.belief import Evidence, search
 
 
 @pytest.mark.slow

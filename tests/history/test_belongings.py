@@ -4,11 +4,11 @@ import pytest
 from repositories import branch, commit, head, laid, start
 from samples import RACY, SOUND
 
-from kbisect.errors import CannotJudge
-from kbisect.history.change import find_change
-from kbisect.history.inputs import Inputs
-from kbisect.history.repository import Repository
-from kbisect.history.revisions import Revisions
+from kbisect.commands.validate.change import find_change
+from kbisect.support.errors import CannotJudge
+from kbisect.workspace.builds.inputs import Inputs
+from kbisect.workspace.git.repository import Repository
+from kbisect.workspace.git.revisions import Revisions
 
 IN_THE_WAY = {
     "ignored": ("config", "echo config >> .git/info/exclude; echo mine > config"),

@@ -8,7 +8,7 @@ from repositories import branch, commit, head, merge, start, state
 from samples import ASSERTS, RACY, SOUND, WRONG, host_test
 from support import KBISECT, wait_until
 
-from kbisect.history.notebook import Notebook
+from kbisect.commands.bisect.notebook import Notebook
 
 
 def bisect(project, *arguments, status=0, device="cpu", env=None):

@@ -5,13 +5,13 @@ from repositories import GIT, commit, git_files, head, laid, merge, start, state
 from samples import RACY, SOUND
 from support import KBISECT, Project
 
-from kbisect.errors import CannotJudge
-from kbisect.history.change import find_change
-from kbisect.history.follower import Follower
-from kbisect.history.inputs import Inputs
-from kbisect.history.notebook import Notebook, Target
-from kbisect.history.repository import Repository
-from kbisect.history.revisions import Revisions
+from kbisect.commands.bisect.follower import Follower
+from kbisect.commands.bisect.notebook import Notebook, Target
+from kbisect.commands.validate.change import find_change
+from kbisect.support.errors import CannotJudge
+from kbisect.workspace.builds.inputs import Inputs
+from kbisect.workspace.git.repository import Repository
+from kbisect.workspace.git.revisions import Revisions
 
 SUBMODULE = "git -c protocol.file.allow=always submodule -q"
 TARGET = Target([], "", 0, False, [], {})

@@ -6,11 +6,11 @@ import pytest
 from samples import RACY
 from unruly_runs import refusal, unruly_in
 
-from kbisect.errors import CannotJudge
 from kbisect.model import Cause, Frame, Hazard
 from kbisect.repair.diffs import candidate_from
 from kbisect.repair.library import Library
 from kbisect.repair.problem import Problem
+from kbisect.support.errors import CannotJudge
 
 HEAD = "import sys\nfrom pathlib import Path\nfrom kbisect.rules import *\n"
 EDIT = "Edit(Source(Path({!r}).absolute(), b'kept'), 0, 4, 'lost')"

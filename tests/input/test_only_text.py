@@ -8,10 +8,10 @@ from samples import ASSERTS, RACY
 from support import answer
 from unruly_runs import line_of, unruly_in
 
-from kbisect.debugger.frameworks.catch2 import Catch2
-from kbisect.progress import Progress
-from kbisect.project.build import detect_build
-from kbisect.symbols import Symbolizer
+from kbisect.code.symbols import Symbolizer
+from kbisect.harness.native.frameworks.catch2 import Catch2
+from kbisect.report.progress import Progress
+from kbisect.workspace.builds.build import detect_build
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b2J\r\u202e"
 MARKUP = "[bold]:smile:[link=x]"

@@ -7,9 +7,10 @@ from fuzzing import CHANCE, ODDITIES, encoded, mutated, pumped, watchdog
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from kbisect.history.hunks import hunks_of, overlay_of
-from kbisect.project.entries import Entry
-from kbisect.repair.diffs import candidate_from, changes, split_lines, unified_diff
+from kbisect.code.diffs import changes, split_lines, unified_diff
+from kbisect.code.hunks import hunks_of, overlay_of
+from kbisect.repair.diffs import candidate_from
+from kbisect.support.entries import Entry
 
 LINE = st.sampled_from(
     [

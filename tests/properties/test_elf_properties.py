@@ -8,8 +8,8 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 from fuzzing import CHANCE, watchdog
 
-from kbisect.errors import CannotJudge
-from kbisect.project.binary import read_elf
+from kbisect.code.binary import read_elf
+from kbisect.support.errors import CannotJudge
 
 PROGRAM = Path(shutil.which("true")).read_bytes()
 

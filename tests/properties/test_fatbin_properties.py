@@ -11,7 +11,7 @@ import zstandard
 from fuzzing import CHANCE, watchdog
 from hypothesis import strategies as st
 
-from kbisect.ptx.fatbin import MAGIC, MAX_PTX_BYTES, DamagedFatbin, modules, ptx_texts
+from kbisect.code.ptx.fatbin import MAGIC, MAX_PTX_BYTES, DamagedFatbin, modules, ptx_texts
 
 ZSTD, LZ4 = 0x8000, 0x2000
 PACKERS = {0: bytes, ZSTD: zstandard.compress, LZ4: lambda data: lz4.block.compress(data, store_size=False)}

@@ -10,11 +10,11 @@ from fuzzing import CHANCE, encoded, mutated, pumped, watchdog
 from hypothesis import strategies as st
 from support import TESTS
 
-from kbisect.debugger.frameworks import framework_of
-from kbisect.device.gpu.sanitizer import read_log
-from kbisect.explain import text as explain_text
-from kbisect.explain.legibility import NotText
-from kbisect.explain.reading import explain
+from kbisect.commands.explain import text as explain_text
+from kbisect.commands.explain.legibility import NotText
+from kbisect.commands.explain.reading import explain
+from kbisect.devices.gpu.sanitizer import read_log
+from kbisect.harness.native.frameworks import framework_of
 from kbisect.model import Kernel, Launch
 from kbisect.report.document import dumps, failure_entry
 

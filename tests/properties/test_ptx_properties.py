@@ -12,11 +12,11 @@ from fuzzing import CHANCE, ODDITIES, mutated, pumped, watchdog
 from hypothesis import strategies as st
 from support import TESTS
 
-from kbisect.device.cpu.translate import op
-from kbisect.device.cpu.translate.kernel import translate
-from kbisect.errors import CannotJudge
-from kbisect.ptx.module import Module
-from kbisect.ptx.program import Program, stable_name
+from kbisect.code.ptx.module import Module
+from kbisect.code.ptx.program import Program, stable_name
+from kbisect.devices.cpu.translate import op
+from kbisect.devices.cpu.translate.kernel import translate
+from kbisect.support.errors import CannotJudge
 
 HEADER = ".version 7.8\n.target sm_80\n.address_size 64\n"
 # What nvcc's larger output holds only here and there.

@@ -2,10 +2,10 @@
 
 import pytest
 
+from kbisect.code.toolkit import find_toolkit
 from kbisect.device import Conditions
-from kbisect.device.gpu.device import GpuDevice
-from kbisect.project.toolkit import find_toolkit
-from kbisect.python.discovery import python_test
+from kbisect.devices.gpu.device import GpuDevice
+from kbisect.harness.python.discovery import python_test
 from kbisect.rig import Rig
 
 HEAD = """\

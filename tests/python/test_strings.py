@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from kbisect import source
-from kbisect.python.origins import Origins
+from kbisect.code import source
+from kbisect.code.origins import Origins
 from kbisect.repair import edits
 from kbisect.repair.library import Library
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from kbisect.repair.diffs import candidate_from, unified_diff
+from kbisect.code.diffs import unified_diff
+from kbisect.repair.diffs import candidate_from
 
 OLD = (
     "".join(f"// line {number}\n" for number in range(30))

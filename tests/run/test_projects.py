@@ -10,7 +10,7 @@ import pytest
 from samples import ASSERTS, RACY, SOUND, WRONG
 from support import KBISECT, TESTS, answer, execute, wait_until
 
-from kbisect.project.toolkit import find_toolkit
+from kbisect.code.toolkit import find_toolkit
 
 FILES = {"lib.cu": RACY, "app_test.cc": ASSERTS}
 FIXED = ("fixed", "race", "reverse")

@@ -11,11 +11,11 @@ from samples import RACY, SOUND
 from support import KBISECT, wait_until
 
 from kbisect.cli import kbisect
-from kbisect.history.versions import open_versions
 from kbisect.model import Test as Program
-from kbisect.progress import Progress
-from kbisect.project.entries import read_entry
-from kbisect.settings import Settings
+from kbisect.report.progress import Progress
+from kbisect.support.entries import read_entry
+from kbisect.support.settings import Settings
+from kbisect.workspace.builds.versions import open_versions
 
 MAKEFILE = b"""\
 include Makefile.config

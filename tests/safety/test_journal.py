@@ -13,16 +13,17 @@ from pathlib import Path
 
 import pytest
 
-from kbisect import model, tools
-from kbisect.errors import CannotJudge
-from kbisect.history.versions import open_versions
-from kbisect.progress import Progress
-from kbisect.project.build import custom_build
-from kbisect.project.entries import Entry
-from kbisect.project.side_ptx import compile_cached
-from kbisect.project.tree import borrowed
-from kbisect.settings import Settings
+from kbisect import model
+from kbisect.report.progress import Progress
+from kbisect.support import tools
+from kbisect.support.entries import Entry
+from kbisect.support.errors import CannotJudge
+from kbisect.support.settings import Settings
 from kbisect.workbench import open_workbench
+from kbisect.workspace.builds.build import custom_build
+from kbisect.workspace.builds.side_ptx import compile_cached
+from kbisect.workspace.builds.versions import open_versions
+from kbisect.workspace.tree import borrowed
 
 ORIGINAL = b"".join(b"line %d\n" % number for number in range(100))
 LONGER, SHORTER = b"a barrier\n" + ORIGINAL, ORIGINAL[30:]
@@ -32,8 +33,8 @@ PRELUDE = f"""
 import os, sys
 from contextlib import suppress
 from pathlib import Path
-from kbisect.project.entries import Entry
-from kbisect.project.lock import locked
+from kbisect.support.entries import Entry
+from kbisect.workspace.lock import locked
 file, LONGER, SHORTER = Path.cwd() / "k.cu", {LONGER}, {SHORTER}
 log = (held := locked(Path.cwd(), print)).__enter__().log
 def put(data, file=file):

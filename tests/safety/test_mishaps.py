@@ -12,7 +12,8 @@ from support import wait_until
 EDIT = b"// typed meanwhile\n"
 # The command line, with a limit on builds that the test's own patched build alone can reach.
 IMPATIENT = """
-from kbisect import cli, tools
+from kbisect import cli
+from kbisect.support import tools
 
 def attempt(command, *others, seconds=3600, plain=tools.attempt, **options):
     is_patched = command[0] == "make" and "syncthreads" in open("lib.cu").read()

@@ -12,12 +12,12 @@ from guarded import UNPRIVILEGED
 from samples import RACY
 from support import KBISECT, check_schema
 
+from kbisect.code.editable import may_edit, refusal_of
+from kbisect.code.toolkit import find_toolkit
 from kbisect.model import Cause, Diagnosis, Frame, Hazard, Outcome, Report, Trial, Verdict
-from kbisect.project.editable import may_edit, refusal_of
-from kbisect.project.folders import project_root
-from kbisect.project.toolkit import find_toolkit
 from kbisect.report.terminal import print_reports
 from kbisect.search.untried import with_reasons
+from kbisect.support.folders import project_root
 
 NONE_WAS_RIGHT = "No patch of kbisect's was right"
 TEST = '#include <assert.h>\n#include "lib.cuh"\nint main() {\n  assert(first_of_reversed() == 63);\n}\n'

@@ -8,15 +8,15 @@ import pytest
 from samples import ASSERTS, RACY
 from support import answer
 
-from kbisect.history.versions import open_versions
 from kbisect.model import Test as Program
-from kbisect.progress import Progress
-from kbisect.project.build import custom_build, detect_build
-from kbisect.project.discovery import projects_tests
-from kbisect.project.entries import Entry
-from kbisect.project.watching import watch_compilers
-from kbisect.settings import Settings
+from kbisect.report.progress import Progress
+from kbisect.support.entries import Entry
+from kbisect.support.settings import Settings
 from kbisect.workbench import open_workbench
+from kbisect.workspace.builds.build import custom_build, detect_build
+from kbisect.workspace.builds.versions import open_versions
+from kbisect.workspace.builds.watching import watch_compilers
+from kbisect.workspace.discovery import projects_tests
 
 APP = "app: a.o\n\tgcc a.o -o app\na.o: a.c\n\tgcc $(FLAGS) -c $< -o $@\n"
 MAIN = "int main() {}\n"

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kbisect.device import Conditions
-from kbisect.errors import CannotJudge
 from kbisect.model import Test as Program
-from kbisect.progress import Progress
-from kbisect.project.tree import borrowed
-from kbisect.project.unpatching import unpatched
-from kbisect.settings import Settings
+from kbisect.report.progress import Progress
+from kbisect.support.errors import CannotJudge
+from kbisect.support.settings import Settings
 from kbisect.workbench import open_workbench
+from kbisect.workspace.tree import borrowed
+from kbisect.workspace.unpatching import unpatched
 
 
 def text(letters, end="\n"):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from kbisect.code.symbols import plain_name
 from kbisect.model import Failure, Launch
-from kbisect.ranges import AddressSet
-from kbisect.symbols import plain_name
+from kbisect.support.ranges import AddressSet
 
 
 def in_failing_function(launches: Sequence[Launch], failure: Failure) -> list[Launch]:

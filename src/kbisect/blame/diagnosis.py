@@ -7,8 +7,8 @@ from kbisect.blame.experiments import Effect, Lab
 from kbisect.blame.numerics import blame_nan, blame_roundoff, rounding_note
 from kbisect.blame.ordering import blame_ordering
 from kbisect.blame.suspects import suspects_of
+from kbisect.code.symbols import plain_name
 from kbisect.model import Cause, Diagnosis, Hazard, Stack, Suspect
-from kbisect.symbols import plain_name
 
 _FATAL = ("wild-access", "misaligned", "stack-overflow", "bad-operand")
 _CUDA_ERROR = re.compile(

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from kbisect.blame import dataflow
-from kbisect.errors import CannotRun
 from kbisect.model import Failure, Hazard, Launch, Value
 from kbisect.rig import Capture
 from kbisect.runner import Runner
+from kbisect.support.errors import CannotRun
 
 _NOISE = 1e-5  # reordered float atomics move a value by less than this
 _MAX_DOWNLOADS = 6
@@ -40,6 +40,9 @@ class Lab:
     def run(self, **changes: Any) -> Capture | None:
         """Nothing if the run gave no result."""
         if (key := repr(changes)) not in self._results:
+            known = {each.kernel.definition for each in self.trace.launches if each.kernel}
+            for field in changes.keys() & {"kernel_schedules", "kernel_arithmetic"}:
+                changes[field] = {d: v for n, v in changes[field].items() for d in known if d.name == n}
             try:
                 self._results[key] = self._runner.debug(
                     self._plan, replace(self.control.conditions, checking=False, **changes)

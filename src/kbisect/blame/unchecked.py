@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from kbisect.debugger.frameworks import framework_of
-from kbisect.debugger.output import is_skip, matching_lines
+from kbisect.harness.native.frameworks import framework_of
+from kbisect.harness.output import is_skip, matching_lines
 from kbisect.model import Cause, Diagnosis
-from kbisect.project.checks import has_only_dead_asserts
-from kbisect.project.recipes import Recipe
 from kbisect.rig import Run
+from kbisect.workspace.builds.checks import has_only_dead_asserts
+from kbisect.workspace.builds.recipes import Recipe
 
 _SKIPPED = 77  # the status that ctest and automake reserve
 

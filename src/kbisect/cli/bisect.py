@@ -34,9 +34,9 @@ def command(
     """Find the commit that broke or mended a test, or the toolkit."""
     from kbisect.cli.results import ResultsFolder
     from kbisect.cli.session import publish, settings_and_tests
-    from kbisect.history.bisect import bisect_commits, bisect_toolkits
-    from kbisect.history.bisection_report import bisection_document, print_bisection
-    from kbisect.progress import Progress
+    from kbisect.commands.bisect.search import bisect_commits, bisect_toolkits
+    from kbisect.report.bisection import bisection_document, print_bisection
+    from kbisect.report.progress import Progress
 
     homes = list(dict.fromkeys(str(each.absolute()) for each in toolkits))
     if sum(map(bool, (good or bad, broken or fixed, homes))) != 1 or not (good or broken or len(homes) > 1):

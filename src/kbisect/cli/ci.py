@@ -36,11 +36,11 @@ class CiFiles:
             return
         from kbisect.cli.named_file import deliver
         from kbisect.cli.posting import command_scrubber
-        from kbisect.project.folders import project_root
         from kbisect.report.checks import scrubbed
         from kbisect.report.document import dumps
         from kbisect.report.junit import junit
         from kbisect.report.sarif import sarif
+        from kbisect.support.folders import project_root
 
         scrubber = command_scrubber(tests)
         checks = [scrubbed(each, scrubber) for each in checks]

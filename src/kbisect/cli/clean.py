@@ -14,10 +14,10 @@ def command(only: str | None, dry_run: bool) -> int:
     A folder stays if it is in use, or holds a file that you added or changed. So do --out folders, saved
     originals and unfinished bisections.
     """
-    from kbisect import cache
-    from kbisect.project import outputs, runs
-    from kbisect.project.folders import find_root, state_path
     from kbisect.report.document import shown
+    from kbisect.support import cache
+    from kbisect.support.folders import find_root, state_path
+    from kbisect.workspace import outputs, runs
 
     verb, here = "Would remove" if dry_run else "Removed", Path.cwd()
     if only != "cache":

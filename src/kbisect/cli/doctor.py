@@ -33,7 +33,7 @@ def _architecture(_context: click.Context, _option: click.Parameter, text: str |
 @click.argument("binary", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def command(binary: Path | None, gpu_arch: int | None, job: int | None, cupy: bool, as_json: bool) -> int:
     """Check the machine, and a program or shared library against it."""
-    from kbisect.doctor.checkup import check_up
+    from kbisect.commands.doctor.checkup import check_up
     from kbisect.report.remarks import exit_status, remark_rows, remarks_document
     from kbisect.report.screen import new_console, print_rows
 

@@ -27,7 +27,7 @@ def complain(error: BaseException) -> int:
 
 def describe(error: BaseException) -> tuple[str, int]:
     """One line, but for the words of a compiler or a test that are quoted under it."""
-    from kbisect.errors import CannotJudge
+    from kbisect.support.errors import CannotJudge
 
     if isinstance(error, CannotJudge):
         return str(error), CANNOT_JUDGE

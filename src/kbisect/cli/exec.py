@@ -12,7 +12,7 @@ from kbisect.cli.options import FILE_NAME, schedule_options
 from kbisect.cli.output import say
 
 if TYPE_CHECKING:
-    from kbisect.device.cpu.device import CpuDevice
+    from kbisect.devices.cpu.device import CpuDevice
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -43,16 +43,19 @@ def command(
     import subprocess
 
     from kbisect.device import Conditions
-    from kbisect.errors import CannotJudge
+    from kbisect.harness.python.account import agent_environment
     from kbisect.report.checks import program_check
     from kbisect.report.terminal import print_hazards
+    from kbisect.support.errors import CannotJudge
 
     found = shutil.which(program) or shutil.which(program, path=".")
     if not found:
         raise CannotJudge(f"{program} is not a program that can be run")
     path = Path(found).absolute()
     with _device_for(path).attend(Conditions(schedule or "ascending", seed, check == "all")) as session:
-        status = subprocess.run([path, *arguments], env={**os.environ, **session.environment}).returncode
+        status = subprocess.run(
+            [path, *arguments], env={**os.environ, **session.environment, **agent_environment(session.folder)}
+        ).returncode
         trace = session.trace()
     if not session.has_told_hazards:
         print_hazards(trace.hazards, notes)
@@ -67,11 +70,11 @@ def command(
 
 def _device_for(program: Path) -> "CpuDevice":
     """With PTX from the sources, if they are current: it has lines, and may be the only PTX."""
-    from kbisect.device.cpu.device import CpuDevice
-    from kbisect.project.build import detect_build
-    from kbisect.project.side_ptx import DoesNotCompile, SidePtx
-    from kbisect.project.toolkit import find_toolkit
-    from kbisect.python.environment import toolkit_for
+    from kbisect.code.toolkit import find_toolkit
+    from kbisect.devices.cpu.device import CpuDevice
+    from kbisect.harness.python.environment import toolkit_for
+    from kbisect.workspace.builds.build import detect_build
+    from kbisect.workspace.builds.side_ptx import DoesNotCompile, SidePtx
 
     if re.match(r"python[\d.]*$|pytest$", program.name):
         return CpuDevice(

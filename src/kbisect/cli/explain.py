@@ -16,8 +16,8 @@ def command(log: BinaryIO, as_json: bool) -> int:
 
     With no LOG, it reads standard input.
     """
-    from kbisect.explain.legibility import NotText
-    from kbisect.explain.reading import explain
+    from kbisect.commands.explain.legibility import NotText
+    from kbisect.commands.explain.reading import explain
     from kbisect.report.document import failure_entry
     from kbisect.report.remarks import exit_status, remark_rows, remarks_document
     from kbisect.report.screen import new_console, print_rows

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from kbisect.cli.results import WRITTEN, require_free, require_writable, save
-from kbisect.project import outputs
 from kbisect.report.document import shown
+from kbisect.workspace import outputs
 
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d+)")
 _STANDARD = {"/dev/stdout": 1, "/dev/stderr": 2}

@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from kbisect.cluster.sbatch import sbatch_options
-from kbisect.defaults import (
+from kbisect.devices.sbatch import sbatch_options
+from kbisect.support.defaults import (
     DEFAULT_BUILD_TIMEOUT,
     DEFAULT_CONFIDENCE,
     DEFAULT_JOBS,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kbisect.text import printable
+from kbisect.support.text import printable
 
 if TYPE_CHECKING:
     from kbisect.report.document import Json

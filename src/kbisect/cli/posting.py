@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from kbisect.model import Test
-from kbisect.privacy.scrubber import Scrubber
-from kbisect.project.folders import project_root
+from kbisect.report.privacy.scrubber import Scrubber
+from kbisect.support.folders import project_root
 
 
 def command_scrubber(tests: Sequence[Test] = ()) -> Scrubber:

@@ -41,13 +41,13 @@ def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: b
     With no RUN_DIR, it takes the last run.
     """
     from kbisect.cli.results import matching, require_free, require_writable, save
-    from kbisect.progress import Progress
-    from kbisect.project import outputs, runs
+    from kbisect.commands.repro.making import make_program
+    from kbisect.commands.repro.pages import holdings, page_files
+    from kbisect.commands.repro.record import last_run, load_record
     from kbisect.report.document import shown
+    from kbisect.report.progress import Progress
     from kbisect.report.screen import new_console, print_rows
-    from kbisect.repro.making import make_program
-    from kbisect.repro.pages import holdings, page_files
-    from kbisect.repro.record import last_run, load_record
+    from kbisect.workspace import outputs, runs
 
     runs.use(run_dir := run_dir.absolute() if run_dir else last_run(Path.cwd()))
     record = load_record(run_dir)

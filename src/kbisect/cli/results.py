@@ -8,8 +8,8 @@ import click
 
 from kbisect.cli.output import say
 from kbisect.model import DIFF_SUFFIXES
-from kbisect.project import outputs, runs
 from kbisect.report.document import shown
+from kbisect.workspace import outputs, runs
 
 # What each command may write into its folder.
 WRITTEN = {

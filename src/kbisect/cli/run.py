@@ -9,7 +9,7 @@ from kbisect.cli.output import say
 
 if TYPE_CHECKING:
     from kbisect.model import Test
-    from kbisect.settings import Settings
+    from kbisect.support.settings import Settings
 
 
 @click.command("run", cls=SplitsAtDashes)
@@ -27,13 +27,13 @@ def command(
     from kbisect.cli.posting import command_scrubber
     from kbisect.cli.results import ResultsFolder, save
     from kbisect.cli.session import publish, settings_and_tests
+    from kbisect.commands.repro.record import record_file, remember_as_last
     from kbisect.investigate import investigate
     from kbisect.model import Cause
-    from kbisect.progress import Progress
     from kbisect.report.checks import report_check
     from kbisect.report.document import reports_document
+    from kbisect.report.progress import Progress
     from kbisect.report.terminal import print_reports
-    from kbisect.repro.record import record_file, remember_as_last
 
     results = ResultsFolder("run", None if test_only else out)
     settings, tests = settings_and_tests(names, **options)
@@ -52,8 +52,8 @@ def command(
 
 def _test_only(tests: "list[Test]", settings: "Settings", ci: CiFiles) -> int:
     from kbisect.device import Conditions
-    from kbisect.progress import Progress
     from kbisect.report.checks import program_check
+    from kbisect.report.progress import Progress
     from kbisect.rig import TooSlow
     from kbisect.workbench import open_workbench
 

@@ -25,15 +25,15 @@ def command(
     ci: CiFiles,
 ) -> int:
     """List unsafe synchronisation in source, without building."""
-    from kbisect import source
     from kbisect.cli.results import ResultsFolder, save
+    from kbisect.code import source
+    from kbisect.code.diffs import unified_diff
     from kbisect.model import Pattern
-    from kbisect.project.folders import project_root
-    from kbisect.repair.diffs import unified_diff
     from kbisect.repair.library import Library, mend_within
     from kbisect.report.checks import file_check
     from kbisect.report.document import SCHEMA, pattern_entry, shown
     from kbisect.report.terminal import print_patterns
+    from kbisect.support.folders import project_root
 
     results = ResultsFolder("scan", out if fix else None)
     folders = [path.absolute() for path in paths or [Path()]]

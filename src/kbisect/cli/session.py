@@ -9,14 +9,14 @@ import click
 
 from kbisect.cli.output import print_json
 from kbisect.cli.results import save
-from kbisect.errors import CannotJudge
+from kbisect.harness.python.discovery import python_test, python_tests
 from kbisect.model import Test
-from kbisect.progress import Progress
-from kbisect.project.discovery import find_test, projects_tests
-from kbisect.project.lock import locked
-from kbisect.python.discovery import python_test, python_tests
 from kbisect.report.document import Json, dumps
-from kbisect.settings import Settings
+from kbisect.report.progress import Progress
+from kbisect.support.errors import CannotJudge
+from kbisect.support.settings import Settings
+from kbisect.workspace.discovery import find_test, projects_tests
+from kbisect.workspace.lock import locked
 
 
 def settings_and_tests(

@@ -36,17 +36,12 @@ def command(
     from kbisect.cli.posting import command_scrubber
     from kbisect.cli.results import ResultsFolder, save
     from kbisect.cli.session import publish, settings_and_tests
-    from kbisect.errors import CannotJudge
-    from kbisect.history.change import find_change
-    from kbisect.history.validate import Result, validate
-    from kbisect.history.validation_report import (
-        comparison_check,
-        print_validation,
-        review,
-        validation_document,
-    )
-    from kbisect.progress import Progress
+    from kbisect.commands.validate.change import find_change
+    from kbisect.commands.validate.validator import Result, validate
+    from kbisect.report.progress import Progress
     from kbisect.report.screen import plain
+    from kbisect.report.validation import comparison_check, print_validation, review, validation_document
+    from kbisect.support.errors import CannotJudge
 
     results = ResultsFolder("validate", out)
     settings, tests = settings_and_tests(names, **options)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator
 
 from kbisect.cluster import Site, T
-from kbisect.project.tree import Tree
+from kbisect.workspace.tree import Tree
 
 
 class Steady(Site):

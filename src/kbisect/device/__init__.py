@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
-from kbisect.device.snapshot import Snapshot
-from kbisect.model import Account, Hazard, Launch, Stack
-from kbisect.python.origins import Origins
+from kbisect.code.origins import Origins
+from kbisect.model import Account, Definition, Hazard, Launch, Stack
+from kbisect.model.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,8 @@ class Conditions:
     seed: int = 0
     checking: bool = True
     blocking: bool = False
-    kernel_schedules: Mapping[str, str] = field(default_factory=dict)
-    kernel_arithmetic: Mapping[str, str] = field(default_factory=dict)  # up, down or flush
+    kernel_schedules: Mapping[Definition, str] = field(default_factory=dict)
+    kernel_arithmetic: Mapping[Definition, str] = field(default_factory=dict)  # up, down or flush
     fill_seed: int = 0  # of fresh memory; -1 for zeros
     disturbed_copy: int = 0
     snapshot: tuple[str, int] | None = None  # the kernel and the launch to record, which ends the run
@@ -64,6 +65,9 @@ class Session(Protocol):
 
     @property
     def environment(self) -> Mapping[str, str]: ...
+
+    @property
+    def folder(self) -> Path: ...
 
     @property
     def overhead(self) -> float:

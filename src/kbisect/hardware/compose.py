@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kbisect.blame.dataflow import in_failing_function
 from kbisect.blame.suspects import suspects_of
-from kbisect.doctor.architecture import gencode_advice
+from kbisect.commands.doctor.architecture import gencode_advice
 from kbisect.hardware.case import Case
 from kbisect.hardware.rates import rarest_ruled_out, tally
 from kbisect.model import Cause, Diagnosis, Fix, Hazard, Pattern, Rates, Report, Suspect

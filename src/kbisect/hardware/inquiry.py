@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kbisect.device.gpu import sanitizer
-from kbisect.errors import CannotJudge
+from kbisect.devices.gpu import sanitizer
 from kbisect.hardware.case import Case
 from kbisect.hardware.compose import compose
 from kbisect.hardware.leads import Leads
@@ -14,10 +13,11 @@ from kbisect.hardware.observe import observe
 from kbisect.hardware.rates import until_failure
 from kbisect.hardware.search import GpuSearch, Result
 from kbisect.model import Cause, Fix, Outcome, Report, Test, Trial
-from kbisect.project import outputs
 from kbisect.repair.library import Library
 from kbisect.search.steps import Step, diff_of, files_of, summaries_of
+from kbisect.support.errors import CannotJudge
 from kbisect.workbench import Workbench
+from kbisect.workspace import outputs
 
 OnCpu = Callable[[Sequence[Test]], tuple[list[Report], list[Step]]]
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kbisect import source
 from kbisect.blame.dataflow import in_failing_function
+from kbisect.code import source
+from kbisect.code.origins import with_users_places
 from kbisect.device import Conditions
-from kbisect.device.gpu import sanitizer
-from kbisect.errors import Obstacle
-from kbisect.model import Access, Hazard, Kernel, Launch, Test
-from kbisect.python.origins import with_users_places
+from kbisect.devices.gpu import sanitizer
+from kbisect.model import Access, Definition, Hazard, Kernel, Launch, Test
 from kbisect.repair.library import Library
 from kbisect.rig import Capture, Rig
+from kbisect.support.errors import Obstacle
 from kbisect.workbench import Workbench
 
 _MAX_FILTERS = 50
@@ -43,7 +43,7 @@ class Leads:
                     (str(text.path), source.line_of(function))
                 )
         return [
-            replace(launch, kernel=Kernel(name, "", *places[name][0]))
+            replace(launch, kernel=Kernel(Definition(name, *places[name][0]), name))
             if len(places.get(name, ())) == 1
             else launch
             for name, launch in first.items()

@@ -6,10 +6,10 @@ from functools import partial
 
 from kbisect.blame.unchecked import unchecked
 from kbisect.device import Conditions
-from kbisect.errors import CannotRun, Obstacle
 from kbisect.hardware.rates import Jury, attempts_to_see, measure, tally, until_failure
 from kbisect.model import Cause, Diagnosis, Failure, Tally, Test
 from kbisect.rig import Capture, Run
+from kbisect.support.errors import CannotRun, Obstacle
 from kbisect.workbench import Workbench
 
 _PLAIN, _BLOCKING = Conditions(), Conditions(blocking=True)

@@ -5,12 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from kbisect.errors import CannotRun, Obstacle
 from kbisect.hardware.leads import Leads
 from kbisect.hardware.observe import Observation, catch, earliest_failure
 from kbisect.hardware.rates import Jury, Retest, tally
 from kbisect.model import Candidate, Cause, Diagnosis, Failure, Hazard, Outcome, Trial
-from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.library import Library
 from kbisect.repair.problem import Problem
 from kbisect.rig import Run
@@ -25,8 +23,10 @@ from kbisect.search.steps import (
     without,
 )
 from kbisect.search.trials import order_of_work
-from kbisect.tools import first_error
+from kbisect.support.errors import CannotRun, Obstacle
+from kbisect.support.tools import first_error
 from kbisect.workbench import Workbench
+from kbisect.workspace.builds.side_ptx import DoesNotCompile
 
 CANDIDATES_PER_HAZARD = 4
 MAX_TRIALS = 40

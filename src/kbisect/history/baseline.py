@@ -9,7 +9,6 @@ from pathlib import Path
 
 from kbisect.blame.unchecked import unchecked
 from kbisect.device import Conditions
-from kbisect.errors import CannotJudge
 from kbisect.examine import Finding, examine, reproduce
 from kbisect.hardware import compose as on_hardware
 from kbisect.hardware.case import Case
@@ -20,6 +19,7 @@ from kbisect.model import Cause, Failure, Hazard, Report, Tally, Test
 from kbisect.repair.library import Library
 from kbisect.rig import Run
 from kbisect.search.compose import compose
+from kbisect.support.errors import CannotJudge
 from kbisect.workbench import Workbench
 
 

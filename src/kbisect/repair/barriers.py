@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
+from kbisect.code.source import LOOPS, ancestors, contains, declared_name, enclosing, text_of, walk
 from kbisect.model import Cause
 from kbisect.repair.edits import Edit, Editor
 from kbisect.repair.problem import Place, Problem
@@ -20,7 +21,6 @@ from kbisect.repair.structure import (
     targets,
     varies_by_thread,
 )
-from kbisect.source import LOOPS, ancestors, contains, declared_name, enclosing, text_of, walk
 
 Cut = tuple[list[Node], list[Node]]  # the statements above a barrier, and those below
 

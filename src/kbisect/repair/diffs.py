@@ -1,28 +1,18 @@
 """Applies a user's diff by its content, and writes kbisect's own."""
 
-import difflib
-import operator
 import os
-import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kbisect import source
+from kbisect.code import source
+from kbisect.code.diffs import Files, changes, split_lines
+from kbisect.code.editable import out_of_bounds
 from kbisect.model import Candidate
-from kbisect.project.editable import out_of_bounds
 from kbisect.repair.diff_text import MAX_BYTES, BadDiff, FileDiff, Hunk, parse_diff
 
-Files = Mapping[Path, bytes]
-
 _MAX_DEPTH = 64  # of the folders in a name that are looked at
-_LONG = 10_000  # lines, above which very common ones are not matched one by one
-
-
-def split_lines(data: bytes) -> list[bytes]:
-    return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
 def candidate_from(
@@ -150,43 +140,3 @@ def _functions_changed(file: Path, old: bytes, new: bytes) -> Iterator[str | Non
         yield next(
             (source.declared_name(each) for each in holders if b"__host__" not in (each.text or b"")), None
         )
-
-
-def changes(old: bytes, new: bytes) -> list[tuple[str, int, int, int, int]]:
-    """As difflib's opcodes, without the equal stretches."""
-    before, after = split_lines(old), split_lines(new)
-    same = _common_length(before, after)
-    tail = _common_length(before[same:][::-1], after[same:][::-1])
-    before, after = before[same : len(before) - tail], after[same : len(after) - tail]
-    matcher = difflib.SequenceMatcher(None, before, after, autojunk=len(after) > _LONG)
-    return [
-        (tag, a + same, b + same, c + same, d + same)
-        for tag, a, b, c, d in matcher.get_opcodes()
-        if tag != "equal"
-    ]
-
-
-def _common_length(first: list[bytes], second: list[bytes]) -> int:
-    return sum(takewhile(bool, map(operator.eq, first, second)))
-
-
-def _spelt_for_git(name: bytes) -> bytes:
-    escaped = re.sub(rb'[\x00-\x1f"\\]', lambda found: b"\\%03o" % ord(found[0]), name)
-    return b'"%s"' % escaped if escaped != name else name + b"\t" * (b" " in name)
-
-
-def unified_diff(originals: Files, files: Files, root: Path) -> bytes:
-    """For `git apply` at the root."""
-    lines: list[bytes] = []
-    for file in sorted(files):
-        name = os.fsencode(os.path.relpath(file, root.resolve()))
-        lines += difflib.diff_bytes(
-            difflib.unified_diff,
-            split_lines(originals[file]),
-            split_lines(files[file]),
-            _spelt_for_git(b"a/" + name),
-            _spelt_for_git(b"b/" + name),
-        )
-    return b"".join(
-        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines
-    )

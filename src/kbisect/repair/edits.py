@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tree_sitter import Node
 
+from kbisect.code.source import Source, walk
 from kbisect.repair.structure import neighbour, statements_in
-from kbisect.source import Source, walk
 
 Lines = Sequence[str]
 

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from kbisect import source
+from kbisect.code import source
+from kbisect.code.editable import Refusal, out_of_bounds
 from kbisect.model import DIFF_SUFFIXES, Candidate, Cause, Frame, Hazard, Pattern
-from kbisect.project.editable import Refusal, out_of_bounds
-from kbisect.project.folders import project_root
 from kbisect.repair import edits
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem
 from kbisect.repair.rule import Rule, Sighting, load_rule
+from kbisect.support.folders import project_root
 
 __all__ = ["BUILT_IN", "Library", "Sighting", "mend_within"]
 

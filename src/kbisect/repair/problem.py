@@ -9,11 +9,11 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from kbisect import source
+from kbisect.code import source
+from kbisect.code.source import Source, text_of, walk
 from kbisect.model import Access, Hazard, Stack
 from kbisect.repair.edits import Editor
 from kbisect.repair.structure import statements_in
-from kbisect.source import Source, text_of, walk
 
 _REACHES = (None, "warp", "block", "grid")
 

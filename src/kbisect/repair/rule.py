@@ -13,11 +13,11 @@ from typing import Any
 
 from tree_sitter import Node
 
-from kbisect.errors import CannotJudge
+from kbisect.code.source import Source
 from kbisect.model import Cause
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem
-from kbisect.source import Source
+from kbisect.support.errors import CannotJudge
 
 RULE_VERSION = 1
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import libcst as cst
 
+from kbisect.code.python_syntax import Syntax, syntax_of
+from kbisect.code.source import Source
 from kbisect.repair.edits import Edit
 from kbisect.repair.structure import name_not_in
-from kbisect.source import Source
-from kbisect.source.python_syntax import Syntax, syntax_of
 
 _COMPOUND = (cst.If, cst.For, cst.While)
 

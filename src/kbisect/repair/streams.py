@@ -2,8 +2,8 @@
 
 import re
 
+from kbisect.code.source import arguments_of, callee_of, text_of, walk
 from kbisect.repair.problem import Place
-from kbisect.source import arguments_of, callee_of, text_of, walk
 
 
 def stream_of(place: Place) -> str | None:

@@ -7,7 +7,7 @@ from itertools import chain, count
 
 from tree_sitter import Node
 
-from kbisect.source import (
+from kbisect.code.source import (
     FUNCTIONS,
     ancestors,
     callee_of,

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from kbisect.model import Cause, Frame, Hazard, Kernel, Pattern, Report
-from kbisect.privacy.scrubber import Scrubber
 from kbisect.report.document import shown
+from kbisect.report.privacy.scrubber import Scrubber
 from kbisect.report.terminal import failure_lines
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kbisect.report.checks import Check
-from kbisect.text import printable
+from kbisect.support.text import printable
 
 _TAGS = {"failed": "failure", "unjudged": "error"}
 

@@ -9,12 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote
 
-from kbisect.cache import digest
 from kbisect.model import Cause, Frame
-from kbisect.privacy.scrubber import Scrubber
 from kbisect.report.checks import Alert, Check
 from kbisect.report.document import Json
-from kbisect.text import printable
+from kbisect.report.privacy.scrubber import Scrubber
+from kbisect.support.cache import digest
+from kbisect.support.text import printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _ROOT = "SRCROOT"

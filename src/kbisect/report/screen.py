@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 from rich.theme import Theme
 
-from kbisect.text import printable
+from kbisect.support.text import printable
 
 THEME = Theme(
     {"good": "bold green", "bad": "bold red", "doubt": "bold yellow", "label": "bold", "aside": "dim"}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rich.text import Text
 
+from kbisect.code.symbols import plain_name
 from kbisect.model import Cause, Failure, Fix, Hazard, Pattern, Report, Trial, Value, Verdict
 from kbisect.report.document import shown
 from kbisect.report.screen import Row, new_console, plain_line, print_rows
-from kbisect.symbols import plain_name
 
 _HEADLINES = {
     Verdict.PASSED: ("good", "passes, and no hazard was found"),

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from kbisect.examine import Finding
 from kbisect.model import Cause, Diagnosis, Failure, Fix, Pattern, Report, Test, Verdict
-from kbisect.project import outputs
 from kbisect.report.document import shown
 from kbisect.search.steps import Step, diff_of
 from kbisect.search.trials import Attempt
 from kbisect.workbench import Workbench
+from kbisect.workspace import outputs
 
 CANNOT_REBUILD = "No patch was tried, since kbisect found no way to rebuild the test. Give --build COMMAND."
 

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from kbisect.errors import CannotRun
 from kbisect.examine import reproduce
 from kbisect.model import Test
-from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.rig import Run
 from kbisect.search.stage import Stage
 from kbisect.search.steps import Step, left_in, without
+from kbisect.support.errors import CannotRun
 from kbisect.workbench import Workbench
+from kbisect.workspace.builds.side_ptx import DoesNotCompile
 
 
 def minimise(

@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kbisect import tools
+from kbisect.code.diffs import Files, changes, split_lines, unified_diff
+from kbisect.code.editable import unwritable
 from kbisect.model import Candidate, Failure, Frame, Hazard
-from kbisect.project.editable import unwritable
-from kbisect.project.tree import Tree
-from kbisect.repair.diffs import Files, candidate_from, changes, split_lines, unified_diff
+from kbisect.repair.diffs import candidate_from
 from kbisect.rig import Run
+from kbisect.support import tools
 from kbisect.workbench import Workbench
+from kbisect.workspace.tree import Tree
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from kbisect.errors import CannotRun
 from kbisect.examine import Finding, examine
 from kbisect.model import Candidate, Cause, Failure, Hazard, Outcome, Trial
-from kbisect.project.side_ptx import DoesNotCompile
 from kbisect.repair.library import Library
 from kbisect.repair.problem import Problem
 from kbisect.rig import Run
@@ -22,8 +20,10 @@ from kbisect.search.steps import (
     step_for,
     users_candidate,
 )
-from kbisect.tools import first_error
+from kbisect.support.errors import CannotRun
+from kbisect.support.tools import first_error
 from kbisect.workbench import Workbench
+from kbisect.workspace.builds.side_ptx import DoesNotCompile
 
 CANDIDATES_PER_HAZARD = 8
 FRUITLESS_TRIALS = 30  # since the last failure was cleared

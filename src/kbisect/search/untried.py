@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kbisect.code.editable import Refusal, refusal_of
 from kbisect.model import Cause, Hazard, Report
-from kbisect.project.editable import Refusal, refusal_of
 from kbisect.repair.problem import Problem
 from kbisect.workbench import Workbench
 

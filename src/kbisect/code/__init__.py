@@ -1,0 +1,1 @@
+"""Reading code: syntax trees, diffs, symbols, PTX and fatbins."""

@@ -1,0 +1,96 @@
+"""A change cut into hunks, any of which can be left out."""
+
+import ast
+import difflib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.code import source
+from kbisect.code.diffs import changes, split_lines
+from kbisect.support.entries import Entry
+from kbisect.workspace.tree import Overlay
+
+_NEAR = 6  # lines; as in git's diffs, nearer edits make one hunk
+
+
+@dataclass(frozen=True)
+class Hunk:
+    file: Path
+    start: int  # in the old file, from 0
+    old: tuple[bytes, ...]
+    new: tuple[bytes, ...]
+    function: str | None = None
+    is_device_code: bool = False
+    is_whole_file: bool = False  # added, deleted, binary, or of another mode
+
+    @property
+    def lines(self) -> list[str]:
+        """As in a diff."""
+        if any(b"\0" in line for line in (*self.old, *self.new)):
+            return [" (a binary file)"]
+        old, new = (
+            [line.decode(errors="replace").rstrip("\r\n") for line in side] for side in (self.old, self.new)
+        )
+        return [
+            line for line in list(difflib.unified_diff(old, new, lineterm="", n=_NEAR))[2:] if line[0] != "@"
+        ]
+
+    def side(self, sign: str) -> list[str]:
+        """The lines that it adds or removes, less blank ones."""
+        return [line[1:].strip() for line in self.lines if line[0] == sign and line[1:].strip()]
+
+
+def hunks_of(file: Path, old: Entry | None, new: Entry | None) -> Iterator[Hunk]:
+    before, after = (split_lines(each.data) if each else [] for each in (old, new))
+    if not old or not new or old.mode != new.mode or b"\0" in old.data + new.data:
+        yield Hunk(file, 0, tuple(before), tuple(after), is_whole_file=True)
+        return
+    text = source.parse(file, old.data) if source.is_c_like(file) or file.suffix == ".py" else None
+    spans: list[tuple[int, int, int, int, tuple[str | None, bool]]] = []
+    for _, first, last, new_first, new_last in changes(old.data, new.data):
+        holder = _holder(text, old.data, first, last) if text else (None, False)
+        if spans and first - spans[-1][1] <= _NEAR and spans[-1][4] == holder:
+            first, _, new_first, _, _ = spans.pop()
+        spans.append((first, last, new_first, new_last, holder))
+    for first, last, new_first, new_last, holder in spans:
+        yield Hunk(file, first, tuple(before[first:last]), tuple(after[new_first:new_last]), *holder)
+
+
+def _holder(text: source.Source, data: bytes, first: int, last: int) -> tuple[str | None, bool]:
+    """The function around these lines, and whether it runs only on the device."""
+    for function in source.walk(text.root, "function_definition"):
+        if (
+            function.start_point[0] < max(last, first)
+            and max(last - 1, first) <= function.end_point[0]
+            and function.start_point[0] <= first
+        ):
+            return source.declared_name(function), function in text.device_functions
+    return _python_holder(data, first, last) if text.python else (None, False)
+
+
+def _python_holder(data: bytes, first: int, last: int) -> tuple[str | None, bool]:
+    with suppress(SyntaxError, ValueError):
+        for node in reversed(list(ast.walk(ast.parse(data)))):
+            if (
+                isinstance(node, ast.FunctionDef)
+                and node.lineno <= max(last, first)
+                and first <= (node.end_lineno or 0)
+            ):
+                return node.name, any("cuda.jit" in ast.unparse(each) for each in node.decorator_list)
+    return None, False
+
+
+def overlay_of(hunks: Sequence[Hunk], before: Overlay, after: Overlay) -> Overlay:
+    result = {}
+    for file in dict.fromkeys(each.file for each in hunks):
+        own = sorted((each for each in hunks if each.file == file), key=lambda each: -each.start)
+        if own[0].is_whole_file or not (old := before[file]):
+            result[file] = after[file]
+            continue
+        lines = split_lines(old.data)
+        for hunk in own:
+            lines[hunk.start : hunk.start + len(hunk.old)] = hunk.new
+        result[file] = old._replace(data=b"".join(lines))
+    return result

@@ -1,0 +1,222 @@
+"""Control and data flow in one function: its loops, and what decides when they end."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from kbisect.code.ptx.syntax import Body, Group, Instruction, Malformed, Name, Register, registers_in
+
+_JUMPS = ("bra", "brx")
+_ENDS = (*_JUMPS, "ret", "exit", "trap")
+_WITHOUT_RESULT = (*_ENDS, "st", "red", "cp", "call", "nanosleep", "prefetch")
+_FROM_ELSEWHERE = (
+    "ld",
+    "ldu",
+    "atom",
+    "mbarrier",
+    "ldmatrix",
+    "wmma",
+    "shfl",
+    "vote",
+    "match",
+    "redux",
+    "bar",
+    "barrier",
+)
+_ORDERED = {"volatile", "relaxed", "acquire", "cv", "cg"}
+
+
+@dataclass(frozen=True)
+class Loop:
+    state: list[Register]  # all that decides its branches
+    reads_memory: bool
+    polls: bool
+
+
+def results_of(instruction: Instruction) -> list[Register]:
+    if instruction.opcode in _WITHOUT_RESULT or not instruction.operands:
+        return []
+    first = instruction.operands[0]
+    return registers_in(first) if isinstance(first, Register | Group) else []
+
+
+def inputs_of(instruction: Instruction) -> list[Register]:
+    operands = instruction.operands[bool(results_of(instruction)) :]
+    return [register for operand in (*operands, instruction.guard) for register in registers_in(operand)]
+
+
+class Flow:
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._code = code = body.instructions
+        after_jumps = (index + 1 for index, instruction in enumerate(code) if instruction.opcode in _ENDS)
+        self._starts = sorted({0, len(code), *body.labels.values(), *after_jumps})
+        self._next = [self._successors(block) for block in range(len(self._starts) - 1)] + [[]]
+        self._previous: dict[int, list[int]] = defaultdict(list)
+        for block, successors in enumerate(self._next):
+            for successor in successors:
+                self._previous[successor].append(block)
+        self._reach = self._reachability()
+        self._states: dict[frozenset[int], tuple[list[Register], bool]] = {}
+
+    def leads_to(self, first: int, second: int) -> bool:
+        """Can the instruction at `second` run after the one at `first`?"""
+        start, end = self._block_of(first), self._block_of(second)
+        return (start == end and first < second) or bool(self._reach[start] >> end & 1)
+
+    def in_loop(self, index: int) -> bool:
+        return self.leads_to(index, index)
+
+    def loop_closed_by(self, index: int) -> Loop | None:
+        if index not in self._back_edges:
+            return None
+        block = self._block_of(index)
+        nest = frozenset(
+            other
+            for other in range(len(self._next))
+            if self._reach[block] >> other & self._reach[other] >> block & 1
+        )
+        if nest not in self._states:
+            code = self._instructions(nest)
+            deciding = _slice((each for each in code if each.opcode in _ENDS), code)
+            state = {register for each in deciding for register in results_of(each)}
+            reads = any(each.opcode in _FROM_ELSEWHERE for each in deciding)
+            self._states[nest] = sorted(state, key=lambda register: register.name), reads
+        return Loop(*self._states[nest], polls=bool(self._polls[index]))
+
+    def live_around(self, index: int) -> list[str]:
+        """The registers that this instruction, or one after it, may read before it writes them."""
+        block = self._block_of(index)
+        return sorted(self._live_before(block, index, self._live_in))
+
+    def _live_before(self, block: int, index: int, live_in: list[set[str]]) -> set[str]:
+        live: set[str] = set().union(*(live_in[successor] for successor in self._next[block]))
+        for instruction in reversed(self._code[index : self._starts[block + 1]]):
+            if not instruction.guard:
+                live.difference_update(register.name for register in results_of(instruction))
+            live.update(register.name for register in inputs_of(instruction))
+        return live
+
+    @cached_property
+    def _live_in(self) -> list[set[str]]:
+        live_in: list[set[str]] = [set() for _ in self._next]
+        pending = dict.fromkeys(range(len(self._next) - 1))
+        while pending:
+            block, _ = pending.popitem()
+            if (live := self._live_before(block, self._starts[block], live_in)) != live_in[block]:
+                live_in[block] = live
+                pending |= dict.fromkeys(self._previous[block])
+        return live_in
+
+    @cached_property
+    def signal_reads(self) -> set[Instruction]:
+        """Loads that belong to a protocol: polls, and the guess before a compare-and-swap."""
+        polled = {
+            address for polls in self._polls.values() for each in polls for address in each.operands[1:2]
+        }
+        loads = [each for each in self._code if each.opcode == "ld" and len(each.operands) > 1]
+        found = {each for each in loads if each.operands[1] in polled and _ORDERED & set(each.modifiers)}
+        copies = [each for each in self._code if each.opcode == "mov"]
+        for swap in self._code:
+            if swap.opcode == "atom" and "cas" in swap.modifiers and len(swap.operands) > 2:
+                guessed = set(registers_in(swap.operands[2]))
+                guessed.update(register for each in _slice([swap], copies) for register in inputs_of(each))
+                found.update(
+                    each
+                    for each in loads
+                    if guessed & set(results_of(each)) - set(registers_in(swap.operands[1]))
+                )
+        return found
+
+    @cached_property
+    def _back_edges(self) -> dict[int, int]:
+        return {
+            index: target
+            for index, instruction in enumerate(self._code)
+            for target in self._targets(instruction)
+            if target <= index and self.leads_to(target, index) | (target == index)
+        }
+
+    @cached_property
+    def _polls(self) -> dict[int, list[Instruction]]:
+        return {index: self._polls_of(index, head) for index, head in self._back_edges.items()}
+
+    def _polls_of(self, back_edge: int, head: int) -> list[Instruction]:
+        first = self._block_of(head)
+        blocks, frontier = {first}, [self._block_of(back_edge)]
+        while frontier:
+            if (block := frontier.pop()) not in blocks and self._reach[first] >> block & 1:
+                blocks.add(block)
+                frontier += self._previous[block]
+        exits = [
+            self._code[self._starts[block + 1] - 1]
+            for block in blocks
+            if not blocks.issuperset(self._next[block])
+        ]
+        deciding = _slice(exits, self._instructions(blocks))
+        return [
+            each
+            for each in deciding
+            if each.opcode in ("atom", "mbarrier") or (each.opcode == "ld" and _ORDERED & set(each.modifiers))
+        ]
+
+    def _block_of(self, index: int) -> int:
+        return bisect_right(self._starts, index) - 1
+
+    def _instructions(self, blocks: Iterable[int]) -> list[Instruction]:
+        return [
+            each for block in blocks for each in self._code[self._starts[block] : self._starts[block + 1]]
+        ]
+
+    def _targets(self, instruction: Instruction) -> list[int]:
+        if instruction.opcode not in _JUMPS:
+            return []
+        match instruction.opcode, instruction.operands:
+            case "bra", (Name(label),):
+                labels = [label]
+            case "brx", (_, Name(table)):
+                labels = self._body.jump_tables.get(table, [])
+            case _:
+                labels = []
+        # The translation spells these names in C, so they have to be the function's own.
+        if not labels or not self._body.labels.keys() >= set(labels):
+            raise Malformed(f"{instruction.mnemonic}, whose target is no label")
+        return [self._body.labels[label] for label in labels]
+
+    def _successors(self, block: int) -> list[int]:
+        last = self._code[self._starts[block + 1] - 1]
+        jumps = [self._block_of(target) for target in self._targets(last)]
+        if last.opcode not in _ENDS:
+            return [block + 1]
+        leaves = [] if jumps else [len(self._starts) - 1]
+        return jumps + leaves + ([block + 1] if last.guard else [])
+
+    def _reachability(self) -> list[int]:
+        reach, changed = [0] * len(self._next), True
+        while changed:
+            changed = False
+            for block in reversed(range(len(reach))):
+                for successor in self._next[block]:
+                    if (wider := reach[block] | reach[successor] | 1 << successor) != reach[block]:
+                        reach[block], changed = wider, True
+        return reach
+
+
+def _slice(users: Iterable[Instruction], code: list[Instruction]) -> set[Instruction]:
+    """The instructions of `code` whose results reach `users`."""
+    makers = defaultdict(list)
+    for instruction in code:
+        for register in results_of(instruction):
+            makers[register].append(instruction)
+    found: set[Instruction] = set()
+    frontier = list(users)
+    while frontier:
+        for register in inputs_of(frontier.pop()):
+            new = makers.pop(register, [])
+            found.update(new)
+            frontier += new
+    return found

@@ -1,0 +1,260 @@
+"""The user's C++ and CUDA source as a syntax tree."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import tree_sitter_cuda
+from tree_sitter import Language, Node, Parser
+
+from kbisect.code.symbols import plain_name
+from kbisect.model import Frame, Stack
+
+if TYPE_CHECKING:
+    from kbisect.code.strings import Strings
+
+CUDA_SUFFIXES = (".cu", ".cuh")
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tcc", ".ipp")
+C_SUFFIXES = (*CUDA_SUFFIXES, *HEADER_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".C")
+LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop")
+FUNCTIONS = ("function_definition", "lambda_expression")
+DEVICE_CODE = re.compile(rb"__global__|__device__|threadIdx|__shared__")
+
+_NOT_SOURCES = ("CMakeFiles", "site-packages", "node_modules")
+_SIMPLE = ("expression_statement", "declaration", "return_statement")
+_LANGUAGE = Language(tree_sitter_cuda.language())
+
+
+def is_generated(frame: Frame) -> bool:
+    """Is it one of the stubs that nvcc puts between a launch and the runtime?"""
+    return bool(
+        re.search(r"tmpxft_|\.stub\.c$", frame.file or "")
+        or re.search(r"__device_stub_|cudaLaunchKernel", frame.function)
+    )
+
+
+def outside_stubs(stack: Stack, kernel: str) -> Stack:
+    """Also without the host function that nvcc makes under the kernel's own name."""
+    frames = tuple(frame for frame in stack if not is_generated(frame))
+    return frames[1:] if frames and plain_name(frames[0].function) == kernel else frames
+
+
+def text_of(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="surrogateescape") if node else ""
+
+
+def walk(node: Node, *types: str) -> Iterator[Node]:
+    """The node and all below it that have one of the types, in source order."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if not types or node.type in types:
+            yield node
+        pending += reversed(node.named_children)
+
+
+def ancestors(node: Node) -> Iterator[Node]:
+    while parent := node.parent:
+        yield (node := parent)
+
+
+def enclosing(node: Node, *types: str) -> Node | None:
+    return next((each for each in (node, *ancestors(node)) if each.type in types), None)
+
+
+def contains(outer: Node, inner: Node) -> bool:
+    return outer.start_byte <= inner.start_byte and inner.end_byte <= outer.end_byte
+
+
+def line_of(node: Node) -> int:
+    return node.start_point[0] + 1
+
+
+def declared_name(node: Node) -> str:
+    """The name that a function, parameter or declarator declares."""
+    while (
+        inner := node.child_by_field_name("declarator")
+        or node.child_by_field_name("name")
+        or (node.type == "reference_declarator" and node.named_children[-1])
+    ):
+        node = inner
+    return text_of(node) if node.type.endswith(("identifier", "_name")) else ""
+
+
+def parameters_of(function: Node) -> list[Node]:
+    declarator = function.child_by_field_name("declarator")
+    listed = next(walk(declarator, "parameter_list"), None) if declarator else None
+    return (
+        [each for each in listed.named_children if each.child_by_field_name("declarator")] if listed else []
+    )
+
+
+def callee_of(call: Node) -> str:
+    """The called function's name, without its object, namespace or template arguments."""
+    node = call.child_by_field_name("function")
+    while node and (inner := node.child_by_field_name("field") or node.child_by_field_name("name")):
+        node = inner
+    return text_of(node)
+
+
+def arguments_of(call: Node) -> list[Node]:
+    listed = call.child_by_field_name("arguments")
+    return [each for each in listed.named_children if each.type != "comment"] if listed else []
+
+
+def is_statement(node: Node) -> bool:
+    return node.type.endswith("_statement") or node.type in ("declaration", "for_range_loop")
+
+
+class Source:
+    def __init__(
+        self, path: Path, data: bytes, macro: range | None = None, python: Strings | None = None
+    ) -> None:
+        """With `macro`, only that #define's body is parsed. With `python`, `data` is from its strings."""
+        self.path, self.data, self.macro = path, data, macro
+        self.python = python
+
+    @cached_property
+    def root(self) -> Node:
+        return (
+            Parser(_LANGUAGE)
+            .parse(_only_macro(self.data, self.macro) if self.macro else _without_pragmas(self.data))
+            .root_node
+        )
+
+    def saved_as(self, data: bytes) -> bytes | None:
+        """The file's contents if its CUDA text were `data`. Nothing if Python cannot spell that."""
+        return self.python.with_text(data.decode()) if self.python else data
+
+    def macro_body(self, name: str) -> Source | None:
+        pattern = rb"^[ \t]*#[ \t]*define[ \t]+%b\b(?:\([^)]*\))?((?:.*\\\r?\n)*[^\r\n]*)" % re.escape(
+            name.encode()
+        )
+        found = re.search(pattern, self.data, re.M)
+        return (
+            Source(self.path, self.data, range(*found.span(1)), self.python)
+            if found and found[1].strip()
+            else None
+        )
+
+    @cached_property
+    def device_functions(self) -> list[Node]:
+        return [
+            each
+            for each in walk(self.root, "function_definition")
+            if {"__global__", "__device__"} & {child.type for child in each.children}
+        ]
+
+    @cached_property
+    def lines(self) -> list[bytes]:
+        return self.data.split(b"\n")
+
+    def node_at(self, line: int, column: int = 0) -> Node | None:
+        """The smallest node at a place as compilers count it; without a column, at the line's first word."""
+        if not 0 < line <= len(self.lines):
+            return None
+        text = self.lines[line - 1]
+        offset = min(max(column - 1, len(text) - len(text.lstrip())), max(len(text.rstrip()) - 1, 0))
+        return self.root.named_descendant_for_point_range((line - 1, offset), (line - 1, offset + 1))
+
+    def statement_at(self, line: int, column: int = 0) -> Node | None:
+        node = self.node_at(line, column)
+        return node and next(filter(is_statement, (node, *ancestors(node))), None)
+
+    def action_at(self, line: int, column: int) -> Node | None:
+        """The statement that touches memory there. For `if (c) a[i] = b;` nvcc points at the `if`."""
+        statement = self.statement_at(line, column) or self.function_at(line)
+        if not statement or statement.type in _SIMPLE:
+            return statement
+        inner = [
+            each
+            for each in walk(statement, *_SIMPLE)
+            if line_of(each) == line
+            and each.parent
+            and each.parent.child_by_field_name("initializer") != each
+        ]
+        return next((each for each in inner if re.search(r"[\[(*=]|\+\+", text_of(each))), statement)
+
+    def function_at(self, line: int) -> Node | None:
+        node = self.node_at(line)
+        # The body of a test macro with a title is parsed as a bare block.
+        blocks = [each for each in ancestors(node) if each.type == "compound_statement"] if node else []
+        return node and (enclosing(node, *FUNCTIONS) or (blocks[-1] if blocks else None))
+
+
+def _only_macro(data: bytes, macro: range) -> bytes:
+    """At the same offsets as in the file."""
+    body = re.sub(rb"\\(?=\r?\n)", b" ", data[macro.start : macro.stop])
+    return (
+        re.sub(rb"[^\n]", b" ", data[: macro.start])
+        + body
+        + (b"" if body.rstrip().endswith((b";", b"}")) else b";")
+    )
+
+
+def _without_pragmas(data: bytes) -> bytes:
+    """Blanks them: `#pragma unroll` between an `if` and its loop would be parsed as the `if`'s body."""
+    return re.sub(rb"^[ \t]*#[ \t]*pragma\b[^\r\n]*", lambda found: b" " * len(found[0]), data, flags=re.M)
+
+
+@lru_cache(maxsize=32)
+def parse(path: Path, data: bytes) -> Source:
+    if path.suffix != ".py":
+        return Source(path, data)
+    from kbisect.code.strings import strings_in  # libcst takes a third of a second to import
+
+    return Source(path, "\n".join(strings_in(data).lines).encode(), python=strings_in(data))
+
+
+def read(file: str | Path | None) -> Source | None:
+    return parse(Path(file), Path(file).read_bytes()) if file and Path(file).is_file() else None
+
+
+def files_under(
+    paths: Iterable[Path], suffixes: tuple[str, ...] = CUDA_SUFFIXES + HEADER_SUFFIXES
+) -> Iterator[Path]:
+    for path in paths:
+        if path.is_file():
+            yield path
+        for folder, folders, files in os.walk(path):
+            folders[:] = sorted(
+                each
+                for each in folders
+                if not each.startswith(".")
+                and each not in _NOT_SOURCES
+                and not os.path.exists(f"{folder}/{each}/pyvenv.cfg")
+            )
+            yield from (Path(folder) / name for name in sorted(files) if name.endswith(suffixes))
+
+
+def is_c_like(file: Path) -> bool:
+    return file.suffix in C_SUFFIXES
+
+
+def has_device_code(file: Path) -> bool:
+    return file.is_file() and bool(DEVICE_CODE.search(file.read_bytes()))
+
+
+def callers_in(texts: Iterable[Source]) -> Callable[[str], frozenset[str]]:
+    """Gives the device functions from which a function can be reached."""
+    direct: dict[str, set[str]] = defaultdict(set)
+    for function in (function for text in texts for function in text.device_functions):
+        for call in walk(function, "call_expression"):
+            direct[callee_of(call)].add(declared_name(function))
+
+    def callers_of(name: str) -> frozenset[str]:
+        found: set[str] = set()
+        pending = [name]
+        while pending:
+            new = direct[pending.pop()] - found
+            found |= new
+            pending += new
+        return frozenset(found)
+
+    return callers_of

@@ -1,0 +1,85 @@
+"""From addresses and mangled names to the user's functions and lines."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cache
+from itertools import groupby, starmap, takewhile
+from typing import Any
+
+from kbisect.model import Definition, Frame, Kernel, Stack
+from kbisect.support import tools
+
+Address = tuple[str, int]  # a binary, and an offset in it
+
+# A function, then a file and a line. A file's name can hold line ends too.
+_FRAME = re.compile(r"^([^\n]*)\n(.*?):(\d+|\?)(?: \(discriminator \d+\))?$", re.M | re.S)
+
+
+@cache
+def demangle(symbol: str) -> str:
+    symbol = re.sub(r"^__nv_static_\d+__.*?_(?=_Z)", "", symbol)
+    return tools.output_of(["c++filt", "-p", symbol]).strip() if symbol.startswith("_Z") else symbol
+
+
+@cache
+def plain_name(function: str) -> str:
+    """`void ns::sum<float, 4>(float*)` becomes `sum`."""
+    name = re.sub(r"\(anonymous namespace\)::|\[abi:\w+\]", "", function)
+    if operator := re.search(r"\boperator\s*(\(\)|[^\w\s(]+)", name):
+        return operator[0]
+    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:
+        name = shorter
+    words = [word for word in name.rsplit("::", 1)[-1].split() if word != "const" and not word.endswith("]")]
+    return words[-1].lstrip("*&") if words else function
+
+
+class Symbolizer:
+    def __init__(self) -> None:
+        self._known: dict[Address, Stack] = {}
+
+    def learn(self, addresses: Iterable[Address]) -> None:
+        """Looks many up at once: reading a binary's debug information is the slow part."""
+        for binary, group in groupby(
+            sorted(set(addresses) - self._known.keys()), key=lambda address: address[0]
+        ):
+            offsets = [offset for _, offset in group]
+            listing = tools.attempt(
+                ["addr2line", "-afiC", "-e", binary], stdin="\n".join(map(hex, offsets))
+            ).stdout
+            _, *parts = re.split(r"^(0x[0-9a-f]{16})\n", listing, flags=re.M)
+            entries = {
+                int(address, 16): entry for address, entry in zip(parts[::2], parts[1::2], strict=True)
+            }
+            for offset in offsets:
+                frames = _FRAME.findall(entries.get(offset, ""))
+                self._known[binary, offset] = tuple(starmap(_frame, frames))
+
+    def stack(self, addresses: list[Address]) -> Stack:
+        self.learn(addresses)
+        return tuple(frame for address in addresses for frame in self._known[address])
+
+
+def _frame(function: str, file: str, line: str) -> Frame:
+    return (
+        Frame(function, os.path.normpath(file), int(line)) if file and line.strip("0?") else Frame(function)
+    )
+
+
+def split_chain(addresses: list[Address], places: list[Any] | None) -> tuple[list[Address], Stack]:
+    """The native frames and Python's. Above Python's, only the user's own extension is worth showing."""
+    if places is None:
+        return addresses, ()
+    own = takewhile(
+        lambda address: not re.search(r"-packages/|python[^/]*$", address[0].replace("cpython", "")),
+        addresses,
+    )
+    return list(own), tuple(starmap(Frame, places))
+
+
+def kernel_of(symbol: str, file: str | None = None, line: int | None = None) -> Kernel:
+    instance = re.sub(r"\(anonymous namespace\)::|_INTERNAL_\w+::|\[abi:\w+\]", "", demangle(symbol))
+    name, qualified = plain_name(instance) or "an unnamed kernel", instance
+    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", qualified)) != qualified:
+        qualified = shorter
+    return Kernel(Definition(qualified.rpartition(" ")[2] or name, file, line), instance, symbol)

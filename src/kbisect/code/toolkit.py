@@ -1,0 +1,65 @@
+"""The CUDA toolkit that a project is built with."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from kbisect.support import tools
+from kbisect.support.errors import CannotJudge
+
+Version = tuple[int, int]
+
+
+def release_of(number: int) -> Version:
+    """CUDA numbers 12.2 as 12020."""
+    return number // 1000, number % 1000 // 10
+
+
+def dotted(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    nvcc: Path
+    include: Path
+
+    @property
+    def release(self) -> Version:
+        found = re.search(
+            rb"#define CUDART_VERSION\s+(\d+)", (self.include / "cuda_runtime_api.h").read_bytes()
+        )
+        return release_of(int(found[1]) if found else 0)
+
+    def is_system_file(self, path: str | None) -> bool:
+        """Is it code that the user did not write, and that kbisect must not blame or patch?"""
+        return not path or _is_under(
+            path, (str(self.include), "/usr/include", "/usr/lib", "/usr/local/include")
+        )
+
+
+@cache
+def _is_under(path: str, folders: tuple[str, ...]) -> bool:
+    spellings = (Path(os.path.normpath(path)), Path(path).resolve())
+    is_installed = "/site-packages/" in path or "/dist-packages/" in path
+    return (
+        is_installed
+        or not os.path.isabs(path)
+        or any(each.is_relative_to(folder) for each in spellings for folder in folders)
+    )
+
+
+@cache
+def find_toolkit(nvcc: str | None = None) -> Toolkit:
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    options = [nvcc, "nvcc", *(f"{home}/bin/nvcc" for home in homes if home)]
+    if not (found := next(filter(None, map(shutil.which, filter(None, options))), None)):
+        raise CannotJudge("nvcc was not found. Put the CUDA toolkit's bin folder on PATH, or set CUDA_HOME.")
+    plan = tools.attempt([found, "--dryrun", "-E", "-x", "cu", os.devnull]).stderr
+    for folder in [*re.findall(r'"-I([^"]+)"', plan), "/usr/include"]:
+        if (Path(folder) / "cuda_runtime_api.h").exists():
+            return Toolkit(Path(found), Path(folder).resolve())
+    raise CannotJudge(f"the CUDA headers that belong to {found} were not found")

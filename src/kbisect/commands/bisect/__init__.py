@@ -1,0 +1,1 @@
+"""`kbisect bisect`."""

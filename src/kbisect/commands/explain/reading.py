@@ -1,0 +1,248 @@
+"""Goes through a log once, and says what most likely went wrong."""
+
+import math
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import re2
+
+from kbisect.commands.explain.failures import FATAL, NAMING, READERS, SURVIVABLE, read_failure
+from kbisect.commands.explain.legibility import Legibility
+from kbisect.commands.explain.text import Piece, pieces
+from kbisect.model import Cause, Failure, Remark
+
+MAX_FAILED_TESTS = 1000
+
+_MAX_LOOKS = 200  # at one pattern in one piece
+_ROUNDING = 1e-5  # relative
+_FAILED_TEST = (
+    r"\[ +FAILED +\] +([A-Za-z_][\w/]*\.[\w/]+)"
+    r"|Test +#\d+: +(\S[^\n#]*?) +\.* *(?:\*\*\*(?:Failed|Exception|Timeout|Not Run)|\w+ aborted)"
+    r"|\s\d+ - (\S[^\n()]*?) \((?:Failed|SEGFAULT|Timeout|Not Run|ILLEGAL|NUMERICAL|\w+ aborted)\)"
+    r"|\s(?:FAILED|ERROR) ([\w./-]+\.py(?:::[\w:]+(?:\[[^\n]*?\])?)?)\s"
+    r"|([\w./-]+\.py::[\w:]+(?:\[[^\n]*?\])?) FAILED"
+    r"|\.\.\. FAIL ([\w./+-]+)"
+    r"|\s(?:FAIL|ERROR): (test\w*) \("
+    r"|\sFAIL: ([\w./+-]*test[\w./+-]*)\n"
+)
+_ALL_PASSED = (
+    r"\[ +PASSED +\] [1-9]|100% tests passed|All tests passed|Status: SUCCESS|\nOK\n"
+    r"|(= |\n)\d+ passed[^\n]{0,40} in \d|Tests? [^\n]{0,40}succeeded"
+)
+# Lines that hold a test's name, which may be anything.
+_NAMES_A_TEST = re.compile(
+    r"\[ +(RUN|OK|FAILED|SKIPPED|DISABLED) +\]|\[-{10}\]|Test +#\d+:|Start +\d+:|\s\d+ - .*\(\w+\)|\.py::"
+    r"|\b(PASSED|Passed|passed|SUCCESS|XFAIL|SKIPPED)\b|\.\.\. (ok|FAIL)|\bok \d|PASS:|^_+ .* _+$"
+    r"|\d s: |TEST CASE:|Test (command|filter)|def test"
+)
+# Where a forum has joined the lines, only what comes just before can tell.
+_IN_A_NAME = re.compile(
+    rb"(\.py::[\w:]*(\[[^]\n]*)?|(RUN|OK|FAILED) +\] \S+|(Test +#|Start +)\d+: [\w -]*)\Z"
+)
+# Catch2 puts a test's name between two rules.
+_RULE, _UNDER_A_RULE = (
+    re.compile(rb"\n[^\n]{0,80}-{79} *\n"),
+    re.compile(rb"-{79} *\n([^\n]*\w[^\n]*\n)?[^\n]*\Z"),
+)
+_NEXT = "Run `kbisect run TEST` where it fails, or ask for the report of `kbisect repro`."
+
+
+@dataclass(frozen=True)
+class Signature:
+    cause: str
+    pattern: str
+    summary: str
+    remedy: str
+    weight: str = "cause"
+    even_if_passed: bool = False
+
+
+@dataclass
+class Explanation:
+    findings: list[Remark] = field(default_factory=list)
+    failure: Failure | None = None
+    failed_tests: list[str] = field(default_factory=list)
+    is_empty: bool = True
+
+
+@cache
+def signatures() -> list[Signature]:
+    entries = tomllib.loads(Path(__file__).with_name("signatures.toml").read_text())["signature"]
+    return [Signature(**each) for each in entries]
+
+
+def explain(log: BinaryIO) -> Explanation:
+    """Raises NotText of what it could not read."""
+    reader, legibility = _Reader(), Legibility()
+    for piece in pieces(log, legibility):
+        reader.read(piece)
+    result = reader.conclude()
+    legibility.require_text(has_findings=bool(result.findings))
+    return result
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.encoding, options.max_mem = re2.Options.Encoding.LATIN1, 24 << 20
+    return options
+
+
+@cache
+def _compiled(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), _options())
+
+
+def _tolerant(signature: Signature) -> str:
+    """Mail wraps lines, and quotes them."""
+    return "(?i)" + re.sub(
+        r"(\[[^\]\\]*(?:\\.[^\]\\]*)*\])|(\\.)|( +)([?+]?)",
+        lambda found: found[1] or found[2] or r"[\s>]" + ("*" if found[4] == "?" else "+"),
+        signature.pattern,
+    )
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._result = Explanation()
+        self._signatures = {_tolerant(each): each for each in signatures()}
+        self._patterns = [*self._signatures, *READERS, _FAILED_TEST, _ALL_PASSED]
+        self._sightings: dict[Signature, tuple[int, str]] = {}
+        self._failed: dict[str, None] = {}
+        self._passed_at = -1
+        self._failures: list[tuple[int, Failure] | None] = [None, None]  # the first fatal and survivable ones
+        # One pass tells which patterns a piece holds at all.
+        self._all = re2.Set.SearchSet(_options())
+        for pattern in self._patterns:
+            self._all.Add(pattern.encode())
+        self._all.Compile()
+
+    def read(self, piece: Piece) -> None:
+        self._result.is_empty &= not piece.data.strip()
+        present = [self._patterns[index] for index in sorted(self._all.Match(piece.data) or ())]
+        for pattern in present:
+            if (signature := self._signatures.get(pattern)) and signature not in self._sightings:
+                self._look_for(signature, pattern, piece)
+        for kind, readers in enumerate((FATAL, SURVIVABLE)):
+            self._failures[kind] = self._failures[kind] or _first_failure(
+                [each for each in present if each in readers], piece
+            )
+        if _FAILED_TEST in present and len(self._failed) < MAX_FAILED_TESTS:
+            for found in islice(_matches(_FAILED_TEST, piece), 4 * MAX_FAILED_TESTS):
+                self._failed[next(filter(None, found.groups())).decode(errors="replace").strip()] = None
+        for pattern in NAMING if len(self._failed) < MAX_FAILED_TESTS else ():
+            for found in islice(_matches(pattern, piece), _MAX_LOOKS // 4 * (pattern in present)):
+                if (failure := read_failure(pattern, *piece.around(found.start()))) and failure.test_case:
+                    self._failed[failure.test_case] = None
+        if _ALL_PASSED in present:
+            for found in islice(_matches(_ALL_PASSED, piece), _MAX_LOOKS):
+                self._passed_at = piece.offset + found.start()
+
+    def _look_for(self, signature: Signature, pattern: str, piece: Piece) -> None:
+        for found in islice(_matches(pattern, piece), _MAX_LOOKS):
+            if signature.weight == "silent" or _counts(piece, found.start(), signature.even_if_passed):
+                self._sightings[signature] = (
+                    piece.offset + found.start(),
+                    piece.line_at(found.start()).strip(),
+                )
+                return
+
+    def conclude(self) -> Explanation:
+        result = self._result
+        result.failed_tests = list(self._failed)[:MAX_FAILED_TESTS]
+        fatal, survivable = self._failures
+        if survivable and survivable[0] < self._passed_at and (fatal or not result.failed_tests):
+            survivable = None
+        failures = sorted(filter(None, (fatal, survivable)), key=lambda each: each[0])
+        result.failure = failures[0][1] if failures else None
+        has_failed = bool(result.failure or result.failed_tests)
+        by_weight: dict[str, list[Remark]] = {}
+        for signature, (position, line) in sorted(self._sightings.items(), key=lambda each: each[1]):
+            # A test that passes may well print the errors that it provokes.
+            if (
+                has_failed
+                or signature.even_if_passed
+                or signature.weight in ("silent", "aside")
+                or position > self._passed_at
+            ):
+                by_weight.setdefault(signature.weight, []).append(
+                    Remark(Cause(signature.cause), signature.summary, signature.remedy, line)
+                )
+        causes = (
+            by_weight.get("cause")
+            or by_weight.get("number")
+            or ([_from_values(result.failure)] if has_failed else by_weight.get("symptom"))
+        )
+        if causes:
+            result.findings = causes + by_weight.get("aside", [])
+        else:
+            result.findings = by_weight.get("silent", [])
+        return result
+
+
+def _matches(pattern: str, piece: Piece) -> Iterator[Any]:
+    for found in _compiled(pattern).finditer(piece.data, piece.start):
+        if found.start() >= piece.end:
+            return
+        yield found
+
+
+def _counts(piece: Piece, position: int, even_if_passed: bool = False) -> bool:
+    """Not in a test's name, nor in the output of one that went on to pass."""
+    line = piece.line_at(position)
+    is_error_line = re.search(r"\*\*\*Timeout|^(FAILED|ERROR) \S+ - ", line)
+    if _IN_A_NAME.search(piece.data, max(position - 200, 0), position):
+        return False
+    if len(line) < 400 and _NAMES_A_TEST.search(line) and not is_error_line:
+        return False
+    if (
+        ": FAILED" not in line
+        and _UNDER_A_RULE.search(piece.data, max(position - 300, 0), position)
+        and _RULE.search(piece.data, position, position + 400)
+    ):
+        return False
+    verdict = re.compile(rb"\[ +(RUN|OK|FAILED) +\]").search(piece.data, position, position + 4000)
+    return even_if_passed or not verdict or verdict[1] != b"OK"
+
+
+def _first_failure(patterns: list[str], piece: Piece) -> tuple[int, Failure] | None:
+    starts = [
+        (found.start(), pattern)
+        for pattern in patterns
+        for found in islice(_matches(pattern, piece), _MAX_LOOKS)
+    ]
+    for start, pattern in sorted(starts):
+        if _counts(piece, start) and (failure := read_failure(pattern, *piece.around(start))):
+            return piece.offset + start, failure
+    return None
+
+
+def _from_values(failure: Failure | None) -> Remark:
+    unknown = Remark(
+        Cause.UNKNOWN, "A test fails, but the log alone cannot say why, or name a kernel.", _NEXT
+    )
+    floats = [value for value in (failure.values.values() if failure else ()) if isinstance(value, float)]
+    if any(map(math.isnan, floats)):
+        return Remark(Cause.NAN, "The check was given a NaN, which was made earlier.", _NEXT)
+    # GoogleTest and its like print the two sides first, and the tolerance last.
+    if len(floats) < 2 or floats[0] == floats[1] or not all(map(math.isfinite, floats)):
+        return unknown
+    apart = abs(floats[0] - floats[1]) / max(abs(floats[0]), abs(floats[1]))
+    if apart < _ROUNDING:
+        summary = f"The values differ by only {apart:.1g} of their size, which is most likely rounding."
+        return Remark(
+            Cause.ROUNDOFF,
+            summary,
+            "`kbisect run TEST` measures how far rounding moves them, and suggests a tolerance.",
+        )
+    far = (
+        f" The values are {apart:.0%} apart, which is not rounding."
+        if apart > 0.01 and abs(floats[0] - floats[1]) > 1e-3
+        else ""
+    )
+    return replace(unknown, summary=unknown.summary + far)

@@ -1,0 +1,145 @@
+"""report.md and report.html."""
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from kbisect.code.toolkit import dotted
+from kbisect.commands.repro.making import FIX, Program
+from kbisect.commands.repro.picture import picture_of
+from kbisect.commands.repro.program import holds_captured_data
+from kbisect.commands.repro.record import Record
+from kbisect.commands.repro.templating import render
+from kbisect.report.document import Json
+from kbisect.report.privacy.scrubber import Scrubber
+from kbisect.report.privacy.variables import reported
+from kbisect.support.text import printable
+
+_CONTEXT = 8  # lines
+_MAX_DIFF = 20_000  # characters; GitHub takes 65,536 in all
+_SOURCE_FIELDS = ("diff", "lines", "expression", "function", "name", "kernel")
+
+
+def page_files(record: Record, program: Program) -> dict[str, bytes]:
+    report, scene = record.report, program.showing and program.showing.scene
+    fix, scrubber = record.fix.read_bytes() if record.fix else None, record.scrubber
+    kernel = next(iter(report["kernels"]), None)
+    facts = {
+        "report": report | {"test": scrubber.title(report["test"])},
+        "failure": report["failure"],
+        "kernel": kernel,
+        "diff": fix.decode(errors="replace").rstrip("\n") if fix and len(fix) < _MAX_DIFF else None,
+        "directory": str(record.settings.directory),
+        "toolkit": program.toolkit and f"CUDA {dotted(program.toolkit)}",
+        "driver": record.driver,
+        "files": sorted(program.files),
+        "repro_fix": FIX if FIX in program.files else None,
+        "checks": program.checks,
+        "why_none": program.why_none,
+        "launch": scene and {"blocks": math.prod(scene.grid), "threads": math.prod(scene.block)},
+        "listings": list(_listings(record)),
+        "timeline": list(_timeline(report, kernel)),
+    }
+    facts = _scrubbed(facts, scrubber) | {
+        "command": scrubber.command(record.command),
+        "commit": record.commit,
+        "environment": [f"{name}={value}" for name, value in scrubber.variables(record.environment).items()],
+        "holds": holdings(program, record),
+    }
+    picture = picture_of(program.hazard, program.snapshot) if program.hazard and program.snapshot else None
+    pages = {
+        name: printable(render(name, picture=picture, **facts)).encode()
+        for name in ("report.md", "report.html")
+    }
+    return pages | ({"fix.diff": fix} if fix else {})
+
+
+def _scrubbed(value: Any, scrubber: Scrubber, field: str = "") -> Any:
+    """Every string in it, however deep, so that a new field cannot be forgotten."""
+    if isinstance(value, dict) and field == "values":  # by their expressions
+        return {scrubber.source(name): _scrubbed(each, scrubber) for name, each in value.items()}
+    if isinstance(value, dict):
+        return {name: _scrubbed(each, scrubber, name) for name, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_scrubbed(each, scrubber, field) for each in value]
+    if not isinstance(value, str):
+        return value
+    return scrubber.source(value) if field in _SOURCE_FIELDS else scrubber.text(value)
+
+
+def holdings(program: Program, record: Record) -> str:
+    """What of the user's the folder gives away."""
+    quotes_source = record.report["fix"] or any(_listings(record))
+    parts = [
+        "one kernel's source, with lines near it and near the fix"
+        if program.files
+        else "lines of source"
+        if quotes_source
+        else ""
+    ]
+    if program.showing:
+        parts.append(
+            "data captured from the test"
+            if holds_captured_data(program.showing.scene)
+            else "the launch's sizes, but only made-up arrays"
+        )
+    variables = [f"`{name}`" for name in reported(record.environment)]
+    kept = ["the commit", "the command as it is shown", *variables]
+    return (
+        f"This folder holds {', and '.join(filter(None, parts)) or 'no source and no data'}. "
+        f"{record.scrubber.statement(kept)} Read it before you post it."
+    )
+
+
+def _listings(record: Record) -> Iterator[Json]:
+    """The source around the blamed hazard's accesses, or around the failure."""
+    report, directory = record.report, record.settings.directory
+    blamed = [(kernel["name"], report["cause"]) for kernel in report["kernels"][:1]]
+    hazards = (each for each in report["hazards"] if (each["kernel"], each["cause"]) in blamed)
+    entry = next(hazards, report["failure"])
+    if not entry:
+        return
+    places = [
+        (next((frame for frame in access["stack"] if not _is_foreign(frame["file"])), entry), access)
+        for access in entry.get("accesses", ())
+    ] or [(entry, {})]
+    for file in dict.fromkeys(place["file"] for place, _ in places):
+        if not file or not (path := directory / file).is_file():
+            continue
+        notes: dict[int, list[str]] = {}
+        for place, access in (each for each in places if each[0]["file"] == file):
+            is_threads = access.get("thread") is not None
+            notes.setdefault(place["line"], []).extend(
+                [f"thread {access['thread']}: {access['action']}"] if is_threads else []
+            )
+        lines = enumerate(path.read_text("utf-8-sig", errors="replace").split("\n"), 1)
+        near = [
+            (number, text.rstrip(), notes.get(number))
+            for number, text in lines
+            if any(abs(number - each) <= _CONTEXT for each in notes)
+        ]
+        yield {"file": file, "lines": near}
+
+
+def _is_foreign(file: str | None) -> bool:
+    return not file or file.startswith("/usr/") or "-packages/" in file or "/targets/" in file
+
+
+def _timeline(report: Json, kernel: Json | None) -> Iterator[Json]:
+    """Launches of one kernel that follow one another are drawn as one."""
+    guilty = kernel and kernel["launch"]
+    launches = report["launches"]
+    if guilty and all(each["number"] != guilty["number"] for each in launches):
+        launches = sorted([*launches, guilty], key=lambda each: each["number"])
+
+    def key(launch: Json) -> tuple[object, ...]:
+        return (
+            launch["kernel"],
+            launch["stream"],
+            bool(guilty and (launch["number"], launch["kernel"]) == (guilty["number"], guilty["kernel"])),
+        )
+
+    for (_, _, is_guilty), group in groupby(launches, key):
+        first, *rest = group
+        yield {**first, "count": 1 + len(rest), "is_guilty": is_guilty}

@@ -1,0 +1,136 @@
+"""Turns a pull request, branch, commit, range or patch file into files to lay over the user's."""
+
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from kbisect.code import source
+from kbisect.repair.diff_text import MAX_BYTES
+from kbisect.repair.diffs import candidate_from
+from kbisect.report.progress import Progress
+from kbisect.support.entries import Entry, read_entry
+from kbisect.support.errors import CannotJudge
+from kbisect.workspace.git.patching import has_bump, overlay_of_commits, overlay_of_patch
+from kbisect.workspace.git.repository import Repository
+from kbisect.workspace.lock import locked
+from kbisect.workspace.tree import Overlay
+
+_REQUEST_URL = re.compile(r"(\w+://.+?)/(?:-/)?(?:pulls?|merge_requests)/(\d+)(?:[/?#.].*)?")
+_REQUEST_REFS = ("refs/pull/{}/head", "refs/merge-requests/{}/head")
+_NEEDS_GIT = re.compile(rb"^(--- /dev/null|\+\+\+ /dev/null|rename from |new mode |GIT binary)", re.M)
+
+
+@dataclass(frozen=True)
+class Change:
+    title: str
+    overlay: Overlay
+    commit: str | None = None
+    fetched: str | None = None  # its commits and files, for the user to look over
+
+
+def find_change(name: str, start: Path, root: Path, remote: str | None = None) -> Change:
+    name = name.strip()
+    with locked(root, Progress().say):  # or another run's patch would pass for the user's work
+        if (start / name).is_file():
+            change = Change(Path(name).name, _from_file(start / name, start, root))
+        else:
+            change = _from_git(Repository(root), name, remote)
+    if not change.overlay:
+        raise CannotJudge(f"{change.title} is in your checkout already. Check out what came before it.")
+    return change
+
+
+def _from_file(path: Path, start: Path, root: Path) -> Overlay:
+    """By content, as people pass patches on. Added, deleted and renamed files need git, as do submodules."""
+    candidate = candidate_from(path, start, root, {}, list(source.files_under([root])))
+    with path.open("rb") as file:
+        text = file.read(MAX_BYTES)
+    if has_bump(text, path.name) or (_NEEDS_GIT.search(text) and (root / ".git").exists()):
+        repository = Repository(root)
+        with tempfile.NamedTemporaryFile() as copy:
+            is_saved_with_crlf = re.search(rb"^(diff|\+\+\+) .*\r$", text, re.M)
+            Path(copy.name).write_bytes(
+                (text.replace(b"\r\n", b"\n") if is_saved_with_crlf else text).rstrip(b"\n") + b"\n\n"
+            )
+            return overlay_of_patch(repository, Path(copy.name), path.name)
+    if candidate.problem:
+        raise CannotJudge(f"{path.name} does not apply: {candidate.problem}")
+    entries = {file: Entry(data, file.stat().st_mode) for file, data in candidate.files.items()}
+    return {file: entry for file, entry in entries.items() if entry != read_entry(file)}
+
+
+def _from_git(repository: Repository, name: str, remote: str | None) -> Change:
+    if url := _REQUEST_URL.fullmatch(name.strip("<>")):
+        return _from_request(repository, remote or _remote_for(repository, url[1]), url[2])
+    is_branch = bool(
+        repository.ask("for-each-ref", *(f"refs/{kind}/{name}" for kind in ("heads", "remotes", "tags")))
+    ) and repository.commit(name)
+    if (number := re.fullmatch(r"[#!]?(\d{1,6})", name)) and not is_branch:
+        return _from_request(repository, remote or _remote_for(repository, None), number[1])
+    ends = [repository.commit(each or "HEAD") for each in re.split(r"\.{2,3}", name, maxsplit=1)]
+    if not (tip := ends[-1]) or not ends[0]:
+        raise CannotJudge(f"{name} is no file, pull request, branch, commit or range here")
+    if len(ends) == 2 or is_branch:
+        base = repository.merge_base(ends[0] if len(ends) == 2 else "HEAD", tip)
+    elif not (base := next(iter(repository.parents(tip)), "")):
+        raise CannotJudge(f"{name} has no parent to compare it with")
+    return Change(name, overlay_of_commits(repository, base, tip, name), tip)
+
+
+def _remote_for(repository: Repository, url: str | None) -> str:
+    def place(address: str) -> str:
+        return re.sub(r"^(\w+://)?([^@/]+@)?|(\.git)?/*$", "", address).replace(":", "/").lower()
+
+    remotes = repository.ask("remote").split()
+    if url:
+        return next(
+            (each for each in remotes if place(repository.ask("config", f"remote.{each}.url")) == place(url)),
+            url,
+        )
+    # In a fork, pull requests are the upstream project's.
+    if not (
+        choice := [each for each in ("upstream", "origin") if each in remotes] or remotes[: len(remotes) == 1]
+    ):
+        raise CannotJudge("say which remote has the pull request, with --remote, or give its URL")
+    return choice[0]
+
+
+def _from_request(repository: Repository, remote: str, number: str) -> Change:
+    refs = [each.format(number) for each in _REQUEST_REFS]
+    listed = repository.ask("ls-remote", "--end-of-options", remote, "HEAD", *refs).split()
+    known = dict(zip(listed[1::2], listed[::2], strict=True))
+    if not (ref := next((each for each in refs if each in known), None)):
+        raise CannotJudge(f"{remote} has no pull request {number}")
+    repository.ask(
+        "fetch",
+        "--no-tags",
+        "--no-write-fetch-head",
+        "--no-recurse-submodules",
+        "--refmap=",
+        "--end-of-options",
+        remote,
+        ref,
+        *({"HEAD"} & known.keys()),
+    )
+    tip, title = known[ref], f"pull request {number}"
+    base = _base_of_request(repository, tip, known.get("HEAD"))
+    commits = repository.ask("log", "-20", "--format=  %h %s (%an)", f"{base}..{tip}")
+    files = repository.ask(
+        "diff-tree", "-r", "--ignore-submodules=none", "--stat=100", "--stat-count=40", base, tip
+    )
+    return Change(
+        title,
+        overlay_of_commits(repository, base, tip, title),
+        tip,
+        f"Fetched {title} from {remote}:\n{commits}\n{files}",
+    )
+
+
+def _base_of_request(repository: Repository, tip: str, main: str | None) -> str:
+    """Where it left the main branch, so that what else happened there is not taken for its work."""
+    if main and repository.merge_base(main, tip) == tip:
+        merges = repository.descendants(tip, main)
+        main = repository.parents(merges[0])[0] if merges else None
+    base = repository.merge_base(main, tip) if main else tip
+    return base if base != tip else repository.merge_base("HEAD", tip)

@@ -1,1 +1,0 @@
-"""Runs a test under gdb, and takes its first failure."""

@@ -1,5 +1,0 @@
-"""From a PTX kernel to C. Each module here translates one family of instructions."""
-
-from kbisect.device.cpu.translate import control, conversions, floats, integers, memory, warp
-
-FAMILIES = (control, conversions, floats, integers, memory, warp)

@@ -1,0 +1,224 @@
+"""Compiles the device's native parts at first use: the runtime against the user's own CUDA headers."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+
+import scipy_openblas32
+
+from kbisect.code.toolkit import Toolkit
+from kbisect.support import tools
+from kbisect.support.cache import cached, digest
+
+NATIVE = Path(__file__).parent / "native"
+OPENBLAS = Path(scipy_openblas32.get_lib_dir()) / scipy_openblas32.get_library(fullname=True)
+
+_CXX = (
+    "g++",
+    "-std=c++17",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-gnu-unique",
+    "-fcf-protection=none",
+    "-U_FORTIFY_SOURCE",
+    "-Wall",
+    "-Wextra",
+)
+_C = (
+    "gcc",
+    "-std=gnu11",
+    "-shared",
+    "-fPIC",
+    "-fno-plt",
+    "-w",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-stack-protector",
+)
+_LIBRARIES = {
+    "cublas": "cublas_v2.h",
+    "curand": "curand.h",
+    "cusolver": "cusolverDn.h",
+    "cusparse": "cusparse.h",
+}
+_API_HEADERS = ("cuda_runtime_api.h", "cuda.h", *_LIBRARIES.values(), "cublasLt.h", "cusolverSp.h", "cufft.h")
+_DECLARATION = re.compile(r"\b(?:cudaError_t|CUresult|cu\w+Status_t|cufftResult)\s+(cu\w+)\s*\([^;{]*;")
+# These never touch the device, so NVIDIA's own code can serve them.
+_HOST_ONLY = re.compile(
+    r"curand(?!Generate(?!Seeds)|CreatePoisson)|cusparse\w+Mat(Descr|Type|"
+    r"IndexBase|FillMode|DiagType)$|\w+GetProperty$"
+)
+_LARGE_KERNEL = 200_000  # characters of C, above which -O2 takes longer than it saves
+
+
+@cache
+def _instruction_set() -> tuple[str, ...]:
+    features = set(Path("/proc/cpuinfo").read_text().split())
+    return ("-mavx2", "-mfma", "-mbmi", "-mbmi2") if {"avx2", "fma", "bmi2"} <= features else ()
+
+
+@cache
+def _fingerprint(*folders: str) -> str:
+    sources = (
+        path.read_bytes()
+        for folder in (*folders, "../../native")
+        for path in sorted((NATIVE / folder).iterdir())
+    )
+    return digest(tools.output_of(["g++", "--version"]), *_instruction_set(), *sources)
+
+
+def compile_kernel(code: str, observed: bool) -> Path:
+    flags = [
+        *_C,
+        *_instruction_set(),
+        "-O1" if len(code) > _LARGE_KERNEL else "-O2",
+        f"-DKB_OBSERVED={observed:d}",
+    ]
+    name = f"kernels/{digest(_fingerprint('kernel'), code, *flags)}.so"
+    return cached(
+        name,
+        lambda out: tools.output_of(
+            [*flags, "-I", NATIVE / "kernel", "-x", "c", "-", "-o", out, "-lm"], stdin=code
+        ),
+    )
+
+
+@cache
+def runtime_library(toolkit: Toolkit) -> Path:
+    headers = [header for header in _API_HEADERS if (toolkit.include / header).exists()]
+    sources = _fingerprint("kernel", "core", "executor", "checks", "api", "driver", "libraries")
+    version = (toolkit.include / "cuda_runtime_api.h").read_bytes()
+    key = digest(sources, version, Path(__file__).read_bytes(), *headers)
+    return cached(f"runtime/{key}/libcuda.so.1", lambda out: _link(toolkit, headers, out))
+
+
+def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
+    folder = out.parent
+    (folder / "openblas").symlink_to(scipy_openblas32.get_include_dir())
+    api_flags = ["-O1", "-isystem", str(toolkit.include), "-isystem", str(folder)]
+    units = {
+        "api": _including("api") + _runtime_errors(toolkit, folder),
+        "driver": _including("driver") + _driver_errors(toolkit) + _versioned_symbols(toolkit),
+    }
+    units |= {
+        name: f'#include "libraries/{name}.cc"\n' for name, header in _LIBRARIES.items() if header in headers
+    }
+    with ThreadPoolExecutor() as pool:
+        core = pool.submit(_core_object)
+        objects = [
+            *pool.map(lambda name: _compile(units[name], api_flags, folder / f"{name}.o"), units),
+            core.result(),
+        ]
+    defined = re.findall(r" T ((?:__)?cu\w+)", tools.output_of(["nm", "--defined-only", *objects]))
+    declarations = tools.output_of(
+        [*_CXX, *api_flags, "-E", "-P", "-x", "c++", "-"],
+        stdin="".join(f"#include <{header}>\n" for header in headers),
+    )
+    refused = {name for name in _DECLARATION.findall(declarations) if not _HOST_ONLY.match(name)} - set(
+        defined
+    )
+    (folder / "entries.s").write_text(_entries(defined, sorted(refused)))
+    link_flags = ["-shared", "-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-Wl,-z,now", "-ldl", "-pthread"]
+    tools.output_of(["g++", *objects, folder / "entries.s", "-o", out, *link_flags])
+
+
+def _core_object() -> Path:
+    """One unit, so that the checkers are inlined into the executor."""
+    folders = ("core", "executor", "checks")
+    name = f"runtime/core-{_fingerprint('kernel', *folders)}.o"
+    return cached(name, lambda out: _compile(_including(*folders), ["-O2", *_instruction_set()], out))
+
+
+def _including(*folders: str) -> str:
+    return "".join(
+        f'#include "{folder}/{path.name}"\n'
+        for folder in folders
+        for path in sorted((NATIVE / folder).glob("*.cc"))
+    )
+
+
+def _compile(source: str, flags: Sequence[str], out: Path) -> Path:
+    tools.output_of([*_CXX, *flags, "-I", NATIVE, "-c", "-x", "c++", "-", "-o", out], stdin=source)
+    return out
+
+
+def _runtime_errors(toolkit: Toolkit, folder: Path) -> str:
+    """NVIDIA's own names and texts, copied from the user's runtime. Asking it later would wake the driver."""
+    tools.output_of(
+        [
+            toolkit.nvcc,
+            NATIVE / "api" / "error_texts.cpp",
+            f"-L{toolkit.include.with_name('lib')}",
+            "-o",
+            folder / "error_texts",
+        ]
+    )
+    return tools.output_of([folder / "error_texts"])
+
+
+def _driver_errors(toolkit: Toolkit) -> str:
+    names = re.findall(
+        r"^\s*(CUDA_(?:SUCCESS|ERROR_\w+))\s*=\s*(\d+)",
+        (toolkit.include / "cuda.h").read_text(errors="replace"),
+        re.M,
+    )
+    cases = "".join(f'if (error == {code}) return *text = "{name}", CUDA_SUCCESS;\n' for name, code in names)
+    return (
+        "KB_EXPORT CUresult cuGetErrorName(CUresult error, const char** text) {\n"
+        f"{cases}return CUDA_ERROR_INVALID_VALUE; }}\n"
+    )
+
+
+def _versioned_symbols(toolkit: Toolkit) -> str:
+    """The second form of a call is named _v2, the third _v3."""
+    text = "".join(path.read_text(errors="replace") for path in toolkit.include.glob("cuda*Typedefs.h"))
+    forms = sorted(
+        {(name, int(version)) for name, version in re.findall(r"\bPFN_(cu[A-Z]\w+)_v(\d{4,5})\)", text)}
+    )
+    cases = [
+        f'if (version >= {version} && !strcmp(call, "{name}")) return "{name}" {suffix};\n'
+        for name, versions in groupby(forms, key=lambda form: form[0])
+        for count, (_, version) in enumerate(versions, 1)
+        for suffix in [f'"_v{count}"' * (count > 1)]
+    ]
+    return (
+        "namespace { const char* versioned_symbol(const char* call, int version) {\n"
+        + "".join(cases[::-1])
+        + "return nullptr; } }"
+    )
+
+
+def _entries(defined: list[str], refused: list[str]) -> str:
+    """Assembly for the per-thread-stream twins, the calls that are refused by name, and a table of all."""
+
+    def entry(name: str) -> str:
+        return f".globl {name}\n.type {name}, @function\n{name}:\n"
+
+    def twins(name: str) -> str:
+        return entry(f"{name}_ptsz") + entry(f"{name}_ptds") if re.match(r"(__)?cu(da)?[A-Z]", name) else ""
+
+    lines = ['.section .note.GNU-stack,"",@progbits\n.text\n']
+    for name in filter(twins, defined):
+        lines.append(
+            f"{twins(name)}movq kb_per_thread_default@gottpoff(%rip), %r11\n"
+            "movb $1, %fs:(%r11)\n"
+            f"jmp {name}@PLT\n"
+        )
+    for name in refused:
+        lines.append(
+            f'{entry(name)}{twins(name)}lea 1f(%rip), %rdi\njmp kbisect_refuse_call@PLT\n1: .asciz "{name}"\n'
+        )
+    names = sorted(re.findall(r"\.globl ((?:__)?cuda\w+)", "".join(lines)) + defined)
+    lines.append(
+        '.section .data.rel.ro,"aw"\n'
+        ".globl kb_entries, kb_entries_end\n"
+        ".hidden kb_entries, kb_entries_end\n"
+        "kb_entries:\n"
+    )
+    lines += [f'.quad 1f, {name}\n.pushsection .rodata\n1: .asciz "{name}"\n.popsection\n' for name in names]
+    return "".join(lines) + "kb_entries_end:\n"

@@ -1,0 +1,89 @@
+"""Moves, and conversions between types and between address spaces."""
+
+from kbisect.code.ptx.syntax import Group, Type, Unsupported, type_named
+from kbisect.devices.cpu.translate.floats import ROUNDINGS, clamped, decode, encode, number_type, rounded
+from kbisect.devices.cpu.translate.integers import saturated
+from kbisect.devices.cpu.translate.op import U32, U64, Op, c_type, handles
+
+_TO_INTEGRAL = {"rni": "__builtin_roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil", "": ""}
+
+
+@handles("mov")
+def move(op: Op) -> str:
+    target, source = op.operands
+    if isinstance(source, Group):
+        part = type_named(f"b{op.type.bits // len(source.items)}")
+        return op.write(
+            " | ".join(
+                f"({c_type(op.type)}){op.read(item, part)} << {i * part.bits}"
+                for i, item in enumerate(source.items)
+            )
+        )
+    if isinstance(target, Group):
+        part = type_named(f"b{op.type.bits // len(target.items)}")
+        return f"{c_type(op.type)} whole = {op.read(1)}; " + op.write_each(
+            [f"whole >> {i * part.bits}" for i in range(len(target.items))], part
+        )
+    return op.write(op.read(1))
+
+
+@handles("cvt")
+def convert(op: Op) -> str:
+    if len(op.types) != 2:
+        raise Unsupported
+    target, source = op.types
+    if target.is_float:
+        return _to_float(op, target, source)
+    if not source.is_float:
+        return op.write(saturated(op.read(1), target) if op.take("sat") else op.read(1), target)
+    op.take("sat")
+    value = decode(op.read(1), source, bool(op.take("ftz")) and source.bits == 32)
+    number = f"{_TO_INTEGRAL[op.need(*_TO_INTEGRAL)]}({value})"
+    for_nan = f"1ull << {target.bits - 1}" if 64 in (source.bits, target.bits) else "0"
+    clamp = "kb_to_signed" if target.kind == "s" else "kb_to_unsigned"
+    return f"double x = {number}; " + op.write(f"x != x ? {for_nan} : {clamp}(x, {target.bits})", target)
+
+
+def _to_float(op: Op, target: Type, source: Type) -> str:
+    ftz, rounding, final = bool(op.take("ftz")), op.take(*ROUNDINGS, "rna"), clamped(op)
+    integral = _TO_INTEGRAL[op.take(*_TO_INTEGRAL)]
+    code = f"u{target.bits} packed = 0;"
+    for bits in op.inputs():
+        value = f"{integral}({decode(bits, source, ftz and source.bits == 32)})" if source.is_float else bits
+        operand_type = "double" if source.is_float else c_type(source)
+        if target.name == "tf32":
+            step, result = f"double a = {value};", f"kb_narrow(a, 8, 10, KB_{rounding.upper()}) << 13"
+        elif target.lane_bits == 16:
+            step, result = (
+                rounded("", {"a": value}, operand_type, "double", "a"),
+                encode(final, target, rounding=rounding or "rn"),
+            )
+        else:
+            step, result = (
+                rounded(rounding, {"a": value}, operand_type, number_type(target), "a"),
+                encode(final, target, ftz),
+            )
+        narrows = source.bits > target.lane_bits
+        watch = f"kb_watch(t, {op.site}, {decode('packed', target)}, 1, a, 0, 0);" if narrows else ""
+        code += f" {{ {step} packed = packed << 16 | {result}; {watch} }}"
+    return f"{code} {op.write('packed', target)}"
+
+
+@handles("cvta")
+def convert_address(op: Op) -> str:
+    sign = "-" if op.take("to") else "+"
+    # Only shared addresses are not generic ones already.
+    if op.need("global", "const", "local", "param", "shared", "shared::cta").startswith("shared"):
+        return op.write(f"{op.read(1) if sign == '-' else op.read(1, U32)} {sign} t->block->shared")
+    return op.write(op.read(1))
+
+
+@handles("isspacep")
+def test_space(op: Op) -> str:
+    address = op.read(1, U64)
+    shared, local = (
+        f"({address} - t->block->shared < KB_SHARED_WINDOW)",
+        f"({address} - t->local_base < KB_LOCAL_WINDOW)",
+    )
+    tests = {"shared": shared, "shared::cta": shared, "local": local, "global": f"!{shared} && !{local}"}
+    return op.write(tests[op.need(*tests)], U32)

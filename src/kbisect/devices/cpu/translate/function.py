@@ -1,0 +1,172 @@
+"""Writes one PTX function as one C function, which returns 1 if its thread has exited."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from kbisect.code.ptx.body import parse_body
+from kbisect.code.ptx.flow import Flow
+from kbisect.code.ptx.module import Function
+from kbisect.code.ptx.program import LOADED_SPACES, function_pointer
+from kbisect.code.ptx.syntax import Name, Unsupported, Variable
+from kbisect.devices.cpu.translate.op import PRED, Op
+from kbisect.devices.cpu.translate.resumable import ResumePoints, can_resume
+
+if TYPE_CHECKING:
+    from kbisect.devices.cpu.translate.kernel import KernelWriter
+
+_LANE = "(t->index % 32)"
+_SPECIAL_REGISTERS = {
+    **{
+        f"%{name}.{axis}": f"{owner}{name}[{index}]"
+        for name, owner in (
+            ("tid", "t->"),
+            ("ctaid", "t->block->"),
+            ("ntid", "t->grid->"),
+            ("nctaid", "t->grid->"),
+        )
+        for index, axis in enumerate("xyz")
+    },
+    **dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), "kb_clock()"),
+    "%laneid": _LANE,
+    "%warpid": "(t->index / 32)",
+    "%nwarpid": "64",
+    "%smid": "(t->block->ctaid[0] % 16)",
+    "%nsmid": "16",
+    "%lanemask_eq": f"(1u << {_LANE})",
+    "%lanemask_lt": f"((1u << {_LANE}) - 1)",
+    "%lanemask_le": f"((2u << {_LANE}) - 1)",
+    "%lanemask_ge": f"(-1u << {_LANE})",
+    "%lanemask_gt": f"(-2u << {_LANE})",
+    "%dynamic_smem_size": "t->grid->dynamic_shared",
+    "%envreg1": "(t->grid->workspace >> 32)",
+    "%envreg2": "t->grid->workspace",
+    "WARP_SZ": "32",
+}
+
+
+def aligned(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment
+
+
+class FunctionWriter:
+    def __init__(self, kernel: KernelWriter, source: Function) -> None:
+        self.kernel, self.source = kernel, source
+        self.body = parse_body(source)
+        self.flow = Flow(self.body)
+        self.frame_size = 0
+        self.resume_points = ResumePoints(self.flow) if source.is_kernel and can_resume(self.body) else None
+        self._frame: dict[str, int] = {}
+        self._signature = {variable.name: variable for variable in (*source.results, *source.parameters)}
+
+    def signature(self) -> str:
+        if self.resume_points:
+            return "static inline __attribute__((always_inline)) u32 f0(kb_thread* t, u64* restrict saved)"
+        buffers = (
+            ""
+            if self.source.is_kernel
+            else "".join(f", u8* p{index}" for index in range(len(self._signature)))
+        )
+        return f"static int {self.kernel.name_of(self.source)}(kb_thread* t{buffers})"
+
+    def write(self) -> str:
+        statements = [self._statement(index) for index in range(len(self.body.instructions))] + [""]
+        for label, index in self.body.labels.items():
+            statements[index] = f"{label}:; {statements[index]}"
+        registers = sorted(f"u{register.type.bits} {register.name} = 0;" for register in self.body.registers)
+        buffers = [
+            f"_Alignas(16) u8 {name}[{each.size}];"
+            for name, each in self.body.variables.items()
+            if each.space == "param"
+        ]
+        return "\n".join(
+            [
+                self.signature() + " {",
+                *registers,
+                *buffers,
+                *self._prologue(),
+                *statements,
+                f"done: {'saved[0] = 0' if self.resume_points else 't->local_top = frame'}; return 0; }}",
+            ]
+        )
+
+    def _prologue(self) -> list[str]:
+        if self.resume_points:
+            has_loops = any(map(self.flow.loop_closed_by, range(len(self.body.instructions))))
+            return [self.resume_points.dispatch(), "t->fuel = KB_FULL_TANK;" * has_loops]
+        lines = [f"const u64 frame = t->local_top; t->local_top += {aligned(self.frame_size, 64)};"]
+        if not self.source.is_kernel and self.body.instructions:
+            lines.append(f"t->calls++; kb_enter(t, {self.site_of(0)});")
+        for name in [name for name in self._frame if name in self._signature]:
+            lines.append(
+                f"memcpy(kb_storage(frame + {self._frame[name]}), {self._argument(name)}, "
+                f"{self._signature[name].size});"
+            )
+        return lines
+
+    def _statement(self, index: int) -> str:
+        instruction = self.body.instructions[index]
+        op = Op(self, index, instruction)
+        try:
+            code = op.translate()
+        except Unsupported as error:
+            self.kernel.unsupported[op.site] = str(error) or f"the instruction {instruction.mnemonic}"
+            code = f"kb_unsupported(t, {op.site});"
+        return (
+            f"if ({op.read(instruction.guard, PRED)}) {{ {code} }}" if instruction.guard else f"{{ {code} }}"
+        )
+
+    def site_of(self, index: int) -> int:
+        return self.kernel.site_of(self, index)
+
+    def may_repeat(self, index: int) -> bool:
+        return not self.source.is_kernel or self.flow.in_loop(index)
+
+    def variable(self, name: Name) -> Variable:
+        if own := self.body.variables.get(name.name) or self._signature.get(name.name):
+            return own
+        if found := self.kernel.program.variable(self.source.module, name.name):
+            return found[1]
+        raise Unsupported(f"the name {name.name}")
+
+    def space_of(self, name: Name) -> str:
+        return self.variable(name).space
+
+    def parameter_bytes(self, name: Name) -> str:
+        if name.name in self._frame:
+            return f"((u8*)kb_storage(frame + {self._frame[name.name]}))"
+        if name.name in self._signature:
+            return self._argument(name.name)
+        # Only the names that the body declares have been made fit for C.
+        if name.name not in self.body.variables or self.space_of(name) != "param":
+            raise Unsupported(f"the parameter {name.name}")
+        return name.name
+
+    def _argument(self, name: str) -> str:
+        if self.source.is_kernel:
+            return f"((u8*)kb_storage(t->grid->parameters) + {self.kernel.parameter_offsets[name]})"
+        return f"p{list(self._signature).index(name)}"
+
+    def value_of(self, name: Name) -> str:
+        """A special register's value, or the address of a variable or function in its own space."""
+        if name.name in _SPECIAL_REGISTERS:
+            return _SPECIAL_REGISTERS[name.name]
+        if function := self.kernel.program.function(self.source.module, name.name):
+            return f"{function_pointer(function):#x}ull"
+        return f"({self._address(name.name, self.variable(name))} + {name.offset}ll)"
+
+    def _address(self, name: str, variable: Variable) -> str:
+        if variable.space == "shared":
+            return self.kernel.shared_address(variable)
+        if variable.space == "param" and self.source.is_kernel and name in self._signature:
+            return f"t->grid->parameters + {self.kernel.parameter_offsets[name]}"
+        if variable.space == "local" or name in self._signature:
+            if name not in self._frame:
+                self._frame[name] = aligned(self.frame_size, variable.alignment)
+                self.frame_size = self._frame[name] + variable.size
+            return f"frame + {self._frame[name]}"
+        if variable.space in LOADED_SPACES and (
+            found := self.kernel.program.variable(self.source.module, name)
+        ):
+            return self.kernel.global_address(*found)
+        raise Unsupported

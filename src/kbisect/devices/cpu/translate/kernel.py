@@ -1,0 +1,117 @@
+"""Writes a kernel and all it calls as one C file, free of lines and names so that it caches well."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kbisect.code.ptx.flow import Flow
+from kbisect.code.ptx.module import Function, Module
+from kbisect.code.ptx.program import Program
+from kbisect.code.ptx.syntax import Instruction, Variable
+from kbisect.devices.cpu.translate.function import FunctionWriter, aligned
+from kbisect.devices.cpu.translate.resumable import SWEEP
+from kbisect.support.errors import CannotJudge
+
+_MAX_SITES = 1 << 16
+_SHARED_GAP = 128  # between shared variables, so that a small overrun lands in none
+
+
+@dataclass(frozen=True)
+class Site:
+    instruction: Instruction
+    index: int
+    flow: Flow
+
+
+@dataclass(frozen=True)
+class Translation:
+    function: Function
+    code: str
+    sites: list[Site]
+    unsupported: dict[int, str]
+    parameters: list[tuple[int, int]]  # offset and size
+    shared: dict[Variable, int]
+    dynamic_shared_start: int
+    variables: list[int]
+    local_size: int
+
+
+def translate(program: Program, kernel: Function) -> Translation:
+    return KernelWriter(program, kernel).write()
+
+
+class KernelWriter:
+    def __init__(self, program: Program, kernel: Function) -> None:
+        self.program, self._kernel = program, kernel
+        self.unsupported: dict[int, str] = {}
+        self.parameter_offsets: dict[str, int] = {}
+        self._functions = [kernel]
+        self._sites: list[Site] = []
+        self._site_numbers: dict[Instruction, int] = {}
+        self._shared: dict[Variable, int] = {}
+        self._shared_end = _SHARED_GAP
+        self._variables: list[int] = []
+        end = 0
+        for parameter in kernel.parameters:
+            self.parameter_offsets[parameter.name] = aligned(end, parameter.alignment)
+            end = self.parameter_offsets[parameter.name] + parameter.size
+
+    def write(self) -> Translation:
+        writers, bodies = [], []
+        for function in self._functions:  # grows as calls are found
+            writers.append(FunctionWriter(self, function))
+            bodies.append(writers[-1].write())
+        dynamic_start = aligned(self._shared_end, 128)
+        lines = [
+            '#include "matrix.h"',
+            f"#define DYNAMIC_SHARED {dynamic_start}",
+            *(writer.signature() + ";" for writer in writers),
+        ]
+        points = writers[0].resume_points
+        entry = (
+            f"#define SAVED_WORDS {points.words}{SWEEP}"
+            if points
+            else "void kb_kernel(kb_thread* t) { f0(t); }\n"
+        )
+        code = "\n".join([*lines, *bodies, entry])
+        parameters = [(self.parameter_offsets[each.name], each.size) for each in self._kernel.parameters]
+        return Translation(
+            self._kernel,
+            code,
+            self._sites,
+            self.unsupported,
+            parameters,
+            self._shared,
+            dynamic_start,
+            self._variables,
+            writers[0].frame_size,
+        )
+
+    def name_of(self, function: Function) -> str:
+        if function not in self._functions:
+            self._functions.append(function)
+        return f"f{self._functions.index(function)}"
+
+    def site_of(self, writer: FunctionWriter, index: int) -> int:
+        instruction = writer.body.instructions[index]
+        if instruction not in self._site_numbers:
+            if len(self._sites) == _MAX_SITES:
+                raise CannotJudge(
+                    f"the kernel {self._kernel.name} has over {_MAX_SITES} memory and float instructions"
+                )
+            self._site_numbers[instruction] = len(self._sites)
+            self._sites.append(Site(instruction, index, writer.flow))
+        return self._site_numbers[instruction]
+
+    def shared_address(self, variable: Variable) -> str:
+        if variable.linkage == "extern" and not variable.size:
+            return "DYNAMIC_SHARED"
+        if variable not in self._shared:
+            self._shared[variable] = aligned(self._shared_end, max(variable.alignment, 16))
+            self._shared_end = self._shared[variable] + variable.size + _SHARED_GAP
+        return str(self._shared[variable])
+
+    def global_address(self, module: Module, variable: Variable) -> str:
+        if (number := self.program.number_of(module, variable)) not in self._variables:
+            self._variables.append(number)
+        return f"t->grid->variables[{self._variables.index(number)}]"

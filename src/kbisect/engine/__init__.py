@@ -1,0 +1,1 @@
+"""Observe, diagnose, judge, search and minimise, for any device, language and build."""

@@ -1,0 +1,1 @@
+"""Starts tests, and captures their failures."""

@@ -1,0 +1,1 @@
+"""Compiled tests, under gdb."""

@@ -1,0 +1,12 @@
+"""One small recogniser for each test framework."""
+
+from kbisect.harness.native.frameworks.base import Framework, Reading
+from kbisect.harness.native.frameworks.catch2 import Catch2
+from kbisect.harness.native.frameworks.doctest import Doctest
+from kbisect.harness.native.frameworks.googletest import GoogleTest
+
+__all__ = ["Framework", "Reading", "framework_of"]
+
+
+def framework_of(output: str) -> Framework | None:
+    return next((each for each in (GoogleTest(), Catch2(), Doctest()) if each.recognises(output)), None)

@@ -1,0 +1,137 @@
+"""Reads the values that a check compared, and the sizes around it, from a stopped test."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from tree_sitter import Node
+
+from kbisect.code import source
+from kbisect.code.source import arguments_of, callee_of, text_of, walk
+from kbisect.harness.native.mi import Gdb, GdbError
+from kbisect.model import Frame, Value
+
+_NUMBER = re.compile(r"(?:@0x\w+: )?(-?(?:\d[\d.]*(?:e[-+]?\d+)?|nan|inf))f?(?:\(0x\w+\)| '.*'| \(0x\w+\))?$")
+# Where libstdc++ keeps a container's elements: no call is needed to read them.
+_ELEMENTS = ("{}._M_impl._M_start[{}]", "{}._M_elems[{}]", "{}[{}]")
+_ACCESSORS = ("at", "get", "size", "front", "back", "value", "rows", "cols")
+_MAX_SIZES, _MAX_SPELLINGS = 12, 27
+
+
+def parse_value(text: str) -> Value | None:
+    text = text.strip()
+    if number := _NUMBER.match(text):
+        with suppress(ValueError):
+            return int(number[1]) if number[1].lstrip("-").isdigit() else float(number[1])
+    return {"true": True, "false": False}.get(text, text if text.isidentifier() else None)
+
+
+class Scope:
+    """One frame of a stopped thread."""
+
+    def __init__(self, gdb: Gdb, thread: str, level: int, frame: Frame) -> None:
+        self._gdb, self._frame, self._options = gdb, frame, f"--thread {thread} --frame {level}"
+        self._variables = gdb.ask(f"-stack-list-variables {self._options} --simple-values")["variables"]
+        text = source.read(frame.file)
+        self._function = text.function_at(frame.line or 0) if text else None
+
+    @property
+    def state(self) -> list[str | None]:
+        return [variable.get("value") for variable in self._variables]
+
+    def arguments(self) -> Iterator[tuple[str, Value | GdbError]]:
+        for variable in self._variables:
+            if (
+                "arg" in variable
+                and "char" not in variable["type"]
+                and variable["name"] != "line"
+                and (value := self._read(variable["name"], [variable["name"]], variable["type"])) is not None
+            ):
+                yield variable["name"], value
+
+    def macro_locals(self) -> Iterator[tuple[str, Value]]:
+        """Variables that the function's text does not name: a check macro made them to hold its operands."""
+        named = set(re.findall(r"\w+", text_of(self._function)))
+        for variable in self._variables if named else ():
+            is_foreign = variable["name"] not in named and not re.match(
+                r"_[_A-Z]|gtest_|DOCTEST|this$", variable["name"]
+            )
+            if is_foreign and (value := self._plain(variable)) is not None:
+                yield variable["name"], value
+
+    def sizes(self) -> dict[str, int]:
+        """The integers in scope. One that is declared below the line holds only rubbish."""
+        names = walk(self._function, "identifier") if self._function else ()
+        declared = {text_of(name) for name in names if source.line_of(name) <= (self._frame.line or 0)}
+        found: dict[str, int] = {}
+        for variable in self._variables:
+            is_size = variable["name"] in declared and not re.search(
+                "seed|state|rng|lcg", variable["name"], re.I
+            )
+            if is_size and type(value := self._plain(variable)) is int:
+                found.setdefault(variable["name"], value)
+        return dict(islice(found.items(), _MAX_SIZES))
+
+    def operand(self, node: Node) -> Value | GdbError | None:
+        """Nothing if it is no single number."""
+        if any(True for _ in walk(node, "update_expression", "assignment_expression")) or not all(
+            map(self._is_accessor, walk(node, "call_expression"))
+        ):
+            return GdbError("it is computed by a call, and the result was not kept")
+        declared = next((each["type"] for each in self._variables if each["name"] == text_of(node)), "")
+        return self._read(text_of(node), list(islice(_spellings(node), _MAX_SPELLINGS)), declared)
+
+    def _is_accessor(self, call: Node) -> bool:
+        is_method = call.children[0].type == "field_expression"
+        is_indexing = any(
+            each["name"] == callee_of(call) and "{" not in each["type"] for each in self._variables
+        ) and arguments_of(call)
+        return callee_of(call) in _ACCESSORS if is_method else bool(is_indexing)
+
+    def _plain(self, variable: dict[str, str]) -> Value | None:
+        return _typed(parse_value(variable.get("value", "")), variable["type"])
+
+    def _read(self, name: str, spellings: list[str], declared: str) -> Value | GdbError | None:
+        problem = GdbError(f"{name} cannot be read")
+        for spelling in spellings:
+            try:
+                text = self._gdb.evaluate(spelling, self._options)
+            except GdbError as error:
+                problem = GdbError(str(error).splitlines()[0])
+                continue
+            if text == "<optimized out>":
+                return GdbError("optimized out")
+            value = parse_value(text)
+            return _typed(value, declared or self._type_of(spelling)) if type(value) is int else value
+        return problem
+
+    def _type_of(self, expression: str) -> str:
+        """gdb prints the float 3.0 as 3."""
+        with suppress(GdbError):
+            return (
+                "float"
+                if self._gdb.evaluate(f"(({expression}) * 0 + 1) / 2", self._options) != "0"
+                else "int"
+            )
+        return ""
+
+
+def _typed(value: Value | None, declared: str) -> Value | None:
+    return float(value) if type(value) is int and re.search("float|double|real", declared, re.I) else value
+
+
+def _spellings(node: Node) -> Iterator[str]:
+    """The ways in which gdb might evaluate the expression."""
+    if node.type == "subscript_expression":
+        indices = node.children[-1].named_children
+        for array in _spellings(node.children[0]):
+            for index in _spellings(indices[0]) if indices else ():
+                yield from (form.format(array, index) for form in _ELEMENTS)
+    elif node.type == "field_expression":
+        yield from (
+            owner + text_of(node.children[1]) + text_of(node.children[-1])
+            for owner in _spellings(node.children[0])
+        )
+    else:
+        yield " ".join(text_of(node).split())

@@ -1,0 +1,1 @@
+"""Python tests, with an agent inside."""

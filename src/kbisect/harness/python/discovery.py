@@ -1,0 +1,71 @@
+"""Recognises a Python test, and says how to start it."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from kbisect.code import source
+from kbisect.model import Test
+from kbisect.support import tools
+from kbisect.support.errors import CannotJudge
+
+_PYTEST = (
+    "-m",
+    "pytest",
+    "-q",
+    "-p",
+    "_kbisect.under_pytest",
+    "-p",
+    "no:randomly",
+    "-o",
+    f"cache_dir={os.devnull}",
+    "-W",
+    "ignore::pytest.PytestCacheWarning",
+)
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
+_TEST_CASE = re.compile(rb"^(async +)?def test|^class (Test|\w+\(.*TestCase)", re.M)
+
+
+def python_test(name: str, arguments: tuple[str, ...], start: Path, python: str | None) -> Test | None:
+    """A file or folder of pytest's, a node id, or a script."""
+    file, _, case = name.partition("::")
+    path, interpreter = Path(os.path.normpath(start / file)), python or sys.executable
+    if path.suffix == ".py" and not path.is_file():
+        raise CannotJudge(f"there is no file {file}")
+    if path.suffix == ".py":
+        text = path.read_bytes()
+        if b"\0" in text:
+            raise CannotJudge(f"{file} is not UTF-8 text, so Python cannot read it either. Save it as UTF-8.")
+        if not case and not _TEST_CASE.search(text):
+            return (
+                None if _is_wrapper(path, text) else Test(path, arguments, start, interpreter=(interpreter,))
+            )
+    elif not path.is_dir() or not any(_test_files(path)):
+        return None
+    if tools.attempt(
+        [interpreter, "-c", "import importlib.util as u; exit(not u.find_spec('pytest'))"]
+    ).returncode:
+        raise CannotJudge(f"{interpreter} has no pytest. Install it, or name your environment with --python.")
+    return Test(path, arguments, start, interpreter=(interpreter, *_PYTEST), case=case)
+
+
+def python_tests(start: Path, python: str | None) -> list[Test]:
+    """Each of pytest's files, if any Python code here uses the GPU."""
+    if not any(
+        re.search(rb"import.*\b(cupy|cuda)\b|from (cupy|numba)", file.read_bytes())
+        for file in source.files_under([start], (".py",))
+    ):
+        return []
+    tests = (python_test(str(file), (), start, python) for file in _test_files(start))
+    return [test for test in tests if test]
+
+
+def _test_files(folder: Path) -> Iterator[Path]:
+    return (file for file in source.files_under([folder], (".py",)) if _TEST_FILE.fullmatch(file.name))
+
+
+def _is_wrapper(path: Path, text: bytes) -> bool:
+    starts_programs = re.search(rb"subprocess|os\.(system|exec)", text)
+    return bool(os.access(path, os.X_OK) and starts_programs and not re.search(rb"cupy|numba", text))

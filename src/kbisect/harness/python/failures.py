@@ -1,0 +1,71 @@
+"""How to catch a Python test's failure, and what to make of an end that the agent did not see."""
+
+import linecache
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
+
+from kbisect.device import Trace
+from kbisect.harness.output import is_verdict, last_words, matching_lines
+from kbisect.harness.python.account import dumped_stack
+from kbisect.model import Cause, Failure, Stack, Test
+from kbisect.support.errors import CannotRun
+
+
+def tests_to_catch(test: Test, trace: Trace, output: str) -> Iterator[Test]:
+    """The quickest first."""
+    failure = trace.account.failure
+    if failure and failure.test_case and failure.stack and test.program.is_file():
+        yield replace(test, case=failure.test_case)
+    elif (
+        test.is_script
+        and (verdict := next(matching_lines(output, is_verdict), None))
+        and not trace.account.exception
+    ):
+        shape = r"\S+".join(
+            map(re.escape, re.split(r"[-+]?(?:\d[\w.+-]*|\bnan\b|\binf\b)", verdict[1][:200]))
+        )
+        yield replace(test, environment={**test.environment, "KBISECT_COMPLAINT": shape})
+    yield test
+
+
+def failure_of(trace: Trace, status: int | None, output: str) -> Failure | None:
+    if failure := trace.account.failure:
+        return failure
+    if stuck := next((each for each in trace.faults if each.cause == Cause.HANG), None):
+        stack = tuple(frame for frame in stuck.accesses[-1].launch.stack() if frame.file)
+        return _at(stack, "hang", "a kernel never ends")
+    return Failure("exit", last_words(output) or f"the test ended with status {status}") if status else None
+
+
+def with_python_frames(crash: Failure, output: str) -> Failure:
+    """gdb's frames of the interpreter give way to the Python lines that they were running."""
+    native = tuple(takewhile(lambda frame: not re.match("_?Py|ffi_call", frame.function), crash.stack))
+    failure = _at(dumped_stack(output), "signal", crash.message)
+    return replace(failure, stack=native + failure.stack)
+
+
+def _at(stack: Stack, kind: str, message: str) -> Failure:
+    if not stack:
+        return Failure(kind, message)
+    linecache.checkcache()
+    return Failure(
+        kind,
+        message,
+        stack[0],
+        linecache.getline(stack[0].file or "", stack[0].line or 0).strip(),
+        stack=stack,
+    )
+
+
+def require_started(test: Test, trace: Trace, status: int | None, output: str) -> None:
+    """A test that lacks a package has not failed."""
+    if trace.account.failure and trace.account.exception == "ModuleNotFoundError":
+        raise CannotRun(
+            f"{test.name} cannot start under {test.interpreter[0]}: {trace.account.failure.message}. "
+            "Install it, or name your environment with --python."
+        )
+    if not test.is_script and status == 4:
+        errors = re.findall(r"^(?:ERROR: |E +|.*: error: )(.*)", output, re.M)
+        raise CannotRun(f"pytest cannot start {test.title}: {errors[-1] if errors else last_words(output)}")

@@ -1,1 +1,0 @@
-"""The user's project: its tests, its build and its sources."""

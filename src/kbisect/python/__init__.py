@@ -1,1 +1,0 @@
-"""Tests and kernels that are written in Python."""

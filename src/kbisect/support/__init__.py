@@ -1,0 +1,1 @@
+"""Plumbing: processes, files, the cache and errors."""

@@ -1,0 +1,41 @@
+"""Watches which programs a script or a build starts, and how."""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from kbisect.support import cache, tools
+from kbisect.support.shell import variables_of
+
+_RECORDER = Path(__file__).with_suffix(".c")
+_END = b"\0end\0"
+
+
+class Start(NamedTuple):
+    program: Path
+    directory: Path
+    words: tuple[str, ...]  # the first is the name that it was called by
+    environment: Mapping[str, str]
+
+
+def starts_during(run: Callable[[dict[str, str]], object]) -> list[Start]:
+    """In order. `run` must add the variables that it is given to the environment."""
+    recorder = cache.cached(
+        f"runtime/starts-{cache.digest(_RECORDER.read_bytes())}.so",
+        lambda out: tools.output_of(["gcc", "-shared", "-fPIC", "-Wall", "-Wextra", _RECORDER, "-o", out]),
+    )
+    with tempfile.TemporaryDirectory(prefix="kbisect-") as scratch:
+        (link := Path(scratch) / "starts.so").symlink_to(recorder)
+        (folder := Path(scratch) / "starts").mkdir()
+        run({"LD_PRELOAD": str(link), "KBISECT_STARTS": str(folder)})
+        # A child that was killed, or that lives on, may not have finished its note.
+        notes = (path.read_bytes() for path in sorted(folder.iterdir()))
+        return [_read(note.removesuffix(_END)) for note in notes if note.endswith(_END)]
+
+
+def _read(note: bytes) -> Start:
+    program, directory, count, *rest = os.fsdecode(note).split("\0")
+    environment = variables_of(rest[int(count) :])
+    return Start(Path(program), Path(directory), tuple(rest[: int(count)]), environment)

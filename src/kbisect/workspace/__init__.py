@@ -1,0 +1,1 @@
+"""The user's tree, its history and its builds."""

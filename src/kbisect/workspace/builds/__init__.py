@@ -1,0 +1,1 @@
+"""How a project is built, and what is compiled beside it."""

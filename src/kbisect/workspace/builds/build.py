@@ -1,0 +1,214 @@
+"""How a test is rebuilt: Make, CMake with Make or Ninja, or the user's own command."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+from kbisect.support import tools
+from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
+from kbisect.support.errors import CannotJudge
+from kbisect.support.shell import commands_in
+from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, Recipe, recipes_of
+from kbisect.workspace.builds.rehearsal import Make, Plan, database, has_own_rule, plan_of, rehearse
+
+MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_JOBS = f"-j{len(os.sched_getaffinity(0))}"
+_LEAST_ROOM = 1 << 20
+_STARVED = re.compile(
+    r".*(No space left on device|Disk quota exceeded|File size limit exceeded|Killed signal terminated|"
+    r"\*\*\* \[.*\] (Killed|Terminated|Error 137)).*"
+)
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    succeeded: bool
+    log: str
+
+
+@dataclass(frozen=True)
+class Build:
+    directory: Path
+    command: tuple[str, ...]
+    core: tuple[str, ...] = ()  # the make, ninja or line of shell that does the work, where that is known
+    seconds: float = DEFAULT_BUILD_TIMEOUT
+
+    def __str__(self) -> str:
+        return self.command[-1] if self.command[0] == "sh" else shlex.join(self.command)
+
+    def run(self, environment: Mapping[str, str] | None = None) -> BuildResult:
+        done = run_compiler(
+            self.command, self.directory, self.seconds, {**_environment(), **(environment or {})}
+        )
+        return BuildResult(done.returncode == 0, done.stdout + done.stderr)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.plan_after(frozenset())
+
+    def plan_after(self, edited: Set[Path]) -> Plan:
+        """What it would run after an edit to these files, or else to every source. Nothing is run."""
+        match self.core:
+            case ("make", *_):
+                tools.require("make")
+                return rehearse(Make(self.core, self.directory, _environment()), self.seconds, edited)
+            case ("ninja", *targets):
+                listing = ["ninja", "-t", "commands", *targets]
+                text = tools.attempt(listing, self.directory, seconds=self.seconds).stdout
+                plan = plan_of(commands_in(text, self.directory))
+                return replace(plan, targets=_ninja_outputs(self.directory))
+            case ("sh", "-c", text):
+                return plan_of(commands_in(text, self.directory))
+        return Plan()
+
+    @cached_property
+    def recipes(self) -> list[Recipe]:
+        return recipes_of(self.plan.commands)
+
+    @property
+    def nvcc(self) -> str | None:
+        return next((recipe.words[0] for recipe in self.recipes if recipe.is_nvcc), None)
+
+    @property
+    def may_compile(self) -> bool:
+        """The compiler may have no name yet, if that stands in an included file which is still to be made."""
+        return (
+            bool(self.recipes)
+            or not self.plan.is_whole
+            or any(
+                "-o" in each.words and any(word.endswith(SOURCE_SUFFIXES) for word in each.words)
+                for each in self.plan.commands
+            )
+        )
+
+    def idle_products_of(self, sources: Set[Path]) -> set[Path]:
+        """Those that hold one of these sources, and that it would not remake for an edit to it."""
+        if not self.plan.idle_products:
+            return set()
+        objects = {
+            each.output.resolve()
+            for each in self.recipes
+            if each.output and not sources.isdisjoint(map(Path.resolve, each.sources))
+        }
+        users = (named for each in self.plan.commands if not objects.isdisjoint(named := each.paths))
+        return set().union(*users) & self.plan.idle_products
+
+    def make_variables(self) -> list[tuple[str, str]]:
+        """Those that its makefiles set."""
+        text = database(Make(self.core, self.directory, _environment()), self.seconds)
+        return re.findall(r"^# makefile .*\n(\w+) :?= (.*)$", text, re.M)
+
+
+def shows_kernels(builds: Sequence[Build]) -> bool:
+    """Whether their recipes can be taken for all that they compile."""
+    return all(each.plan.is_whole for each in builds) and any(each.nvcc for each in builds)
+
+
+def run_compiler(
+    command: Sequence[str | Path],
+    directory: Path,
+    seconds: float,
+    environment: Mapping[str, str] | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Raises where it fails by the machine's fault, which must not be taken for that of the sources."""
+    done = tools.attempt(command, directory, env=environment, seconds=seconds)
+    if done.returncode < 0:
+        raise CannotJudge(f"the build was killed by signal {-done.returncode}")
+    if done.returncode:
+        if line := next(filter(None, map(_STARVED.match, (done.stdout + done.stderr).splitlines())), None):
+            raise CannotJudge(f"the machine stopped the build: {line[0].strip()[-300:]}")
+        for folder in (directory, tempfile.gettempdir()):
+            if (disk := shutil.disk_usage(folder)).total and disk.free < _LEAST_ROOM:
+                raise CannotJudge(f"the build failed, and the disk of {folder} is full")
+    return done
+
+
+def _environment() -> dict[str, str]:
+    """Without the flags of a make that kbisect may be running under, and with messages in English."""
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")
+    }
+    return {**inherited, "LANGUAGE": "en"}
+
+
+def custom_build(command: str, directory: Path, seconds: float = DEFAULT_BUILD_TIMEOUT) -> Build:
+    words, line = shlex.split(command), ("sh", "-c", command)
+    is_simple = not set(command) & set(";&|<>$`\n")
+    if is_simple and words[:1] == ["make"]:
+        return Build(directory, line, tuple(words), seconds)
+    if (
+        is_simple
+        and words[:2] == ["cmake", "--build"]
+        and len(words) > 2
+        and (found := _cmake_build(directory / words[2], None, seconds))
+    ):
+        return replace(found, command=("sh", "-c", f"cd {shlex.quote(str(directory))} && {command}"))
+    return Build(directory, line, line if recipes_of(commands_in(command, directory)) else (), seconds)
+
+
+def detect_build(program: Path, start: Path, seconds: float = DEFAULT_BUILD_TIMEOUT) -> Build | None:
+    for folder in _folders(program, start):
+        if (folder / "CMakeCache.txt").exists():
+            return _cmake_build(folder, program, seconds)
+    makefile_folders = [
+        folder
+        for folder in dict.fromkeys(_folders(program, start))
+        if any((folder / name).exists() for name in MAKEFILES)
+    ]
+    # Make would take some names for an option or a variable, and expand them.
+    named = (
+        _make(folder, [target], seconds)
+        for folder in makefile_folders
+        for target in (os.path.relpath(program, folder), str(program))
+        if not target.startswith("-")
+        and "=" not in target
+        and has_own_rule(Make(("make",), folder, _environment()), target, seconds)
+    )
+    # Where no rule has the program's name, it is a script, or a by-product of the default target.
+    defaults = (
+        build
+        for build in (_make(folder, [], seconds) for folder in makefile_folders)
+        if program.exists() or any(recipe.output == program for recipe in build.recipes)
+    )
+    return next((build for build in chain(named, defaults) if build.may_compile), None)
+
+
+def _make(folder: Path, targets: Sequence[str], seconds: float) -> Build:
+    return Build(folder, ("make", _JOBS, *targets), ("make", *targets), seconds)
+
+
+def _folders(program: Path, start: Path) -> Iterator[Path]:
+    for folder in program.parents:
+        yield folder
+        if (folder / ".git").exists():
+            break
+    yield start
+
+
+def _ninja_outputs(folder: Path) -> frozenset[Path]:
+    listing = tools.attempt(["ninja", "-t", "targets", "all"], folder).stdout
+    names = re.findall(r"^(.+): (?!phony$)\S+$", listing, re.M)
+    return frozenset(Path(os.path.realpath(folder / name)) for name in names)
+
+
+def _cmake_build(folder: Path, program: Path | None, seconds: float) -> Build | None:
+    folder = folder.resolve()
+    if (folder / "build.ninja").exists():
+        target = [os.path.relpath(program, folder)] if program else []
+        if tools.attempt(["ninja", "-t", "query", *target], folder).returncode:
+            target = []
+        return Build(folder, ("ninja", *target), ("ninja", *target), seconds)
+    if not (folder / "Makefile").exists():
+        return None
+    known = re.findall(rb"^\.PHONY : (.+)$", (folder / "Makefile").read_bytes(), re.M)
+    return _make(folder, [program.name] if program and os.fsencode(program.name) in known else [], seconds)

@@ -1,0 +1,188 @@
+"""PTX with line numbers, compiled into the cache by the project's own commands."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from kbisect.code.ptx.fatbin import best_architecture
+from kbisect.code.ptx.program import stable_name
+from kbisect.support import cache, tools
+from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
+from kbisect.support.errors import CannotJudge
+from kbisect.workspace.builds.build import run_compiler
+from kbisect.workspace.builds.recipes import INPUT_FILES, Recipe, sources_behind
+
+_ARCHITECTURE_FLAGS = dict.fromkeys(
+    ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"), 1
+)
+_DROPPED_FLAGS = dict.fromkeys(
+    (
+        "-c",
+        "--compile",
+        "-dc",
+        "--device-c",
+        "-shared",
+        "--shared",
+        "-G",
+        "--device-debug",
+        "-v",
+        "--verbose",
+        "-dlto",
+        "--keep",
+        "-keep",
+    ),
+    0,
+)
+
+
+class DoesNotCompile(CannotJudge):
+    pass
+
+
+def compile_cached(
+    command: Sequence[str], directory: Path, suffix: str, seconds: float = DEFAULT_BUILD_TIMEOUT
+) -> tuple[Path, list[Path], bool]:
+    """Runs a compiler unless it has seen these inputs. Returns the output, the inputs and whether it ran."""
+    key = cache.digest(
+        str(directory),
+        _identity(shutil.which(command[0]) or command[0]),
+        os.environ.get("NVCC_APPEND_FLAGS", ""),
+        os.environ.get("NVCC_PREPEND_FLAGS", ""),
+        *command,
+    )
+    listing = cache.root() / "compiled" / f"{key}.d"
+
+    def by_content() -> tuple[Path, list[Path]]:
+        rule = listing.read_text(errors="surrogateescape").replace("\\\n", " ").partition("\n")[0]
+        inputs = [
+            Path(os.path.normpath(directory / word))
+            for word in shlex.split(rule.partition(": ")[2].replace("'", "\\'"))
+        ]
+        return listing.with_name(cache.digest(key, *map(_content_digest, inputs)) + suffix), inputs
+
+    if listing.exists() and (known := by_content())[0].exists():
+        return *known, False
+    listing.parent.mkdir(parents=True, exist_ok=True)
+    draft = listing.with_name(f"{key}-{os.getpid()}-{threading.get_ident()}{suffix}")
+    start = time.time_ns()
+    done = run_compiler([*command, "-MD", "-MF", draft.with_suffix(".d"), "-o", draft], directory, seconds)
+    if done.returncode:
+        for each in (draft, draft.with_suffix(".d")):
+            each.unlink(missing_ok=True)
+        raise DoesNotCompile(tools.telling_lines(done.stdout + done.stderr))
+    draft.with_suffix(".d").replace(listing)
+    output, inputs = by_content()
+    if any(each.exists() and start < each.stat().st_ctime_ns <= time.time_ns() for each in inputs):
+        # Edited meanwhile, so the output must not be found again by what the file holds now.
+        output = draft.with_stem(f"{key}-{start}")
+    return draft.replace(output), inputs, True
+
+
+@lru_cache
+def _identity(compiler: str) -> str:
+    """The same name can stand for another toolkit tomorrow."""
+    return compiler + tools.attempt([compiler, "--version"]).stdout
+
+
+def _content_digest(path: Path) -> str:
+    if not path.exists():
+        return ""
+    status = path.stat()
+    return _digest_of_version(path, status.st_ctime_ns, status.st_size, status.st_ino)
+
+
+@lru_cache(maxsize=8192)
+def _digest_of_version(path: Path, *_version: int) -> str:
+    return cache.digest(path.read_bytes())
+
+
+@dataclass(frozen=True)
+class Unit:
+    source: Path
+    inputs: list[Path]
+    text: str
+    names: frozenset[str]
+    relocatable: bool
+    is_fresh: bool
+    command: Sequence[str]  # without the source, and what to make of it
+    directory: Path
+
+
+class SidePtx:
+    def __init__(self, recipes: Sequence[Recipe], seconds: float = DEFAULT_BUILD_TIMEOUT) -> None:
+        self._recipes, self._seconds = recipes, seconds
+        jobs = (_job(recipe, source) for recipe in recipes for source in recipe.cuda_sources)
+        self._jobs = list(dict.fromkeys(jobs))
+        self.units: list[Unit] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._jobs)
+
+    def refresh(self) -> bool:
+        """Brings the PTX up to date with the sources as they are now. Returns whether it had to compile."""
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        try:
+            self.units = list(pool.map(lambda job: _compile(self._seconds, *job), self._jobs))
+        finally:
+            # An interrupt does not wait for the compilers: they are stopped as the sources are put back.
+            pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
+        return any(unit.is_fresh for unit in self.units)
+
+    def __call__(self, program: str, names: Sequence[str]) -> list[str]:
+        """The PTX of the module that declares these names; nothing if that is not certain."""
+        wanted = frozenset(map(stable_name, names))
+        matches = [unit for unit in self.units if wanted <= unit.names and not unit.relocatable]
+        # Several programs of one project may each have a kernel of the same name.
+        linked_in = sources_behind(program, self._recipes) if len(matches) > 1 else set()
+        matches = [unit for unit in matches if unit.source in linked_in] or matches
+        fewest = min((len(unit.names) for unit in matches), default=0)
+        if len(texts := {unit.text for unit in matches if len(unit.names) == fewest}) == 1:
+            return list(texts)
+        linked = [unit for unit in self.units if unit.relocatable]
+        return (
+            [unit.text for unit in linked]
+            if wanted <= frozenset().union(*(unit.names for unit in linked))
+            else []
+        )
+
+
+def _job(recipe: Recipe, source: Path) -> tuple[tuple[str, ...], Path, Path, bool]:
+    line = " ".join(recipe.words)
+    relocatable = bool(re.search(r" (-dc|--device-c|(-rdc|--relocatable-device-code)[ =]true)\b", line))
+    offered = [int(number) for number in re.findall(r"(?:arch|architecture)[ =](?:compute|sm)_(\d+)", line)]
+    command = recipe.without(_ARCHITECTURE_FLAGS | _DROPPED_FLAGS, INPUT_FILES) + ["-rdc=true"] * relocatable
+    command += [f"-arch=compute_{best_architecture(offered)}"] if offered else []
+    return tuple(command), recipe.directory, source, relocatable
+
+
+def _compile(
+    seconds: float, command: Sequence[str], directory: Path, source: Path, relocatable: bool
+) -> Unit:
+    path, inputs, is_fresh = compile_cached(
+        (*command, "-ptx", "-lineinfo", str(source)), directory, ".ptx", seconds
+    )
+    text = path.read_text(errors="surrogateescape")
+    names = re.findall(
+        r"\.entry\s+([\w$]+)|^(?:\.\w+ )?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", text, re.M
+    )
+    return Unit(
+        source,
+        inputs,
+        text,
+        frozenset(stable_name(entry or variable) for entry, variable in names),
+        relocatable,
+        is_fresh,
+        command,
+        directory,
+    )

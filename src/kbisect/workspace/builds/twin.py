@@ -1,0 +1,78 @@
+"""A twin of the test, its own files at -O0 -g: exact lines, and no value optimised out."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kbisect.code.binary import origin_folders
+from kbisect.model import Test
+from kbisect.support import cache, tools
+from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
+from kbisect.workspace.builds.checks import is_test_code
+from kbisect.workspace.builds.recipes import INPUT_FILES, Recipe
+from kbisect.workspace.builds.side_ptx import DoesNotCompile, compile_cached
+
+_OPTIMISATION = r"-O\w*$|-s$|-g0$|-flto|-Wl,(-s|--strip-\w+)$"
+
+
+class Twins:
+    def __init__(
+        self, recipes: Sequence[Recipe], folder: Path, seconds: float = DEFAULT_BUILD_TIMEOUT
+    ) -> None:
+        self._seconds = seconds
+        self._recipes, self._folder = {recipe.output: recipe for recipe in recipes}, folder
+        self._made: dict[Path, Path | None] = {}
+
+    def forget(self) -> None:
+        """After a rebuild."""
+        self._made.clear()
+
+    def of(self, test: Test) -> Test | None:
+        if test.program not in self._made:
+            try:
+                self._made[test.program] = self._link(test.program)
+            except DoesNotCompile:
+                self._made[test.program] = None
+        if not (twin := self._made[test.program]):
+            return None
+        # $ORIGIN in the run path means the original's folder.
+        inherited = test.environment.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH"))
+        folders = [*filter(None, [inherited]), *origin_folders(test.program)]
+        return replace(
+            test,
+            program=twin,
+            environment={**test.environment, **({"LD_LIBRARY_PATH": ":".join(folders)} if folders else {})},
+        )
+
+    def _link(self, program: Path) -> Path | None:
+        link = self._recipes.get(program)
+        if not link or not link.links:
+            return None
+        words = link.without({"--optimize": 1}, _OPTIMISATION)
+        objects = [self._unoptimised(link, word) for word in words]
+        if not any(objects):
+            return None
+        twin = self._folder / cache.digest(str(program), str(program.stat().st_mtime_ns)) / program.name
+        twin.parent.mkdir(exist_ok=True)
+        command = [str(made or word) for word, made in zip(words, objects, strict=True)]
+        done = tools.attempt([*command, "-o", twin], link.directory, seconds=self._seconds)
+        return None if done.returncode else twin
+
+    def _unoptimised(self, link: Recipe, word: str) -> Path | None:
+        path = link.path(word)
+        recipe = link if path in link.sources else self._recipes.get(path)
+        if not recipe or (recipe is not link and (recipe.links or len(recipe.sources) != 1)):
+            return None
+        file = path if recipe is link else recipe.sources[0]
+        if not is_test_code(file):
+            return None
+        flags = (
+            ["-g", "-Xcompiler", "-O0,-U_FORTIFY_SOURCE,-w"]
+            if recipe.is_nvcc
+            else ["-g", "-O0", "-U_FORTIFY_SOURCE", "-w"]
+        )
+        command = recipe.without({"-c": 0, "--optimize": 1}, f"{_OPTIMISATION}|{INPUT_FILES}")
+        mode = [] if {"-dc", "--device-c"} & set(command) else ["-c"]
+        spelling = next(each for each in recipe.words if recipe.path(each) == file)
+        return compile_cached([*command, *flags, *mode, spelling], recipe.directory, ".o", self._seconds)[0]

@@ -1,0 +1,1 @@
+"""Other revisions of the project, as git has them."""
