@@ -4,11 +4,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from kbisect.code.toolkit import find_toolkit
-from kbisect.device import Conditions
-from kbisect.devices.gpu.device import GpuDevice
-from kbisect.model import Test
 from kbisect.rig import Rig
+
+from kbisect.code.toolkit import find_toolkit
+from kbisect.devices.gpu.device import GpuDevice
+from kbisect.model import Conditions, Test
 
 PROGRAM = """
 #include <chrono>

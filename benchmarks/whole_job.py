@@ -13,12 +13,13 @@ from pathlib import Path
 from statistics import median
 
 from kbisect.examine import Finding, reproduce
+from kbisect.workbench import open_workbench
+
 from kbisect.repair.library import Library
 from kbisect.repair.problem import Problem
 from kbisect.report.progress import Progress
 from kbisect.support.errors import CannotJudge
 from kbisect.support.settings import Settings
-from kbisect.workbench import open_workbench
 from kbisect.workspace.discovery import find_test
 
 CASES = Path(__file__).parents[1] / "tests/cases"

@@ -7,10 +7,10 @@ import pytest
 from support import TESTS, Project
 
 from kbisect.code.toolkit import find_toolkit
-from kbisect.device import Conditions
 from kbisect.devices.cpu.device import CpuDevice
 from kbisect.devices.gpu.card import find_card
 from kbisect.harness.native.mi import find_debugger
+from kbisect.model import Conditions
 from kbisect.support.errors import CannotJudge
 
 # A shell's background job ignores SIGINT, and so would the kbisect that a test interrupts.

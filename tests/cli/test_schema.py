@@ -11,10 +11,9 @@ from support import SCHEMA, TESTS, check_schema
 from kbisect.commands.bisect.notebook import Notebook, Target
 from kbisect.commands.validate.validator import Result
 from kbisect.engine.belief import Evidence
-from kbisect.history.baseline import State
-from kbisect.model import Cause, Failure, Outcome, Report, Verdict
+from kbisect.engine.compare import State
+from kbisect.model import Cause, Entry, Failure, Outcome, Report, Verdict
 from kbisect.report.document import dumps, reports_document
-from kbisect.support.entries import Entry
 from kbisect.workspace.journal import Journal
 
 DEFINITIONS = SCHEMA["$defs"]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from kbisect.code.toolkit import find_toolkit
-from kbisect.device import Conditions
 from kbisect.devices.cpu.device import CpuDevice
+from kbisect.model import Conditions
 
 TEMPLATE = """
 .version 7.8

@@ -8,17 +8,16 @@ from pathlib import Path
 
 import pytest
 from flaky import FLAKY
+from kbisect.rig import Plan, Rig
 from samples import one_file
 from test_cases import CASES
 
 from kbisect.code.toolkit import find_toolkit
-from kbisect.device import Conditions
 from kbisect.devices.gpu import sanitizer
 from kbisect.devices.gpu.card import find_card
 from kbisect.devices.gpu.device import GpuDevice
 from kbisect.harness.native import mi
-from kbisect.model import Kernel, Launch, Test
-from kbisect.rig import Plan, Rig
+from kbisect.model import Conditions, Kernel, Launch, Test
 
 pytestmark = pytest.mark.gpu
 

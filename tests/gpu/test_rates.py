@@ -4,9 +4,9 @@ import random
 from types import SimpleNamespace
 
 import pytest
+from kbisect.hardware.rates import Jury, luck, measure, tally
 from scipy.stats import fisher_exact
 
-from kbisect.hardware.rates import Jury, luck, measure, tally
 from kbisect.model import Tally
 
 

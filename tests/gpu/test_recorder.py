@@ -4,12 +4,11 @@ import os
 import pickle
 
 import pytest
+from kbisect.rig import Rig
 
 from kbisect.code.toolkit import find_toolkit
-from kbisect.device import Conditions
 from kbisect.devices.gpu.device import GpuDevice
-from kbisect.model import Test
-from kbisect.rig import Rig
+from kbisect.model import Conditions, Test
 
 LIBRARY = """\
 template <class T> __global__ void early(T* data) {}

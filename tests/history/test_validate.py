@@ -2,11 +2,10 @@ import json
 import subprocess
 
 import pytest
+from kbisect.history.minimize import minimize
 from repositories import GIT, branch, commit, merge, start, state
 from samples import ASSERTS, RACY, SOUND, WRONG
 from support import KBISECT
-
-from kbisect.history.minimize import minimize
 
 # Right in ascending order, since thread 0 no longer needs another.
 MASKED = RACY.replace("= box[63 - threadIdx.x]", "= threadIdx.x ? box[63 - threadIdx.x] : 63")

@@ -9,12 +9,12 @@ import subprocess
 import pytest
 from unruly_runs import unruly_in
 
-from kbisect.blame.dataflow import upstream
 from kbisect.code.toolkit import find_toolkit
-from kbisect.device import Conditions
 from kbisect.devices.cpu.device import CpuDevice
+from kbisect.engine.diagnose.dataflow import upstream
 from kbisect.harness.log import KEPT_BYTES, collecting
 from kbisect.harness.output import is_complaint, is_verdict, last_words
+from kbisect.model import Conditions
 from kbisect.support.ranges import AddressSet
 
 FILLER = b"0 FAILED so far\n" + b"." * (KEPT_BYTES - 17) + b"\n"

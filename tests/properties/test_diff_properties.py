@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from kbisect.code.diffs import changes, split_lines, unified_diff
 from kbisect.code.hunks import hunks_of, overlay_of
+from kbisect.model import Entry
 from kbisect.repair.diffs import candidate_from
-from kbisect.support.entries import Entry
 
 LINE = st.sampled_from(
     [

@@ -1,12 +1,12 @@
 """What the agent tells of a failed check. NumPy is enough for that, and quick."""
 
 import pytest
+from kbisect.rig import Rig
 
 from kbisect.code.toolkit import find_toolkit
-from kbisect.device import Conditions
 from kbisect.devices.gpu.device import GpuDevice
 from kbisect.harness.python.discovery import python_test
-from kbisect.rig import Rig
+from kbisect.model import Conditions
 
 HEAD = """\
 import sys, unittest

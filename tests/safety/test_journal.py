@@ -12,14 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from kbisect.workbench import open_workbench
 
 from kbisect import model
+from kbisect.model import Entry
 from kbisect.report.progress import Progress
 from kbisect.support import tools
-from kbisect.support.entries import Entry
 from kbisect.support.errors import CannotJudge
 from kbisect.support.settings import Settings
-from kbisect.workbench import open_workbench
 from kbisect.workspace.builds.build import custom_build
 from kbisect.workspace.builds.side_ptx import compile_cached
 from kbisect.workspace.builds.versions import open_versions
@@ -33,7 +33,7 @@ PRELUDE = f"""
 import os, sys
 from contextlib import suppress
 from pathlib import Path
-from kbisect.support.entries import Entry
+from kbisect.model import Entry
 from kbisect.workspace.lock import locked
 file, LONGER, SHORTER = Path.cwd() / "k.cu", {LONGER}, {SHORTER}
 log = (held := locked(Path.cwd(), print)).__enter__().log

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from guarded import UNPRIVILEGED
+from kbisect.search.untried import with_reasons
 from samples import RACY
 from support import KBISECT, check_schema
 
@@ -16,7 +17,6 @@ from kbisect.code.editable import may_edit, refusal_of
 from kbisect.code.toolkit import find_toolkit
 from kbisect.model import Cause, Diagnosis, Frame, Hazard, Outcome, Report, Trial, Verdict
 from kbisect.report.terminal import print_reports
-from kbisect.search.untried import with_reasons
 from kbisect.support.folders import project_root
 
 NONE_WAS_RIGHT = "No patch of kbisect's was right"

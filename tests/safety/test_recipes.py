@@ -5,14 +5,14 @@ import shlex
 import stat
 
 import pytest
+from kbisect.workbench import open_workbench
 from samples import ASSERTS, RACY
 from support import answer
 
+from kbisect.model import Entry
 from kbisect.model import Test as Program
 from kbisect.report.progress import Progress
-from kbisect.support.entries import Entry
 from kbisect.support.settings import Settings
-from kbisect.workbench import open_workbench
 from kbisect.workspace.builds.build import custom_build, detect_build
 from kbisect.workspace.builds.versions import open_versions
 from kbisect.workspace.builds.watching import watch_compilers

@@ -7,13 +7,13 @@ import pytest
 from guarded import COMMANDS, each_command
 from hypothesis import given
 from hypothesis import strategies as st
+from kbisect.workbench import open_workbench
 
-from kbisect.device import Conditions
+from kbisect.model import Conditions
 from kbisect.model import Test as Program
 from kbisect.report.progress import Progress
 from kbisect.support.errors import CannotJudge
 from kbisect.support.settings import Settings
-from kbisect.workbench import open_workbench
 from kbisect.workspace.tree import borrowed
 from kbisect.workspace.unpatching import unpatched
 

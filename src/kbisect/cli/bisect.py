@@ -48,15 +48,13 @@ def command(
     settings, [test] = settings_and_tests([name], **options)
     folder = results.open()
     if older := good or broken:
-        bisection = bisect_commits(
-            test, (older, bad or fixed or "HEAD"), bool(broken), settings, folder, Progress()
-        )
+        bisection = bisect_commits(test, (older, bad or fixed or "HEAD"), bool(broken), settings, Progress())
     else:
-        bisection = bisect_toolkits(test, homes, settings, folder, Progress())
+        bisection = bisect_toolkits(test, homes, settings, Progress())
     publish(
         bisection_document(bisection, settings.root),
         folder,
         as_json,
-        lambda: print_bisection(bisection, settings.root, folder),
+        lambda saved: print_bisection(bisection, settings.root, saved),
     )
     return 0 if len(bisection.candidates) == 1 else 125

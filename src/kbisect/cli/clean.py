@@ -14,7 +14,7 @@ def command(only: str | None, dry_run: bool) -> int:
     A folder stays if it is in use, or holds a file that you added or changed. So do --out folders, saved
     originals and unfinished bisections.
     """
-    from kbisect.report.document import shown
+    from kbisect.report.screen import shown
     from kbisect.support import cache
     from kbisect.support.folders import find_root, state_path
     from kbisect.workspace import outputs, runs

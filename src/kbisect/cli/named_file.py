@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from kbisect.cli.results import WRITTEN, require_free, require_writable, save
-from kbisect.report.document import shown
+from kbisect.report.screen import shown
 from kbisect.workspace import outputs
 
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d+)")

@@ -12,7 +12,8 @@ from kbisect.cli.output import print_json, say
 def command(patches: tuple[Path, ...], as_json: bool) -> int:
     """List the patches in effect, in the order of trying."""
     from kbisect.repair.library import BUILT_IN, Library
-    from kbisect.report.document import SCHEMA, shown
+    from kbisect.report.document import SCHEMA
+    from kbisect.report.screen import shown
 
     library = Library(Path.cwd(), patches)
     rows = [(path.name, shown(path.parent), "Your own diff.") for path in library.diffs]

@@ -44,9 +44,8 @@ def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: b
     from kbisect.commands.repro.making import make_program
     from kbisect.commands.repro.pages import holdings, page_files
     from kbisect.commands.repro.record import last_run, load_record
-    from kbisect.report.document import shown
     from kbisect.report.progress import Progress
-    from kbisect.report.screen import new_console, print_rows
+    from kbisect.report.screen import new_console, print_rows, shown
     from kbisect.workspace import outputs, runs
 
     runs.use(run_dir := run_dir.absolute() if run_dir else last_run(Path.cwd()))

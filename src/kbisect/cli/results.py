@@ -8,7 +8,7 @@ import click
 
 from kbisect.cli.output import say
 from kbisect.model import DIFF_SUFFIXES
-from kbisect.report.document import shown
+from kbisect.report.screen import shown
 from kbisect.workspace import outputs, runs
 
 # What each command may write into its folder.

@@ -28,7 +28,7 @@ def command(
     from kbisect.cli.results import ResultsFolder, save
     from kbisect.cli.session import publish, settings_and_tests
     from kbisect.commands.repro.record import record_file, remember_as_last
-    from kbisect.investigate import investigate
+    from kbisect.commands.run import run
     from kbisect.model import Cause
     from kbisect.report.checks import report_check
     from kbisect.report.document import reports_document
@@ -40,38 +40,25 @@ def command(
     if test_only:
         return _test_only(tests, settings, ci)
     folder = results.open()
-    reports = investigate(tests, settings, folder, Progress())
+    reports = run(tests, settings, folder, Progress())
     document = reports_document(reports, is_suite=len(names) != 1)
     save(folder / "run.json", record_file(tests, settings, document, command_scrubber(tests)))
     remember_as_last(folder, settings)
-    ci.write([report_check(report, test.program) for report, test in zip(reports, tests, strict=True)], tests)
-    publish(document, folder, as_json, lambda: print_reports(reports, folder, settings.root))
+    ci.write(list(map(report_check, reports)), tests)
+    publish(document, folder, as_json, lambda saved: print_reports(reports, saved, settings.root))
     causes = {report.cause for report in reports} - {None}
     return 125 if causes == {Cause.ENVIRONMENT} else int(bool(causes))
 
 
 def _test_only(tests: "list[Test]", settings: "Settings", ci: CiFiles) -> int:
-    from kbisect.device import Conditions
+    from kbisect.commands.run import only_test
     from kbisect.report.checks import program_check
+    from kbisect.report.diagnoses import DEVICES
     from kbisect.report.progress import Progress
-    from kbisect.rig import TooSlow
-    from kbisect.workbench import open_workbench
 
-    with open_workbench(tests, settings, Progress()) as bench:
-        bench.prepare()
-        if not bench.card:
-            bench.prepare_cpu_device()
-        runner = bench.gpu if bench.card else bench.cpu
-        runs = [
-            runner.run(test, Conditions(settings.schedule or "ascending", settings.seed, checking=False))
-            for test in tests
-        ]
-        bench.finish(None)
+    runs, device = only_test(tests, settings, Progress())
     for run in runs:
-        if run.status is None:
-            raise TooSlow(run.test, settings.timeout)
-        device = "GPU" if bench.card else "CPU device"
-        say(f"{run.test.name}: {'failed' if run.failed else 'passed'} on the {device}")
+        say(f"{run.test.name}: {'failed' if run.failed else 'passed'} on the {DEVICES[device]}")
     checks = [program_check(run.test.title, run.test.program, run.status or 0, run.failed) for run in runs]
     ci.write(checks, tests)
     return int(any(run.failed for run in runs))

@@ -31,7 +31,8 @@ def command(
     from kbisect.model import Pattern
     from kbisect.repair.library import Library, mend_within
     from kbisect.report.checks import file_check
-    from kbisect.report.document import SCHEMA, pattern_entry, shown
+    from kbisect.report.document import SCHEMA, pattern_entry
+    from kbisect.report.screen import shown
     from kbisect.report.terminal import print_patterns
     from kbisect.support.folders import project_root
 
@@ -66,7 +67,7 @@ def command(
 
 
 def _require_readable(file: Path) -> None:
-    from kbisect.report.document import shown
+    from kbisect.report.screen import shown
 
     data = file.read_bytes() if file.is_file() else b""
     if b"\0" in data[:100]:

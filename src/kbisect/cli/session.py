@@ -46,9 +46,9 @@ def settings_and_tests(
     return settings, [replace(test, launcher=launcher or test.launcher) for test in tests]
 
 
-def publish(document: Json, folder: Path, as_json: bool, print_answer: Callable[[], object]) -> None:
-    save(folder / "report.json", dumps(document).encode())
+def publish(document: Json, folder: Path, as_json: bool, print_answer: Callable[[Path], object]) -> None:
+    saved = save(folder / "report.json", dumps(document).encode())
     if as_json:
         print_json(document)
     else:
-        print_answer()
+        print_answer(saved)

@@ -37,7 +37,8 @@ def command(
     from kbisect.cli.results import ResultsFolder, save
     from kbisect.cli.session import publish, settings_and_tests
     from kbisect.commands.validate.change import find_change
-    from kbisect.commands.validate.validator import Result, validate
+    from kbisect.commands.validate.validator import validate
+    from kbisect.engine.compare import Result
     from kbisect.report.progress import Progress
     from kbisect.report.screen import plain
     from kbisect.report.validation import comparison_check, print_validation, review, validation_document
@@ -59,7 +60,9 @@ def command(
     document = validation_document(validation, settings.root, comment, is_suite=len(names) != 1)
     good = (Result.FIXES, Result.NOTHING_TO_FIX)
     ci.write([comparison_check(each, each.result in good) for each in validation.comparisons], tests)
-    publish(document, folder, as_json, lambda: print_validation(validation, settings.root, comment, scrubber))
+    publish(
+        document, folder, as_json, lambda _: print_validation(validation, settings.root, comment, scrubber)
+    )
     return int(validation.result not in good)
 
 

@@ -17,7 +17,6 @@ from elftools.elf.sections import Section
 
 from kbisect.code.ptx import fatbin
 from kbisect.code.toolkit import Version
-from kbisect.harness.native.wrapper import is_script
 from kbisect.support.errors import CannotJudge
 
 LOADER = "/lib64/ld-linux-x86-64.so.2"
@@ -48,6 +47,13 @@ class Elf:
     defines: frozenset[str] = frozenset()
     run_path: Sequence[str] = ()
     is_safe_to_list: bool = False  # the loader would name its libraries, and run nothing
+
+
+def is_script(program: Path) -> bool:
+    if not program.is_file():
+        return True
+    with program.open("rb") as file:
+        return file.read(4) != b"\x7fELF"
 
 
 def read_elf(path: Path) -> Elf:

@@ -4,11 +4,10 @@ import difflib
 import operator
 import os
 import re
-from collections.abc import Mapping
 from itertools import takewhile
 from pathlib import Path
 
-Files = Mapping[Path, bytes]
+from kbisect.model import Files
 
 _LONG = 10_000  # lines, above which very common ones are not matched one by one
 

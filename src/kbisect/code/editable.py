@@ -1,22 +1,11 @@
 """Which files a patch may reach, and why not the others."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.code.toolkit import Toolkit
+from kbisect.model import Refusal
 from kbisect.support.entries import reserved_folders
-
-
-@dataclass(frozen=True)
-class Refusal:
-    file: Path
-    brief: str  # these two follow the file's name, or "it"
-    reason: str
-    remedy: str
-
-    def __str__(self) -> str:
-        return f"{self.file}, since it {self.reason}. {self.remedy}"
 
 
 def out_of_bounds(file: Path, root: Path) -> Refusal | None:
@@ -62,7 +51,3 @@ def refusal_of(file: str, root: Path, toolkit: Toolkit) -> Refusal | None:
     reason = "is installed or system code"
     remedy = "Give the evidence to its authors, or build with a copy of its source in the project."
     return Refusal(Path(os.path.normpath(file)), reason, reason, remedy)
-
-
-def may_edit(file: str | None, root: Path, toolkit: Toolkit) -> bool:
-    return file is not None and not refusal_of(file, root, toolkit)

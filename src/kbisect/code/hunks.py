@@ -9,8 +9,7 @@ from pathlib import Path
 
 from kbisect.code import source
 from kbisect.code.diffs import changes, split_lines
-from kbisect.support.entries import Entry
-from kbisect.workspace.tree import Overlay
+from kbisect.model import Entry, Overlay
 
 _NEAR = 6  # lines; as in git's diffs, nearer edits make one hunk
 

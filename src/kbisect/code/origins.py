@@ -9,6 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from kbisect.model import CompiledText
+
 COMPILED_FILE = re.compile(r"/(kernel-[0-9a-f]{40})\.cu")
 GENERATED = "generated code"  # not an absolute path, so it is nobody's to patch
 
@@ -101,12 +103,12 @@ def with_users_lines(ptx: str, folder: Path) -> str:
     return re.sub(f'"{COMPILED_FILE.pattern}"', f'"{GENERATED}"', ptx).rstrip("\0") + files + "\n"
 
 
-def with_users_places(log: str, compiled: Mapping[str, Origins]) -> str:
+def with_users_places(log: str, compiled: Mapping[str, CompiledText]) -> str:
     """For compute-sanitizer's log."""
 
     def moved(found: re.Match[str]) -> str:
         origin = compiled[found[1]].of(int(found[2])) if found[1] in compiled else None
-        return f"{origin.file}:{origin.line}" if origin else f"{GENERATED}:{found[2]}"
+        return f"{origin[0]}:{origin[1]}" if origin else f"{GENERATED}:{found[2]}"
 
     return re.sub(rf"\S*{COMPILED_FILE.pattern}:(\d+)", moved, log)
 

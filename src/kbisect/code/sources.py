@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from kbisect.code import source
-from kbisect.code.editable import Refusal, refusal_of
+from kbisect.code.editable import refusal_of
 from kbisect.code.source import Source
 from kbisect.code.toolkit import Toolkit
+from kbisect.model import Refusal
 
 
 @dataclass(frozen=True)

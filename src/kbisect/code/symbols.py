@@ -14,6 +14,7 @@ Address = tuple[str, int]  # a binary, and an offset in it
 
 # A function, then a file and a line. A file's name can hold line ends too.
 _FRAME = re.compile(r"^([^\n]*)\n(.*?):(\d+|\?)(?: \(discriminator \d+\))?$", re.M | re.S)
+_UNSTABLE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::|\[abi:\w+\]")  # from build to build
 
 
 @cache
@@ -25,7 +26,7 @@ def demangle(symbol: str) -> str:
 @cache
 def plain_name(function: str) -> str:
     """`void ns::sum<float, 4>(float*)` becomes `sum`."""
-    name = re.sub(r"\(anonymous namespace\)::|\[abi:\w+\]", "", function)
+    name = _UNSTABLE.sub("", function)
     if operator := re.search(r"\boperator\s*(\(\)|[^\w\s(]+)", name):
         return operator[0]
     while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:
@@ -77,9 +78,18 @@ def split_chain(addresses: list[Address], places: list[Any] | None) -> tuple[lis
     return list(own), tuple(starmap(Frame, places))
 
 
+def qualified(function: str) -> str:
+    """`void ns::sum<float, 4>(float*)` becomes `ns::sum`."""
+    name = _UNSTABLE.sub("", function)
+    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:
+        name = shorter
+    return name.strip().rpartition(" ")[2]
+
+
+def definition_of(qualified_name: str, file: str | None, line: int | None) -> Definition:
+    return Definition(qualified_name, file, line, os.path.realpath(file) if file else None)
+
+
 def kernel_of(symbol: str, file: str | None = None, line: int | None = None) -> Kernel:
-    instance = re.sub(r"\(anonymous namespace\)::|_INTERNAL_\w+::|\[abi:\w+\]", "", demangle(symbol))
-    name, qualified = plain_name(instance) or "an unnamed kernel", instance
-    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", qualified)) != qualified:
-        qualified = shorter
-    return Kernel(Definition(qualified.rpartition(" ")[2] or name, file, line), instance, symbol)
+    instance = _UNSTABLE.sub("", demangle(symbol))
+    return Kernel(definition_of(qualified(instance) or "an unnamed kernel", file, line), instance, symbol)

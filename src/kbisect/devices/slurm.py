@@ -11,11 +11,11 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kbisect.cluster import Site, T
 from kbisect.devices.sbatch import sbatch_options
+from kbisect.engine.interfaces import T
 from kbisect.model import Cause
-from kbisect.rig import DEBUGGER_SLOWDOWN
 from kbisect.support import children, tools
+from kbisect.support.defaults import DEBUGGER_SLOWDOWN
 from kbisect.support.errors import CannotJudge, Obstacle
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _OUT_OF_TIME = re.compile(r"TIMEOUT|DUE TO TIME LIMIT")
 _SLOWEST_POLL, _LONG_WAIT, _FILE_SYSTEM_LAG = 10, 30, 60  # seconds
 
 
-class Slurm(Site):
+class Slurm:
     def __init__(
         self, options: str, width: int, timeout: float, scratch: Path, say: Callable[[str], object]
     ) -> None:
@@ -49,7 +49,7 @@ class Slurm(Site):
             additional_parameters={"signal": "CONT@0", "no-requeue": True, **sbatch_options(options)},
         )
 
-    def repeat(self, task: Callable[[], T], count: int) -> Generator[T, None, None]:
+    def __call__(self, task: Callable[[], T], count: int) -> Generator[T, None, None]:
         jobs: deque[Job[T | CannotJudge]] = deque()
         try:
             for left in range(count, 0, -1):

@@ -6,38 +6,46 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kbisect.device import Conditions
+from kbisect.engine.interfaces import Context
 from kbisect.harness.log import collecting
 from kbisect.harness.output import last_words
-from kbisect.rig import DEBUGGER_SLOWDOWN, Capture, Plan, Rig, TooSlow
+from kbisect.model import Capture, Conditions, Plan
 from kbisect.support import children
-from kbisect.support.errors import CannotJudge, CannotRun
+from kbisect.support.defaults import DEBUGGER_SLOWDOWN
+from kbisect.support.errors import CannotJudge, CannotRun, TooSlow
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 _START_SECONDS = 120  # for the launcher and gdb, and for translating kernels
 
 
-def debug_ranks(rig: Rig, plan: Plan, conditions: Conditions) -> Capture:
-    test = plan.test
+# Holds one process at its failure or its end. It calls back at a failure, before anything is read.
+Stopped = Callable[[Plan, Conditions, Context, Callable[[], object]], AbstractContextManager[Capture]]
+
+
+def catch(stopped: Stopped, plan: Plan, conditions: Conditions, context: Context) -> Capture:
+    if not (test := plan.test).launcher:
+        with stopped(plan, conditions, context, lambda: None) as caught:
+            return caught
     with (
-        tempfile.TemporaryDirectory(dir=rig.scratch, ignore_cleanup_errors=True) as name,
+        tempfile.TemporaryDirectory(dir=context.scratch, ignore_cleanup_errors=True) as name,
         collecting() as log,
     ):
         folder = Path(name)
-        (folder / "task").write_bytes(pickle.dumps((rig, plan, conditions)))
+        (folder / "task").write_bytes(pickle.dumps((stopped, plan, conditions, context)))
         command = [*test.launcher, sys.executable, "-P", "-m", __name__, name]
-        deadline = time.monotonic() + rig.timeout * DEBUGGER_SLOWDOWN + _START_SECONDS
+        deadline = time.monotonic() + context.timeout * DEBUGGER_SLOWDOWN + _START_SECONDS
         with children.running(
             command, test.directory, {**os.environ, **test.environment}, log.path
         ) as launcher:
             # Listing the folder makes a network file system look again.
             while launcher.poll() is None and "failed" not in os.listdir(folder):
                 if time.monotonic() > deadline:
-                    raise TooSlow(test, rig.timeout)
+                    raise TooSlow(test, context.timeout)
                 time.sleep(0.05)
         if not (answers := [*folder.glob("failed"), *sorted(folder.glob("passed-*"))]):
             raise CannotRun(f"{test.launcher[0]} ran no rank under gdb: {last_words(log.read().text)}")
@@ -49,7 +57,7 @@ def debug_ranks(rig: Rig, plan: Plan, conditions: Conditions) -> Capture:
 
 def _be_a_rank(folder: Path) -> None:
     rank = next((int(os.environ[name]) for name in _RANK_VARIABLES if name in os.environ), 0)
-    rig, plan, conditions = pickle.loads((folder / "task").read_bytes())
+    stopped, plan, conditions, context = pickle.loads((folder / "task").read_bytes())
     is_first = False
 
     def claim() -> None:
@@ -66,7 +74,7 @@ def _be_a_rank(folder: Path) -> None:
         draft.replace(folder / name)
 
     try:
-        with rig.stopped(plan, conditions, claim) as caught:
+        with stopped(plan, conditions, context, claim) as caught:
             if caught.failure:
                 answer("failed", replace(caught, failure=replace(caught.failure, rank=rank)))
             else:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kbisect.model import Triple
+from kbisect.model.kernels import Triple
 
 if TYPE_CHECKING:
     import numpy as np

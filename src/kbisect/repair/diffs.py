@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kbisect.code import source
-from kbisect.code.diffs import Files, changes, split_lines
+from kbisect.code.diffs import changes, split_lines
 from kbisect.code.editable import out_of_bounds
-from kbisect.model import Candidate
+from kbisect.model import Candidate, Files
 from kbisect.repair.diff_text import MAX_BYTES, BadDiff, FileDiff, Hunk, parse_diff
 
 _MAX_DEPTH = 64  # of the folders in a name that are looked at

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kbisect.code import source
-from kbisect.code.editable import Refusal, out_of_bounds
-from kbisect.model import DIFF_SUFFIXES, Candidate, Cause, Frame, Hazard, Pattern
+from kbisect.code.editable import out_of_bounds
+from kbisect.model import DIFF_SUFFIXES, Candidate, Cause, Frame, Hazard, Pattern, Refusal
 from kbisect.repair import edits
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem

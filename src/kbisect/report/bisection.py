@@ -1,24 +1,46 @@
 """The answer of `kbisect bisect`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from math import floor
 from pathlib import Path
 
-from rich.text import Text
-
-from kbisect.commands.bisect.search import Bisection
-from kbisect.report.document import Json, shown
-from kbisect.report.hunks import hunk_entry, print_hunks
-from kbisect.report.screen import Row, new_console, plain, print_rows
+from kbisect.code.hunks import Hunk
+from kbisect.engine.belief import Evidence
+from kbisect.report.document import Json
+from kbisect.report.hunks import hunk_entry, listing
+from kbisect.report.screen import (
+    Row,
+    new_console,
+    print_command,
+    print_diff,
+    print_headline,
+    print_rows,
+    shown,
+)
 
 _MAX_CANDIDATES = 10
 
 
+@dataclass
+class Bisection:
+    subject: str  # commit or toolkit
+    is_mending: bool
+    candidates: dict[str, str]  # each with its title; several if those between could not be judged
+    confidence: float
+    report: Json  # of the failing end
+    evidence: Mapping[str, Evidence]
+    builds: int
+    notes: list[str]
+    merges: dict[str, str] = field(default_factory=dict)
+    hunks: list[Hunk] = field(default_factory=list)
+    hunks_are_blamed: bool = False
+
+
 def bisection_document(bisection: Bisection, root: Path) -> Json:
     """The report of the failing end, and more."""
-    notebook, candidates = bisection.notebook, list(bisection.candidates)
-    assert notebook.target
-    return notebook.target.report | {
+    candidates = list(bisection.candidates)
+    return bisection.report | {
         bisection.subject: candidates[0] if len(candidates) == 1 else None,
         "candidates": candidates,
         "confidence": bisection.confidence,
@@ -26,34 +48,33 @@ def bisection_document(bisection: Bisection, root: Path) -> Json:
         "hunks": [hunk_entry(each, root) for each in bisection.hunks],
         "tested": {
             name: {"failed": each.failures, "runs": each.failures + each.passes, "skipped": each.why_skipped}
-            for name, each in notebook.evidence.items()
+            for name, each in bisection.evidence.items()
         },
-        "rebuilds": {"trials": notebook.builds, "other": 1},
+        "rebuilds": {"trials": bisection.builds, "other": 1},
         "notes": bisection.notes,
     }
 
 
-def print_bisection(bisection: Bisection, root: Path, folder: Path) -> None:
-    assert bisection.notebook.target
-    console, report = new_console(), bisection.notebook.target.report
+def print_bisection(bisection: Bisection, root: Path, saved: Path) -> None:
+    console, report, (first, *others) = new_console(), bisection.report, bisection.candidates
     what = f"{'mended' if bisection.is_mending else 'broke'} {report['test']}"
-    if len(bisection.candidates) == 1:
-        headline = ("FOUND", "good"), plain(f"  the {bisection.subject} that {what}.")
-    else:
-        headline = (
-            ("NARROWED", "doubt"),
-            plain(
-                f"  One of {len(bisection.candidates)} {bisection.subject}s {what}. "
-                "Those between them could not be judged."
-            ),
+    if others:
+        words = (
+            f"One of {len(others) + 1} {bisection.subject}s {what}. Those between them could not be judged."
         )
-    console.print(Text.assemble("\n", *headline))
-    print_rows(console, [*_rows(bisection, report), ("Report", shown(folder / "report.json"))])
-    print_hunks(console, bisection.hunks, root)
+        print_headline(console, "NARROWED", "doubt", words)
+    else:
+        print_headline(console, "FOUND", "good", f"the {bisection.subject} that {what}.")
+    print_rows(console, [*_rows(bisection, report), ("Report", shown(saved))])
+    print_diff(console, listing(bisection.hunks, root))
+    if bisection.subject == "commit":
+        print_command(console, "To read on", ["git", "show", *(each[:12] for each in (first, *others[:4]))])
+    else:
+        print_command(console, "To see its version", [f"{first}/bin/nvcc", "--version"])
 
 
 def _rows(bisection: Bisection, report: Json) -> Iterator[Row]:
-    notebook, failure = bisection.notebook, report["failure"]
+    failure = report["failure"]
     yield bisection.subject.title(), "\n".join(list(bisection.candidates.values())[:_MAX_CANDIDATES])
     yield from (("Merge", title) for title in bisection.merges.values())
     place = f"{Path(failure['file']).name}:{failure['line']}: " if failure["file"] else ""
@@ -65,12 +86,12 @@ def _rows(bisection: Bisection, report: Json) -> Iterator[Row]:
             else "The commit does not edit it." * bool(bisection.hunks)
         )
         yield "Kernel", f"{report['kernels'][0]['name']} ({report['cause']}). {scope}"
-    evidence = notebook.evidence.values()
+    evidence = bisection.evidence.values()
     runs, skipped = (
         sum(each.passes + each.failures for each in evidence),
         sum(bool(each.why_skipped) for each in evidence),
     )
-    counts = f"{notebook.builds} builds, the ends included, and {runs} runs" + f"; {skipped} skipped" * bool(
+    counts = f"{bisection.builds} builds, the ends included, and {runs} runs" + f"; {skipped} skipped" * bool(
         skipped
     )
     yield "Search", f"{floor(bisection.confidence * 1000) / 10:g}% confidence, from {counts}"

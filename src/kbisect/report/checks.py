@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from kbisect.model import Cause, Frame, Hazard, Kernel, Pattern, Report
-from kbisect.report.document import shown
+from kbisect.report.diagnoses import DEVICES, evidence_for, told
+from kbisect.report.hazards import title_of
+from kbisect.report.notes import notes_of
 from kbisect.report.privacy.scrubber import Scrubber
+from kbisect.report.screen import shown
 from kbisect.report.terminal import failure_lines
 
 
@@ -50,30 +53,40 @@ def scrubbed(check: Check, scrubber: Scrubber) -> Check:
     )
 
 
-def report_check(report: Report, program: Path) -> Check:
+def report_check(report: Report) -> Check:
     """A test that kbisect has a patch for still fails."""
     if not (diagnosis := report.diagnosis):
-        return Check(report.test, "passed", lines=report.notes)
-    lines = tuple(_report_lines(report))
+        return Check(report.test, "passed", lines=tuple(notes_of(report)))
+    lines, summary = tuple(_report_lines(report)), told(diagnosis, report)[0]
     if diagnosis.cause == Cause.ENVIRONMENT:
-        return Check(report.test, "unjudged", diagnosis.cause, diagnosis.summary, lines)
+        return Check(report.test, "unjudged", diagnosis.cause, summary, lines)
     alerts = [hazard_alert(each, report.is_blamed(each)) for each in report.hazards if not each.harmless]
     # The kernels behind later failures have evidence, but no hazard in the report.
     alerts += [
-        Alert(diagnosis.cause, f"{kernel.name}: {each.evidence[0]}", kernel.name, _known(_head(kernel)))
+        Alert(
+            diagnosis.cause,
+            f"{kernel.name}: {evidence_for(each, report)[0]}",
+            kernel.name,
+            _known(_head(kernel)),
+        )
         for each in (diagnosis.suspects if report.later_failures and diagnosis.cause.is_ordering else ())
         if each.evidence and (kernel := each.kernel).name not in {alert.kernel for alert in alerts}
     ]
     if not any(each.is_certain for each in alerts):
         failure, first = report.failure, diagnosis.suspects[0].kernel if diagnosis.suspects else None
         places = (*([failure.frame, *failure.stack] if failure else ()), _head(first))
-        text = "\n".join(
-            [f"{report.test}: {diagnosis.summary}", *(failure_lines(failure) if failure else ())]
-        )
+        text = "\n".join([f"{report.test}: {summary}", *(failure_lines(failure) if failure else ())])
         alerts.insert(0, Alert(diagnosis.cause, text, first.name if first else None, _known(*places)))
     patch = report.fix.diff.decode(errors="replace") if report.fix else ""
     return Check(
-        report.test, "failed", diagnosis.cause, diagnosis.summary, lines, tuple(alerts), program, patch
+        report.test,
+        "failed",
+        diagnosis.cause,
+        summary,
+        lines,
+        tuple(alerts),
+        report.finding.test.program,
+        patch,
     )
 
 
@@ -94,7 +107,7 @@ def program_check(
     """Of a run with no diagnosis."""
     if not has_failed:
         return Check(name, "passed")
-    lines = (*(each.title for each in faults), f"It exited with status {status}.")
+    lines = (*(title_of(each) for each in faults), f"It exited with status {status}.")
     alerts = tuple(hazard_alert(each, True) for each in faults)
     kind = faults[0].cause if faults else Cause.UNKNOWN
     return Check(name, "failed", kind, lines[0], lines, alerts, program)
@@ -102,25 +115,26 @@ def program_check(
 
 def _report_lines(report: Report) -> Iterator[str]:
     assert report.diagnosis
-    yield f"{report.verdict}, on the {'GPU' if report.device == 'gpu' else 'CPU device'}"
+    summary, advice = told(report.diagnosis, report)
+    yield f"{report.verdict}, on the {DEVICES[report.device]}"
     if report.failure:
         yield from failure_lines(report.failure)
-    yield f"{report.diagnosis.cause}: {report.diagnosis.summary}"
+    yield f"{report.diagnosis.cause}: {summary}"
     for suspect in report.diagnosis.suspects:
         yield f"Kernel {suspect.kernel.name}, at {Frame('', suspect.kernel.file, suspect.kernel.line).place}"
-        yield from (f"- {each}" for each in suspect.evidence)
-    yield from report.notes
+        yield from (f"- {each}" for each in evidence_for(suspect, report))
+    yield from notes_of(report)
     if report.fix:
         yield f"The fix is in {shown(report.fix.path)}:"
-    elif report.diagnosis.advice:
-        yield report.diagnosis.advice
+    elif advice:
+        yield advice
 
 
 def hazard_alert(hazard: Hazard, is_certain: bool) -> Alert:
     frames = [frame for access in hazard.accesses for frame in access.frames]
     places = _known(hazard.frame, *frames, _head(hazard.kernel), *hazard.host_stack)
     related = tuple((each.action, each.frames[0]) for each in hazard.accesses if each.frames)
-    return Alert(hazard.cause, hazard.title, hazard.kernel_name, places, is_certain, related)
+    return Alert(hazard.cause, title_of(hazard), hazard.kernel_name, places, is_certain, related)
 
 
 def _head(kernel: Kernel | None) -> Frame | None:

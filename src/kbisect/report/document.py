@@ -2,24 +2,32 @@
 
 import json
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from kbisect.model import Failure, Fix, Frame, Hazard, Launch, Pattern, Rates, Report, Suspect, Value
+from kbisect.model import (
+    Failure,
+    Frame,
+    Hazard,
+    Launch,
+    Patch,
+    Pattern,
+    Rates,
+    Rebuilds,
+    Report,
+    Suspect,
+    Value,
+)
+from kbisect.report.diagnoses import evidence_for, told, trial_detail
+from kbisect.report.hazards import summary_of
+from kbisect.report.notes import notes_of
+from kbisect.report.screen import shown
 
 SCHEMA = 1
 MAX_LAUNCHES = 200
 
 Json = dict[str, Any]
-
-
-def shown(path: str | Path) -> str:
-    """Relative to the working folder, if it is near."""
-    relative = os.path.relpath(path) if os.path.isabs(path) else str(path)
-    return str(path) if relative.startswith("../../../") else relative
 
 
 def dumps(document: Json) -> str:
@@ -53,43 +61,41 @@ def pattern_entry(pattern: Pattern) -> Json:
 
 
 def _report(report: Report) -> Json:
-    diagnosis = report.diagnosis
+    diagnosis, finding = report.diagnosis, report.finding
+    summary, advice = told(diagnosis, report) if diagnosis else (None, None)
+    conditions = finding.decisive.conditions if finding.runs and not finding.card else None
     return {
         "schema": SCHEMA,
         "test": report.test,
         "device": report.device,
-        "card": report.card,
+        "card": finding.card and finding.card.name,
         "runs": report.rates and _rates(report.rates),
-        "schedule": report.schedule,
-        "seed": report.seed,
+        "schedule": conditions and conditions.schedule,
+        "seed": conditions.seed if conditions else 0,
         "verdict": report.verdict,
         "cause": diagnosis and diagnosis.cause,
-        "summary": diagnosis and diagnosis.summary,
-        "advice": (diagnosis and diagnosis.advice) or None,
+        "summary": summary,
+        "advice": advice or None,
         "failure": report.failure and failure_entry(report.failure),
         "later_failures": [failure_entry(each) for each in report.later_failures],
-        "kernels": [_suspect(each) for each in (diagnosis.suspects if diagnosis else ())],
+        "kernels": [_suspect(each, report) for each in (diagnosis.suspects if diagnosis else ())],
         "hazards": [hazard_entry(each, report.is_blamed(each)) for each in report.hazards],
         "trials": [
             {
                 "patch": each.patch,
-                "kernel": each.kernel,
+                "kernel": each.kernel and each.kernel.name,
                 "outcome": each.outcome,
-                "detail": each.detail,
+                "detail": trial_detail(each, report),
                 "rebuilt": each.rebuilt,
                 "device": each.device,
             }
             for each in report.trials
         ],
         "fix": fix_entry(report.fix),
-        "rebuilds": {
-            "trials": report.trial_rebuilds,
-            "other": report.other_rebuilds,
-            "device_code_only": report.screenings,
-        },
+        "rebuilds": asdict(report.rebuilds or Rebuilds()),
         "untested": [pattern_entry(each) for each in report.untested],
-        "notes": report.notes,
-        "launch_count": len(report.kernel_launches) + report.launches_dropped,
+        "notes": notes_of(report),
+        "launch_count": len(report.kernel_launches) + report.trace.launches_dropped,
         "launches": [_launch(each) for each in report.kernel_launches[-MAX_LAUNCHES:]],
     }
 
@@ -122,6 +128,7 @@ def failure_entry(failure: Failure) -> Json:
         "test_case": failure.test_case,
         "rank": failure.rank,
         "expression": failure.expression,
+        "ordinal": failure.ordinal,
         "message": failure.message,
         "values": {name: _value(value) for name, value in failure.values.items()},
         "unreadable": dict(failure.unreadable),
@@ -142,12 +149,13 @@ def _launch(launch: Launch) -> Json:
     }
 
 
-def _suspect(suspect: Suspect) -> Json:
+def _suspect(suspect: Suspect, report: Report) -> Json:
     kernel = suspect.kernel
     return {
         "name": kernel.name,
         **_place(Frame(kernel.name, kernel.file, kernel.line)),
-        "evidence": suspect.evidence,
+        "instance": kernel.instance,
+        "evidence": evidence_for(suspect, report),
         "launch": suspect.launch and _launch(suspect.launch),
     }
 
@@ -167,15 +175,16 @@ def hazard_entry(hazard: Hazard, is_blamed: bool) -> Json:
         "cause": hazard.cause,
         "kind": hazard.kind,
         "kernel": hazard.kernel_name,
+        "instance": hazard.kernel and hazard.kernel.instance,
         **_place(hazard.frame),
-        "summary": hazard.summary,
+        "summary": summary_of(hazard),
         "blamed": is_blamed,
         "seen_by": hazard.seen_by,
         "accesses": accesses,
     }
 
 
-def fix_entry(fix: Fix | None) -> Json | None:
+def fix_entry(fix: Patch | None) -> Json | None:
     return (
         {
             "path": shown(fix.path),

@@ -4,11 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich.console import Console
-
 from kbisect.code.hunks import Hunk
 from kbisect.report.document import Json
-from kbisect.report.screen import plain
 
 _MAX_LINES = 40
 
@@ -32,8 +29,3 @@ def hunk_entry(hunk: Hunk, root: Path) -> Json:
 def listing(hunks: Sequence[Hunk], root: Path) -> list[str]:
     lines = [line for hunk in hunks for line in (f"@@ {title_of(hunk, root)}", *hunk.lines)]
     return lines[:_MAX_LINES] + [f"@@ and {len(lines) - _MAX_LINES} more lines"] * (len(lines) > _MAX_LINES)
-
-
-def print_hunks(console: Console, hunks: Sequence[Hunk], root: Path) -> None:
-    for line in ["", *listing(hunks, root)] if hunks else ():
-        console.print(plain(line, {"+": "good", "-": "bad", "@": "aside"}.get(line[:1], "")), soft_wrap=True)

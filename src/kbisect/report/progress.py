@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
+from kbisect.model import Trial
+from kbisect.report.diagnoses import trial_title
 from kbisect.report.screen import new_console, plain, plain_line
 
 _WORTH_A_LINE = 1.0  # seconds
@@ -16,6 +18,9 @@ class Progress:
 
     def say(self, message: str) -> None:
         self._console.print(plain(message))
+
+    def tried(self, trial: Trial) -> None:
+        self.say(f"  {trial_title(trial)}{' on the GPU' * (trial.device == 'gpu')}: {trial.outcome}")
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:

@@ -1,6 +1,10 @@
 """The look that every command's answer shares."""
 
-from textwrap import TextWrapper
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from textwrap import wrap
 
 from rich.console import Console
 from rich.text import Text
@@ -11,7 +15,7 @@ from kbisect.support.text import printable
 THEME = Theme(
     {"good": "bold green", "bad": "bold red", "doubt": "bold yellow", "label": "bold", "aside": "dim"}
 )
-_LABEL_WIDTH, _MIN_TEXT_WIDTH = 10, 20
+_WIDTH, _LABEL_WIDTH, _MIN_TEXT_WIDTH = 80, 10, 20
 
 Row = tuple[str, str]
 
@@ -32,17 +36,51 @@ def new_console(stderr: bool = False, quiet: bool = False) -> Console:
     )
 
 
+def print_headline(console: Console, word: str, style: str, words: str) -> None:
+    console.print()
+    for number, line in enumerate(_wrapped(f"{word}  {plain_line(words).plain}", _width(console))):
+        text = plain(line)
+        text.stylize(style, 0, 0 if number else len(word))
+        console.print(text)
+
+
 def print_rows(console: Console, rows: list[Row]) -> None:
-    """Wrapped at spaces only, so that a path can be copied."""
-    width = max(console.width - _LABEL_WIDTH, _MIN_TEXT_WIDTH)
-    wrapper = TextWrapper(width, break_long_words=False, break_on_hyphens=False)
     if rows:
         console.print()
     for label, text in rows:
-        for number, line in enumerate(
-            line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph)
-        ):
+        width = max(_width(console) - _LABEL_WIDTH, _MIN_TEXT_WIDTH)
+        lines = (line for paragraph in text.split("\n") for line in _wrapped(paragraph, width))
+        for number, line in enumerate(lines):
             heading = plain_line("" if number else label, "label")
-            console.print(
-                Text.assemble(heading, " " * (_LABEL_WIDTH - len(heading)), plain(line)), soft_wrap=True
-            )
+            console.print(Text.assemble(heading, " " * (_LABEL_WIDTH - len(heading)), plain(line)))
+
+
+def print_diff(console: Console, lines: Sequence[str]) -> None:
+    """A long line is cut, since the file has all of it."""
+    for line in ["", *lines] if lines else ():
+        text = plain_line(line.expandtabs(4), {"+": "good", "-": "bad", "@": "aside"}.get(line[:1], ""))
+        text.truncate(_width(console), overflow="ellipsis")
+        console.print(text)
+
+
+def print_command(console: Console, purpose: str, command: Sequence[str]) -> None:
+    """The last thing on the screen: what to type next. It is never broken, so that it can be copied."""
+    line = shlex.join(command)
+    gap = "  " if len(purpose) + 3 + len(line) <= _width(console) else "\n"
+    console.print(Text.assemble(f"\n{purpose}:{gap}", plain_line(line, "good")))
+
+
+def _width(console: Console) -> int:
+    return min(console.width, _WIDTH)
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """At spaces only, so that a path can be copied."""
+    indent = "  " * text.startswith("- ")
+    return wrap(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+
+
+def shown(path: str | Path) -> str:
+    """Relative to the working folder, if it is near."""
+    relative = os.path.relpath(path) if os.path.isabs(path) else str(path)
+    return str(path) if relative.startswith("../../../") else relative

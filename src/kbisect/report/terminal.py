@@ -1,16 +1,31 @@
 """The answer, on one screen. Everything from the user's program is printed as plain text."""
 
+import difflib
+import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from rich.text import Text
 
 from kbisect.code.symbols import plain_name
-from kbisect.model import Cause, Failure, Fix, Hazard, Pattern, Report, Trial, Value, Verdict
-from kbisect.report.document import shown
-from kbisect.report.screen import Row, new_console, plain_line, print_rows
+from kbisect.engine.steps import files_of
+from kbisect.model import Cause, Failure, Hazard, Patch, Pattern, Report, Suspect, Verdict
+from kbisect.report.diagnoses import DEVICES, evidence_for, name_of, told, trial_detail, trial_title
+from kbisect.report.hazards import place_of, summary_of
+from kbisect.report.notes import notes_of
+from kbisect.report.numbers import shown_tally, shown_value
+from kbisect.report.screen import (
+    Row,
+    new_console,
+    plain_line,
+    print_command,
+    print_diff,
+    print_headline,
+    print_rows,
+    shown,
+)
 
 _HEADLINES = {
     Verdict.PASSED: ("good", "passes, and no hazard was found"),
@@ -23,108 +38,139 @@ _UNJUDGED = {
     Cause.UNCHECKED: "reports success, but checked nothing",
     Cause.ENVIRONMENT: "could not be judged",
 }
-_MAX_KERNELS, _MAX_TRIALS, _MAX_HAZARDS, _MAX_NAMES = 3, 5, 20, 4
+_MAX_KERNELS, _MAX_TRIALS, _MAX_HAZARDS, _MAX_NAMES = 4, 5, 20, 4
+_SHORT_FIX = 40  # lines on the screen
 
 
-def print_reports(reports: Sequence[Report], folder: Path, root: Path) -> None:
+def print_reports(reports: Sequence[Report], saved: Path, root: Path) -> None:
+    """`saved` is the report's file."""
     console = new_console()
     for report in reports:
         style, words = _HEADLINES[report.verdict]
         words = _UNJUDGED.get(report.cause, words) if report.cause else words
-        if report.verdict == Verdict.PASSED and report.device == "gpu":
+        if report.verdict == Verdict.PASSED and report.finding.card:
             words = "passes on the GPU"
-        console.print(
-            Text.assemble("\n", (report.verdict.upper(), style), "  ", plain_line(f"{report.test} {words}."))
-        )
+        print_headline(console, report.verdict.upper(), style, f"{report.test} {words}.")
         print_rows(console, list(_rows(report, is_brief=len(reports) > 1)))
-    print_rows(console, list(_closing(reports, folder)))
-    if (fix := next((report.fix for report in reports if report.fix), None)) and not fix.applied:
-        is_at_root = root == Path.cwd()
-        command = [
+    if fixed := next((report for report in reports if report.fix), None):
+        assert fixed.fix
+        print_rows(console, [("Fix", "\n".join(_fix_lines(fixed.fix, bool(fixed.finding.card))))])
+        print_diff(console, _if_short(fixed.fix))
+    print_rows(console, [*_closing(reports), ("Report", shown(saved))])
+    print_command(console, *_next_command(reports, saved.parent, root))
+
+
+def _next_command(reports: Sequence[Report], folder: Path, root: Path) -> tuple[str, list[str]]:
+    causes = {report.cause for report in reports} - {None}
+    if fix := next((report.fix for report in reports if report.fix), None):
+        if fix.applied:
+            return "To look it over", ["git", "diff"]
+        if root == Path.cwd():
+            return "To keep the fix", ["git", "apply", re.sub("^-", "./-", shown(fix.path))]
+        return "To keep the fix", [
             "git",
-            *([] if is_at_root else ["-C", shown(root)]),
+            "-C",
+            shown(root),
             "apply",
-            re.sub("^-", "./-", shown(fix.path)) if is_at_root else str(fix.path.absolute()),
+            os.path.relpath(fix.path.resolve(), root.resolve()),
         ]
-        console.print(Text.assemble("\nTo keep the fix:  ", plain_line(shlex.join(command), "good")))
+    if not causes:
+        return "To read the kernels that no test reached", ["kbisect", "scan"]
+    if all(report.finding.is_unjudged for report in reports if report.cause):
+        return "To check the machine", ["kbisect", "doctor"]
+    return "For a report to post", ["kbisect", "repro", re.sub("^-", "./-", shown(folder))]
 
 
 def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
     if report.failure:
         yield "Failure", "\n".join(list(failure_lines(report.failure))[: 2 if is_brief else None])
     if rates := report.rates:
-        after = f" before, {rates.after} after" if rates.after else ""
+        after = f" before, {shown_tally(rates.after)} after" if rates.after else ""
         sure = f"; a real change, with {100 * rates.confidence:g}% confidence" if rates.confidence else ""
-        yield "Runs", f"failed {rates.before}{after}{sure}"
+        yield "Runs", f"failed {shown_tally(rates.before)}{after}{sure}"
     if diagnosis := report.diagnosis:
-        yield "Cause", f"{diagnosis.cause}: {diagnosis.summary}"
-        for number, suspect in enumerate(diagnosis.suspects[: 0 if is_brief else _MAX_KERNELS]):
-            kernel = suspect.kernel
-            title = kernel.name + (f" ({Path(kernel.file).name}:{kernel.line})" if kernel.file else "")
-            evidence = dict.fromkeys((*suspect.evidence[:1], *suspect.evidence[-1:])) if number == 0 else ()
-            yield "Kernel", "\n".join([title, *(f"- {each}" for each in evidence)])
+        summary, advice = told(diagnosis, report)
+        yield "Cause", f"{diagnosis.cause}: {summary}"
+        yield from (("Kernel", _kernel(each, report, is_brief)) for each in diagnosis.suspects[:_MAX_KERNELS])
+        if (more := len(diagnosis.suspects) - _MAX_KERNELS) > 0:
+            yield "", f"({more} more kernels are in the report)"
         if not diagnosis.suspects and diagnosis.hazards:
-            yield "Evidence", diagnosis.hazards[0].summary
-    if report.trials and not is_brief:
-        skipped = len(report.trials) - _MAX_TRIALS
-        yield (
-            "Tried",
-            "\n".join(
-                [
-                    *([f"({skipped} earlier trials are in the report)"] if skipped > 0 else []),
-                    *(_trial_line(each, report.device == "gpu") for each in report.trials[-_MAX_TRIALS:]),
-                ]
-            ),
-        )
-    # Where none was tried, a note says why, and what to do.
-    is_beyond_rules = diagnosis and diagnosis.cause.is_ordering and report.has_tried_a_rule
-    if diagnosis and not report.fix and (diagnosis.advice or is_beyond_rules):
-        yield (
-            "Next",
-            diagnosis.advice
-            or (
+            yield "Evidence", summary_of(diagnosis.hazards[0])
+        if report.trials and not is_brief:
+            yield "Tried", "\n".join(_trial_lines(report))
+        # Where none was tried, a note says why, and what to do.
+        if not advice and diagnosis.cause.is_ordering and report.trials and not report.untried:
+            advice = (
                 "No patch of kbisect's was right. Give the evidence above to the kernel's author, "
                 "or put your own in ./patches."
-            ),
-        )
-    if apart := _names(
-        [each.kernel_name or "a copy" for each in report.hazards if not report.is_blamed(each)]
-    ):
-        claim = "Other hazards" if report.device == "gpu" else "Hazards that this failure does not depend on"
-        yield "Also", f"{claim}: {apart}."
-    yield from (("Note", note) for note in report.notes)
-
-
-def _closing(reports: Sequence[Report], folder: Path) -> Iterator[Row]:
-    if len(reports) > 1:
-        blamed = [
-            (each.kernel.name, report.test)
-            for report in reports
-            if report.diagnosis
-            for each in report.diagnosis.suspects
-        ]
-        if kernels := dict.fromkeys(name for name, _ in blamed):
-            yield (
-                "Kernels",
-                "\n".join(
-                    f"{kernel}: {', '.join(test for name, test in blamed if name == kernel)}"
-                    for kernel in kernels
-                ),
             )
-    if fix := next((report.fix for report in reports if report.fix), None):
-        yield "Fix", "\n".join(_fix_lines(fix, reports[0].device == "gpu"))
+        yield "Advice", "" if report.fix else advice
+    apart = {name_of(each, report): each for each in reversed(report.hazards) if not report.is_blamed(each)}
+    if apart:
+        claim = "Other hazards" if report.finding.card else "Hazards that this failure does not depend on"
+        lines = [
+            f"- {name}: {each.cause} at {place_of(each.frame)}" for name, each in reversed(apart.items())
+        ]
+        more_lines = [f"({len(lines) - _MAX_NAMES} more are in the report)"] * (len(lines) > _MAX_NAMES)
+        yield "Also", "\n".join([f"{claim}:", *lines[:_MAX_NAMES], *more_lines])
+    yield from (("Note", note) for note in notes_of(report))
+
+
+def _kernel(suspect: Suspect, report: Report, is_brief: bool) -> str:
+    kernel, evidence = suspect.kernel, evidence_for(suspect, report)
+    title = name_of(suspect, report) + (f" ({Path(kernel.file).name}:{kernel.line})" if kernel.file else "")
+    chosen = dict.fromkeys(evidence[:1] if is_brief else (*evidence[:1], *evidence[-1:]))
+    return "\n".join([title, *(f"- {each}" for each in chosen)])
+
+
+def _trial_lines(report: Report) -> Iterator[str]:
+    if (skipped := len(report.trials) - _MAX_TRIALS) > 0:
+        yield f"({skipped} earlier trials are in the report)"
+    for trial in report.trials[-_MAX_TRIALS:]:
+        device, detail = f", {DEVICES[trial.device]}" * bool(report.finding.card), trial_detail(trial, report)
+        yield f"- {trial_title(trial)}{device}: {trial.outcome}" + (f" ({detail[:160]})" if detail else "")
+
+
+def _fix_lines(fix: Patch, names_devices: bool) -> Iterator[str]:
+    for summary in dict.fromkeys(step.candidate.summary for step in fix.steps):
+        kernels = _names(
+            [step.kernel.name for step in fix.steps if step.kernel and step.candidate.summary == summary]
+        )
+        yield f"{kernels}: {summary}" if kernels else summary
+    orders = f" in {', '.join(fix.schedules)} order" if fix.schedules else ""
+    if names_devices:
+        places = {"cpu": f"on the CPU device{orders}", "gpu": "on the GPU"}
+        orders = " " + ", and ".join(places[device] for device in fix.confirmed_on)
+    yield f"Rebuilt, and passes{orders}. {'It is applied.' if fix.applied else 'Your sources are unchanged.'}"
+    for hazard in fix.left:
+        yield f"It leaves this in {hazard.kernel_name}, which no barrier mends: {summary_of(hazard)}"
+
+
+def _if_short(fix: Patch) -> list[str]:
+    """Its changes, with a line of context."""
+    before = {file: data for step in reversed(fix.steps) for file, data in step.before.items()}
+    listing = []
+    for file, data in files_of(fix.steps).items():
+        old, new = (
+            each.decode(errors="replace").replace("\r", "").split("\n") for each in (before[file], data)
+        )
+        for line in islice(difflib.unified_diff(old, new, lineterm="", n=1), 2, None):
+            start = re.match(r"@@ -(\d+)", line)
+            listing.append(f"@@ {file.name}:{start[1]}" if start else line)
+    return listing if len(listing) <= _SHORT_FIX else []
+
+
+def _closing(reports: Sequence[Report]) -> Iterator[Row]:
     untested = [each for each in reports[0].untested if all(each in report.untested for report in reports)]
     if untested:
-        yield (
-            "Untested",
-            "Unsafe patterns in kernels that no test reached: "
-            f"{_names([each.kernel for each in untested])}. See `kbisect scan`.",
+        names = _names(
+            [f"{each.kernel} ({each.frame.place})" for each in {one.kernel: one for one in untested}.values()]
         )
-    if reports[0].device == "cpu":
+        yield "Untested", f"Unsafe patterns in kernels that no test reached: {names}. See `kbisect scan`."
+    if card := reports[0].finding.card:
+        yield "Ran on", f"{card.name}, except where the CPU device is named."
+    elif reports[0].device == "cpu":
         yield "Ran on", "The CPU device: it shows what CUDA allows, not what one GPU does."
-    elif card := reports[0].card:
-        yield "Ran on", f"{card}, except where the CPU device is named."
-    yield "Report", shown(folder / "report.json")
 
 
 def failure_lines(failure: Failure) -> Iterator[str]:
@@ -142,7 +188,7 @@ def failure_lines(failure: Failure) -> Iterator[str]:
     distinct: dict[object, str] = {}
     for name, value in failure.values.items():
         distinct.setdefault(
-            value if isinstance(value, float) and value else name, f"{name} = {_number(value)}"
+            value if isinstance(value, float) and value else name, f"{name} = {shown_value(value)}"
         )
     if distinct:
         yield ", ".join(list(distinct.values())[:6])
@@ -152,34 +198,6 @@ def failure_lines(failure: Failure) -> Iterator[str]:
         yield f"on rank {failure.rank}, the first to fail"
     if len(callers := [plain_name(frame.function) for frame in failure.stack if frame.file]) > 1:
         yield "in " + " < ".join(callers[:5])
-
-
-def _number(value: Value) -> str:
-    return f"{value:.8g}" if isinstance(value, float) else str(value)
-
-
-def _trial_line(trial: Trial, names_device: bool) -> str:
-    return (
-        trial.title
-        + (f", {'GPU' if trial.device == 'gpu' else 'CPU device'}" if names_device else "")
-        + f": {trial.outcome}"
-        + (f" ({trial.detail[:160]})" if trial.detail else "")
-    )
-
-
-def _fix_lines(fix: Fix, is_on_gpu: bool) -> Iterator[str]:
-    for summary in dict.fromkeys(summary for _, summary in fix.summaries):
-        kernels = _names([kernel for kernel, each in fix.summaries if kernel and each == summary])
-        yield f"{kernels}: {summary}" if kernels else summary
-    orders = f" in {', '.join(fix.schedules)} order" if fix.schedules else ""
-    if is_on_gpu:
-        places = {"cpu": f"on the CPU device{orders}", "gpu": "on the GPU"}
-        orders = " " + ", and ".join(places[device] for device in fix.confirmed_on)
-    yield f"Rebuilt, and passes{orders}. " + (
-        "It is applied." if fix.applied else "Your sources are unchanged."
-    )
-    for hazard in fix.left:
-        yield (f"It leaves this in {hazard.kernel_name}, which no barrier mends: {hazard.summary}")
 
 
 def _names(names: Sequence[str]) -> str:
@@ -198,7 +216,9 @@ def print_hazards(hazards: Sequence[Hazard], with_harmless: bool) -> None:
             Text.assemble(
                 "kbisect: ",
                 label,
-                plain_line((f" in {hazard.kernel_name}" if hazard.kernel else "") + f": {hazard.summary}"),
+                plain_line(
+                    (f" in {hazard.kernel_name}" if hazard.kernel else "") + f": {summary_of(hazard)}"
+                ),
             )
         )
         if hazard.swap:

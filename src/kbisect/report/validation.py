@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.table import Column, Table
-from rich.text import Text
 
 from kbisect.code.hunks import Hunk
-from kbisect.commands.validate.validator import Comparison, Result, Validation
-from kbisect.history.baseline import Standing, State
+from kbisect.engine.compare import Comparison, Result, Standing, State, Validation, kernel_key
 from kbisect.model import Hazard
 from kbisect.report.checks import Check, hazard_alert
-from kbisect.report.document import Json, fix_entry, hazard_entry, reports_document, shown
+from kbisect.report.document import Json, fix_entry, hazard_entry, reports_document
+from kbisect.report.hazards import summary_of
 from kbisect.report.hunks import hunk_entry, listing, title_of
 from kbisect.report.markdown import code, fenced
+from kbisect.report.numbers import shown_tally
 from kbisect.report.privacy.scrubber import Scrubber
-from kbisect.report.screen import Row, new_console, plain, print_rows
+from kbisect.report.screen import Row, new_console, plain, print_command, print_headline, print_rows, shown
 from kbisect.support.text import printable
 
 _HEADLINES = {
@@ -38,24 +38,24 @@ def validation_document(validation: Validation, root: Path, comment: Path, is_su
             return None
         return {
             "state": standing.state,
-            "detail": standing.detail,
+            "detail": _detail(standing),
             "fails_under": standing.fails_under,
         }
 
     hazards, comparisons = _hazards(validation), validation.comparisons
     blamed = {kernel for each in comparisons for kernel in each.touched}
-    return reports_document([each.baseline.report for each in comparisons], is_suite) | {
+    return reports_document([each.report for each in comparisons], is_suite) | {
         "result": validation.result,
         "change": {
-            "title": validation.change.title,
-            "commit": validation.change.commit,
+            "title": validation.title,
+            "commit": validation.commit,
             "hunks": validation.hunk_count,
         },
         "comparison": [
             {
-                "test": each.baseline.report.test,
+                "test": each.report.test,
                 "result": each.result,
-                "before": entry(each.baseline.standing),
+                "before": entry(each.before),
                 "after": entry(each.after),
                 "unedited": entry(each.unedited),
             }
@@ -63,11 +63,11 @@ def validation_document(validation: Validation, root: Path, comment: Path, is_su
         ],
         "test_edits": [hunk_entry(hunk, root) | {"effect": effect} for hunk, effect in validation.test_edits],
         "hazards": [
-            hazard_entry(each, each.kernel_name in blamed) | {"status": status}
+            hazard_entry(each, kernel_key(each) in blamed) | {"status": status}
             for status in _STATUSES[1:]
             for each in hazards[status]
         ],
-        "hazards_removed": [hazard_entry(each, each.kernel_name in blamed) for each in hazards["removed"]],
+        "hazards_removed": [hazard_entry(each, kernel_key(each) in blamed) for each in hazards["removed"]],
         "fix": fix_entry(validation.fix),
         "needed_hunks": [hunk_entry(each, root) for each in validation.needed] if validation.needed else None,
         "review": shown(comment),
@@ -78,18 +78,18 @@ def validation_document(validation: Validation, root: Path, comment: Path, is_su
 
 def comparison_check(comparison: Comparison, has_passed: bool) -> Check:
     """Its alerts are the hazards that there are with the change."""
-    test, hazards = comparison.baseline.test, comparison.hazards
+    test, hazards = comparison.report.finding.test, comparison.hazards
     standings = {
-        "before": comparison.baseline.standing,
+        "before": comparison.before,
         "with the change": comparison.after,
         "unedited test, with the rest": comparison.unedited,
     }
     alerts = (
         *(hazard_alert(each, True) for each in hazards["added"]),
-        *(hazard_alert(each, each.kernel_name in comparison.touched) for each in hazards["left"]),
+        *(hazard_alert(each, kernel_key(each) in comparison.touched) for each in hazards["left"]),
     )
     lines = (
-        *(f"{when}: {each}" for when, each in standings.items() if each),
+        *(f"{when}: {_told(each)}" for when, each in standings.items() if each),
         *(each.text for each in alerts),
     )
     result = comparison.result
@@ -100,11 +100,8 @@ def comparison_check(comparison: Comparison, has_passed: bool) -> Check:
 
 def print_validation(validation: Validation, root: Path, comment: Path, scrubber: Scrubber) -> None:
     console, (style, words) = new_console(), _HEADLINES[validation.result]
-    console.print(
-        Text.assemble(
-            "\n", (validation.result.upper(), style), plain(f"  {validation.change.title} {words}.\n")
-        )
-    )
+    print_headline(console, validation.result.upper(), style, f"{validation.title} {words}.")
+    console.print()
     heads, *rows = _table(validation)
     table = Table(
         *(Column(head, overflow="fold") for head in heads), box=None, pad_edge=False, header_style="label"
@@ -117,6 +114,7 @@ def print_validation(validation: Validation, root: Path, comment: Path, scrubber
         ("Privacy", _kept(validation, scrubber)),
     ]
     print_rows(console, [*_rows(validation, root), *closing])
+    print_command(console, "To read the review", ["cat", "--", shown(comment)])
 
 
 def _kept(validation: Validation, scrubber: Scrubber) -> str:
@@ -133,7 +131,7 @@ def _rows(validation: Validation, root: Path) -> Iterator[Row]:
     if hazards["removed"]:
         yield "Removed", "the hazards in " + ", ".join(dict.fromkeys(map(_where, hazards["removed"])))
     for status in _STATUSES[1:]:
-        if lines := [f"{each.cause} in {_where(each)}: {each.summary}" for each in hazards[status]]:
+        if lines := [f"{each.cause} in {_where(each)}: {summary_of(each)}" for each in hazards[status]]:
             yield status.title(), "\n".join(_few(lines))
     if validation.fix:
         yield (
@@ -158,9 +156,8 @@ def _paragraphs(validation: Validation, root: Path, scrubber: Scrubber) -> Itera
     def diff(text: str) -> str:
         return fenced(scrubber.source(text), "diff")
 
-    change = validation.change
-    commit = f" at {change.commit[:9]}" if change.commit else ""
-    yield f"**{validation.result}**: {said(change.title)}{commit} {_HEADLINES[validation.result][1]}."
+    commit = f" at {validation.commit[:9]}" if validation.commit else ""
+    yield f"**{validation.result}**: {said(validation.title)}{commit} {_HEADLINES[validation.result][1]}."
     heads, *rows = _table(validation)
     cells = [
         heads,
@@ -178,7 +175,8 @@ def _paragraphs(validation: Validation, root: Path, scrubber: Scrubber) -> Itera
         if hazards:
             yield f"Hazards {status}:"
             yield "\n".join(
-                f"- {each.cause} in {code(_where(each))}" + f": {said(each.summary)}" * (status != "removed")
+                f"- {each.cause} in {code(_where(each))}"
+                + f": {said(summary_of(each))}" * (status != "removed")
                 for each in hazards
             )
     if validation.fix:
@@ -196,11 +194,26 @@ def _table(validation: Validation) -> list[list[str]]:
     for each in validation.comparisons:
         rows.append(
             [
-                each.baseline.report.test,
-                *map(str, filter(None, (each.baseline.standing, each.after, each.unedited))),
+                each.report.test,
+                *map(_told, filter(None, (each.before, each.after, each.unedited))),
             ]
         )
     return rows
+
+
+def _told(standing: Standing) -> str:
+    return f"{standing.state} {_detail(standing)}".strip()
+
+
+def _detail(standing: Standing) -> str:
+    failure, rate, other = standing.failure, standing.rate, standing.fails_under
+    parts = (
+        f"({standing.build_error})" if standing.build_error else "",
+        f"at {failure.frame.place}" if failure and failure.frame else "",
+        f"(failed {shown_tally(rate)})" if rate else "",
+        f"but fails in {other} order{' on the CPU device' * bool(rate)}" if other else "",
+    )
+    return " ".join(filter(None, parts))
 
 
 def _telling_edits(validation: Validation) -> list[tuple[Hunk, str]]:
@@ -222,18 +235,18 @@ def _hazards(validation: Validation) -> dict[str, list[Hazard]]:
     """Of all the tests, those in what it touched first."""
     touched = {kernel for each in validation.comparisons for kernel in each.touched}
     merged = {
-        (hazard.cause, hazard.kernel_name): (status, hazard)
+        (hazard.cause, kernel_key(hazard)): (status, hazard)
         for status in _STATUSES
         for each in validation.comparisons
         for hazard in each.hazards[status]
     }
-    ranked = sorted(merged.values(), key=lambda each: each[1].kernel_name not in touched)
+    ranked = sorted(merged.values(), key=lambda each: kernel_key(each[1]) not in touched)
     return {status: [hazard for each, hazard in ranked if each == status] for status in _STATUSES}
 
 
 def _device(validation: Validation) -> str:
-    if card := validation.comparisons[0].baseline.report.card:
-        return f"The tests ran on {card}. Any hazards are from the CPU device."
+    if card := validation.comparisons[0].report.finding.card:
+        return f"The tests ran on {card.name}. Any hazards are from the CPU device."
     return "The CPU device ran it: that shows what CUDA allows, not what one GPU does."
 
 

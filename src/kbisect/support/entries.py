@@ -7,14 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
 
-
-class Entry(NamedTuple):
-    """A file or, by its mode, a symbolic link. None stands for one that does not exist."""
-
-    data: bytes
-    mode: int
+from kbisect.model.variants import Entry
 
 
 def read_entry(file: Path) -> Entry | None:

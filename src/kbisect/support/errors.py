@@ -1,4 +1,4 @@
-from kbisect.model import Cause, Diagnosis
+from kbisect.model import Cause, Remark
 
 
 class CannotJudge(Exception):
@@ -9,12 +9,27 @@ class CannotRun(CannotJudge):
     """One run of a test gave no result. In a trial, that counts against the patch."""
 
 
+class DoesNotCompile(CannotJudge):
+    """The message is the compiler's."""
+
+
+class TooSlow(CannotRun):
+    """Its arguments are the test, and the seconds that it had."""
+
+    def __str__(self) -> str:
+        test, seconds = self.args
+        return (
+            f"{test.name} was still making progress after {seconds:g} s. Raise --timeout, "
+            "or run a smaller case."
+        )
+
+
 class Obstacle(CannotJudge):
     """The machine stops the test, for a known cause. It never counts against a patch."""
 
-    def __init__(self, cause: Cause, summary: str, advice: str) -> None:
-        super().__init__(cause, summary, advice)
-        self.diagnosis = Diagnosis(cause, summary, advice)
+    def __init__(self, cause: Cause, summary: str, remedy: str) -> None:
+        super().__init__(cause, summary, remedy)
+        self.remark = Remark(cause, summary, remedy)
 
     def __str__(self) -> str:
-        return f"{self.diagnosis.summary} {self.diagnosis.advice}"
+        return f"{self.remark.summary} {self.remark.remedy}"

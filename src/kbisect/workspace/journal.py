@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kbisect.model import Entry
 from kbisect.support.entries import (
-    Entry,
     clear,
     data_of,
     digest_of,

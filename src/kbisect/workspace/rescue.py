@@ -8,7 +8,8 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from kbisect.support.entries import Entry, digest_of, naming, put, read_entry, write_whole
+from kbisect.model import Entry
+from kbisect.support.entries import digest_of, naming, put, read_entry, write_whole
 from kbisect.workspace.unpatching import unpatched
 
 

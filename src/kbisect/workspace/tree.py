@@ -11,17 +11,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from kbisect.model import Entry, Overlay, Variant
 from kbisect.support import children
-from kbisect.support.entries import Entry, read_entry, remove_compiled, touch
+from kbisect.support.entries import read_entry, remove_compiled, touch
 from kbisect.support.errors import CannotJudge
 from kbisect.workspace.journal import Journal
 from kbisect.workspace.lock import JOURNAL, Hold, locked, remove_folders
 from kbisect.workspace.vigil import Vigil
 
 T = TypeVar("T")
-
-# How another version of the project differs from the user's.
-Overlay = Mapping[Path, Entry | None]
 
 # The watchdog sees the standard library and this very kbisect, and no module that a patch could touch.
 _RUN_SCRIPT = (
@@ -61,11 +59,14 @@ class Tree:
         self._start = time.time_ns()
         self._saved_meanwhile: set[Path] = set()  # by the user, so a patch may stem from older text
 
-    def original(self, file: Path) -> bytes:
-        """As it is with no patch."""
-        file = file.resolve()
-        entry = self._overlay[file] if file in self._overlay else self._journal.originals.get(file)
-        return entry.data if entry else file.read_bytes()
+    def read(self, variant: Variant, file: Path) -> bytes | None:
+        """Whichever variant is on the disk."""
+        if (file := file.resolve()) in variant.edits:
+            return variant.edits[file]
+        holders = (each for each in (variant.revision.overlay, self._journal.originals) if file in each)
+        holder = None if file in self._remade else next(holders, None)
+        entry = holder[file] if holder else read_entry(file)
+        return entry.data if entry else None
 
     def lay(self, overlay: Overlay) -> list[Path]:
         """Puts another version of the project under the patches. Returns the files that it had to write."""

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from kbisect.support.entries import Entry, digest_of, read_entry
+from kbisect.model import Entry
+from kbisect.support.entries import digest_of, read_entry
 
 
 class Vigil:

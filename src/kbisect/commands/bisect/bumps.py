@@ -4,20 +4,20 @@ import os
 import shlex
 from pathlib import Path
 
-from kbisect.workbench import Workbench
+from kbisect.workspace.builds.project import Project
 from kbisect.workspace.git.checkout import Bump
 from kbisect.workspace.git.stores import is_checked_out
 
 
-def describe_bump(bump: Bump, bench: Workbench, is_mending: bool) -> str:
+def describe_bump(bump: Bump, project: Project, is_mending: bool) -> str:
     if not bump.old or not bump.new:
         verb, commit = ("adds", bump.new) if bump.new else ("removes", bump.old)
         return f"The commit {verb} the submodule {bump.path}, at {str(commit)[:9]}."
     news = f"The commit moves the submodule {bump.path} from {bump.old[:9]} to {bump.new[:9]}."
-    folder = bench.settings.root.resolve() / bump.path
+    folder = project.settings.root.resolve() / bump.path
     if not is_checked_out(folder):
         return f"{news} To go on inside it, check out that commit with its submodules."
-    [test], (older, newer) = bench.tests, ("--broken", "--fixed") if is_mending else ("--good", "--bad")
+    [test], (older, newer) = project.tests, ("--broken", "--fixed") if is_mending else ("--good", "--bad")
     words = [
         "kbisect",
         "bisect",
@@ -27,12 +27,12 @@ def describe_bump(bump: Bump, bench: Workbench, is_mending: bool) -> str:
         newer,
         bump.new[:9],
     ]
-    words += ["--build", _build_from(folder, bench), *["--"] * bool(test.arguments), *test.arguments]
+    words += ["--build", _build_from(folder, project), *["--"] * bool(test.arguments), *test.arguments]
     return f"{news} To go on inside it, run: cd {shlex.quote(os.path.relpath(folder))} && {shlex.join(words)}"
 
 
-def _build_from(folder: Path, bench: Workbench) -> str:
-    build = bench.builds[0]
+def _build_from(folder: Path, project: Project) -> str:
+    build = project.builds[0]
     place = os.path.relpath(build.directory, folder)
     if build.command[0] == "make":  # in this form, kbisect still learns what it compiles
         return shlex.join(["make", "-C", place, *build.command[1:]])

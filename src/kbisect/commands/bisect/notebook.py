@@ -18,7 +18,7 @@ VERSION = 1
 class Target:
     """The failure that is followed."""
 
-    identity: list[str | None]
+    identity: list[str | int | None]  # version 1 may lack the ordinal at its end
     schedule: str
     seed: int
     blocking: bool

@@ -6,6 +6,7 @@ from kbisect.code.binary import Elf
 from kbisect.code.ptx.fatbin import Target
 from kbisect.code.toolkit import Version, dotted
 from kbisect.model import Cause, Remark
+from kbisect.report.diagnoses import gencode_advice
 
 # From NVIDIA's release notes: the last toolkit for the cards below each number, and the first from each on.
 _LAST = {20: (6, 5), 30: (8, 0), 35: (10, 2), 50: (11, 8), 75: (12, 9)}
@@ -13,13 +14,6 @@ _FIRST = {
     70: (9, 0), 75: (10, 0), 80: (11, 0), 86: (11, 1), 87: (11, 4), 88: (13, 0), 89: (11, 8), 100: (12, 8),
     103: (12, 9), 110: (13, 0), 120: (12, 8), 121: (12, 9),
 }  # fmt: skip
-
-
-def gencode_advice(card: int) -> str:
-    return (
-        f"Rebuild with -gencode arch=compute_{card},code=sm_{card}; in CMake, "
-        f"-DCMAKE_CUDA_ARCHITECTURES={card}."
-    )
 
 
 def listed(targets: Iterable[Target]) -> str:

@@ -10,8 +10,8 @@ from pathlib import Path
 from kbisect.code.toolkit import Toolkit, Version, dotted, find_toolkit
 from kbisect.commands.doctor import architecture, job, machine, staleness
 from kbisect.commands.doctor.loading import Loaded, load, loading_problems, path_problems
-from kbisect.devices.gpu.card import Card, Driver, ask
-from kbisect.model import Cause, Remark
+from kbisect.devices.gpu.card import Driver, ask
+from kbisect.model import Card, Cause, Remark
 from kbisect.support.errors import CannotJudge
 from kbisect.workspace.builds.build import detect_build
 from kbisect.workspace.builds.recipes import Recipe

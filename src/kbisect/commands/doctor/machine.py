@@ -29,8 +29,8 @@ def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]
         holders = f"It is held by process {', '.join(map(str, driver.holders))}." if driver.holders else ""
         yield Remark(
             Cause.ENVIRONMENT,
-            obstacle.diagnosis.summary,
-            obstacle.diagnosis.advice,
+            obstacle.remark.summary,
+            obstacle.remark.remedy,
             holders or f"The driver is {driver.library}.",
         )
     else:

@@ -9,12 +9,12 @@ from kbisect.code import source
 from kbisect.code.ptx.module import Module
 from kbisect.code.ptx.program import Program
 from kbisect.code.symbols import demangle, plain_name
+from kbisect.code.toolkit import Toolkit
 from kbisect.commands.repro.slicing import Line, Place, slice_of, users_lines
-from kbisect.device import Trace
-from kbisect.model import Kernel
+from kbisect.engine.interfaces import Artifact
+from kbisect.model import Kernel, Trace
 from kbisect.support import tools
 from kbisect.support.errors import CannotJudge
-from kbisect.workbench import Workbench
 
 OLDEST_ARCHITECTURE = 75  # that CUDA 13 still compiles for
 
@@ -67,19 +67,19 @@ class _Unit:
     ptx: str = ""
 
 
-def sliced_kernel(bench: Workbench, kernel: Kernel, trace: Trace) -> SlicedKernel:
-    """Of the sources as they stand. `trace` is of a run of them, if the test is Python."""
-    unit = _unit_of(bench, kernel, trace)
+def sliced_kernel(artifact: Artifact, kernel: Kernel, trace: Trace, scratch: Path) -> SlicedKernel:
+    """Of the installed artifact. `trace` is of a run of it, if that compiles kernels."""
+    unit = _unit_of(artifact, kernel, trace, scratch)
     offered = re.search(r"-arch=compute_(\d+)", " ".join(unit.command))
     words = re.sub(r"(-std|-ftz|-fmad) ", r"\1=", " ".join(unit.command)).split()
     flags = tuple(
         each for each in words if _DEVICE_FLAGS.match(each) and not re.search(r"\+\+(0|11|14)", each)
     )
     executed, problem = _places_in(unit.ptx, kernel.symbol), "it was not found in the source"
-    for lines in _slices(bench, unit, kernel.name, executed):
+    for lines in _slices(artifact.toolkit, unit, kernel.name, executed):
         if (parameters := _parameters(lines, kernel)) is None:
             continue
-        instance = re.sub(r"\(anonymous namespace\)::", "", demangle(kernel.symbol))
+        instance = kernel.instance
         sliced = SlicedKernel(
             tuple(lines),
             instance,
@@ -88,32 +88,30 @@ def sliced_kernel(bench: Workbench, kernel: Kernel, trace: Trace) -> SlicedKerne
             max(int(offered[1]) if offered else 0, OLDEST_ARCHITECTURE),
         )
         try:
-            return _compiled(sliced, bench, kernel.name)
+            return _compiled(sliced, artifact.toolkit, scratch, kernel.name)
         except CannotJudge as error:
             problem = tools.first_error(str(error))
     raise NoProgram(f"{kernel.name} could not be cut out of the project: {problem}")
 
 
-def _unit_of(bench: Workbench, kernel: Kernel, trace: Trace) -> _Unit:
-    if not kernel.file or bench.toolkit.is_system_file(kernel.file):
+def _unit_of(artifact: Artifact, kernel: Kernel, trace: Trace, scratch: Path) -> _Unit:
+    if not kernel.file or artifact.toolkit.is_system_file(kernel.file):
         raise NoProgram(f"{kernel.name} is a library's kernel, or has no source here")
-    nvcc = str(bench.toolkit.nvcc)
+    nvcc = str(artifact.toolkit.nvcc)
     for compiled in trace.compiled.values():
         if re.search(rf"\b{re.escape(kernel.name)}\b", compiled.text):
             # CuPy puts its own headers first, and flushes denormals.
-            (file := bench.scratch / "compiled.cu").write_text(
-                re.sub(r"#include [<\"]cupy/.*", "", compiled.text)
-            )
+            (file := scratch / "compiled.cu").write_text(re.sub(r"#include [<\"]cupy/.*", "", compiled.text))
             options = [
                 each for each in compiled.options if re.match(r"-[DIU]", each) or _DEVICE_FLAGS.match(each)
             ]
-            return _Unit([nvcc, "-ftz=true", *options], bench.tests[0].directory, file)
+            return _Unit([nvcc, "-ftz=true", *options], artifact.tests[0].directory, file)
     if kernel.file.endswith(".py"):
         raise NoProgram(f"{kernel.name} is written in Python, so there is no CUDA source to cut it from")
-    for unit in bench.units:
+    for unit in artifact.device_code.units if artifact.device_code else ():
         if Path(kernel.file) in unit.inputs and _places_in(unit.text, kernel.symbol):
             return _Unit(unit.command, unit.directory, unit.source, unit.text)
-    return _Unit([nvcc, f"-I{bench.settings.root}"], bench.settings.directory, Path(kernel.file))
+    return _Unit([nvcc, f"-I{artifact.sources.root}"], artifact.sources.root, Path(kernel.file))
 
 
 def _places_in(ptx: str, symbol: str) -> set[Place]:
@@ -126,11 +124,11 @@ def _places_in(ptx: str, symbol: str) -> set[Place]:
     return {(str(Path(module.files[int(file)]).resolve()), int(line)) for file, line in set(places)}
 
 
-def _slices(bench: Workbench, unit: _Unit, name: str, executed: Collection[Place]) -> Iterator[list[Line]]:
+def _slices(toolkit: Toolkit, unit: _Unit, name: str, executed: Collection[Place]) -> Iterator[list[Line]]:
     """The most readable first. The last has its macros expanded."""
     for options in (("-Xcompiler", "-fdirectives-only"), ()):
         done = tools.attempt([*unit.command, "-E", *options, unit.file], unit.directory)
-        lines = users_lines(done.stdout, unit.directory, bench.toolkit.is_system_file)
+        lines = users_lines(done.stdout, unit.directory, toolkit.is_system_file)
         files = dict.fromkeys(Path(line.origin[0]) for line in lines if line.origin)
         libraries = list(
             dict.fromkeys(
@@ -197,21 +195,21 @@ def _types_in(symbol: str) -> list[str]:
     return [each for each in reversed(types) if each]
 
 
-def _compiled(sliced: SlicedKernel, bench: Workbench, name: str) -> SlicedKernel:
-    file = bench.scratch / "repro.cu"
+def _compiled(sliced: SlicedKernel, toolkit: Toolkit, scratch: Path, name: str) -> SlicedKernel:
+    file = scratch / "repro.cu"
     file.write_text(
         f"{sliced.text}\nvoid* instance() {{ return (void*){sliced.instance}; }}\n", errors="surrogateescape"
     )
     tools.output_of(
         [
-            bench.toolkit.nvcc,
+            toolkit.nvcc,
             *sliced.flags,
             f"-arch=compute_{sliced.architecture}",
             "-lineinfo",
             "-ptx",
             file,
         ],
-        bench.scratch,
+        scratch,
     )
     ptx = file.with_suffix(".ptx").read_text(errors="surrogateescape")
     symbols = [each for each in re.findall(r"\.entry\s+([\w$]+)", ptx) if plain_name(demangle(each)) == name]

@@ -7,23 +7,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kbisect.code.diffs import Files, unified_diff
-from kbisect.code.toolkit import Version
+from kbisect.code.diffs import unified_diff
+from kbisect.code.toolkit import Toolkit, Version
 from kbisect.commands.repro.kernel import NoProgram, SlicedKernel, sliced_kernel
 from kbisect.commands.repro.program import program_files
 from kbisect.commands.repro.record import Record
 from kbisect.commands.repro.shrinking import SCHEDULES, Showing, Shrinker, scene_for
-from kbisect.device import Conditions
-from kbisect.devices.cpu.device import CpuDevice
+from kbisect.commands.setup import open_engine
+from kbisect.engine.core import Engine
+from kbisect.engine.interfaces import Artifact, Context
+from kbisect.harness.choice import harness_of, python_of
 from kbisect.harness.python.environment import toolkit_for
-from kbisect.model import Cause, Hazard, Test
+from kbisect.model import Cause, Conditions, Files, Hazard, Observation, Test, Variant
 from kbisect.model.snapshot import FIRST_LAUNCH, Snapshot
 from kbisect.repair.diffs import candidate_from
 from kbisect.report.progress import Progress
-from kbisect.rig import Rig, Run
 from kbisect.support import tools
 from kbisect.support.errors import CannotJudge
-from kbisect.workbench import Workbench, open_workbench
 
 FIX = "repro-fix.diff"
 
@@ -52,12 +52,12 @@ def make_program(record: Record, seconds: float, progress: Progress) -> Program:
     """`seconds` are for shrinking."""
     program, warnings = Program(), []
     try:
-        with open_workbench([record.test], record.settings, progress) as bench:
-            program.toolkit = bench.toolkit.release
+        with open_engine([record.test], record.settings, progress) as (engine, builder):
+            program.toolkit = (toolkit := builder.project.toolkit).release
             try:
-                _Maker(bench, record, program).make(seconds)
+                _Maker(engine, toolkit, record, program).make(seconds)
             finally:
-                warnings = bench.finish(None)
+                warnings = builder.finish()
     except CannotJudge as error:
         program.why_none, program.files, program.checks, program.showing = str(error), {}, [], None
     for warning in warnings:
@@ -66,35 +66,37 @@ def make_program(record: Record, seconds: float, progress: Progress) -> Program:
 
 
 class _Maker:
-    def __init__(self, bench: Workbench, record: Record, program: Program) -> None:
-        self._bench, self._record, self._program, self._step = bench, record, program, bench.progress.step
+    def __init__(self, engine: Engine, toolkit: Toolkit, record: Record, program: Program) -> None:
+        self._engine, self._record, self._program, self._step = engine, record, program, engine.progress.step
         self._conditions = Conditions(record.report["schedule"] or "ascending", record.report["seed"])
-        self._rig = Rig(CpuDevice(bench.toolkit), bench.toolkit, bench.settings.timeout, bench.scratch)
+        self._context = Context(engine.device, toolkit, engine.settings.timeout, engine.workspace.scratch)
 
     def make(self, seconds: float) -> None:
-        bench, program, report = self._bench, self._program, self._record.report
+        engine, program, report, scratch = (
+            self._engine,
+            self._program,
+            self._record.report,
+            self._context.scratch,
+        )
         if report["cause"] == Cause.STREAM or not any(
             each["blamed"] and each["kernel"] for each in report["hazards"]
         ):
             raise NoProgram(_WITHOUT_A_LAUNCH.get(report["cause"], "no single launch shows the failure"))
-        bench.prepare()
-        bench.prepare_cpu_device()
-        broken, mended = self._versions()
-        self._lay(broken)
+        broken, mended = self._versions(engine.build(Variant()))
+        artifact = engine.build(Variant(edits=broken))
         with self._step(f"Running {self._record.test.name}, to catch the launch"):
-            run, hazard = self._catch()
+            run, hazard = self._catch(artifact)
         assert hazard.kernel and run.trace.snapshot
         program.hazard, program.snapshot = hazard, run.trace.snapshot
         with self._step(f"Cutting {hazard.kernel.name} out of the project"):
-            kernel, patched = sliced_kernel(bench, hazard.kernel, run.trace), None
+            kernel, patched = sliced_kernel(artifact, hazard.kernel, run.trace, scratch), None
             if mended is not None:
-                bench.show(mended)
-                patched = sliced_kernel(
-                    bench, hazard.kernel, self._run().trace if bench.is_python else run.trace
-                )
+                artifact = engine.build(Variant(edits=mended))
+                trace = self._run(artifact).trace if run.trace.compiled else run.trace
+                patched = sliced_kernel(artifact, hazard.kernel, trace, scratch)
                 patched = patched if patched.text != kernel.text else None
         with self._step("Shrinking the launch"):
-            shrinker = Shrinker(self._rig, kernel, patched, hazard)
+            shrinker = Shrinker(self._context, kernel, patched, hazard)
             showing = shrinker.shrink(scene_for(hazard, [run.trace.snapshot], kernel), seconds)
         program.showing, program.hazard, program.snapshot = showing, showing.hazard, showing.snapshot
         with self._step("Building and running the program"):
@@ -102,29 +104,23 @@ class _Maker:
         if shrinker.ran_out_of_time:
             program.checks.append(f"Shrinking stopped after {seconds:g} s; --budget gives it more.")
 
-    def _versions(self) -> tuple[Files, Files | None]:
+    def _versions(self, base: Artifact) -> tuple[Files, Files | None]:
         """What to lay over the sources to have the bug, and to have its fix."""
         if not (path := self._record.fix):
             return {}, None
-        fix, settings = self._record.report["fix"], self._bench.settings
+        fix = self._record.report["fix"]
         forward, backward = (
-            candidate_from(path, settings.root, settings.root, {}, (), backwards)
-            for backwards in (False, True)
+            candidate_from(path, base.sources.root, base.sources, backwards) for backwards in (False, True)
         )
         # The user may have applied it since.
         if not backward.problem and (fix["applied"] or forward.problem):
             return backward.files, {}
         return {}, None if forward.problem else forward.files
 
-    def _lay(self, files: Files) -> None:
-        self._bench.screen(files)
-        if files and not self._bench.can_screen:
-            self._bench.rebuild(files)
+    def _run(self, artifact: Artifact, snapshot: tuple[str, int] | None = None) -> Observation:
+        return self._engine.observe(artifact, self._record.test, replace(self._conditions, snapshot=snapshot))
 
-    def _run(self, snapshot: tuple[str, int] | None = None) -> Run:
-        return self._bench.cpu.run(self._record.test, replace(self._conditions, snapshot=snapshot))
-
-    def _catch(self) -> tuple[Run, Hazard]:
+    def _catch(self, artifact: Artifact) -> tuple[Observation, Hazard]:
         report = self._record.report
         suspect = report["kernels"][0]
         lines = {
@@ -138,6 +134,7 @@ class _Maker:
                 each
                 for each in hazards
                 if (each.kernel_name, each.cause) == (suspect["name"], report["cause"])
+                and (not each.kernel or suspect.get("instance", each.kernel.instance) == each.kernel.instance)
                 and (not each.harmless or each.kind in ("nan", "infinity"))
             ]
             if not alike:
@@ -150,7 +147,7 @@ class _Maker:
                 key=lambda each: (not each.frame or each.frame.line not in lines, each.kind == "infinity"),
             )
 
-        numbers = _numbers(sighting(self._run().trace.hazards))
+        numbers = _numbers(sighting(self._run(artifact).trace.hazards))
         reported = (suspect["launch"] or {}).get("number")
         number = (
             0
@@ -159,7 +156,7 @@ class _Maker:
             if reported in numbers
             else min(numbers, default=FIRST_LAUNCH)
         )
-        if not (run := self._run((suspect["name"], number))).trace.snapshot:
+        if not (run := self._run(artifact, (suspect["name"], number))).trace.snapshot:
             raise NoProgram("the test does not make the same launches in each run")
         return run, sighting(each for each in run.trace.hazards if not number or number in _numbers(each))
 
@@ -185,38 +182,43 @@ class _Maker:
         program.checks.append(self._check_python(folder, cause))
 
     def _check_python(self, folder: Path, cause: Cause) -> str:
-        python = self._record.test.interpreter[0] if self._record.test.interpreter else sys.executable
+        python = python_of(self._record.test)
         if python == sys.executable and not importlib.util.find_spec("cupy"):
             return "`repro.py` was not run, since CuPy is not installed here."
         try:
-            rig = replace(self._rig, device=CpuDevice(toolkit_for(python)))
+            context = replace(self._context, toolkit=toolkit_for(python))
             runs = list(
-                self._until_failure(rig, Test(folder / "repro.py", directory=folder, interpreter=(python,)))
+                self._until_failure(
+                    context, Test(folder / "repro.py", directory=folder, interpreter=(python,))
+                )
             )
             if any(each.cause == cause for run in runs for each in run.trace.hazards):
                 return f"`repro.py` {_outcome(runs, cause)}."
-            failure = runs[-1].trace.account.failure
-            problem = tools.first_error(failure.message) if failure else "it shows nothing"
+            problem = (
+                tools.first_error(runs[-1].compile_error or runs[-1].output)
+                if runs[-1].failed
+                else "it shows nothing"
+            )
         except CannotJudge as error:
             problem = str(error)
         del self._program.files["repro.py"]
         return f"There is no repro.py: {problem}"
 
     def _built(self, files: Mapping[str, bytes], name: str) -> Path:
-        _write_files(folder := self._bench.scratch / name, files)
-        toolkit = self._bench.toolkit
+        _write_files(folder := self._context.scratch / name, files)
+        toolkit = self._context.toolkit
         # The nvcc of a wheel does not find its own libraries.
         nvcc = shlex.join([str(toolkit.nvcc), f"-L{toolkit.include.with_name('lib')}"])
         tools.output_of(["make", f"NVCC={nvcc}"], folder)
         return folder
 
-    def _runs(self, test: Test) -> list[Run]:
-        return list(self._until_failure(self._rig, test))
+    def _runs(self, test: Test) -> list[Observation]:
+        return list(self._until_failure(self._context, test))
 
-    def _until_failure(self, rig: Rig, test: Test) -> Iterator[Run]:
+    def _until_failure(self, context: Context, test: Test) -> Iterator[Observation]:
         assert self._program.showing
         for schedule in SCHEDULES if self._program.showing.expected else SCHEDULES[:1]:
-            yield (run := rig.run(test, Conditions(schedule)))
+            yield (run := harness_of(test).run(test, Conditions(schedule), context))
             if run.failed:
                 return
 
@@ -232,7 +234,7 @@ def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         (folder / name).write_bytes(data)
 
 
-def _outcome(runs: list[Run], cause: Cause) -> str:
+def _outcome(runs: list[Observation], cause: Cause) -> str:
     if runs[-1].failed:
         return f"fails in {runs[-1].conditions.schedule} order, and shows the `{cause}`"
     return f"exits with 0, but `kbisect exec` shows the `{cause}` and exits with 1"

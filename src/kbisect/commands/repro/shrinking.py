@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from kbisect.commands.repro import replay
 from kbisect.commands.repro.kernel import NoProgram, SlicedKernel
 from kbisect.commands.repro.scene import Pointer, Scene, image_of, scene_of
-from kbisect.device import Conditions, Trace
-from kbisect.model import Cause, Hazard, Test
+from kbisect.engine.interfaces import Context
+from kbisect.harness.process import run_to_the_end
+from kbisect.model import Cause, Conditions, Hazard, Test, Trace
 from kbisect.model.snapshot import FIRST_LAUNCH, WRITTEN, Snapshot
-from kbisect.rig import Rig
 from kbisect.support.errors import CannotRun
 
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-4, 1e-6  # a GPU's last bits differ from the CPU device's
@@ -39,8 +39,14 @@ class Showing:
 
 
 class Shrinker:
-    def __init__(self, rig: Rig, kernel: SlicedKernel, patched: SlicedKernel | None, hazard: Hazard) -> None:
-        self._rig, self._kernel, self._patched = replace(rig, timeout=_SECONDS_FOR_ONE), kernel, patched
+    def __init__(
+        self, context: Context, kernel: SlicedKernel, patched: SlicedKernel | None, hazard: Hazard
+    ) -> None:
+        self._context, self._kernel, self._patched = (
+            replace(context, timeout=_SECONDS_FOR_ONE),
+            kernel,
+            patched,
+        )
         self._target, self._schedule = hazard, SCHEDULES[0]
         self._places: frozenset[object] | None = None
         self.ran_out_of_time = False
@@ -159,7 +165,7 @@ class Shrinker:
         ]
         arguments = [(each.data, listed(each.pointers)) for each in scene.arguments]
         shape = [*scene.grid, *scene.block, scene.shared]
-        (plan := self._rig.scratch / "replay").write_bytes(
+        (plan := self._context.scratch / "replay").write_bytes(
             marshal.dumps(
                 (
                     kernel.ptx.encode(errors="surrogateescape"),
@@ -174,8 +180,10 @@ class Shrinker:
         )
         test = Test(Path(sys.executable), ("-I", "-S", replay.__file__, str(plan)))
         try:
-            return self._rig.run(
-                test, Conditions(schedule, snapshot=(self._target.kernel_name or "", FIRST_LAUNCH))
+            return run_to_the_end(
+                test,
+                Conditions(schedule, snapshot=(self._target.kernel_name or "", FIRST_LAUNCH)),
+                self._context,
             ).trace
         except CannotRun:
             return None

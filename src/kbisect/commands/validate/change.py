@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.code import source
+from kbisect.model import Entry, Overlay
 from kbisect.repair.diff_text import MAX_BYTES
 from kbisect.repair.diffs import candidate_from
 from kbisect.report.progress import Progress
-from kbisect.support.entries import Entry, read_entry
+from kbisect.support.entries import read_entry
 from kbisect.support.errors import CannotJudge
 from kbisect.workspace.git.patching import has_bump, overlay_of_commits, overlay_of_patch
 from kbisect.workspace.git.repository import Repository
 from kbisect.workspace.lock import locked
-from kbisect.workspace.tree import Overlay
 
 _REQUEST_URL = re.compile(r"(\w+://.+?)/(?:-/)?(?:pulls?|merge_requests)/(\d+)(?:[/?#.].*)?")
 _REQUEST_REFS = ("refs/pull/{}/head", "refs/merge-requests/{}/head")

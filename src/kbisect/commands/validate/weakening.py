@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbisect.blame.experiments import is_tolerance
 from kbisect.code import source
 from kbisect.code.hunks import Hunk
 from kbisect.code.symbols import plain_name
+from kbisect.engine.diagnose.experiments import is_tolerance
 from kbisect.model import Failure, Test
 from kbisect.workspace.builds.checks import is_test_code
 

@@ -1,18 +1,23 @@
-"""The CPU device."""
+"""Runs a program's PTX on the CPU, and checks every access."""
 
 from contextlib import AbstractContextManager
 
+from kbisect.code.device_code import DeviceCode
 from kbisect.code.toolkit import Toolkit
-from kbisect.device import Conditions
-from kbisect.devices.cpu.server import PtxSource
 from kbisect.devices.cpu.session import CpuSession, attending
+from kbisect.engine.interfaces import Capability, Inspector
+from kbisect.model import Conditions
 
 
 class CpuDevice:
     name = "cpu"
+    card = None
+    capabilities = ~Capability(0)
 
-    def __init__(self, toolkit: Toolkit, source: PtxSource | None = None) -> None:
-        self.toolkit, self.source = toolkit, source
+    def attend(
+        self, conditions: Conditions, toolkit: Toolkit, code: DeviceCode | None = None
+    ) -> AbstractContextManager[CpuSession]:
+        return attending(conditions, toolkit, code)
 
-    def attend(self, conditions: Conditions) -> AbstractContextManager[CpuSession]:
-        return attending(conditions, self.toolkit, self.source)
+    def inspectors(self, toolkit: Toolkit) -> list[Inspector]:
+        return []

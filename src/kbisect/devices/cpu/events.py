@@ -11,11 +11,10 @@ from pathlib import Path
 from kbisect.code import source, symbols
 from kbisect.code.origins import GENERATED
 from kbisect.code.toolkit import Toolkit
-from kbisect.device import ApiError
 from kbisect.devices.cpu.folding import Event, folded
 from kbisect.devices.cpu.server import LoadedKernel
 from kbisect.devices.cpu.translate.kernel import Site
-from kbisect.model import Access, CallChain, Frame, Launch, Stack
+from kbisect.model import Access, ApiError, CallChain, Frame, Launch, Stack
 from kbisect.model.snapshot import Snapshot
 
 _MAX_ERRORS = 20

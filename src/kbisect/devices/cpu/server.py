@@ -18,10 +18,9 @@ from kbisect.code.ptx.fatbin import ptx_texts
 from kbisect.code.ptx.module import Function, Module
 from kbisect.code.ptx.program import Program
 from kbisect.code.toolkit import Toolkit
-from kbisect.device import Conditions
 from kbisect.devices.cpu.compiler import compile_kernel
 from kbisect.devices.cpu.translate.kernel import Translation, translate
-from kbisect.model import Kernel
+from kbisect.model import Conditions, Kernel
 from kbisect.support.errors import CannotJudge
 
 # From a program's name and the names that a module declares to its PTX, if the source is known.

@@ -3,18 +3,18 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from kbisect.code.origins import compiled_texts
 from kbisect.code.toolkit import Toolkit
-from kbisect.device import Conditions, Trace
 from kbisect.devices.cpu import compiler
 from kbisect.devices.cpu.events import EventLog
 from kbisect.devices.cpu.folding import folded
 from kbisect.devices.cpu.hazards import find_hazards
 from kbisect.devices.cpu.server import PtxSource, Server
+from kbisect.model import Conditions, Hazard, Trace
 
 _ARENA = 0x200000000000
 _FULL_RECORD_BYTES = 8 << 20  # of all processes together; those that ended before are read in brief
@@ -22,6 +22,8 @@ _FULL_RECORD_BYTES = 8 << 20  # of all processes together; those that ended befo
 
 class CpuSession:
     own_faults = range(_ARENA + (69 << 30), _ARENA + (127 << 30))  # mapped memory; see native/core/memory.h
+
+    describe: Callable[[Hazard], str] = repr  # for a program that asks for its hazards
 
     def __init__(self, toolkit: Toolkit, folder: Path, conditions: Conditions, server: Server) -> None:
         self._toolkit, self.folder, self._server = toolkit, folder, server
@@ -61,7 +63,7 @@ class CpuSession:
                 file.write(b'{"event":"told"}\n')
         del log.findings[: log.findings_told]
         log.findings_told = 0
-        return [f"kbisect: {each.title}" for each in find_hazards(log) if not each.harmless]
+        return [self.describe(each) for each in find_hazards(log) if not each.harmless]
 
     def _fold(self, process: int) -> None:
         """In place, while the process waits: it goes on appending to the same file."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kbisect.code.toolkit import Version, dotted, release_of
 from kbisect.devices.gpu import ask_driver
-from kbisect.model import Cause
+from kbisect.model import Card, Cause
 from kbisect.support.errors import CannotJudge, Obstacle
 
 _PATIENCE = 15  # seconds; without persistence mode a sound driver can take several
@@ -25,13 +25,6 @@ _ERRORS = {
     803: ("the driver's library and its kernel module differ in version", "Reboot after a driver update."),
     804: ("this card does not support the cuda-compat library", "Take cuda-compat off the library path."),
 }
-
-
-@dataclass(frozen=True)
-class Card:
-    name: str
-    architecture: int  # 86 for sm_86
-    cuda_version: Version | None = None  # the newest that its driver supports
 
 
 @dataclass(frozen=True)

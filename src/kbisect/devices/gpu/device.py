@@ -5,34 +5,29 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from kbisect.code.device_code import DeviceCode
 from kbisect.code.origins import compiled_texts
-from kbisect.device import Conditions, Trace
+from kbisect.code.toolkit import Toolkit
 from kbisect.devices.gpu.launches import Recorded, read_launches
-from kbisect.model import Access, Cause, Hazard
+from kbisect.devices.gpu.sanitizer import TOOLS, Sanitizer, find_sanitizer
+from kbisect.engine.interfaces import Capability
+from kbisect.model import Access, Card, Cause, Conditions, Facts, Hazard, Kind, Trace
 from kbisect.support import tools
 from kbisect.support.cache import cached, digest
 
 _NATIVE = Path(__file__).parent / "native"
 # The runtime and the driver share these numbers.
 _LAUNCH_ERRORS = {
-    1: (Cause.LAUNCH, "invalid argument"),
-    2: (Cause.OOM, "out of memory"),
-    9: (Cause.LAUNCH, "invalid configuration argument"),
-    209: (Cause.ARCH, "no kernel image is available for execution on the device"),
-    222: (Cause.ENVIRONMENT, "the PTX is too new for the driver"),
-    701: (Cause.LAUNCH, "too many resources requested for launch"),
-    720: (Cause.LAUNCH, "too many blocks in cooperative launch"),
+    **dict.fromkeys((1, 9, 701, 720), Cause.LAUNCH),
+    2: Cause.OOM,
+    209: Cause.ARCH,
+    222: Cause.ENVIRONMENT,
 }
-_KERNEL_FAULTS = {
-    700: (Cause.MEMORY, "an illegal memory access"),
-    702: (Cause.HANG, "the launch timed out"),
-    710: (Cause.LOGIC, "a device-side assert"),
-    716: (Cause.MEMORY, "a misaligned address"),
-    717: (Cause.MEMORY, "an access to the wrong address space"),
-}
+_KERNEL_FAULTS = {**dict.fromkeys((700, 716, 717), Cause.MEMORY), 702: Cause.HANG, 710: Cause.LOGIC}
 
 
 @cache
@@ -47,11 +42,20 @@ def _recorder() -> Path:
     )
 
 
+@dataclass(frozen=True)
 class GpuDevice:
+    card: Card | None = None
     name = "gpu"
+    capabilities = Capability(0)
+
+    def inspectors(self, toolkit: Toolkit) -> list[Sanitizer]:
+        program = find_sanitizer(toolkit)
+        return [Sanitizer(program, tool) for tool in TOOLS] if program else []
 
     @contextmanager
-    def attend(self, conditions: Conditions) -> Iterator["GpuSession"]:
+    def attend(
+        self, conditions: Conditions, toolkit: Toolkit, code: DeviceCode | None = None
+    ) -> Iterator["GpuSession"]:
         with tempfile.TemporaryDirectory(prefix="kbisect-") as folder:
             yield GpuSession(Path(folder), conditions)
 
@@ -91,32 +95,28 @@ class GpuSession:
     def _hazards(self, launches: list[Recorded], patience: float) -> Iterator[Hazard]:
         seen = set()
         for each in launches:
-            name = each.launch.name
             if each.error in _KERNEL_FAULTS:
                 # The error sticks, and unless launches block, an earlier kernel made it.
-                cause, words = _KERNEL_FAULTS[each.error]
                 if self._is_blocking:
-                    yield _hazard(each, cause, f"the launch of {name} returns error {each.error}: {words}")
+                    yield _hazard(each, _KERNEL_FAULTS[each.error])
                 return
-            if each.error in _LAUNCH_ERRORS and (name, each.error) not in seen:
-                seen.add((name, each.error))
-                cause, words = _LAUNCH_ERRORS[each.error]
-                shape = f"grid {each.launch.grid}, block {each.launch.block}"
-                yield _hazard(each, cause, f"CUDA refuses {name} with {shape}: {words} (error {each.error})")
+            if each.error in _LAUNCH_ERRORS and (key := (each.launch.kernel, each.error)) not in seen:
+                seen.add(key)
+                yield _hazard(each, _LAUNCH_ERRORS[each.error])
             if self._is_blocking and (each.running_for or 0) >= patience:
-                yield _hazard(each, Cause.HANG, f"{name} has been running for {each.running_for:.0f} s")
+                yield _hazard(each, Cause.HANG)
 
 
-def _hazard(recorded: Recorded, cause: Cause, summary: str) -> Hazard:
+def _hazard(recorded: Recorded, cause: Cause) -> Hazard:
     launch = recorded.launch
     return Hazard(
         cause,
-        "launch-error",
-        summary,
+        Kind.LAUNCH_ERROR,
         launch.kernel,
         next((frame for frame in launch.stack() if frame.file), None),
         (Access("sync", launch),),
         frozenset([launch.number]),
         harmless=0 in (*launch.grid, *launch.block),
         seen_by="gpu",
+        facts=Facts(error=recorded.error, seconds=recorded.running_for or 0),
     )

@@ -2,17 +2,18 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kbisect.code.symbols import plain_name
+from kbisect.code.origins import with_users_places
+from kbisect.code.symbols import qualified
 from kbisect.code.toolkit import Toolkit
-from kbisect.model import Access, Cause, Frame, Hazard, Launch
+from kbisect.model import Access, Cause, Facts, Frame, Hazard, Inspection, Kind, Launch, Observation, Test
 
 NAME = "compute-sanitizer"
-ORDERING_TOOLS = ("racecheck", "synccheck")
-TOOLS = ("memcheck", *ORDERING_TOOLS, "initcheck")
+TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
 
 # The launch behind a function that the log names, which may be a helper of the kernel.
 LaunchOf = Callable[[str], Launch | None]
@@ -22,6 +23,7 @@ _UNCHECKED = re.compile(
     r"|Internal Sanitizer Error|Unable to find injection|Failed to initialize|Could not attach",
     re.I,
 )
+_MAX_FILTERS = 50
 _SUMMARY = re.compile(r"(ERROR|RACECHECK) SUMMARY")
 _PLACES = (
     re.compile(r"0x[0-9a-f]+ in (?P<file>[^:]+):(?P<line>\d{1,9}):(?P<function>.+)"),
@@ -36,23 +38,48 @@ _FAULTS = (
 )
 
 
-@dataclass(frozen=True)
-class Inspection:
-    hazards: tuple[Hazard, ...] = ()
-    why_unchecked: str | None = None
-
-
 def find_sanitizer(toolkit: Toolkit) -> Path | None:
     """The toolkit's own, if it has one."""
     beside = (toolkit.nvcc.resolve().with_name(NAME), toolkit.include.with_name("bin") / NAME)
     return next((Path(found) for each in (*beside, NAME) if (found := shutil.which(each))), None)
 
 
-def arguments(tool: str, kernels: Sequence[str], folder: Path) -> tuple[str, ...]:
-    """Memory is followed through every kernel: one that is left out would leave its output "unwritten"."""
-    filters = [f"--kernel-name=kns={name}" for name in kernels if tool in ORDERING_TOOLS]
-    log = str(folder).replace("%", "%%") + "/%p.log"
-    return (f"--tool={tool}", "--target-processes=all", "--strip-paths=no", f"--log-file={log}", *filters)
+@dataclass(frozen=True)
+class Sanitizer:
+    program: Path
+    tool: str
+
+    @property
+    def name(self) -> str:
+        return f"{NAME}'s {self.tool}"
+
+    @property
+    def finds_ordering(self) -> bool:
+        return self.tool in ("racecheck", "synccheck")
+
+    def arguments(self, kernels: Sequence[str], folder: Path) -> tuple[str, ...]:
+        """Memory is followed through every kernel: one left out would leave its output "unwritten"."""
+        filters = [f"--kernel-name=kns={name}" for name in kernels[:_MAX_FILTERS] if self.finds_ordering]
+        log = str(folder).replace("%", "%%") + "/%p.log"
+        return (
+            f"--tool={self.tool}",
+            "--target-processes=all",
+            "--strip-paths=no",
+            f"--log-file={log}",
+            *filters,
+        )
+
+    def inspect(
+        self, test: Test, launches: Mapping[str, Launch], run: Callable[[Test], Observation], scratch: Path
+    ) -> Inspection:
+        kernels = list(dict.fromkeys(each.name for each in launches.values()))
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            arguments = (*self.arguments(kernels, Path(folder)), *test.command)
+            trace = run(
+                replace(test, program=self.program, arguments=arguments, interpreter=(), case="")
+            ).trace
+            log = "\n".join(path.read_text(errors="replace") for path in sorted(Path(folder).iterdir()))
+        return read_log(with_users_places(log, trace.compiled), launches.get)
 
 
 def read_log(text: str, launch_of: LaunchOf) -> Inspection:
@@ -80,15 +107,12 @@ def _hazards(lines: list[str], launch_of: LaunchOf) -> Iterator[Hazard]:
         if not (launch := launch_of(first[1].function)):
             return
         for second in others:
-            summary = (
-                f"a {first[0]} at {first[1].place} and a {second[0]} at {second[1].place} "
-                f"race on shared memory, within a {reach}"
+            accesses = tuple(
+                Access(action, launch, (frame,), place=frame) for action, frame in (first, second)
             )
-            accesses = tuple(Access(action, launch, (frame,)) for action, frame in (first, second))
             yield Hazard(
                 Cause.RACE,
-                "race",
-                summary,
+                Kind.RACE,
                 launch.kernel,
                 second[1],
                 accesses,
@@ -106,15 +130,15 @@ def _hazards(lines: list[str], launch_of: LaunchOf) -> Iterator[Hazard]:
             summary = ", ".join([f"{title.rstrip('.')} at {frame.place}", *details])
             yield Hazard(
                 cause,
-                str(cause),
-                summary,
+                Kind(cause),
                 launch.kernel,
                 frame,
                 (Access(action, launch, (frame,)),),
                 seen_by=NAME,
+                facts=Facts(quote=summary),
             )
 
 
 def _frame(text: str) -> Frame:
     fields = next(found for pattern in _PLACES if (found := pattern.fullmatch(text))).groupdict()
-    return Frame(plain_name(fields["function"]), fields.get("file"), int(fields.get("line") or 0) or None)
+    return Frame(qualified(fields["function"]), fields.get("file"), int(fields.get("line") or 0) or None)

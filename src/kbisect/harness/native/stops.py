@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbisect.device import Session
+from kbisect.engine.interfaces import Session
 from kbisect.harness.log import Log
 from kbisect.harness.native.mi import Gdb, GdbError, Record, gdb_on
 from kbisect.harness.output import LinePredicate, last_words, matching_lines

@@ -3,20 +3,12 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from kbisect.model import Test
 from kbisect.support.launcher import behind_launcher
 from kbisect.support.starts import Start, starts_during
 
 _SYSTEM = ("/bin", "/sbin", "/usr", "/lib")
-
-
-def is_script(program: Path) -> bool:
-    if not program.is_file():
-        return True
-    with program.open("rb") as file:
-        return file.read(4) != b"\x7fELF"
 
 
 def programs_behind(script: Test, run: Callable[[Test], object]) -> list[Test]:

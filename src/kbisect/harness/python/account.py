@@ -3,16 +3,27 @@
 import json
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kbisect.model import Account, Failure, Frame, Stack
+from kbisect.model import Failure, Frame, Stack
 from kbisect.support import cache
 
 AGENT = Path(__file__).with_name("agent")
 
 _COMPILE_ERRORS = ("CompileException", "TypingError", "NvvmError", "SyntaxError", "IndentationError")
 _DUMPED_FRAME = re.compile(r'^  File "(/.*\.py)", line (\d+) in (.*)$', re.M)
+
+
+@dataclass(frozen=True)
+class Account:
+    """What a Python test told of itself."""
+
+    failure: Failure | None = None
+    exception: str | None = None  # the name of its class
+    does_not_compile: bool = False
+    why_unchecked: str | None = None
 
 
 def agent_environment(folder: Path) -> dict[str, str]:

@@ -6,22 +6,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
-from kbisect.device import Trace
 from kbisect.harness.output import is_verdict, last_words, matching_lines
+from kbisect.harness.process import Run
 from kbisect.harness.python.account import dumped_stack
 from kbisect.model import Cause, Failure, Stack, Test
 from kbisect.support.errors import CannotRun
 
 
-def tests_to_catch(test: Test, trace: Trace, output: str) -> Iterator[Test]:
+def tests_to_catch(run: Run) -> Iterator[Test]:
     """The quickest first."""
-    failure = trace.account.failure
+    test, failure = run.test, run.account.failure
     if failure and failure.test_case and failure.stack and test.program.is_file():
         yield replace(test, case=failure.test_case)
     elif (
         test.is_script
-        and (verdict := next(matching_lines(output, is_verdict), None))
-        and not trace.account.exception
+        and (verdict := next(matching_lines(run.output, is_verdict), None))
+        and not run.account.exception
     ):
         shape = r"\S+".join(
             map(re.escape, re.split(r"[-+]?(?:\d[\w.+-]*|\bnan\b|\binf\b)", verdict[1][:200]))
@@ -30,13 +30,17 @@ def tests_to_catch(test: Test, trace: Trace, output: str) -> Iterator[Test]:
     yield test
 
 
-def failure_of(trace: Trace, status: int | None, output: str) -> Failure | None:
-    if failure := trace.account.failure:
+def failure_of(run: Run) -> Failure | None:
+    if failure := run.account.failure:
         return failure
-    if stuck := next((each for each in trace.faults if each.cause == Cause.HANG), None):
+    if stuck := next((each for each in run.trace.faults if each.cause == Cause.HANG), None):
         stack = tuple(frame for frame in stuck.accesses[-1].launch.stack() if frame.file)
         return _at(stack, "hang", "a kernel never ends")
-    return Failure("exit", last_words(output) or f"the test ended with status {status}") if status else None
+    return (
+        Failure("exit", last_words(run.output) or f"the test ended with status {run.status}")
+        if run.status
+        else None
+    )
 
 
 def with_python_frames(crash: Failure, output: str) -> Failure:
@@ -59,13 +63,14 @@ def _at(stack: Stack, kind: str, message: str) -> Failure:
     )
 
 
-def require_started(test: Test, trace: Trace, status: int | None, output: str) -> None:
+def require_started(run: Run) -> None:
     """A test that lacks a package has not failed."""
-    if trace.account.failure and trace.account.exception == "ModuleNotFoundError":
+    test, output = run.test, run.output
+    if run.account.failure and run.account.exception == "ModuleNotFoundError":
         raise CannotRun(
-            f"{test.name} cannot start under {test.interpreter[0]}: {trace.account.failure.message}. "
+            f"{test.name} cannot start under {test.interpreter[0]}: {run.account.failure.message}. "
             "Install it, or name your environment with --python."
         )
-    if not test.is_script and status == 4:
+    if test.is_under_pytest and run.status == 4:
         errors = re.findall(r"^(?:ERROR: |E +|.*: error: )(.*)", output, re.M)
         raise CannotRun(f"pytest cannot start {test.title}: {errors[-1] if errors else last_words(output)}")

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from kbisect.support import tools
 from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
-from kbisect.support.errors import CannotJudge
+from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.support.shell import commands_in
 from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, Recipe, recipes_of
 from kbisect.workspace.builds.rehearsal import Make, Plan, database, has_own_rule, plan_of, rehearse
@@ -31,12 +31,6 @@ _STARVED = re.compile(
 
 
 @dataclass(frozen=True)
-class BuildResult:
-    succeeded: bool
-    log: str
-
-
-@dataclass(frozen=True)
 class Build:
     directory: Path
     command: tuple[str, ...]
@@ -46,11 +40,14 @@ class Build:
     def __str__(self) -> str:
         return self.command[-1] if self.command[0] == "sh" else shlex.join(self.command)
 
-    def run(self, environment: Mapping[str, str] | None = None) -> BuildResult:
+    def run(self, environment: Mapping[str, str] | None = None) -> str:
+        """Returns the log."""
         done = run_compiler(
             self.command, self.directory, self.seconds, {**_environment(), **(environment or {})}
         )
-        return BuildResult(done.returncode == 0, done.stdout + done.stderr)
+        if done.returncode:  # with -v, nvcc prints each of its steps
+            raise DoesNotCompile(tools.telling_lines(re.sub(r"(?m)^#\$ .*\n", "", done.stdout + done.stderr)))
+        return done.stdout + done.stderr
 
     @cached_property
     def plan(self) -> Plan:

@@ -11,15 +11,15 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
+from kbisect.code.device_code import DeviceCode, Unit
 from kbisect.code.ptx.fatbin import best_architecture
 from kbisect.code.ptx.program import stable_name
 from kbisect.support import cache, tools
 from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
-from kbisect.support.errors import CannotJudge
+from kbisect.support.errors import DoesNotCompile
 from kbisect.workspace.builds.build import run_compiler
 from kbisect.workspace.builds.recipes import INPUT_FILES, Recipe, sources_behind
 
@@ -44,10 +44,6 @@ _DROPPED_FLAGS = dict.fromkeys(
     ),
     0,
 )
-
-
-class DoesNotCompile(CannotJudge):
-    pass
 
 
 def compile_cached(
@@ -107,54 +103,19 @@ def _digest_of_version(path: Path, *_version: int) -> str:
     return cache.digest(path.read_bytes())
 
 
-@dataclass(frozen=True)
-class Unit:
-    source: Path
-    inputs: list[Path]
-    text: str
-    names: frozenset[str]
-    relocatable: bool
-    is_fresh: bool
-    command: Sequence[str]  # without the source, and what to make of it
-    directory: Path
-
-
-class SidePtx:
-    def __init__(self, recipes: Sequence[Recipe], seconds: float = DEFAULT_BUILD_TIMEOUT) -> None:
-        self._recipes, self._seconds = recipes, seconds
-        jobs = (_job(recipe, source) for recipe in recipes for source in recipe.cuda_sources)
-        self._jobs = list(dict.fromkeys(jobs))
-        self.units: list[Unit] = []
-
-    def __bool__(self) -> bool:
-        return bool(self._jobs)
-
-    def refresh(self) -> bool:
-        """Brings the PTX up to date with the sources as they are now. Returns whether it had to compile."""
-        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-        try:
-            self.units = list(pool.map(lambda job: _compile(self._seconds, *job), self._jobs))
-        finally:
-            # An interrupt does not wait for the compilers: they are stopped as the sources are put back.
-            pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
-        return any(unit.is_fresh for unit in self.units)
-
-    def __call__(self, program: str, names: Sequence[str]) -> list[str]:
-        """The PTX of the module that declares these names; nothing if that is not certain."""
-        wanted = frozenset(map(stable_name, names))
-        matches = [unit for unit in self.units if wanted <= unit.names and not unit.relocatable]
-        # Several programs of one project may each have a kernel of the same name.
-        linked_in = sources_behind(program, self._recipes) if len(matches) > 1 else set()
-        matches = [unit for unit in matches if unit.source in linked_in] or matches
-        fewest = min((len(unit.names) for unit in matches), default=0)
-        if len(texts := {unit.text for unit in matches if len(unit.names) == fewest}) == 1:
-            return list(texts)
-        linked = [unit for unit in self.units if unit.relocatable]
-        return (
-            [unit.text for unit in linked]
-            if wanted <= frozenset().union(*(unit.names for unit in linked))
-            else []
-        )
+def compile_device_code(
+    recipes: Sequence[Recipe], seconds: float = DEFAULT_BUILD_TIMEOUT
+) -> tuple[DeviceCode, bool]:
+    """From the sources as they are now. Also returns whether it had to compile."""
+    jobs = dict.fromkeys(_job(recipe, source) for recipe in recipes for source in recipe.cuda_sources)
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        made = list(pool.map(lambda job: _compile(seconds, *job), jobs))
+    finally:
+        # An interrupt does not wait for the compilers: they are stopped as the sources are put back.
+        pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
+    code = DeviceCode([unit for unit, _ in made], partial(sources_behind, recipes=recipes))
+    return code, any(is_fresh for _, is_fresh in made)
 
 
 def _job(recipe: Recipe, source: Path) -> tuple[tuple[str, ...], Path, Path, bool]:
@@ -168,7 +129,7 @@ def _job(recipe: Recipe, source: Path) -> tuple[tuple[str, ...], Path, Path, boo
 
 def _compile(
     seconds: float, command: Sequence[str], directory: Path, source: Path, relocatable: bool
-) -> Unit:
+) -> tuple[Unit, bool]:
     path, inputs, is_fresh = compile_cached(
         (*command, "-ptx", "-lineinfo", str(source)), directory, ".ptx", seconds
     )
@@ -176,13 +137,5 @@ def _compile(
     names = re.findall(
         r"\.entry\s+([\w$]+)|^(?:\.\w+ )?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", text, re.M
     )
-    return Unit(
-        source,
-        inputs,
-        text,
-        frozenset(stable_name(entry or variable) for entry, variable in names),
-        relocatable,
-        is_fresh,
-        command,
-        directory,
-    )
+    stable = frozenset(stable_name(entry or variable) for entry, variable in names)
+    return Unit(source, inputs, text, stable, relocatable, command, directory), is_fresh

@@ -10,78 +10,73 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-from kbisect.model import Test
 from kbisect.support import cache, tools
-from kbisect.support.errors import CannotJudge
-from kbisect.support.settings import Settings
-from kbisect.workbench import Workbench
+from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.workspace.builds.build import Build
-from kbisect.workspace.builds.side_ptx import DoesNotCompile
-from kbisect.workspace.builds.versions import Versions
+from kbisect.workspace.builds.project import Project
+from kbisect.workspace.builds.versions import compiled_files
+from kbisect.workspace.tree import Tree
 
 _HOMES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
 
 
 class Toolkits:
-    def __init__(self, versions: Versions, environment: ExitStack) -> None:
-        """`environment` holds the variables of the toolkit in use. Close it to have the user's back."""
-        self._versions, self._environment = versions, environment
-        self._own_nvcc = shutil.which(versions.first.builds[0].nvcc or "nvcc")
-        self.unverified: set[str] = set()
+    def __init__(self, users: Project, tree: Tree) -> None:
+        self._users, self._tree, self._environment = users, tree, ExitStack()
+        self.unverified: set[Path] = set()
 
-    def build(self, home: str) -> Workbench:
-        first = self._versions.first
+    def enter(self, home: Path) -> Project:
+        """Until `close`, the process's environment names that toolkit."""
+        self.close()
+        project = self._redirected(home)
+        self._environment.enter_context(_variables(home))
+        self._tree.touch(compiled_files(self._users))
+        return project
+
+    def close(self) -> None:
         self._environment.close()
-        self._environment.enter_context(_variables(Path(home)))
-        test, settings = self._redirected(first.tests[0], first.settings, first.builds[0], Path(home))
-        first.tree.touch(self._versions.units())
-        bench = self._versions.fresh_bench([test], settings)
-        with first.progress.step(f"Rebuilding with {home}"):
-            verbose = {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} -v"}
-            bench.watch_sources()
-            result = first.tree.steadily(lambda: bench.builds[0].run(verbose))
-        if not result.succeeded:
-            raise DoesNotCompile(tools.telling_lines(re.sub(r"(?m)^#\$ .*\n", "", result.log)))
-        used, wanted = (
-            _places(result.log),
-            _places(tools.attempt([Path(home, "bin/nvcc"), "--dryrun", "-E", "-x", "cu", os.devnull]).stderr),
-        )
-        if used - wanted:
+
+    def verify(self, home: Path, log: str) -> None:
+        """By what nvcc printed with -v."""
+        own = tools.attempt([home / "bin/nvcc", "--dryrun", "-E", "-x", "cu", os.devnull]).stderr
+        if others := _places(log) - _places(own):
             raise CannotJudge(
-                f"the build used the nvcc in {min(used - wanted)}, not the one in {home}. "
+                f"the build used the nvcc in {min(others)}, not the one in {home}. "
                 "Give a --build command that goes by $CUDA_HOME."
             )
-        self.unverified |= set() if used else {home}
-        if not bench.card:
-            bench.prepare_cpu_device()
-        return bench
+        if not _places(log):
+            self.unverified.add(home)
 
-    def _redirected(self, test: Test, settings: Settings, build: Build, home: Path) -> tuple[Test, Settings]:
-        if settings.build:
-            return test, settings
-        if (build.directory / "CMakeCache.txt").exists():
-            # CMake cannot change the compiler of a build folder.
-            folder = self._versions.first.scratch / cache.digest(str(home))
+    def _redirected(self, home: Path) -> Project:
+        project = self._users.afresh()
+        if project.settings.build or not self._users.builds:
+            return project
+        build, [test] = self._users.builds[0], project.tests
+        if not (build.directory / "CMakeCache.txt").exists():
+            command = ["make", "-C", str(build.directory), *build.command[1:], *_overrides(build, home)]
+            return replace(project, settings=replace(project.settings, build=shlex.join(command)))
+        # CMake cannot change the compiler of a build folder.
+        folder = self._tree.scratch / cache.digest(str(home))
+        with _variables(home):
             _configure_like(build.directory, folder, home)
-            moved = [
-                folder / path.resolve().relative_to(build.directory)
-                if path.resolve().is_relative_to(build.directory)
-                else path
-                for path in (test.program, test.directory)
-            ]
-            return replace(
-                test, program=moved[0], directory=moved[1] if moved[1].is_dir() else test.directory
-            ), settings
-        command = ["make", "-C", str(build.directory), *build.command[1:], *self._overrides(build, home)]
-        return test, replace(settings, build=shlex.join(command))
+        program, directory = (
+            folder / path.resolve().relative_to(build.directory)
+            if path.resolve().is_relative_to(build.directory)
+            else path
+            for path in (test.program, test.directory)
+        )
+        test = replace(test, program=program, directory=directory if directory.is_dir() else test.directory)
+        return replace(project, tests=[test], programs=[program])
 
-    def _overrides(self, build: Build, home: Path) -> Iterator[str]:
-        """Each variable of the makefile that spells out the usual toolkit's folder."""
-        if not self._own_nvcc or (own := str(Path(self._own_nvcc).parents[1])) in ("/", "/usr", "/usr/local"):
-            own = "/usr/local/cuda"
-        for name, value in build.make_variables():
-            if (changed := re.sub(rf"{re.escape(own)}(?![\w.-])", lambda _: str(home), value)) != value:
-                yield f"{name}={changed}"
+
+def _overrides(build: Build, home: Path) -> Iterator[str]:
+    """Each variable of the makefile that spells out the usual toolkit's folder."""
+    nvcc = shutil.which(build.nvcc or "nvcc")
+    if not nvcc or (own := str(Path(nvcc).parents[1])) in ("/", "/usr", "/usr/local"):
+        own = "/usr/local/cuda"
+    for name, value in build.make_variables():
+        if (changed := re.sub(rf"{re.escape(own)}(?![\w.-])", lambda _: str(home), value)) != value:
+            yield f"{name}={changed}"
 
 
 @contextmanager

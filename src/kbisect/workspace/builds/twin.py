@@ -8,28 +8,27 @@ from pathlib import Path
 from kbisect.code.binary import origin_folders
 from kbisect.model import Test
 from kbisect.support import cache, tools
-from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
+from kbisect.support.errors import DoesNotCompile
 from kbisect.workspace.builds.checks import is_test_code
 from kbisect.workspace.builds.recipes import INPUT_FILES, Recipe
-from kbisect.workspace.builds.side_ptx import DoesNotCompile, compile_cached
+from kbisect.workspace.builds.side_ptx import compile_cached
 
 _OPTIMISATION = r"-O\w*$|-s$|-g0$|-flto|-Wl,(-s|--strip-\w+)$"
 
 
 class Twins:
-    def __init__(
-        self, recipes: Sequence[Recipe], folder: Path, seconds: float = DEFAULT_BUILD_TIMEOUT
-    ) -> None:
-        self._seconds = seconds
-        self._recipes, self._folder = {recipe.output: recipe for recipe in recipes}, folder
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self._folder, self._seconds = folder, seconds
+        self._recipes: dict[Path | None, Recipe] = {}
         self._made: dict[Path, Path | None] = {}
 
     def forget(self) -> None:
         """After a rebuild."""
         self._made.clear()
 
-    def of(self, test: Test) -> Test | None:
+    def of(self, test: Test, recipes: Sequence[Recipe]) -> Test | None:
         if test.program not in self._made:
+            self._recipes = {recipe.output: recipe for recipe in recipes}
             try:
                 self._made[test.program] = self._link(test.program)
             except DoesNotCompile:

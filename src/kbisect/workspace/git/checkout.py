@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from kbisect.support.entries import Entry, reserved_folders
+from kbisect.model import Entry
+from kbisect.support.entries import reserved_folders
 from kbisect.workspace.git.repository import SUBMODULE, Item, Repository
 from kbisect.workspace.git.stores import Snapshot, Stores, is_checked_out
 

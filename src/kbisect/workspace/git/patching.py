@@ -7,13 +7,13 @@ import shlex
 import tempfile
 from pathlib import Path
 
+from kbisect.model import Overlay
 from kbisect.support.entries import read_entry
 from kbisect.support.errors import CannotJudge
 from kbisect.workspace.git.belongings import Belongings
 from kbisect.workspace.git.checkout import Checkout
 from kbisect.workspace.git.repository import GitFailed, Repository
 from kbisect.workspace.git.stores import Absent, Snapshot
-from kbisect.workspace.tree import Overlay
 
 _OLD_COMMIT = re.compile(rb'^--- ("?)[^/\n]+/(.+?)\1\t?\n\+\+\+ .*\n@@ .*\n-Subproject commit (\w+)', re.M)
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import git
 
-from kbisect.support.entries import Entry, read_entry
+from kbisect.model import Entry
+from kbisect.support.entries import read_entry
 from kbisect.support.errors import CannotJudge
 
 SUBMODULE = "160000"

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from kbisect.code import source
 from kbisect.code.hunks import Hunk, hunks_of
+from kbisect.model import Entry, Overlay
 from kbisect.support.cache import digest
-from kbisect.support.entries import Entry, data_of, read_entry
+from kbisect.support.entries import data_of, read_entry
 from kbisect.support.errors import CannotJudge
 from kbisect.support.folders import state_folder
 from kbisect.workspace.builds.inputs import Inputs
@@ -20,7 +21,6 @@ from kbisect.workspace.git.belongings import Belongings
 from kbisect.workspace.git.checkout import Blob, Bump, Checkout, Difference, Edit
 from kbisect.workspace.git.repository import Repository
 from kbisect.workspace.git.stores import Absent
-from kbisect.workspace.tree import Overlay
 
 _MAX_NAMED = 5
 

@@ -1,0 +1,47 @@
+"""`kbisect exec`."""
+
+import os
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from kbisect.code.device_code import DeviceCode
+from kbisect.code.toolkit import Toolkit, find_toolkit
+from kbisect.devices.cpu.device import CpuDevice
+from kbisect.harness.choice import toolkit_of_interpreter
+from kbisect.harness.python.account import agent_environment
+from kbisect.model import Conditions, Trace
+from kbisect.report.hazards import title_of
+from kbisect.support.errors import DoesNotCompile
+from kbisect.workspace.builds.build import detect_build
+from kbisect.workspace.builds.side_ptx import compile_device_code
+
+
+def execute(
+    program: Path, arguments: Sequence[str], conditions: Conditions, warn: Callable[[str], object]
+) -> tuple[int, Trace, bool]:
+    """Its exit status, its trace, and whether it asked for its hazards, to answer for them itself."""
+    toolkit, code = toolkit_of_interpreter(program), None
+    if not toolkit:
+        toolkit, code = _from_sources(program, warn)
+    with CpuDevice().attend(conditions, toolkit, code) as session:
+        session.describe = lambda hazard: f"kbisect: {title_of(hazard)}"
+        environment = {**os.environ, **session.environment, **agent_environment(session.folder)}
+        status = subprocess.run([program, *arguments], env=environment).returncode
+        return 128 - status if status < 0 else status, session.trace(), session.has_told_hazards
+
+
+def _from_sources(program: Path, warn: Callable[[str], object]) -> tuple[Toolkit, DeviceCode | None]:
+    """Their PTX, if they are current: it has lines, and may be the only PTX."""
+    build = detect_build(program, Path.cwd()) if program.is_relative_to(Path.cwd()) else None
+    toolkit, code = find_toolkit(build.nvcc if build else None), DeviceCode()
+    with suppress(DoesNotCompile):
+        code, _ = compile_device_code(build.recipes if build else [])
+    if all(path.stat().st_mtime <= program.stat().st_mtime for unit in code.units for path in unit.inputs):
+        return toolkit, code
+    warn(
+        f"kbisect: {program.name} is older than its sources, so it runs without their line "
+        "numbers. Rebuild it."
+    )
+    return toolkit, None

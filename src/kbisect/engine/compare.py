@@ -1,0 +1,184 @@
+"""How a test stands in one variant, beside how it stood in another."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from kbisect.code.hunks import Hunk
+from kbisect.engine.core import Engine
+from kbisect.engine.diagnose.passing import unchecked
+from kbisect.engine.interfaces import Capability
+from kbisect.engine.judge import Judge
+from kbisect.engine.observe import reproduce
+from kbisect.engine.statistics import attempts_to_see
+from kbisect.model import (
+    Cause,
+    Failure,
+    Finding,
+    Hazard,
+    Observation,
+    Patch,
+    Report,
+    Tally,
+    Variant,
+    definitions_of,
+)
+from kbisect.support.errors import CannotJudge, DoesNotCompile
+from kbisect.support.tools import first_error
+
+
+class State(StrEnum):
+    PASSES = "passes"
+    FAILS = "fails"
+    UNCHECKED = "checks nothing"
+    UNBUILT = "does not build"
+
+
+class Result(StrEnum):
+    """The worst first."""
+
+    BREAKS = "breaks"
+    DOES_NOT_FIX = "does-not-fix"
+    ONLY_CHANGES_THE_TEST = "only-changes-the-test"
+    FIXES_WITH_HAZARDS = "fixes-with-hazards"
+    FIXES = "fixes"
+    NOTHING_TO_FIX = "nothing-to-fix"
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: State
+    failure: Failure | None = None
+    rate: Tally | None = None
+    checked: Sequence[Observation] = ()  # the runs on a device that sees hazards
+    build_error: str = ""
+
+    @property
+    def hazards(self) -> tuple[Hazard, ...]:
+        return Finding(self.checked[0].test, tuple(self.checked)).faults if self.checked else ()
+
+    @property
+    def launched(self) -> set[str | None]:
+        launches = (launch for run in self.checked for launch in run.trace.launches)
+        return {each.qualified_name for each in definitions_of(launches)}
+
+    @property
+    def fails_under(self) -> str | None:
+        """Another schedule than the one that it is judged by."""
+        failing = (run.conditions.order for run in self.checked if run.failed)
+        return None if self.failure else next(failing, None)
+
+
+def kernel_key(hazard: Hazard) -> str | None:
+    """Without the file, since a change may move a kernel."""
+    return hazard.definition.qualified_name if hazard.definition else None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    report: Report  # from before the change
+    before: Standing
+    after: Standing
+    unedited: Standing | None  # with the rest of the change, if it edits the tests
+    touched: frozenset[str | None]  # the kernels that it changes, or that were blamed
+
+    @property
+    def hazards(self) -> dict[str, list[Hazard]]:
+        """One for each kernel and cause. A kernel that did not run before, or after, proves nothing."""
+        before, standings = self.before, [self.after, *filter(None, [self.unedited])]
+        old = {(each.cause, kernel_key(each)): each for each in reversed(before.hazards)}
+        new = {(each.cause, kernel_key(each)): each for one in standings for each in reversed(one.hazards)}
+        earlier, launched = before.launched, set[str | None]().union(*(each.launched for each in standings))
+        is_added = {key: key not in old and (key[1] in earlier or not before.failure) for key in new}
+        has_run_through = bool(launched) and not self.after.failure
+        return {
+            "removed": [
+                old[key] for key in old if key not in new and (key[1] in launched or has_run_through)
+            ],
+            "left": [new[key] for key in new if not is_added[key]],
+            "added": [new[key] for key in new if is_added[key]],
+        }
+
+    @property
+    def result(self) -> Result:
+        before, after = self.before.state, self.after.state
+        if after == State.UNBUILT or (before == State.PASSES and after != State.PASSES):
+            return Result.BREAKS
+        if after == State.FAILS:
+            return Result.DOES_NOT_FIX
+        if before == State.PASSES:
+            return Result.NOTHING_TO_FIX
+        if after == State.UNCHECKED or (self.unedited and self.unedited.state == State.FAILS):
+            return Result.ONLY_CHANGES_THE_TEST
+        hazards = self.hazards
+        is_fragile = self.after.fails_under or (self.unedited and self.unedited.fails_under)
+        is_unsafe = hazards["added"] or any(kernel_key(each) in self.touched for each in hazards["left"])
+        return Result.FIXES_WITH_HAZARDS if is_fragile or is_unsafe else Result.FIXES
+
+
+@dataclass
+class Validation:
+    title: str
+    commit: str | None
+    comparisons: list[Comparison]
+    test_edits: list[tuple[Hunk, str]]  # each with what it does
+    hunk_count: int
+    fix: Patch | None = None  # for the hazards that are left, on top of the change
+    needed: list[Hunk] | None = None
+    builds: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def result(self) -> Result:
+        return min((each.result for each in self.comparisons), key=list(Result).index)
+
+
+def seeing(engine: Engine) -> Engine | None:
+    return engine if engine.can(Capability.HAZARDS) else engine.screen
+
+
+def first_standing(engine: Engine, report: Report) -> Standing:
+    state = (
+        State.FAILS
+        if report.failure
+        else State.UNCHECKED
+        if report.cause == Cause.UNCHECKED
+        else State.PASSES
+    )
+    witness = report if engine.can(Capability.HAZARDS) else report.opinion
+    return Standing(state, report.failure, report.finding.rate, witness.finding.runs if witness else ())
+
+
+def passes(judge: Judge, variant: Variant, whole: bool = True) -> bool:
+    """Under the conditions that the baseline is judged by."""
+    retest = judge.retest(judge.engine.build(variant, whole))
+    if not retest.is_conclusive and (before := judge.baseline.rate):
+        raise CannotJudge(
+            f"{judge.test.name} failed {before.failed} of {before.runs} before and 0 of {retest.tally.runs} "
+            "after, which may be luck. Raise --runs."
+        )
+    return not retest.run.failed and not retest.run.why_unchecked
+
+
+def standing(judge: Judge, variant: Variant) -> Standing:
+    """By the baseline's conditions; other schedules only add to the picture."""
+    engine, rate = judge.engine, judge.baseline.rate
+    try:
+        artifact = engine.build(variant)
+    except DoesNotCompile as error:
+        return Standing(State.UNBUILT, build_error=first_error(str(error)))
+    passes(judge, variant)
+    retest = judge.retest(artifact)
+    if unchecked([run := retest.run], artifact):
+        return Standing(State.UNCHECKED)
+    failure = engine.capture(artifact, run, attempts=attempts_to_see(rate)).failure if run.failed else None
+    checked: Sequence[Observation] = ()
+    if engine.can(Capability.HAZARDS):
+        checked = reproduce(engine, artifact, judge.test, run)
+    elif screen := engine.screen:
+        with suppress(CannotJudge):
+            checked = reproduce(screen, screen.build(variant), judge.test)
+    return Standing(
+        State.FAILS if failure else State.PASSES, failure, retest.tally if rate else None, checked
+    )

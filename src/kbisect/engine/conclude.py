@@ -1,0 +1,101 @@
+"""A test's report: its diagnosis in the light of the trials, and of the screening device's opinion."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kbisect.engine.diagnose.suspects import suspects_of
+from kbisect.engine.interfaces import Artifact, Capability
+from kbisect.engine.leads import reaches
+from kbisect.engine.repair import Case
+from kbisect.engine.statistics import rarest_ruled_out
+from kbisect.engine.steps import kernels_of, patch_of
+from kbisect.model import Basis, Cause, Diagnosis, Kind, Patch, Pattern, Rates, Report, Suspect
+
+
+def report_of(case: Case, base: Artifact, fix: Patch | None, patterns: Sequence[Pattern]) -> Report:
+    finding, attempt, opinion = case.finding, case.attempt, case.opinion
+    fix = fix if case.is_fixed else None
+    findings = (finding, *(attempt.later if attempt else ()))
+    launches = {each.work: each for one in findings for run in one.runs for each in run.trace.launches}
+    mended = {kernel.name for kernel in kernels_of(fix.steps if fix else ()) if kernel}
+    unreached = (each for each in patterns if not reaches(each, list(launches.values())))
+    return Report(
+        finding,
+        case.judge.engine.device.name,
+        _diagnosis(case, fix),
+        attempt,
+        fix,
+        None if fix else _partial(case, base),
+        opinion,
+        is_explained_by_opinion=case.is_explained_by_opinion,
+        rates=_rates(case),
+        untested=tuple(each for each in unreached if launches and not mended & {each.kernel, *each.callers}),
+    )
+
+
+def _rates(case: Case) -> Rates | None:
+    if not (before := case.finding.rate):
+        return None
+    confidence, attempt = case.judge.engine.settings.confidence, case.attempt
+    is_proven = attempt and attempt.is_fixed and attempt.is_conclusive
+    after = attempt.retest if attempt else None
+    return Rates(before, after, confidence if is_proven else None, rarest_ruled_out(before.runs, confidence))
+
+
+def _partial(case: Case, base: Artifact) -> Patch | None:
+    if not (attempt := case.attempt):
+        return case.opinion.partial if case.opinion and case.is_explained_by_opinion else None
+    has_own_step = any(step.witness.test == case.finding.test for step in attempt.steps)
+    steps = attempt.passing or (attempt.steps if has_own_step else ())
+    return patch_of(steps, base.sources) if steps else None
+
+
+def _diagnosis(case: Case, fix: Patch | None) -> Diagnosis | None:
+    finding, attempt, opinion, own = case.finding, case.attempt, case.opinion, case.finding.diagnosis
+    if attempt and attempt.obstacle:
+        return Diagnosis(attempt.obstacle.cause, Basis.MACHINE, detail=attempt.obstacle)
+    if not finding.failure:
+        if own or not opinion or not opinion.diagnosis:
+            return own
+        hazards = opinion.diagnosis.hazards or opinion.hazards
+        return Diagnosis(hazards[0].cause, Basis.LATENT, suspects_of(hazards), hazards) if hazards else None
+    assert own
+    if case.judge.engine.can(Capability.EXPERIMENTS):
+        return _with_later(own, case, fix)
+    if opinion and opinion.diagnosis and case.is_explained_by_opinion and (fix or not attempt):
+        suspects = tuple(_corroborated(each, case) for each in opinion.diagnosis.suspects)
+        return replace(opinion.diagnosis, suspects=suspects)
+    leads = (*finding.leads, *(opinion.hazards if opinion else ()))
+    if not fix:
+        return replace(own, suspects=suspects_of(leads)) if own.basis == Basis.LEADS else own
+    patched = kernels_of(fix.steps)
+    known = (*leads, *(step.target for step in fix.steps if step.target))
+    if mended := [
+        each for each in known if each.kernel and each.definition in patched and each.cause.is_ordering
+    ]:
+        return Diagnosis(mended[0].cause, Basis.RETEST, suspects_of(mended), tuple(mended))
+    return Diagnosis(Cause.UNKNOWN, Basis.USERS_PATCH) if own.basis == Basis.LEADS else own
+
+
+def _corroborated(suspect: Suspect, case: Case) -> Suspect:
+    others = [each for each in case.finding.leads if each.definition == suspect.kernel.definition]
+    return replace(
+        suspect, evidence=(*suspect.evidence, *[each for each in others if each.kind != Kind.PATTERN][:1])
+    )
+
+
+def _with_later(diagnosis: Diagnosis, case: Case, fix: Patch | None) -> Diagnosis:
+    """Adds the kernels behind later failures. What a confirmed fix changed outranks what it left alone."""
+    patched = kernels_of(fix.steps if fix else ())
+    later = [
+        suspect
+        for each in (case.attempt.later if case.attempt else ())
+        if each.diagnosis and each.diagnosis.cause.is_ordering
+        for suspect in each.diagnosis.suspects
+        if not patched or suspect.kernel.definition in patched
+    ]
+    first: dict[object, Suspect] = {}
+    for suspect in (*diagnosis.suspects, *later):
+        first.setdefault(suspect.kernel.definition, suspect)
+    ranked = sorted(first.values(), key=lambda each: each.kernel.definition not in patched)
+    return replace(diagnosis, suspects=tuple(ranked))

@@ -1,0 +1,165 @@
+"""Reruns a failing test with one thing changed, and no rebuild."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from kbisect.code.symbols import plain_name
+from kbisect.engine.core import Engine
+from kbisect.engine.diagnose import dataflow
+from kbisect.engine.interfaces import Artifact
+from kbisect.model import (
+    Capture,
+    Cause,
+    Conditions,
+    Definition,
+    Effect,
+    Experiment,
+    Failure,
+    Finding,
+    Hazard,
+    Launch,
+    Stack,
+    Value,
+    Varied,
+)
+from kbisect.support.errors import CannotRun
+
+_CUDA_ERROR = re.compile(
+    r"cudaError|CUDA_ERROR_|cudaSuccess|cudaGet(Last)?Error|CUDA error|invalid (configuration|"
+    r"argument|value|device)|illegal|out of memory",
+    re.I,
+)
+_NOISE = 1e-5  # reordered float atomics move a value by less than this
+_MAX_DOWNLOADS = 6
+_GRACE_SECONDS, _SLOWDOWN = 20, 5
+
+
+class Lab:
+    def __init__(self, engine: Engine, artifact: Artifact, finding: Finding, is_mid_repair: bool) -> None:
+        assert finding.capture and finding.failure
+        self._engine, self._artifact, self.is_mid_repair = engine, artifact, is_mid_repair
+        self.control, self.failure = finding.capture, finding.failure
+        self.trace, self.known = self.control.trace, finding.faults  # up to the failure, and in whole runs
+        # A changed run can go astray, or get past the failure into a much longer test.
+        self._plan = replace(self.control.plan, seconds=_GRACE_SECONDS + _SLOWDOWN * self.control.seconds)
+        self._results: dict[Conditions, Capture | None] = {}
+
+    def run(self, **changes: Any) -> Capture | None:
+        """Nothing if the run gave no result."""
+        if (conditions := replace(self.control.conditions, checking=False, **changes)) not in self._results:
+            try:
+                self._results[conditions] = self._engine.catch(self._artifact, self._plan, conditions)
+            except CannotRun:
+                self._results[conditions] = None
+        return self._results[conditions]
+
+    def effect(self, **changes: Any) -> Effect:
+        if not (result := self.run(**changes)):
+            return Effect.HIDES
+        if not result.failure:
+            return Effect.MOVES
+        if result.failure.identity != self.failure.identity:
+            is_later = (result.trace.reach, result.failure.line) > (self.trace.reach, self.failure.line)
+            return Effect.MOVES if is_later else Effect.HIDES
+        return Effect.NONE if _same_values(result.failure, self.failure) else Effect.MOVES
+
+    def vary(self, varied: Varied, **changes: Any) -> Experiment:
+        effect, result = self.effect(**changes), self.run(**changes)
+        if not result or not result.failure or result.failure.identity != self.failure.identity:
+            return Experiment(varied, effect, passes=effect is Effect.MOVES)
+        before, after = self.failure.values, result.failure.values
+        moved = (name for name in before if name in after and not _is_close(before[name], after[name]))
+        return Experiment(
+            varied, effect, moved=next(((each, before[each], after[each]) for each in moved), None)
+        )
+
+    def in_order(self, kernels: Sequence[Definition], schedule: str) -> Experiment:
+        experiment = self.vary(Varied.THREAD_ORDER, kernel_schedules=dict.fromkeys(kernels, schedule))
+        return replace(experiment, schedule=schedule)
+
+    def faults(self, cause: Cause) -> list[Hazard]:
+        return [each for each in self.trace.faults if each.cause == cause]
+
+    def is_from_failing_function(self, stack: Stack) -> bool:
+        failing = self.failure.frame
+        return not failing or plain_name(failing.function) in (plain_name(frame.function) for frame in stack)
+
+    @cached_property
+    def reports_cuda_error(self) -> bool:
+        """By the test's own words and values."""
+        failure = self.failure
+        words = [failure.message, failure.expression or "", *map(str, failure.values.values())]
+        return bool(_CUDA_ERROR.search(" ".join(words)))
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        return self.effect() is Effect.NONE
+
+    @cached_property
+    def nearby(self) -> list[Launch]:
+        return dataflow.in_failing_function(self.trace.launches, self.failure)
+
+    @cached_property
+    def reachable(self) -> list[Launch]:
+        """The failing function's work and all that feeds it."""
+        return dataflow.upstream(self.trace.launches, self.nearby)
+
+    @cached_property
+    def _spoiled(self) -> list[tuple[Launch, Effect]]:
+        downloads = [launch for launch in self.nearby if launch.kind == "download" and launch.reads]
+        return [(launch, self.effect(disturbed_copy=launch.number)) for launch in downloads[-_MAX_DOWNLOADS:]]
+
+    @property
+    def is_sighted(self) -> bool:
+        """Would wrong data show as other values? If not, "no effect" proves nothing."""
+        has_values = any(
+            type(value) is not bool and not is_tolerance(name) for name, value in self.failure.values.items()
+        )
+        return (
+            has_values
+            and self.is_repeatable
+            and (not self._spoiled or any(effect is Effect.MOVES for _, effect in self._spoiled))
+        )
+
+    @cached_property
+    def checked_downloads(self) -> list[Launch] | None:
+        """The copies to the host that the check depends on, found by spoiling each; None if unknown."""
+        if not self.is_repeatable or not (effects := self._spoiled):
+            return None
+        if moving := [launch for launch, effect in effects if effect is Effect.MOVES]:
+            return moving
+        is_certain = len(effects) < _MAX_DOWNLOADS and self.failure.shows_all_operands
+        if is_certain and all(effect is Effect.NONE for _, effect in effects):
+            return []
+        return [launch for launch, effect in effects if effect is Effect.NONE and not is_certain] or None
+
+    @cached_property
+    def feeding(self) -> list[Launch]:
+        """The work behind the checked data."""
+        return (
+            dataflow.upstream(self.trace.launches, self.checked_downloads)
+            if self.checked_downloads
+            else self.reachable
+        )
+
+
+def is_tolerance(name: str) -> bool:
+    return bool(re.search(r"tol|eps|thresh|delta|margin|prec|bound|limit|abs_error$", name, re.I))
+
+
+def _same_values(first: Failure, second: Failure) -> bool:
+    def same(one: Mapping[str, Value], other: Mapping[str, Value]) -> bool:
+        return all(_is_close(one[name], other[name]) for name in one.keys() & other.keys())
+
+    # Other integers in scope can be clock readings, so only the indices of the compared elements count.
+    return same(first.values, second.values) and same(first.indices, second.indices)
+
+
+def _is_close(first: Value, second: Value) -> bool:
+    if isinstance(first, float) and isinstance(second, float):
+        return math.isclose(first, second, rel_tol=_NOISE) or (math.isnan(first) and math.isnan(second))
+    return first == second

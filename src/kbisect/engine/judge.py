@@ -1,0 +1,88 @@
+"""Is the failure gone? Every variant passes this one gate, which caches and counts."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from kbisect.engine import statistics
+from kbisect.engine.core import Engine
+from kbisect.engine.diagnose.passing import unchecked
+from kbisect.engine.interfaces import Artifact, Capability
+from kbisect.engine.leads import with_leads
+from kbisect.engine.observe import examine, reproduce
+from kbisect.engine.statistics import Retest, attempts_to_see
+from kbisect.model import Conditions, Definition, Finding, Hazard, Observation
+
+Kernels = Collection[Definition | None]
+
+
+def left_in(kernels: Kernels, hazards: Iterable[Hazard]) -> Hazard | None:
+    """One that keeps a patch to these kernels from being a fix, in whichever of their instances."""
+    return next((each for each in hazards if each.definition in kernels and each.bars_a_fix), None)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that a device can show of a variant, short of catching a failure."""
+
+    runs: tuple[Observation, ...]
+    hazards: tuple[Hazard, ...]
+    is_conclusive: bool = True
+
+    @property
+    def failed(self) -> Observation | None:
+        return next((run for run in self.runs if run.failed or run.why_unchecked), None)
+
+
+class Judge:
+    """Of one test on one device."""
+
+    def __init__(self, engine: Engine, baseline: Finding) -> None:
+        self.engine, self.baseline, self.test = engine, baseline, baseline.test
+        self._retests: dict[object, Retest] = {}
+        self._leads: dict[object, tuple[Hazard, ...]] = {}
+
+    def retest(self, artifact: Artifact, conditions: Conditions | None = None) -> Retest:
+        """By default, under the conditions that showed the failure."""
+        engine, conditions = self.engine, conditions or self.baseline.conditions
+        if (key := (artifact.variant, artifact.is_whole, conditions)) not in self._retests:
+            repeat, settings = partial(engine.repeat, artifact, self.test, conditions), engine.settings
+            with engine.progress.step(f"Retesting {self.test.name}"):
+                self._retests[key] = statistics.retest(
+                    repeat, self.baseline.rate, settings.runs, settings.confidence, len(self._retests) + 1
+                )
+        return self._retests[key]
+
+    def leads(self, artifact: Artifact, finding: Finding) -> tuple[Hazard, ...]:
+        """In the kernels that ran before that finding's failure."""
+        if (key := (artifact.variant, finding.failure and finding.failure.identity)) not in self._leads:
+            self._leads[key] = with_leads(self.engine, artifact, finding).leads
+        return self._leads[key]
+
+    def survey(self, artifact: Artifact) -> Survey:
+        if self.engine.can(Capability.SCHEDULES):
+            runs = reproduce(self.engine, artifact, self.test)
+            return Survey(runs, Finding(self.test, runs).faults)
+        retest = self.retest(artifact)
+        leads = () if retest.run.failed else self.leads(artifact, self.baseline)
+        return Survey((retest.run,), leads, retest.is_conclusive)
+
+    def reexamine(self, artifact: Artifact, before: Finding, retest: Retest) -> Finding:
+        """What a retest shows, as fully as the first examination did."""
+        engine, run = self.engine, retest.run
+        if engine.can(Capability.SCHEDULES):
+            return examine(engine, artifact, self.test, run)
+        if diagnosis := unchecked([run], artifact):
+            return Finding(self.test, (run,), diagnosis=diagnosis)
+        if not run.failed:
+            return Finding(self.test, (run,), leads=self.leads(artifact, before))
+        finding = before
+        # Catching a failure that comes by chance takes many runs, so only one that got further is caught.
+        if not before.failure or run.trace.reach > max(
+            each.trace.reach for each in before.runs if each.failed
+        ):
+            capture = engine.capture(artifact, run, [run.conditions], attempts_to_see(retest.tally))
+            finding = (
+                Finding(self.test, (run,), capture) if capture.failure and capture.failure.frame else before
+            )
+        return replace(finding, diagnosis=None, leads=self.leads(artifact, finding))

@@ -1,0 +1,278 @@
+"""Tries candidates, one hazard at a time, until the test passes and the kernels they touched are clean."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from kbisect.engine.interfaces import Artifact, Capability
+from kbisect.engine.judge import Judge, Kernels, left_in
+from kbisect.engine.steps import (
+    Steps,
+    by_hunk,
+    edits_check,
+    files_of,
+    kernels_of,
+    persists,
+    step_for,
+    variant_of,
+)
+from kbisect.model import (
+    Attempt,
+    Candidate,
+    Cause,
+    Definition,
+    Finding,
+    Hazard,
+    Kind,
+    Observation,
+    Outcome,
+    Reason,
+    Step,
+    Trial,
+    definitions_of,
+)
+from kbisect.support.errors import CannotRun, DoesNotCompile, Obstacle
+from kbisect.support.tools import first_error
+
+CANDIDATES_PER_HAZARD = 8
+HAZARDS_PER_KERNEL = 3
+FRUITLESS_TRIALS = 30  # since the last failure was cleared
+MAX_STEPS = 100
+
+
+@dataclass(frozen=True)
+class _State:
+    steps: Steps
+    artifact: Artifact
+    finding: Finding  # the last full examination
+    run: Observation  # shows the first target
+    targets: Sequence[Hazard]
+
+
+_Result = tuple[Trial, _State | None]  # with the state to go on from, if the candidate did some good
+
+
+class Search:
+    """Depth first. A step that clears a failure is never taken back.
+
+    Where the device sees no hazards, nothing shows which of several leads matter, so steps pile up.
+    """
+
+    def __init__(self, judge: Judge, base: Artifact, given: Steps, is_screened: bool = False) -> None:
+        """`given` are the steps for other tests or, if it `is_screened`, proven on another device."""
+        self._judge, self._engine, self._first, self._base = judge, judge.engine, judge.baseline, base
+        self._sees_hazards, self._is_screened = judge.engine.can(Capability.HAZARDS), is_screened
+        self._attempt = Attempt(given)
+        self._budget = FRUITLESS_TRIALS
+        self._tried: set[object] = set()
+
+    def run(self) -> Attempt:
+        attempt, state = self._attempt, self._state((), self._base, self._first)
+        try:
+            if attempt.steps:
+                state = self._resume(state, attempt.steps)
+            attempt.is_fixed = attempt.is_fixed or self._explore(state, with_diffs_first=True)
+        except Obstacle as obstacle:
+            attempt.obstacle = obstacle.remark
+        return attempt
+
+    def _resume(self, state: _State, steps: Steps) -> _State:
+        attempt, last = self._attempt, steps[-1]
+        artifact = self._engine.build(variant_of(self._base.variant, steps))
+        trial, following = self._retest(state, steps, artifact, self._trial(last, artifact))
+        is_own = any(step.witness.test == self._first.test for step in steps)
+        attempt.is_fixed = trial.outcome == Outcome.FIXED or (
+            trial.outcome == Outcome.INCONCLUSIVE and self._is_screened
+        )
+        if is_own or attempt.is_fixed:
+            self._record(trial if is_own else replace(trial, why=Reason.FOR_ANOTHER_TEST))
+        if not following:
+            return replace(state, steps=steps, artifact=artifact, targets=())
+        attempt.later += [following.finding] * (trial.outcome == Outcome.PROGRESSED)
+        attempt.dead_end = None if following.targets else following.finding
+        return following
+
+    def _state(self, steps: Steps, artifact: Artifact, finding: Finding) -> _State:
+        if finding.failure:
+            hazards = (*(finding.diagnosis.hazards if finding.diagnosis else ()), *finding.leads)
+        else:
+            kernels = self._kernels(steps)
+            hazards = tuple(each for each in finding.faults if each.definition in kernels and each.bars_a_fix)
+        targets = [each for each in hazards if each.cause.is_ordering]
+        showing = (run for run in finding.runs if targets and targets[0] in run.trace.hazards)
+        return _State(steps, artifact, finding, next(showing, finding.decisive), targets)
+
+    def _kernels(self, steps: Steps) -> Kernels:
+        return must_be_clean(self._first) | kernels_of(steps)
+
+    def _explore(self, state: _State, with_diffs_first: bool = False) -> bool:
+        attempt = self._attempt
+        for candidate, target in self._candidates(state, with_diffs_first):
+            if self._budget <= 0 or len(state.steps) >= MAX_STEPS or not attempt.is_conclusive:
+                break
+            self._budget -= 1
+            trial, following = self._try(state, candidate, target)
+            self._record(trial)
+            if not following:
+                continue
+            if trial.outcome in (Outcome.FIXED, Outcome.PROGRESSED):
+                attempt.steps, self._budget = following.steps, FRUITLESS_TRIALS
+                attempt.later += [following.finding] * (trial.outcome == Outcome.PROGRESSED)
+                return trial.outcome == Outcome.FIXED or self._explore(following)
+            self._budget += target is not None
+            committed = attempt.steps
+            if (
+                (is_fixed := self._explore(following))
+                or attempt.steps is not committed
+                or not self._sees_hazards
+            ):
+                return is_fixed
+            attempt.dead_end = attempt.dead_end or following.finding
+        return False
+
+    def _candidates(self, state: _State, with_diffs_first: bool) -> Iterator[tuple[Candidate, Hazard | None]]:
+        failure, used = state.finding.failure, {step.candidate.patch for step in state.steps}
+        if with_diffs_first or not state.targets:
+            for candidate in self._engine.rules.users_patches(state.artifact.sources):
+                if candidate.patch not in used and self._is_new(
+                    candidate.patch, failure and failure.identity
+                ):
+                    yield candidate, None
+        kernels = list(dict.fromkeys(each.definition for each in state.targets))
+        for kernel in kernels[: 1 if self._sees_hazards else None]:
+            own = [each for each in state.targets if each.definition == kernel]
+            for target in _order_of_work(own)[:HAZARDS_PER_KERNEL]:
+                proposed = self._engine.rules.candidates(target, state.targets, state.artifact.sources)
+                before = files_of(state.steps)
+                fresh = (
+                    each for each in proposed if self._is_new(frozenset({**before, **each.files}.items()))
+                )
+                yield from ((candidate, target) for candidate in islice(fresh, CANDIDATES_PER_HAZARD))
+
+    def _is_new(self, *key: object) -> bool:
+        is_new = key not in self._tried
+        self._tried.add(key)
+        return is_new
+
+    def _trial(self, step: Step, artifact: Artifact | None = None) -> Trial:
+        is_rebuilt = bool(artifact and artifact.is_whole)
+        device = self._engine.device.name
+        return Trial(step.candidate.patch, step.kernel, Outcome.DID_NOT_APPLY, None, is_rebuilt, device)
+
+    def _record(self, trial: Trial) -> None:
+        self._attempt.trials.append(trial)
+        self._engine.progress.tried(trial)
+
+    def _try(self, state: _State, candidate: Candidate, target: Hazard | None) -> _Result:
+        step = step_for(candidate, state.artifact.sources, state.run, target)
+        trial = self._trial(step)
+        if candidate.problem or (not target and edits_check(step, state.finding.failure)):
+            return replace(trial, why=candidate.problem or Reason.EDITS_THE_CHECK), None
+        try:
+            artifact = self._engine.build(variant_of(self._base.variant, (*state.steps, step)))
+            trial = self._trial(step, artifact)
+            return self._look(state, step, artifact, trial) or self._retest_step(state, step, artifact, trial)
+        except DoesNotCompile as error:
+            return replace(trial, outcome=Outcome.BUILD_FAILED, why=first_error(str(error))), None
+        except CannotRun as error:
+            return replace(trial, outcome=Outcome.BROKE, why=str(error)), None
+
+    def _look(self, state: _State, step: Step, artifact: Artifact, trial: Trial) -> _Result | None:
+        """At the hazards alone, which is cheaper than a retest and often enough."""
+        run = self._judge.retest(artifact, state.run.conditions).run if self._sees_hazards else None
+        if run and run.compile_error:
+            raise DoesNotCompile(run.compile_error)
+        hazards = run.trace.faults if run else self._judge.leads(artifact, state.finding)
+        if harm := _new_hazard(state, hazards) or (run and _worse_end(state.run, run)):
+            return replace(trial, outcome=Outcome.BROKE, why=harm), None
+        if not step.target:
+            return None
+        if persists(step.target, hazards, step):
+            outcome = Outcome.NO_CHANGE if run and run.failed else Outcome.STILL_HAZARDOUS
+            return replace(trial, outcome=outcome, why=Reason.HAZARD_STAYS), None
+        ordering = [each for each in hazards if each.cause.is_ordering]
+        own = [each for each in ordering if each.definition == step.kernel]
+        # A lead that no rule can follow may be a false one, so it does not hold up the retest.
+        if any(run or self._engine.rules.candidates(each, own, artifact.sources) for each in own):
+            kept = _State(
+                (*state.steps, step), artifact, state.finding, run or state.run, own if run else ordering
+            )
+            return replace(trial, outcome=Outcome.STILL_HAZARDOUS, why=Reason.HAZARDS_FOLLOW), kept
+        return None
+
+    def _retest_step(self, state: _State, step: Step, artifact: Artifact, trial: Trial) -> _Result:
+        trial, following = self._retest(state, (*state.steps, step), artifact, trial)
+        if not following or (not step.target and trial.outcome == Outcome.NO_CHANGE):
+            return trial, None
+        is_cleared = bool(state.finding.failure) and trial.outcome != Outcome.NO_CHANGE
+        step = replace(step, clears_failure=is_cleared)
+        following = replace(following, steps=(*state.steps, *([step] if step.target else by_hunk(step))))
+        if step.target or following.finding.failure or not self._sees_hazards:
+            return trial, following
+        # The user's diff may only have hidden the hazard that the failure came from.
+        if left := left_in({each.definition for each in state.targets}, following.finding.faults):
+            return replace(trial, outcome=Outcome.STILL_HAZARDOUS, why=left), None
+        return trial, following
+
+    def _retest(self, state: _State, steps: Steps, artifact: Artifact, trial: Trial) -> _Result:
+        attempt, before = self._attempt, state.finding.failure
+        retest = self._judge.retest(artifact, state.run.conditions)
+        trial = replace(trial, retest=retest.tally if self._first.rate else None)
+        if reason := _worse_end(state.run, retest.run):
+            return replace(trial, outcome=Outcome.BROKE, why=reason), None
+        finding = self._judge.reexamine(artifact, state.finding, retest)
+        following = self._state(steps, artifact, finding)
+        if failure := finding.failure:
+            if not before:
+                return replace(trial, outcome=Outcome.BROKE, why=Reason.FAILS_NOW), None
+            if failure.identity != before.identity:
+                return replace(trial, outcome=Outcome.PROGRESSED, why=failure.frame), following
+            reason = Reason.ONLY_HAZARD_GONE if steps[-1].target else Reason.SAME_FAILURE
+            return replace(trial, outcome=Outcome.NO_CHANGE, why=reason), following
+        if finding.is_unjudged:
+            return replace(trial, outcome=Outcome.STILL_HAZARDOUS, why=Reason.CHECKS_NOTHING), None
+        attempt.retest, attempt.is_conclusive = trial.retest, retest.is_conclusive
+        left = left_in(self._kernels(steps), finding.faults)
+        if retest.is_conclusive and not left:
+            return replace(trial, outcome=Outcome.FIXED), following
+        if self._first.failure:
+            attempt.passing, attempt.left = steps, left
+        outcome = Outcome.STILL_HAZARDOUS if left else Outcome.INCONCLUSIVE
+        return replace(trial, outcome=outcome, why=left), following if following.targets else None
+
+
+def must_be_clean(finding: Finding) -> set[Definition | None]:
+    """A test that passes is mended by removing its hazards."""
+    return (
+        set() if finding.failure else {each.definition for each in finding.faults if each.cause.is_ordering}
+    )
+
+
+def _order_of_work(hazards: Sequence[Hazard]) -> list[Hazard]:
+    """Top to bottom, so that one barrier serves as many as it can. Mere patterns come last."""
+
+    def extent(hazard: Hazard) -> tuple[bool, bool, int, int]:
+        lines = [access.frames[-1].line or 0 for access in hazard.accesses if access.frames] or [0]
+        return hazard.kind == Kind.PATTERN, hazard.cause != Cause.BARRIER, max(lines), -min(lines)
+
+    distinct: dict[object, Hazard] = {}
+    for each in hazards:
+        places = frozenset(access.frames or access.launch.work for access in each.accesses)
+        distinct.setdefault((each.cause, places, each.frame if each.kind == Kind.PATTERN else None), each)
+    return sorted(distinct.values(), key=extent)
+
+
+def _new_hazard(state: _State, hazards: Iterable[Hazard]) -> Hazard | None:
+    """A divergent barrier or a hang, in a kernel that ran without one."""
+    known = {(each.cause, each.definition) for each in (*state.run.trace.faults, *state.targets)}
+    launched = set(definitions_of(state.run.trace.launches))
+    harmful = (each for each in hazards if each.cause in (Cause.BARRIER, Cause.HANG))
+    new = (each for each in harmful if (each.cause, each.definition) not in known)
+    return next((each for each in new if each.definition in launched), None)
+
+
+def _worse_end(before: Observation, after: Observation) -> Reason | None:
+    if after.status is None and before.status is not None:
+        return Reason.TIMES_OUT
+    lost = set(definitions_of(before.trace.launches)) - set(definitions_of(after.trace.launches))
+    return Reason.FAILS_EARLIER if after.failed and lost else None

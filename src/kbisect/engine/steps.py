@@ -1,0 +1,178 @@
+"""A patch in the making: a sequence of steps, any of which can be taken out again."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kbisect.code.diffs import changes, unified_diff
+from kbisect.code.hunks import Hunk, hunks_of, overlay_of
+from kbisect.code.sources import Sources
+from kbisect.model import (
+    Candidate,
+    Cause,
+    Definition,
+    Entry,
+    Failure,
+    Files,
+    Frame,
+    Hazard,
+    Kind,
+    Observation,
+    Patch,
+    Step,
+    Variant,
+    definitions_of,
+    named,
+)
+from kbisect.support import tools
+
+Steps = tuple[Step, ...]
+
+
+def files_of(steps: Sequence[Step]) -> dict[Path, bytes]:
+    return {file: data for step in steps for file, data in step.candidate.files.items()}
+
+
+def kernels_of(steps: Sequence[Step]) -> set[Definition | None]:
+    return {kernel for step in steps for kernel in step.kernels}
+
+
+def variant_of(base: Variant, steps: Sequence[Step]) -> Variant:
+    return replace(base, edits={**base.edits, **files_of(steps)})
+
+
+def patch_of(steps: Steps, base: Sources) -> Patch:
+    files = files_of(steps)
+    return Patch(steps, unified_diff(_texts(files, base), files, base.root))
+
+
+def step_for(candidate: Candidate, sources: Sources, witness: Observation, target: Hazard | None) -> Step:
+    step = Step(candidate, _texts(candidate.files, sources), (), witness, target)
+    return replace(step, kernels=(target.definition,) if target else _edited(step, _hunks(step)))
+
+
+def by_hunk(step: Step) -> Iterator[Step]:
+    """The user's diff, cut up so that what the fix does not need can go."""
+    hunks, files = _hunks(step), dict(step.before)
+    old, new = (
+        {file: Entry(data, 0) for file, data in each.items()} for each in (files, step.candidate.files)
+    )
+    for count, hunk in enumerate(hunks, 1):
+        entry = overlay_of(hunks[:count], old, new)[hunk.file]
+        assert entry
+        yield replace(
+            step,
+            candidate=replace(step.candidate, files={hunk.file: entry.data}),
+            before={hunk.file: files[hunk.file]},
+            kernels=_edited(step, [hunk]),
+            clears_failure=step.clears_failure and len(hunks) == 1,
+        )
+        files[hunk.file] = entry.data
+
+
+def _texts(files: Iterable[Path], sources: Sources) -> Files:
+    return {file: sources.contents(file) or b"" for file in files}
+
+
+def _hunks(step: Step) -> list[Hunk]:
+    files = step.candidate.files.items()
+    return [
+        each for file, data in files for each in hunks_of(file, Entry(step.before[file], 0), Entry(data, 0))
+    ]
+
+
+def _edited(step: Step, hunks: Sequence[Hunk]) -> tuple[Definition | None, ...]:
+    launched = definitions_of(step.witness.trace.launches)
+    kernels: list[Definition] = []
+    for hunk in hunks:
+        if name := hunk.qualified_name:  # one that ran only after the failure is known by its name alone
+            kernels += named(launched, name) or [Definition(name)] * hunk.is_device_code
+    return tuple(dict.fromkeys(kernels))
+
+
+def only(steps: Steps, kept: Sequence[int]) -> Steps | None:
+    """Those at these places. Nothing if one of them builds on a step that is left out."""
+    state = {file: data for step in reversed(steps) for file, data in step.before.items()}
+    result = []
+    for step in (steps[place] for place in sorted(kept)):
+        before = {file: state[file] for file in step.before}
+        for file, data in step.candidate.files.items():
+            if (merged := _merge(step.before[file], before[file], data)) is None:
+                return None
+            state[file] = merged
+        candidate = replace(step.candidate, files={file: state[file] for file in before})
+        result.append(replace(step, before=before, candidate=candidate))
+    return tuple(result)
+
+
+def _merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    if base == ours:
+        return theirs
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = [Path(scratch) / name for name in ("ours", "base", "theirs")]
+        for path, data in zip(paths, (ours, base, theirs), strict=True):
+            path.write_bytes(data)
+        return (
+            None if tools.attempt(["git", "merge-file", "-q", *paths]).returncode else paths[0].read_bytes()
+        )
+
+
+def persists(target: Hazard, hazards: Iterable[Hazard], step: Step) -> bool:
+    """Is the hazard still there after the step, though its lines have moved?"""
+    origins = {file: _origins(step.before[file], data) for file, data in step.candidate.files.items()}
+
+    def came_from(new: Frame, old: Frame) -> bool:
+        origin = origins.get(Path(new.file or "").resolve())
+        return new.file == old.file and (
+            old.line in origin(new.line or 0) if origin else new.line == old.line
+        )
+
+    def matches(hazard: Hazard) -> bool:
+        is_alike = hazard.cause == target.cause or hazard.kind == target.kind
+        if (
+            not is_alike
+            or hazard.definition != target.definition
+            or Kind.PATTERN in (hazard.kind, target.kind)
+        ):
+            return False
+        if hazard.cause == Cause.STREAM:
+            return {each.launch.work for each in hazard.accesses} == {
+                each.launch.work for each in target.accesses
+            }
+        return len(hazard.accesses) == len(target.accesses) and any(
+            all(
+                all(map(came_from, new.frames[::-1], old.frames[::-1]))
+                for new, old in zip(order, target.accesses, strict=True)
+            )
+            for order in (hazard.accesses, hazard.accesses[::-1])
+        )
+
+    return any(map(matches, hazards))
+
+
+def _origins(old: bytes, new: bytes) -> Callable[[int], range]:
+    hunks = changes(old, new)
+
+    def origin(line: int) -> range:
+        shift = 0
+        for _, first, last, new_first, new_last in hunks:
+            if new_first < line <= new_last:
+                return range(first + 1, last + 1)
+            shift = last - new_last if new_last < line else shift
+        return range(line + shift, line + shift + 1)
+
+    return origin
+
+
+def edits_check(step: Step, failure: Failure | None) -> bool:
+    if (
+        not failure
+        or not failure.frame
+        or (file := Path(failure.frame.file or "").resolve()) not in step.before
+    ):
+        return False
+    return any(
+        first < failure.line <= last
+        for _, first, last, _, _ in changes(step.before[file], step.candidate.files[file])
+    )

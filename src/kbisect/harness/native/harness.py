@@ -1,0 +1,114 @@
+"""Runs a compiled test, and catches its failure under gdb."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from kbisect.code.binary import is_script
+from kbisect.code.symbols import plain_name
+from kbisect.engine.interfaces import Context
+from kbisect.harness import ranks
+from kbisect.harness.native import capture
+from kbisect.harness.native.frameworks import Framework, framework_of
+from kbisect.harness.native.stops import Debuggee, Traps, debugging
+from kbisect.harness.native.wrapper import programs_behind
+from kbisect.harness.output import is_complaint, is_verdict, last_words, looks_like, matching_lines
+from kbisect.harness.process import Run, accepted, attended, run_to_the_end
+from kbisect.model import Capture, Cause, Conditions, Failure, Observation, Plan, Test
+from kbisect.support.defaults import DEBUGGER_SLOWDOWN
+from kbisect.support.errors import TooSlow
+
+_MAX_LEEWAY = 64 << 10  # bytes of output; gdb stops at every write of them
+
+
+@dataclass(frozen=True)
+class GdbPlan(Plan):
+    framework: Framework | None = None
+    traps: Traps = field(default_factory=Traps)
+
+
+class NativeHarness:
+    def run(self, test: Test, conditions: Conditions, context: Context) -> Run:
+        return run_to_the_end(test, conditions, context)
+
+    def is_wrapper(self, test: Test) -> bool:
+        return is_script(test.program)
+
+    def programs_behind(self, run: Observation, context: Context) -> list[Test]:
+        return programs_behind(run.test, partial(self.run, conditions=run.conditions, context=context))
+
+    def plans(self, run: Observation, program: Test, timeout: float) -> Iterator[Plan]:
+        assert isinstance(run, Run)
+        plan = GdbPlan(program, timeout if run.status is None else math.inf, framework_of(run.output))
+        if framework := plan.framework:
+            if (reading := framework.first_failure(run.output)) and reading.test_case:
+                arguments = program.arguments + framework.only(reading.test_case)
+                yield replace(plan, test=replace(program, arguments=arguments))
+            yield plan
+            return
+        # A test that declares failures and goes on has its first at the first complaint.
+        if not any(matching_lines(run.output, is_verdict)):
+            yield plan
+        for predicate in (is_complaint, looks_like(last_words(run.output))):
+            if (before := run.printed.bytes_before(predicate)) is not None:
+                unwatched = (
+                    before - min(before // 4, _MAX_LEEWAY) - 4096
+                )  # another run may print a little less
+                yield replace(plan, traps=Traps(predicate, unwatched))
+                return
+
+    def catch(self, plan: Plan, conditions: Conditions, context: Context) -> Capture:
+        return ranks.catch(self.stopped, plan, conditions, context)
+
+    def last_words(self, run: Observation) -> str:
+        return last_words(run.output) or f"the test ended with status {run.status}"
+
+    @contextmanager
+    def stopped(
+        self, plan: Plan, conditions: Conditions, context: Context, on_failure: Callable[[], object]
+    ) -> Iterator[Capture]:
+        plan = plan if isinstance(plan, GdbPlan) else GdbPlan(plan.test, plan.seconds)
+        test, framework = plan.test, plan.framework
+        command = [*test.command, *(framework.break_arguments if framework else ())]
+        with (
+            attended(test, conditions, context) as (session, environment, log),
+            debugging(
+                command, test.directory, environment, session, log, plan.traps, bool(test.launcher)
+            ) as debuggee,
+        ):
+            start = time.monotonic()
+            stop = debuggee.advance(min(plan.seconds, context.timeout * DEBUGGER_SLOWDOWN))
+            seconds = time.monotonic() - start - session.overhead
+            if stop.reason == "timeout":
+                stuck = capture.stands_still(debuggee, stop, context.toolkit)
+                if not stuck or session.trace().is_busy:
+                    raise TooSlow(test, context.timeout)
+                stop = stuck
+            output = debuggee.output
+            reading = framework.first_failure(output) if framework else None
+            if (stop.reason, stop.detail) == ("exit", "0") and not reading:
+                yield Capture(plan, conditions, None, accepted(session.trace()))
+                return
+            on_failure()
+            trace = accepted(session.trace())
+            stacks = {each.stack for each in trace.launches}
+            launching = {(frame.file, plain_name(frame.function)) for stack in stacks for frame in stack()}
+            failure = capture.describe(debuggee, stop, reading, context.toolkit, launching)
+            failure = replace(
+                self.complete(failure, debuggee), signal=stop.detail if stop.reason == "signal" else None
+            )
+            if any(each.cause == Cause.HANG for each in trace.faults):
+                failure = replace(failure, kind="hang", message="a kernel never ends")
+            is_silent = failure.kind == "exit" and not output.strip()
+            was_caught = reading.threw if reading else capture.is_in_handler(failure) or is_silent
+            # The stack that threw is gone by the time of the report, but the exception's number is known.
+            thrown = debuggee.exceptions_thrown if was_caught else 0
+            nearer = replace(plan, traps=Traps(throw=thrown)) if thrown else None
+            yield Capture(plan, conditions, failure, trace, seconds, nearer)
+
+    def complete(self, failure: Failure, debuggee: Debuggee) -> Failure:
+        """With what gdb cannot see."""
+        return failure

@@ -1,0 +1,138 @@
+"""Starts a test in a device's session, and waits for its end."""
+
+import errno
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from kbisect.engine.interfaces import Context, Session
+from kbisect.harness.log import Log, Output, collecting
+from kbisect.harness.native.frameworks import framework_of
+from kbisect.harness.output import is_skip, is_verdict, matching_lines
+from kbisect.harness.python.account import AGENT, Account, agent_environment, read_account
+from kbisect.model import Conditions, Observation, Test, Trace
+from kbisect.support import children, tools
+from kbisect.support.errors import CannotRun
+
+_PINNED_TIME = 1_700_000_000
+_EXEC = ("/bin/sh", "-c", 'exec "$0" "$@"')  # env would take a path with = in it for a setting
+_SKIPPED = 77  # the status that ctest and automake reserve
+
+
+@dataclass(frozen=True)
+class Run(Observation):
+    """With what only a harness reads."""
+
+    printed: Output = field(default_factory=Output)
+    account: Account = field(default_factory=Account)
+
+
+def run_to_the_end(test: Test, conditions: Conditions, context: Context) -> Run:
+    with attended(test, conditions, context) as (session, environment, log):
+        command = test.command
+        if test.launcher:
+            # A launcher need not pass its environment on, and is not to run on the device itself.
+            ours = (f"{name}={value}" for name, value in environment.items() - os.environ.items())
+            command = [*test.launcher, "env", *ours, *(_EXEC if "=" in command[0] else ()), *command]
+            environment = {**os.environ, **test.environment}
+        start = time.monotonic()
+        with _started(command, test.directory, environment, log) as process:
+            while process.poll() is None and time.monotonic() - session.overhead < start + context.timeout:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.2)
+            status, seconds = process.returncode, time.monotonic() - start
+        trace, printed, account = session.trace(), log.read(), read_account(session.folder)
+    if trace.waits_for_host:
+        return run_to_the_end(test, replace(conditions, schedule="deferred"), context)
+    text = printed.text
+    failed = status != 0 or (not test.is_under_pytest and _says_it_failed(text))
+    run = Run(
+        test, conditions, status, failed, accepted(trace), text, seconds, printed=printed, account=account
+    )
+    return replace(run, why_unchecked=_why_unchecked(run))
+
+
+def _says_it_failed(output: str) -> bool:
+    if framework := framework_of(output):
+        is_excused = "All tests passed" in output or "failed as expected" in output
+        return framework.first_failure(output) is not None and not is_excused
+    return any(matching_lines(output, is_verdict))
+
+
+def _why_unchecked(run: Run) -> str | None:
+    trace, framework = run.trace, framework_of(run.output)
+    told = framework and not framework.first_failure(run.output) and framework.why_unchecked(run.output)
+    if why := told or run.account.why_unchecked:
+        return why
+    did_work = any(launch.kind in ("launch", "library") for launch in trace.launches)
+    if run.status == _SKIPPED and not did_work:
+        return f"it exits with {_SKIPPED}, which means skipped"
+    if run.failed or did_work or not trace.is_complete:
+        return None
+    if run.test.interpreter and not trace.launches:
+        return "it never used the GPU"
+    if said := next(matching_lines(run.output, is_skip), None):
+        return f"no kernel ran, and it says “{said[1][:100]}”"
+    is_idle = trace.has_kernels and not trace.faults and not trace.launches
+    return "it holds CUDA code, but no kernel ran" if is_idle else None
+
+
+@contextmanager
+def attended(
+    test: Test, conditions: Conditions, context: Context
+) -> Iterator[tuple[Session, dict[str, str], Log]]:
+    """The agent goes along with any test, since a script may start Python."""
+    with context.attend(conditions) as session, collecting() as log:
+        ours = (session.environment, agent_environment(session.folder), _line_buffering())
+        layers = (*ours, test.environment, os.environ)
+        environment = {name: value for layer in layers[::-1] for name, value in layer.items()}
+        environment["LD_PRELOAD"] = " ".join(
+            dict.fromkeys(word for layer in layers for word in layer.get("LD_PRELOAD", "").split())
+        )
+        if "PYTHONPATH" in test.environment:
+            environment["PYTHONPATH"] = os.pathsep.join((str(AGENT), test.environment["PYTHONPATH"]))
+        if test.is_script:
+            environment |= {"KBISECT_SCRIPT": "1", "PYTHONFAULTHANDLER": "1"}
+        environment |= {
+            "CUDA_LAUNCH_BLOCKING": f"{conditions.blocking:d}",
+            "KBISECT_TIME": str(_PINNED_TIME + conditions.seed % 10**8),
+        }
+        yield session, environment, log
+
+
+def accepted(trace: Trace) -> Trace:
+    if trace.refusal:
+        raise CannotRun(f"the CPU device cannot run this test: {trace.refusal}")
+    return trace
+
+
+@cache
+def _line_buffering() -> dict[str, str]:
+    """So that each line is written by the code that prints it, and not at the exit."""
+    listing = tools.output_of(["env", "-i", tools.require("stdbuf"), "-oL", tools.require("env")])
+    return dict(line.split("=", 1) for line in listing.splitlines())
+
+
+@contextmanager
+def _started(
+    command: list[str], directory: Path, environment: dict[str, str], log: Log
+) -> Iterator[subprocess.Popen[bytes]]:
+    with ExitStack() as stack:
+        try:
+            process = stack.enter_context(children.running(command, directory, environment, log.path))
+        except OSError as error:
+            if error.errno == errno.ENOEXEC:
+                why = "it is no program for this machine, and has no #! line"
+            elif error.errno == errno.ENOENT and directory.is_dir() and Path(command[0]).is_file():
+                why = (
+                    "its interpreter is missing. If it is a script, check its #! line, and for CRLF line ends"
+                )
+            else:
+                why = str(error)
+            raise CannotRun(f"{command[0]} cannot be started: {why}") from None
+        yield process

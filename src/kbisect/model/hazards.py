@@ -1,0 +1,149 @@
+"""What a device or a tool saw go wrong. report/hazards.py puts it into words."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from kbisect.model.kernels import Definition, Kernel, Launch
+from kbisect.model.places import Frame, Stack
+
+
+class Cause(StrEnum):
+    RACE = "race"
+    BARRIER = "barrier"
+    STREAM = "stream"
+    MEMORY = "memory"
+    UNINITIALIZED = "uninitialized"
+    LAUNCH = "launch"
+    ARCH = "arch"
+    NAN = "nan"
+    ROUNDOFF = "roundoff"
+    LOGIC = "logic"
+    HOST = "host"
+    HANG = "hang"
+    OOM = "oom"
+    ENVIRONMENT = "environment"
+    UNCHECKED = "unchecked"
+    UNKNOWN = "unknown"
+
+    @property
+    def is_ordering(self) -> bool:
+        """Is it of the kind that a synchronisation patch can mend?"""
+        return self in (Cause.RACE, Cause.BARRIER, Cause.STREAM)
+
+
+class Kind(StrEnum):
+    RACE = "race"
+    SAME_VALUE = "same-value"
+    STREAM_ORDER = "stream-order"
+    HOST_ORDER = "host-order"
+    OUT_OF_BOUNDS = "out-of-bounds"
+    WILD_ACCESS = "wild-access"
+    MISALIGNED = "misaligned"
+    STACK_OVERFLOW = "stack-overflow"
+    BAD_OPERAND = "bad-operand"
+    UNINITIALIZED = "uninitialized"
+    DIFFERENT_BARRIERS = "different-barriers"
+    SKIPPED_BARRIER = "skipped-barrier"
+    MISSING_LANES = "missing-lanes"
+    OUTSIDE_MASK = "outside-mask"
+    ABSENT_LANE = "absent-lane"
+    DEADLOCK = "deadlock"
+    ENDLESS_LOOP = "endless-loop"
+    ASSERT = "assert"
+    TRAP = "trap"
+    NAN = "nan"
+    INFINITY = "infinity"
+    STORED_NAN = "stored-nan"
+    STORED_INFINITY = "stored-infinity"
+    REJECTED = "rejected"
+    LAUNCH_ERROR = "launch-error"  # all that a GPU tells of a launch
+    MEMORY = "memory"  # these two are a tool's, which says no more
+    BARRIER = "barrier"
+    PATTERN = "pattern"  # read in source
+
+
+@dataclass(frozen=True)
+class Access:
+    """What one thread, or one copy, did."""
+
+    action: str  # read, write, atomic or sync
+    launch: Launch
+    frames: Stack = ()  # in device code
+    block: int | None = None
+    thread: int | None = None
+    place: Frame | None = None  # the user's line: in device code, or between streams that of the launch
+
+
+@dataclass(frozen=True)
+class Region:
+    """The variable or allocation that an address is in, or near."""
+
+    offset: int
+    size: int | None = None  # None for dynamic shared memory, and 0 where nothing is near
+    name: str | None = None  # of a shared variable
+    allocated_at: Frame | None = None  # None for a variable
+    is_freed: bool = False
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of a hazard besides its accesses. Each kind has a few of these."""
+
+    region: Region | None = None
+    size: int = 0  # of the access, in bytes
+    host_writes: bool = False
+    mask: int = 0
+    lanes: int = 0  # that never join, as a mask
+    lane: int = 0  # that a shuffle reads from
+    arrived: int = 0
+    expected: int = 0
+    reads_memory: bool = False  # an endless loop does
+    operation: str = ""  # an instruction, a library's call or an asserted expression
+    operands: tuple[float, ...] = ()
+    step: tuple[int, int, Frame] | None = None  # in a Python loop: which turn, of how many, at which line
+    error: int = 0  # CUDA's
+    seconds: float = 0  # for which a launch has been running
+    quote: str = ""  # the words of a tool, a rule or the runtime
+
+
+@dataclass(frozen=True)
+class Hazard:
+    cause: Cause
+    kind: Kind
+    kernel: Kernel | None
+    frame: Frame | None
+    accesses: tuple[Access, ...] = ()  # in the order in which they ran
+    launches: frozenset[int] = frozenset()
+    space: str | None = None
+    reach: str | None = None  # of a race: warp, block or grid
+    swap: str | None = None  # the schedule that runs its two accesses the other way round
+    host_stack: Stack = ()  # of the host's part in it
+    harmless: bool = False  # worth knowing when a test fails, but no fault by itself
+    seen_by: str = "cpu"  # or gpu, compute-sanitizer or source
+    address: int | None = field(default=None, compare=False)  # in that space
+    facts: Facts = field(default=Facts(), compare=False)
+
+    @property
+    def definition(self) -> Definition | None:
+        return self.kernel.definition if self.kernel else None
+
+    @property
+    def kernel_name(self) -> str | None:
+        return self.kernel.name if self.kernel else None
+
+    @property
+    def bars_a_fix(self) -> bool:
+        """A pattern is only a guess, and unwritten global memory does no harm if the test passes on junk."""
+        return self.kind != Kind.PATTERN and (self.cause, self.space) != (Cause.UNINITIALIZED, "global")
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Unsafe synchronisation seen in source, with no run behind it."""
+
+    patch: str
+    kernel: str
+    frame: Frame  # its function is the qualified name
+    summary: str  # the rule's words
+    callers: frozenset[str] = frozenset()  # if `kernel` is a helper
+    cause: Cause = Cause.RACE

@@ -1,0 +1,127 @@
+"""One run of a test: how it is made, and what it shows."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from kbisect.model.hazards import Hazard
+from kbisect.model.kernels import Definition, Launch
+from kbisect.model.places import Stack
+from kbisect.model.snapshot import Snapshot
+from kbisect.model.tests import Failure, Test
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Every device heeds `blocking` and `checking`. The rest depends on its capabilities."""
+
+    schedule: str = "ascending"
+    seed: int = 0
+    checking: bool = True
+    blocking: bool = False
+    kernel_schedules: Mapping[Definition, str] = field(default_factory=dict, hash=False)
+    kernel_arithmetic: Mapping[Definition, str] = field(default_factory=dict, hash=False)  # up, down or flush
+    fill_seed: int = 0  # of fresh memory; -1 for zeros
+    disturbed_copy: int = 0
+    snapshot: tuple[str, int] | None = None  # the kernel and the launch to record, which ends the run
+
+    @property
+    def order(self) -> str:
+        """The schedule's name, without the accesses of a swap."""
+        return self.schedule.partition(":")[0]
+
+
+@dataclass(frozen=True)
+class ApiError:
+    call: str
+    code: int
+    stack: Stack
+
+
+class CompiledText(Protocol):
+    """CUDA source that was compiled as the test ran."""
+
+    text: str
+    options: Sequence[str]
+
+    def of(self, line: int) -> tuple[str, int, int] | None:
+        """The user's file, line and column."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a device saw."""
+
+    launches: tuple[Launch, ...] = ()
+    hazards: tuple[Hazard, ...] = ()  # in order of first sighting
+    errors: tuple[ApiError, ...] = ()
+    refusal: str | None = None
+    waits_for_host: bool = False  # the refusal is of a kernel that the deferred schedule can run
+    has_kernels: bool = False  # the program holds some, whether or not it launched them
+    is_complete: bool = True  # false if launches could not be seen, as in a stripped binary on a GPU
+    is_busy: bool = False  # a GPU is at work on a launch that began lately
+    launches_dropped: int = 0  # from a bounded record
+    compiled: Mapping[str, CompiledText] = field(default_factory=dict)
+    snapshot: Snapshot | None = None
+
+    @property
+    def reach(self) -> int:
+        """How far the run got. Counting launches would not tell: some tests repeat them for a fixed time."""
+        return len({(launch.name, launch.stack) for launch in self.launches if launch.kernel})
+
+    @property
+    def faults(self) -> tuple[Hazard, ...]:
+        return tuple(hazard for hazard in self.hazards if not hazard.harmless)
+
+
+@dataclass(frozen=True)
+class Observation:
+    test: Test
+    conditions: Conditions
+    status: int | None  # None if time ran out; negative for a signal
+    failed: bool
+    trace: Trace
+    output: str = ""
+    seconds: float = 0
+    why_unchecked: str | None = None  # if its success means nothing
+    compile_error: str | None = None  # in a kernel that it compiles as it runs
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to catch a failure. Each harness adds what it needs, and experiments use it again."""
+
+    test: Test
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class Capture:
+    plan: Plan
+    conditions: Conditions
+    failure: Failure | None
+    trace: Trace  # up to the failure
+    seconds: float = 0
+    nearer: Plan | None = None  # one that stops at the failure's origin, if that was long past
+
+
+@dataclass(frozen=True)
+class Tally:
+    failed: int
+    runs: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What a tool that watches a run has found."""
+
+    hazards: tuple[Hazard, ...] = ()
+    why_unchecked: str | None = None
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    architecture: int  # 86 for sm_86
+    cuda_version: tuple[int, int] | None = None  # the newest that its driver supports

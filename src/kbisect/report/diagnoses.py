@@ -1,0 +1,323 @@
+"""Diagnoses, their evidence and trials in words."""
+
+import math
+
+from kbisect.model import (
+    ApiError,
+    Basis,
+    Cause,
+    Diagnosis,
+    Effect,
+    Evidence,
+    Experiment,
+    Frame,
+    Hazard,
+    Kind,
+    Link,
+    Observation,
+    Outcome,
+    Reason,
+    Remark,
+    Report,
+    Rounding,
+    Suspect,
+    Trial,
+    Varied,
+)
+from kbisect.report.hazards import place_of, summary_of
+from kbisect.report.numbers import shown_tally, shown_value
+
+_NO_BARRIER = "No synchronisation patch can help."
+_NEVER_EDITS = "kbisect never edits a test."
+# Each is a summary and its advice.
+_OF_HAZARDS = {
+    Cause.RACE: (
+        "Threads of {kernel} use the same memory with nothing to put them in order, so the result depends "
+        "on which runs first.",
+        "",
+    ),
+    Cause.BARRIER: (
+        "In {kernel}, threads are told to wait for others that never join them, so the result is undefined.",
+        "",
+    ),
+    Cause.STREAM: (
+        "{kernel} uses memory that other work, on another stream or on the host, may not have finished with.",
+        "",
+    ),
+    Cause.MEMORY: (
+        "{kernel} reaches outside the memory that it was given.",
+        "Check the index and its guard at {place}, and the size that was allocated.",
+    ),
+    Cause.UNINITIALIZED: (
+        "{kernel} reads memory that nothing has written.",
+        "Set that memory (cudaMemset, or a first write) before {place} reads it.",
+    ),
+    Cause.LAUNCH: (
+        "{kernel} never ran: CUDA refuses its launch.",
+        "Change the launch at {place}. The kernel's code is not at fault.",
+    ),
+    Cause.HANG: (
+        "{kernel} never ends.",
+        "See what should end the wait at {place}, and who is meant to set it.",
+    ),
+    Cause.LOGIC: (
+        "{kernel} fails a check of its own. Every CUDA error after that follows from it.",
+        "See why the data breaks the check at {place}.",
+    ),
+    Cause.NAN: (
+        "{kernel} computes {born}, which spreads to the checked result.",
+        "Keep the operands at {place} in range. " + _NO_BARRIER,
+    ),
+}
+_OF_LAUNCH_ERRORS = {
+    Cause.ARCH: ("{kernel} has no code for this GPU.", "{gencode}"),
+    Cause.ENVIRONMENT: (
+        "The driver cannot compile {kernel}.",
+        "Update it, or build machine code for this card.",
+    ),
+    Cause.OOM: ("The GPU has no memory left to launch {kernel}.", "nvidia-smi lists what holds it."),
+    Cause.LAUNCH: _OF_HAZARDS[Cause.LAUNCH],
+    Cause.MEMORY: (_OF_HAZARDS[Cause.MEMORY][0], "Check its indices, and the sizes that were allocated."),
+    Cause.LOGIC: ("{kernel} fails a check of its own.", "See why the data breaks that check."),
+    Cause.HANG: ("{kernel} does not end.", "If it is only slow, raise --timeout."),
+}
+_OF_CALLS = {
+    Cause.OOM: (
+        "{call} asks for more device memory than is free.",
+        "Check the size that it asks for, and what is never freed.",
+    ),
+    Cause.HOST: (
+        "CUDA refuses the call to {call} (error {code}). No kernel is at fault.",
+        "Check the pointers and sizes that it is given.",
+    ),
+}
+_UNCHECKED = (
+    "The test reports success, but checked nothing: ",
+    "Mend the command line or the set-up, and run again.",
+)
+_OTHERS = {
+    Basis.LATENT: (
+        "The test passes {how}, but {kernel} has a hazard that another GPU, compiler or input can bring out.",
+        "",
+    ),
+    Basis.UNNOTICED_NAN: (
+        "The test passes, but the results that it copies back hold a NaN, born in {kernel}.",
+        "A check such as `error > tolerance` lets a NaN through; `!(error <= tolerance)` does not.",
+    ),
+    Basis.MISSED_FLAG: (
+        "{kernel} can hang: one thread changes a flag before another has seen the value that it waits for.",
+        "",
+    ),
+    Basis.DIVERGENT_HANG: (
+        "{kernel} never ends: its threads wait at a barrier that others do not reach.",
+        "",
+    ),
+    Basis.HOST_STUCK: (
+        "The host code is stuck at {place}. No kernel is running.",
+        "See what should end the wait there.",
+    ),
+    Basis.HOST_MEMORY: (
+        "The test runs out of host memory, or is killed from outside.",
+        "Check the sizes that it computes.",
+    ),
+    Basis.HOST_CODE: (
+        "The failure is in host code{within}. No kernel is to blame.",
+        "Debug it as you would any bug that has nothing to do with CUDA.",
+    ),
+    Basis.ROUNDING: (
+        "The result is right to within rounding: the test asks for more precision than the arithmetic has.",
+        "{tolerance}",
+    ),
+    Basis.NO_HAZARD: (
+        "The answer is wrong with no hazard behind it: a kernel, its caller or the test computes "
+        "the wrong thing.",
+        "Start with {kernel}. It is a suspect, not a proven cause. " + _NO_BARRIER,
+    ),
+    Basis.NO_PLACE: (
+        "The test fails, but no check could be found behind that, and no hazard that it depends on.",
+        "Build the test with -g, and have it print or assert what it compares.",
+    ),
+    Basis.NO_WRITER: (
+        "No kernel wrote the data that it checks, and no hazard explains the failure.",
+        "Check what is copied back, and from where.",
+    ),
+    Basis.UNREPEATABLE: (
+        "The test's values change from run to run, and no hazard explains the failure.",
+        "Give the test fixed inputs and seeds.",
+    ),
+    Basis.OVERLAP: (
+        "The test fails only when launches may overlap with what follows them, which points to a missing "
+        "wait between two streams, or between a stream and the host.",
+        "Look at what uses each kernel's output next.",
+    ),
+    Basis.RETEST: ("{kernel} lacks synchronisation: with it added, the test stops failing.", ""),
+    Basis.USERS_PATCH: ("Your patch stops the failure. kbisect could not tell its cause.", ""),
+    Basis.LEADS: ("The GPU shows the failure but not its cause.{leads}", "{further}"),
+    Basis.UNCHECKED: (_UNCHECKED[0] + "{why}.", _UNCHECKED[1]),
+    Basis.DEAD_ASSERTS: (
+        _UNCHECKED[0] + "its only checks are `assert`s, and NDEBUG removes them.",
+        _UNCHECKED[1],
+    ),
+}
+_LINKS = {
+    Link.ONLY_HAZARD: "it is the only kernel with a hazard whose results reach the failing function",
+    Link.UNREPEATABLE: "its results reach the failing function; the test varies too much for an experiment",
+    Link.FEEDS: "the checked data comes from it",
+    Link.LAST_WRITER: "it is the last kernel to write the data that the check reads",
+    Link.LAST_OF_USERS: "it is the last of your own kernels whose output feeds the checked data",
+    Link.LAST_BEFORE: "it is the last kernel to write before the check",
+    Link.NO_HAZARD: "it has no hazard that the check depends on",
+}
+_VARIED = {
+    Varied.THREAD_ORDER: "with only this kernel's threads in {} order",
+    Varied.STREAM_ORDER: "when the streams run in another order",
+    Varied.FRESH_MEMORY: "when fresh memory holds other bytes",
+    Varied.DENORMALS: "with denormals flushed to zero",
+}
+_REASONS = {
+    Reason.EDITS_THE_CHECK: "it changes the failing check, which is no fix",
+    Reason.FAILS_EARLIER: "the test now fails earlier",
+    Reason.FAILS_NOW: "the test now fails",
+    Reason.TIMES_OUT: "the test now runs out of time",
+    Reason.HAZARD_STAYS: "the hazard is still there",
+    Reason.HAZARDS_FOLLOW: "one hazard is gone; kept for the next",
+    Reason.SAME_FAILURE: "the same check fails",
+    Reason.ONLY_HAZARD_GONE: "its hazard is gone, but the same check fails",
+    Reason.CHECKS_NOTHING: "the test checks nothing",
+    Reason.FOR_ANOTHER_TEST: "mended by the patch for another test",
+}
+DEVICES = {"cpu": "CPU device", "gpu": "GPU"}
+
+
+def gencode_advice(card: int) -> str:
+    return (
+        f"Rebuild with -gencode arch=compute_{card},code=sm_{card}; in CMake, "
+        f"-DCMAKE_CUDA_ARCHITECTURES={card}."
+    )
+
+
+def told(diagnosis: Diagnosis, report: Report) -> tuple[str, str]:
+    """Its summary, and the advice that goes with it."""
+    detail, card = diagnosis.detail, report.finding.card
+    if isinstance(detail, Remark):
+        during = " This was during a retest, so that patch is not judged." * bool(report.failure)
+        return f"{detail.summary} {detail.evidence}".strip() + during, detail.remedy
+    tables = {Basis.HAZARD: _OF_HAZARDS, Basis.LAUNCH_ERROR: _OF_LAUNCH_ERRORS, Basis.FAILED_CALL: _OF_CALLS}
+    table = tables.get(diagnosis.basis)
+    top = next(iter(diagnosis.hazards), None)
+    stand_in = (
+        "a copy"
+        if diagnosis.basis == Basis.LATENT
+        else "A copy"
+        if diagnosis.cause.is_ordering
+        else "A library call"
+    )
+    place, is_asked = top.frame if top else diagnosis.place, report.opinion or report.why_no_opinion
+    words = {
+        "kernel": name_of(diagnosis.suspects[0], report)
+        if diagnosis.suspects and (not top or top.kernel)
+        else stand_in,
+        "place": place_of(place),
+        "within": f" in {place.function} at {place.place}" if place else "",
+        "born": "an infinity"
+        if top and top.kind in (Kind.INFINITY, Kind.STORED_INFINITY)
+        else "a NaN (not a number)",
+        "how": "on this GPU" if card else "under every schedule tried",
+        "gencode": gencode_advice(card.architecture) if card else "",
+        "leads": " These kernels have hazards, but nothing shows that the failure depends on them."
+        * bool(diagnosis.suspects),
+        "further": "Put a patch of your own in ./patches to have it tried."
+        if is_asked
+        else "Without --no-screen, the CPU device looks for the cause.",
+        "why": detail,
+    }
+    if isinstance(detail, ApiError):
+        words |= {
+            "call": detail.call + (f" at {detail.stack[0].place}" if detail.stack else ""),
+            "code": str(detail.code),
+        }
+    if isinstance(detail, Rounding):
+        words["tolerance"] = _tolerance(detail)
+    summary, advice = table[diagnosis.cause] if table else _OTHERS[diagnosis.basis]
+    return summary.format_map(words), advice.format_map(words)
+
+
+def name_of(subject: Suspect | Hazard, report: Report) -> str:
+    """With its namespace, if another kernel of the run has the same name."""
+    if not (kernel := subject.kernel):
+        return "a copy"
+    launched = (launch.kernel.definition for launch in report.trace.launches if launch.kernel)
+    has_twin = any(each.name == kernel.name and each != kernel.definition for each in launched)
+    return kernel.definition.qualified_name if has_twin else kernel.name
+
+
+def _tolerance(rounding: Rounding) -> str:
+    if rounding.error is None:
+        return f"Loosen the test's tolerance. {_NEVER_EDITS}"
+    error, pull = abs(rounding.error), 0 if math.isinf(rounding.pull) else rounding.pull
+    tolerance = 10 ** math.ceil(math.log10(2 * max(error, pull)))
+    return (
+        f"The error is {error:.3g}. An absolute tolerance of {tolerance:g} would allow for rounding; "
+        f"{_NEVER_EDITS}"
+    )
+
+
+def evidence_for(suspect: Suspect, report: Report) -> list[str]:
+    """Beside a GPU, each line names its witness."""
+
+    def line(evidence: Evidence) -> str:
+        witness = evidence.seen_by if isinstance(evidence, Hazard) else "cpu"
+        return f"{DEVICES.get(witness, witness)}: " * bool(report.finding.card) + _evidence(evidence)
+
+    return list(dict.fromkeys(map(line, suspect.evidence)))
+
+
+def _evidence(evidence: Evidence) -> str:
+    match evidence:
+        case Hazard():
+            return summary_of(evidence)
+        case Link():
+            return _LINKS[evidence]
+        case Experiment():
+            return f"{_VARIED[evidence.varied].format(evidence.schedule)}, {_result(evidence)}"
+        case Rounding(pull, None):
+            moved = "decides the check" if math.isinf(pull) else f"moves the result by {pull:.3g}"
+            return f"rounding this kernel's arithmetic up or down, and nothing else, {moved}"
+    return (
+        f"the error is {abs(evidence.error or 0):.3g}, and rounding alone moves the result by "
+        f"{evidence.pull:.3g}"
+    )
+
+
+def _result(experiment: Experiment) -> str:
+    if experiment.moved:
+        name, before, after = experiment.moved
+        return f"{name} moves from {shown_value(before)} to {shown_value(after)}"
+    if experiment.effect is Effect.NONE:
+        return "nothing changes"
+    return "the check passes" if experiment.passes else "the test fails at another place"
+
+
+def trial_title(trial: Trial) -> str:
+    return trial.patch + (f" on {trial.kernel.name}" if trial.kernel else "")
+
+
+def trial_detail(trial: Trial, report: Report) -> str:
+    match trial.why:
+        case Reason.SAME_FAILURE | Reason.ONLY_HAZARD_GONE if trial.retest:
+            return f"it fails again, in run {trial.retest.runs}"
+        case Reason():
+            return _REASONS[trial.why]
+        case Hazard():
+            return "the test passes, but: " * (trial.outcome != Outcome.BROKE) + summary_of(trial.why)
+        case Frame():
+            return f"the test now gets as far as {trial.why.place}"
+        case Observation():
+            return (
+                f"with the whole patch built, {trial.why.test.name} "
+                f"{'fails' if trial.why.failed else 'checks nothing'}"
+            )
+        case None if trial.retest and report.rates and not trial.retest.failed:
+            counts = f"failed {shown_tally(report.rates.before)} before, {shown_tally(trial.retest)} after"
+            return counts + ", which may be luck" * (trial.outcome == Outcome.INCONCLUSIVE)
+    return trial.why or ""

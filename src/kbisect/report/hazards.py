@@ -1,0 +1,175 @@
+"""Hazards in words."""
+
+from kbisect.model import Access, Cause, Frame, Hazard, Kind
+
+_VERBS = {"read": "reads", "write": "writes", "atomic": "atomically accesses", "sync": "reaches"}
+_ERRORS = {
+    1: "invalid argument",
+    2: "out of memory",
+    9: "invalid configuration argument",
+    209: "no kernel image is available for execution on the device",
+    222: "the PTX is too new for the driver",
+    700: "an illegal memory access",
+    701: "too many resources requested for launch",
+    702: "the launch timed out",
+    710: "a device-side assert",
+    716: "a misaligned address",
+    717: "an access to the wrong address space",
+    720: "too many blocks in cooperative launch",
+}
+
+
+def place_of(frame: Frame | None) -> str:
+    return frame.place if frame else "an unknown line"
+
+
+def title_of(hazard: Hazard) -> str:
+    return hazard.cause + (f" in {hazard.kernel_name}" if hazard.kernel else "") + f": {summary_of(hazard)}"
+
+
+def summary_of(hazard: Hazard) -> str:
+    facts, accesses = hazard.facts, hazard.accesses
+    if hazard.kind == Kind.BAD_OPERAND:
+        return (
+            f"{facts.operation} at {place_of(hazard.frame)} is given an operand that reaches outside "
+            "device memory"
+        )
+    first, last = accesses[0], accesses[-1]
+    match hazard.kind:
+        case Kind.PATTERN:
+            return f"{place_of(hazard.frame)}: {facts.quote}"
+        case Kind.LAUNCH_ERROR:
+            return _launch_error(hazard)
+        case Kind.REJECTED:
+            shape = f"grid {first.launch.grid} and block {first.launch.block}"
+            return f"the launch at {place_of(first.place)}, with {shape}, never ran: {facts.quote}"
+        case _ if facts.quote:
+            return facts.quote
+        case Kind.RACE if not facts.region:
+            sides = " and ".join(f"a {each.action} at {_at(each)}" for each in accesses)
+            return f"{sides} race on {hazard.space} memory, within a {hazard.reach}"
+        case Kind.RACE:
+            return f"{_did(first)} and {_did(last)} {_byte(hazard)}, with nothing to order them"
+        case Kind.SAME_VALUE:
+            return f"{_did(first)} and {_did(last)} {_byte(hazard)}, both with the same value"
+        case Kind.STREAM_ORDER:
+            return f"{_work(first)} and {_work(last)} {_byte(hazard)}, and neither stream waits for the other"
+        case Kind.HOST_ORDER:
+            host = f"the host {'writes' if facts.host_writes else 'reads'} it at {place_of(hazard.frame)}"
+            return f"{_work(first)} {_byte(hazard)}, and {host} without waiting for that stream"
+        case Kind.OUT_OF_BOUNDS:
+            return f"{_did(first)} {facts.size} bytes {_overrun(hazard)}"
+        case Kind.WILD_ACCESS:
+            what = "a null pointer" if (hazard.address or 0) < 1 << 20 else "not device memory"
+            return f"{_did(first)} address {hazard.address:#x}, which is {what}"
+        case Kind.MISALIGNED:
+            address = f"an address that is no multiple of {facts.size}"
+            return f"{_did(first)} {facts.size} bytes at {address}, in {_byte(hazard)}"
+        case Kind.UNINITIALIZED:
+            return f"{_did(first)} {_byte(hazard)}, where nothing has been written"
+        case Kind.DIFFERENT_BARRIERS:
+            return f"{_waits(first)} while {_who(last)} waits at another, at {_at(last)}"
+        case Kind.SKIPPED_BARRIER:
+            return f"{_waits(last)}, which {_who(first)} skips on its way to {_at(first)}"
+        case Kind.ENDLESS_LOOP:
+            why = (
+                "it waits on memory that no thread will change"
+                if facts.reads_memory
+                else "nothing that decides the loop changes"
+            )
+            writer = f", last written by {_who(first)} at {_at(first)}" * (len(accesses) > 1)
+            return f"{_who(last)} loops for ever at {_at(last)}: {why}{writer}"
+    return f"{_who(first)} {_deed(hazard, _at(first))}"
+
+
+def _deed(hazard: Hazard, at: str) -> str:
+    """Of the kinds that have one thread in them."""
+    facts, mask = hazard.facts, f"the mask {hazard.facts.mask:#010x}"
+    operands = ", ".join(f"{each:.9g}" for each in facts.operands)
+    birth = f"at {at}: {facts.operation}({operands}), in launch {hazard.accesses[0].launch.number}"
+    if facts.step:
+        birth += f", at step {facts.step[0]} of the {facts.step[1]} that run {facts.step[2].place}"
+    return {
+        Kind.STACK_OVERFLOW: f"runs out of stack at {at}",
+        Kind.MISSING_LANES: f"waits at {at} with {mask}, but the lanes {facts.lanes:#010x} never join it",
+        Kind.OUTSIDE_MASK: f"takes part at {at}, but its lane is not in {mask}",
+        Kind.ABSENT_LANE: (
+            f"shuffles at {at} from lane {facts.lane}, which takes no part: the value is undefined"
+        ),
+        Kind.DEADLOCK: (
+            f"waits for ever at the barrier at {at}: {facts.arrived} of {facts.expected} threads arrive"
+        ),
+        Kind.ASSERT: f"fails assert({facts.operation}) at {at}",
+        Kind.TRAP: f"traps at {at}",
+        Kind.NAN: f"makes a NaN {birth}",
+        Kind.INFINITY: f"makes an infinity {birth}",
+        Kind.STORED_NAN: f"stores a NaN at {at}",
+        Kind.STORED_INFINITY: f"stores an infinity at {at}",
+    }[hazard.kind]
+
+
+def _launch_error(hazard: Hazard) -> str:
+    launch, error = hazard.accesses[0].launch, hazard.facts.error
+    if error not in _ERRORS:
+        return f"{launch.name} has been running for {hazard.facts.seconds:.0f} s"
+    if hazard.cause in (Cause.MEMORY, Cause.HANG, Cause.LOGIC):
+        return f"the launch of {launch.name} returns error {error}: {_ERRORS[error]}"
+    return (
+        f"CUDA refuses {launch.name} with grid {launch.grid}, block {launch.block}: {_ERRORS[error]} "
+        f"(error {error})"
+    )
+
+
+def _coordinates(index: int, sides: tuple[int, int, int]) -> str:
+    x, y, z = index % sides[0], index // sides[0] % sides[1], index // sides[0] // sides[1]
+    return f"({x},{y},{z})" if sides[2] > 1 else f"({x},{y})" if sides[1] > 1 else str(x)
+
+
+def _who(access: Access) -> str:
+    thread, grid = f"thread {_coordinates(access.thread or 0, access.launch.block)}", access.launch.grid
+    return thread if grid == (1, 1, 1) else f"{thread} of block {_coordinates(access.block or 0, grid)}"
+
+
+def _at(access: Access) -> str:
+    return access.place.place if access.place else "a line that is unknown without -lineinfo"
+
+
+def _did(access: Access) -> str:
+    return f"{_who(access)} at {_at(access)} {_VERBS[access.action]}"
+
+
+def _waits(access: Access) -> str:
+    return f"{_who(access)} waits at the barrier at {_at(access)}"
+
+
+def _work(access: Access) -> str:
+    launch = access.launch
+    return f"{launch.name} (stream {launch.stream}, from {place_of(access.place)}) {_VERBS[access.action]}"
+
+
+def _memory(hazard: Hazard) -> str:
+    region = hazard.facts.region
+    assert region
+    if hazard.space == "shared":
+        return f"shared `{region.name}`" if region.size else "dynamic shared memory"
+    if region.allocated_at:
+        return f"the {region.size} bytes allocated at {region.allocated_at.place}"
+    if region.size:
+        return f"the {region.size} bytes of a __device__ variable"
+    return "its local memory" if hazard.space == "local" else "every allocation"
+
+
+def _byte(hazard: Hazard) -> str:
+    assert hazard.facts.region
+    return f"byte {hazard.facts.region.offset} of {_memory(hazard)}"
+
+
+def _overrun(hazard: Hazard) -> str:
+    region, memory = hazard.facts.region, _memory(hazard)
+    assert region
+    if region.is_freed:
+        return f"of {memory}, after they were freed"
+    if region.size == 0:
+        return f"outside {memory}"
+    size = f" ({region.size} bytes)" if region.size and hazard.space == "shared" else ""
+    return f"at offset {region.offset}, outside {memory}{size}"

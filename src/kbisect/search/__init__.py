@@ -1,1 +1,0 @@
-"""The search for a patch on the CPU device, and its report."""

@@ -1,0 +1,246 @@
+"""Builds one variant after another, in the user's own folder."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kbisect.code import source
+from kbisect.code.binary import architecture_of
+from kbisect.code.device_code import DeviceCode
+from kbisect.code.hunks import hunks_of
+from kbisect.code.sources import Sources
+from kbisect.engine.interfaces import Artifact, Progress
+from kbisect.model import WORKING_TREE, Entry, Files, Rebuilds, Revision, Test, Variant
+from kbisect.support.errors import CannotJudge, DoesNotCompile
+from kbisect.workspace.builds.checks import has_only_dead_asserts, own_code
+from kbisect.workspace.builds.project import Project
+from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, with_siblings
+from kbisect.workspace.builds.side_ptx import compile_device_code
+from kbisect.workspace.builds.toolkits import Toolkits
+from kbisect.workspace.builds.twin import Twins
+from kbisect.workspace.builds.versions import Versions
+from kbisect.workspace.builds.watching import watch_compilers
+from kbisect.workspace.tree import Tree
+
+
+class TreeBuilder:
+    def __init__(self, project: Project, tree: Tree, progress: Progress) -> None:
+        self.project, self._tree, self._progress = project, tree, progress
+        self.rebuilds, self.toolkits = Rebuilds(), Toolkits(project, tree)
+        self._users, self._versions = project, Versions(project, tree)
+        self._shown: Variant | None = None  # on the disk
+        self._latest: Artifact | None = None
+        self._code: DeviceCode | None = None  # once kernels have been compiled apart
+        self._is_built = False  # the programs are those of the variant shown
+        self._holds_host_edits = False  # or their build has failed
+        self._is_stale = self._has_switched = False  # the user's own build has to be put back
+        self._flags = ""  # for nvcc
+        self._to_discard: set[Path] = set()  # as the next build starts; until then, screening runs them
+        self._twins = Twins(tree.scratch, project.settings.build_timeout)
+
+    @property
+    def can_rebuild(self) -> bool:
+        return self.project.can_rebuild
+
+    def build(self, variant: Variant) -> Artifact:
+        self._show(variant)
+        if not self._is_built:
+            self.rebuilds.trials += bool(self.project.builds)
+            self._run_builds("Rebuilding")
+        return self._artifact(variant, has_code=bool(self._latest and self._latest.device_code))
+
+    def device_code(self, variant: Variant) -> Artifact:
+        if not self._code or not self._is_at(variant.revision):
+            self.build(Variant(variant.revision))
+            self._learn_kernels()
+        self._show(variant)
+        can_screen = bool(self._code and self._code.units) or (self.can_rebuild and not self.project.builds)
+        if can_screen:
+            self.rebuilds.device_code_only += self._compile_kernels("Recompiling the kernels")
+        if not can_screen or self._holds_host_edits or self._touches_host(variant):
+            self.build(variant)
+        return self._artifact(variant, has_code=True)
+
+    def with_lines(self, artifact: Artifact) -> Artifact | None:
+        if self._flags or not self.project.builds:
+            return None
+        self._add_flags("-g -lineinfo")
+        return self._artifact(artifact.variant, has_code=bool(artifact.device_code))
+
+    def install(self, artifact: Artifact) -> None:
+        latest = self._latest
+        if not latest or latest.variant != artifact.variant or latest.is_whole < artifact.is_whole:
+            (self.build if artifact.is_whole else self.device_code)(artifact.variant)
+
+    def twin(self, test: Test) -> Test | None:
+        with self._progress.step(f"Building {test.name} without optimisation, to read its values"):
+            return self._tree.steadily(
+                partial(self._twins.of, test, self.project.recipes), self._twins.forget
+            )
+
+    def finish(self, keep: Files | None = None) -> list[str]:
+        """Leaves the sources as they were, or with `keep`, and the build up to date. Returns warnings."""
+        self.toolkits.close()
+        if self._has_switched:
+            return self._tree.settle(lambda: self._adopt(self._users.afresh(), "Putting the build back"))
+        if not self._is_stale and not keep:
+            return self._tree.restore()
+        if keep:
+            self._show(Variant(edits=keep))  # raises, rather than write over an edit
+        if keep and self._is_built and not self._flags:
+            return self._tree.keep()
+        self._flags = ""
+        self.rebuilds.other += bool(self.project.builds)
+        title = "Rebuilding with the fix" if keep else "Putting the build back"
+        return self._tree.settle(partial(self._run_builds, title), keeps=bool(keep))
+
+    def _artifact(self, variant: Variant, has_code: bool) -> Artifact:
+        project = self.project
+        contents = partial(self._tree.read, variant)
+        sources = Sources(project.settings.root, project.toolkit, project.sources(self._code), contents)
+        self._latest = Artifact(
+            variant,
+            project.tests,
+            project.toolkit,
+            sources,
+            self._code if has_code else None,
+            self._is_built,
+            lambda test: has_only_dead_asserts(test.program, project.recipes),
+        )
+        return self._latest
+
+    def _is_at(self, revision: Revision) -> bool:
+        return bool(self._shown and self._shown.revision is revision)
+
+    def _show(self, variant: Variant) -> None:
+        if not self._is_at(variant.revision):
+            self._enter(variant.revision)
+        if changed := self._tree.show(variant.edits):
+            self._outdate([*changed, *self.project.dependents(changed, self._code)])
+            self._is_stale, self._is_built, self._latest = True, False, None
+            self._twins.forget()
+        self._shown = variant
+
+    def _enter(self, revision: Revision) -> None:
+        is_first, self._shown, self._latest = not self._shown and not self._has_switched, None, None
+        if is_first and revision is WORKING_TREE:
+            self._adopt(self.project, "Bringing the build up to date")
+            return
+        self._has_switched = True
+        if revision.toolkit:
+            self.rebuilds.trials += 1
+            project = self.toolkits.enter(revision.toolkit)
+            log = self._adopt(project, f"Rebuilding with {revision.toolkit}", flags="-v")
+            self.toolkits.verify(revision.toolkit, log)
+            return
+        prepare = partial(self._adopt, self._users, "Bringing the build up to date") if is_first else None
+        project, outdated = self._versions.lay(revision.overlay, self.project, prepare)
+        self.rebuilds.trials += outdated is not None
+        self._adopt(project, "Bringing the build up to date", outdated or ())
+        self._versions.require_kernels(self.project)
+
+    def _adopt(self, project: Project, title: str, outdated: Iterable[Path] = (), flags: str = "") -> str:
+        """Builds a revision for the first time. Returns the log."""
+        self.project, self._code, self._flags, self._to_discard = project, None, flags, set()
+        if self._has_switched and not project.can_rebuild:
+            raise DoesNotCompile(f"nothing here builds {project.tests[0].name}")
+        self._outdate(outdated)
+        before = self._program_times()
+        self._watch()
+        try:
+            log = self._run_builds(title)
+        except DoesNotCompile as error:
+            raise DoesNotCompile(f"the build fails before any patch:\n{error}") from None
+        finally:
+            self._flags = ""
+        if missing := [test.program for test in project.tests if not test.program.exists()]:
+            raise DoesNotCompile(f"the build did not make {missing[0]}")
+        if before != self._program_times():
+            self.rebuilds.other += 1
+            # CMake may only now have written its new commands, and make the files that it includes.
+            self.project = project.afresh()
+            self._watch()
+        return log
+
+    def _learn_kernels(self) -> None:
+        """In the first way that works: by the build's plan, by watching it, or by having it add PTX."""
+        project, title = self.project, "Compiling the kernels"
+        self._code = DeviceCode()
+        if all(build.plan.is_whole for build in project.builds):
+            with suppress(DoesNotCompile):
+                self._compile_kernels(title)
+        if project.builds and not self._code.units:
+            files = list(source.files_under([project.settings.root], SOURCE_SUFFIXES))
+            kernels = (file for file in files if file.suffix == ".cu" or source.has_device_code(file))
+            self._touch(
+                [*kernels, *(file for test in project.tests for file in own_code(test.program, files))]
+            )
+            watched = watch_compilers(
+                partial(self._run_builds, "Rebuilding, to see how kernels are compiled")
+            )
+            self.project = replace(project, watched=watched)
+            with suppress(DoesNotCompile):
+                self._compile_kernels(title)
+        if project.builds and not self._code.units:
+            number = architecture_of(project.tests[0].program, project.settings.root)
+            self._add_flags(f"-gencode arch=compute_{number},code=compute_{number} -lineinfo -g")
+
+    def _compile_kernels(self, title: str) -> bool:
+        work = partial(compile_device_code, self.project.recipes, self.project.settings.build_timeout)
+        with self._progress.step(title):
+            self._code, has_compiled = self._tree.steadily(work)
+        return has_compiled
+
+    def _add_flags(self, flags: str) -> None:
+        compiled = (file for recipe in self.project.recipes if recipe.is_nvcc for file in recipe.sources)
+        self._touch([*(file for file in self.project.sources(self._code) if file.suffix == ".cu"), *compiled])
+        self._flags = flags
+        try:
+            self._run_builds("Rebuilding with line numbers")
+        except DoesNotCompile as error:
+            raise CannotJudge(f"the build fails with NVCC_APPEND_FLAGS='{flags}':\n{error}") from None
+
+    def _touch(self, files: Iterable[Path]) -> None:
+        """For a rebuild that is no trial."""
+        self._tree.touch(files)
+        self._is_stale = True
+        self.rebuilds.other += 1
+
+    def _touches_host(self, variant: Variant) -> bool:
+        base = partial(self._tree.read, Variant(variant.revision))
+        edits = ((file, Entry(base(file) or b"", 0), Entry(data, 0)) for file, data in variant.edits.items())
+        return not all(hunk.is_device_code for edit in edits for hunk in hunks_of(*edit))
+
+    def _outdate(self, files: Iterable[Path]) -> None:
+        """Has the build remake all that comes from these sources, now and once more at the end."""
+        if sources := {each.resolve() for each in with_siblings(files, self.project.recipes)}:
+            self._tree.touch(sources)
+            self._to_discard.update(*(build.idle_products_of(sources) for build in self.project.builds))
+
+    def _watch(self) -> None:
+        self._tree.watch(self.project.inputs(), self.project.is_generated, self.project.targets)
+
+    def _run_builds(self, title: str, variables: Mapping[str, str] | None = None) -> str:
+        flags = {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} {self._flags}"}
+        environment = {**(flags if self._flags else {}), **(variables or {})}
+
+        def run_all() -> str:
+            self._tree.discard(self._to_discard)
+            log = ""
+            for build in self.project.builds:
+                with self._progress.step(f"{title}: {build}"):
+                    log += build.run(environment)
+            return log
+
+        self._twins.forget()
+        self._is_built, self._holds_host_edits = False, True
+        log = self._tree.steadily(run_all)
+        self._is_built, self._to_discard = True, set()
+        self._holds_host_edits = bool(self._shown and self._touches_host(self._shown))
+        return log
+
+    def _program_times(self) -> list[int]:
+        return [test.program.stat().st_mtime_ns for test in self.project.tests if test.program.exists()]

@@ -1,0 +1,96 @@
+"""How one revision of the project is built, and from which files."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from kbisect.code import source
+from kbisect.code.binary import is_script
+from kbisect.code.device_code import DeviceCode
+from kbisect.code.includes import Includes
+from kbisect.code.toolkit import Toolkit, find_toolkit
+from kbisect.model import Test
+from kbisect.support.settings import Settings
+from kbisect.workspace.builds.build import Build, custom_build, detect_build, shows_kernels
+from kbisect.workspace.builds.generated import is_generated
+from kbisect.workspace.builds.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Project:
+    tests: Sequence[Test]
+    programs: Sequence[Path]  # those of the tests that a build makes
+    settings: Settings
+    run_time_toolkit: Toolkit | None = None  # if tests compile their kernels themselves
+    watched: Sequence[Recipe] = ()  # seen in a real build
+
+    def afresh(self) -> Project:
+        """Its builds are read again: another version, or a build, may have changed them."""
+        return replace(self, watched=())
+
+    @cached_property
+    def builds(self) -> list[Build]:
+        directory, seconds = self.settings.directory, self.settings.build_timeout
+        if self.settings.build:
+            return [custom_build(self.settings.build, directory, seconds)]
+        found = (detect_build(program, directory, seconds) for program in self.programs)
+        return list(dict.fromkeys(filter(None, found)))
+
+    @cached_property
+    def recipes(self) -> list[Recipe]:
+        outputs = {recipe.output for recipe in self.watched}
+        planned = (each for build in self.builds for each in build.recipes if each.output not in outputs)
+        return list(dict.fromkeys([*self.watched, *planned]))
+
+    @cached_property
+    def toolkit(self) -> Toolkit:
+        nvcc = next((recipe.words[0] for recipe in self.recipes if recipe.is_nvcc), "nvcc")
+        return self.run_time_toolkit or find_toolkit(shutil.which(nvcc))
+
+    @property
+    def can_rebuild(self) -> bool:
+        return bool(self.builds or self.run_time_toolkit)
+
+    def sources(self, code: DeviceCode | None) -> list[Path]:
+        """The user's CUDA files, the headers that they include, and a Python project's modules."""
+        root = [self.settings.root]
+        files = {file for unit in (code.units if code else ()) for file in unit.inputs}
+        files = files or set(source.files_under(root))
+        if self.run_time_toolkit:
+            files.update(source.files_under(root, (".py",)))
+        return sorted(file for file in files if not self.toolkit.is_system_file(str(file)))
+
+    def inputs(self) -> Iterator[Path]:
+        """An edit to one would pass for the effect of a patch or a commit."""
+        root = [self.settings.root] * bool(self.builds)
+        files = set(source.files_under(root, source.C_SUFFIXES))
+        if shows_kernels(self.builds):
+            behind = Includes(files).behind
+            files = {file for recipe in self.recipes for unit in recipe.sources for file in behind(unit)}
+        yield from files
+        yield from (file for build in self.builds for file in build.plan.makefiles if file.suffix != ".d")
+        yield from source.files_under(root, ("CMakeLists.txt", ".cmake"))
+        yield from (test.program for test in self.tests if test.program.is_file() and is_script(test.program))
+        yield from self.sources(None) if self.run_time_toolkit else ()
+
+    @property
+    def targets(self) -> set[Path]:
+        """The files that the builds have a rule for."""
+        return {file for build in self.builds for file in build.plan.targets}
+
+    def is_generated(self, file: Path) -> bool:
+        # Without git or the build's rules, only its kernels tell the user's header from a script's.
+        can_tell = (self.settings.root / ".git").exists() or shows_kernels(self.builds)
+        is_code = source.is_c_like(file) if can_tell else source.has_device_code(file)
+        return is_generated(file, self.builds, is_code or file.suffix == ".py")
+
+    def dependents(self, changed: Sequence[Path], code: DeviceCode | None) -> list[Path]:
+        """A makefile may not know which headers an object depends on."""
+        if code and code.units:
+            return [unit.source for unit in code.units if set(changed) & set(map(Path.resolve, unit.inputs))]
+        is_header = any(file.suffix in source.HEADER_SUFFIXES for file in changed)
+        return [file for file in self.sources(None) if file.suffix == ".cu"] if is_header else []
