@@ -6,6 +6,8 @@ from kbisect.code.toolkit import find_toolkit
 from kbisect.device import Conditions
 from kbisect.devices.gpu.device import GpuDevice
 from kbisect.harness.python.discovery import python_test
+from kbisect.harness.python.failures import with_python_frames
+from kbisect.model import Failure
 from kbisect.rig import Rig
 
 HEAD = """\
@@ -62,3 +64,47 @@ def test_library_error_is_no_check(tmp_path):
     failure = failure_of(tmp_path, "got.reshape(3)", "def test_it(): work()")
     assert (failure.kind, failure.test_case, failure.line) == ("exception", "test_it", 11)
     assert [frame.function for frame in failure.stack] == ["work", "test_it"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "ordinal"),
+    [
+        (["assert rows == 3", "assert rows == 3"], 0),
+        (["rows = 3", "assert rows == 3", "rows = 2", "assert rows == 3"], 1),
+        (
+            [
+                "rows = 3",
+                "assert (rows==  # still",
+                " 3)",
+                "",
+                "rows = 2",
+                "# assert rows == 3",
+                "assert rows == 3",
+            ],
+            1,
+        ),
+        (["def inner(): assert rows == 3", "assert rows != 3", "assert rows == 3"], 0),
+        (
+            [
+                "if rows < 2: raise ValueError",
+                "rows = 1",
+                "if rows < 2:",
+                "    print(rows)",
+                "    raise ValueError",
+            ],
+            1,
+        ),
+    ],
+)
+def test_equal_checks_of_a_function_are_counted(tmp_path, lines, ordinal):
+    failure = failure_of(tmp_path, "\n    ".join(lines), "work()")
+    assert (failure.frame.function, failure.ordinal) == ("work", ordinal)
+
+
+@pytest.mark.parametrize(("line", "ordinal"), [(3, 0), (6, 1)])
+def test_equal_statements_that_crash_are_counted(tmp_path, line, ordinal):
+    body = "    launch(a,1)  # first\n\n    if a:\n        launch(a, 1)\n"
+    (file := tmp_path / "test_it.py").write_text(f"def other(): launch(a, 1)\ndef work():\n{body}")
+    dump = f'Current thread 0x1 (most recent call first):\n  File "{file}", line {line} in work\n'
+    failure = with_python_frames(Failure("signal", "SIGSEGV"), dump)
+    assert (failure.expression, failure.ordinal) == ("launch(a, 1)", ordinal)

@@ -1,8 +1,19 @@
 """Every way in which a test can fail gives its place and its values."""
 
+import os
+import subprocess
+from types import SimpleNamespace
+
 import pytest
 from samples import ASSERTS, HEADERS, RACY, WRONG, host_test, one_file
 from support import answer
+
+from kbisect.code.toolkit import find_toolkit
+from kbisect.harness.log import collecting
+from kbisect.harness.native.capture import describe
+from kbisect.harness.native.check import check_at
+from kbisect.harness.native.stops import Traps, debugging
+from kbisect.model import Frame
 
 GOT = "  int got = first_of_reversed();\n"
 GTEST = "#include <gtest/gtest.h>\nint first_of_reversed();\nTEST(A, Passes) { EXPECT_EQ(1, 1); }\n"
@@ -152,3 +163,79 @@ def test_success_that_checked_nothing(project, text):
         {"lib.cu": WRONG, "app_test.cc": text}, "-lgtest_main -lgtest" * ("gtest" in text)
     ).run("app_test")
     assert answer(report) == ("diagnosed", "unchecked", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "ordinal"),
+    [
+        ("void f() {\n assert(ok); HERE\n assert(ok);\n}", 0),
+        ("void f() {\n assert(ok);\n assert(ok); HERE\n}", 1),
+        ("void f() {\n assert( ok /* still */\n );\n\n // assert(ok);\n assert (ok); HERE\n}", 1),
+        ('void f() {\n assert(!ok);\n puts("assert(ok)");\n assert(ok); HERE\n}', 0),
+        ("void g() { assert(ok); }\nvoid f() {\n assert(ok); HERE\n}", 0),
+        ("void f() {\n assert(ok);\n for (;;) { assert(ok); }\n if (a) {\n assert(ok); HERE\n }\n}", 2),
+        ("void f() {\n run([] { assert(ok); });\n run([] {\n assert(ok); HERE\n });\n}", 1),
+        ("void f() {\n bad = g();\n if (bad) abort(); HERE\n}", 0),
+        ("void f() {\n if (bad) abort();\n bad = g();\n if (bad)\n abort(); HERE\n}", 1),
+        ('TEST_CASE("a") { CHECK(ok); }\nTEST_CASE("b") {\n CHECK(ok);\n CHECK(ok); HERE\n}', 1),
+    ],
+)
+def test_equal_checks_of_a_function_are_counted(tmp_path, text, ordinal):
+    (file := tmp_path / "test.cc").write_text(text.replace("HERE", ""))
+    line = text[: text.index("HERE")].count("\n") + 1
+    assert check_at(Frame("f", str(file), line)).ordinal == ordinal
+
+
+TWO_CHECKS = """\
+#include <cassert>
+#include <chrono>
+namespace tests {
+template <class Real> static void walk(int wrong) {
+  long started = std::chrono::steady_clock::now().time_since_epoch().count();
+  volatile int num_states = 4, got[4] = {};
+  for (int state = 0; state < num_states; state++) {
+    got[state] = state == 2 && wrong == 1;
+    assert(got[state] == 0);
+    got[state] = state == 2 && wrong == 2;
+    assert(got[state] == 0);
+  }
+  assert(started);
+}
+}
+int main(int, char** words) { tests::walk<float>(words[1][0] - '0'); }
+"""
+
+
+def compiled(folder, text, level):
+    (source := folder / f"test{level}.cc").write_text(text)
+    subprocess.run(["g++", "-g", level, source, "-o", source.with_suffix("")], check=True)
+    return source.with_suffix("")
+
+
+def caught(program, argument):
+    no_device = SimpleNamespace(overhead=0, own_faults=())
+    command, environment = [str(program), argument], dict(os.environ)
+    with (
+        collecting() as log,
+        debugging(command, program.parent, environment, no_device, log, Traps(), False) as debuggee,
+    ):
+        return describe(debuggee, debuggee.advance(60), None, find_toolkit(), ())
+
+
+def test_failure_is_the_same_after_a_rebuild_and_differs_from_an_equal_check(tmp_path):
+    plain = compiled(tmp_path, TWO_CHECKS, "-O0")
+    moved = compiled(tmp_path, TWO_CHECKS.replace("    assert", "\n    // Moved.\n    assert"), "-O2")
+    failures = [caught(plain, "1"), caught(plain, "2"), caught(moved, "2")]
+    assert [each.ordinal for each in failures] == [0, 1, 1]
+    assert {(each.frame.function, each.expression) for each in failures} == {
+        ("tests::walk<float>", "assert(got[state] == 0)")
+    }
+
+
+def test_every_integer_shows_but_only_indices_are_compared(tmp_path):
+    program = compiled(tmp_path, TWO_CHECKS, "-O0")
+    first, second = caught(program, "1"), caught(program, "1")
+    assert first.sizes["num_states"] == 4
+    assert first.sizes["started"] != second.sizes["started"]
+    assert first.indices == second.indices == {"state": 2}
+    assert first.values == second.values

@@ -64,6 +64,7 @@ def describe(
         failure,
         frame=stack[level],
         expression=check.expression,
+        ordinal=check.ordinal,
         values=values,
         unreadable=unreadable,
         sizes=scope.sizes(),

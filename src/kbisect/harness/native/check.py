@@ -44,6 +44,7 @@ class Check:
     expression: str | None = None
     operands: tuple[Node, ...] = ()
     in_handler: bool = False  # it stands in a catch block
+    ordinal: int = 0  # among the equal checks of its function
 
 
 def is_users(frame: Frame, toolkit: Toolkit) -> bool:
@@ -135,8 +136,33 @@ def check_at(frame: Frame, callee: str = "") -> Check:
     )
     in_handler = source.enclosing(node, "catch_clause") is not None
     if (only_reports or (is_call and not operands)) and (condition := _guard(node)):
-        return Check(_one_line(condition), (*_operands(condition), *operands), in_handler)
-    return Check(_one_line(node), tuple(operands), in_handler)
+        node, operands = condition, [*_operands(condition), *operands]
+    return Check(_one_line(node), tuple(operands), in_handler, _ordinal(node))
+
+
+def _ordinal(check: Node) -> int:
+    """Lambdas have no names to tell them apart, so their checks count with the function around them."""
+    body = check
+    for each in source.ancestors(check):
+        if each.type == "function_definition":
+            break
+        if each.type == "compound_statement":
+            body = each
+    wanted = _without_layout(check)
+    return sum(
+        each.start_byte < check.start_byte and _may_be_check(each) and _without_layout(each) == wanted
+        for each in walk(body, check.type)
+    )
+
+
+def _may_be_check(node: Node) -> bool:
+    """The `bad` of `if (bad)` is one. That of `bad = 0` is not."""
+    is_condition = node.parent is not None and node.parent.type == "condition_clause"
+    return is_condition or node.type == "call_expression" or source.is_statement(node)
+
+
+def _without_layout(node: Node) -> str:
+    return _one_line(node).replace(" ", "")
 
 
 def _guard(node: Node) -> Node | None:
@@ -172,4 +198,7 @@ def _operands(node: Node) -> Iterator[Node]:
 
 
 def _one_line(node: Node) -> str:
-    return " ".join(text_of(node).split()).rstrip(";")
+    text = text_of(node)
+    for comment in walk(node, "comment"):
+        text = text.replace(text_of(comment), "", 1)
+    return " ".join(text.split()).rstrip(";")

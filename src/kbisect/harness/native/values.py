@@ -66,10 +66,7 @@ class Scope:
         declared = {text_of(name) for name in names if source.line_of(name) <= (self._frame.line or 0)}
         found: dict[str, int] = {}
         for variable in self._variables:
-            is_size = variable["name"] in declared and not re.search(
-                "seed|state|rng|lcg", variable["name"], re.I
-            )
-            if is_size and type(value := self._plain(variable)) is int:
+            if variable["name"] in declared and type(value := self._plain(variable)) is int:
                 found.setdefault(variable["name"], value)
         return dict(islice(found.items(), _MAX_SIZES))
 

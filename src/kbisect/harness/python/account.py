@@ -66,5 +66,6 @@ def _failure(fields: dict[str, Any]) -> Failure:
         fields["sizes"],
         stack,
         fields["test_case"],
+        ordinal=fields["ordinal"],
         shows_all_operands=bool(fields["values"]) and not fields["unreadable"],
     )

@@ -1,8 +1,10 @@
 """How to catch a Python test's failure, and what to make of an end that the agent did not see."""
 
+import ast
 import linecache
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
@@ -11,6 +13,8 @@ from kbisect.harness.output import is_verdict, last_words, matching_lines
 from kbisect.harness.python.account import dumped_stack
 from kbisect.model import Cause, Failure, Stack, Test
 from kbisect.support.errors import CannotRun
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def tests_to_catch(test: Test, trace: Trace, output: str) -> Iterator[Test]:
@@ -50,13 +54,29 @@ def _at(stack: Stack, kind: str, message: str) -> Failure:
     if not stack:
         return Failure(kind, message)
     linecache.checkcache()
-    return Failure(
-        kind,
-        message,
-        stack[0],
-        linecache.getline(stack[0].file or "", stack[0].line or 0).strip(),
-        stack=stack,
-    )
+    expression, ordinal = _statement_at(stack[0].file or "", stack[0].line or 0)
+    return Failure(kind, message, stack[0], expression, stack=stack, ordinal=ordinal)
+
+
+def _statement_at(file: str, line: int) -> tuple[str, int]:
+    """Its heading, and how many equal ones its function has above it."""
+    # The test's Python may be newer than this one, and its file may have changed.
+    with suppress(SyntaxError, ValueError, IndexError):
+        tree = ast.parse("".join(linecache.getlines(file)))
+        holders = [each for each in _statements(tree) if each.lineno <= line <= (each.end_lineno or 0)]
+        scope = [tree, *(each for each in holders if isinstance(each, _FUNCTIONS))][-1]
+        heading = _heading(found := holders[-1])
+        above = (each for each in _statements(scope) if each.lineno < found.lineno)
+        return heading, list(map(_heading, above)).count(heading)
+    return linecache.getline(file, line).strip(), 0
+
+
+def _statements(node: ast.AST) -> Iterator[ast.stmt]:
+    return (each for each in ast.walk(node) if isinstance(each, ast.stmt))
+
+
+def _heading(statement: ast.stmt) -> str:
+    return ast.unparse(statement).partition("\n")[0]
 
 
 def require_started(test: Test, trace: Trace, status: int | None, output: str) -> None:

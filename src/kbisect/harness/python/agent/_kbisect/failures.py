@@ -6,8 +6,9 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from types import FrameType
 from typing import NoReturn
 
@@ -17,6 +18,7 @@ from _kbisect.stacks import Place, is_users, place_of, speak_for
 
 _HELPER = re.compile(r"_*(assert|check|expect|verify|compare|require)|(all)?_?close$", re.I)
 _MAX_MESSAGE = 2000
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 Level = tuple[FrameType, Place]
 
@@ -44,7 +46,6 @@ def end_at(
 ) -> NoReturn:
     """`levels` are innermost first."""
     users = [(frame, place) for frame, place in levels if is_users(frame.f_code.co_filename)]
-    checks = [_check_at(*place[1:3]) for _, place in users]
     if users and users[0] == levels[0] and _is_raise(users[0][1]):
         kind = "check"
     level = next(
@@ -56,9 +57,10 @@ def end_at(
     if users and kind == "check":
         # A value that cannot be read must not cost the failure.
         with suppress(Exception):
-            operands.read(checks[0], users[0][0], [frame for frame, _ in levels], compared)
+            operands.read(_check_at(users[0][1])[0], users[0][0], [frame for frame, _ in levels], compared)
     if users:
         operands.note_sizes(users[level][0])
+    check, ordinal = _check_at(users[level][1]) if users else (None, 0)
     failure = {
         "kind": kind,
         "message": message.strip()[:_MAX_MESSAGE],
@@ -66,7 +68,8 @@ def end_at(
         "test_case": test_case,
         "stack": [place for _, place in users],
         "level": level,
-        "expression": ast.unparse(check) if users and (check := checks[level]) else None,
+        "expression": ast.unparse(check) if check else None,
+        "ordinal": ordinal,
         "values": operands.values,
         "unreadable": operands.unreadable,
         "sizes": operands.sizes,
@@ -85,8 +88,9 @@ def _is_raise(place: Place) -> bool:
     return bool(re.search(r"(^|:)\s*raise ", linecache.getline(place[1], place[2])))
 
 
-def _check_at(file: str, line: int) -> ast.AST | None:
-    """The expression that decided the failure. For a `raise`, an exit or a print, that of the `if` above."""
+def _check_at(place: Place) -> tuple[ast.AST | None, int]:
+    """The expression that decided the failure, and how many equal ones its function has above it."""
+    _, file, line, _ = place
     tree = ast.parse("".join(linecache.getlines(file)))
     holders = [
         each
@@ -94,11 +98,27 @@ def _check_at(file: str, line: int) -> ast.AST | None:
         if isinstance(each, ast.stmt) and each.lineno <= line <= (each.end_lineno or 0)
     ]
     if not holders:
-        return None
-    statement = holders[-1]
+        return None, 0
+    check = _deciding(holders[-1], holders[-2:][0])
+    scope = [tree, *(each for each in holders[:-1] if isinstance(each, _SCOPES))][-1]
+    earlier = set(takewhile(lambda each: each is not check, _checks_in(scope)))
+    return check, list(map(ast.dump, earlier)).count(ast.dump(check))
+
+
+def _checks_in(parent: ast.AST) -> Iterator[ast.AST]:
+    """In source order, without those of inner functions."""
+    for child in ast.iter_child_nodes(parent):
+        if isinstance(child, ast.stmt):
+            yield _deciding(child, parent)
+        if not isinstance(child, _SCOPES):
+            yield from _checks_in(child)
+
+
+def _deciding(statement: ast.stmt, parent: ast.AST) -> ast.AST:
+    """For a `raise`, an exit or a print, that is the test of the `if` above."""
     gives_up = re.match(r"(raise|print|(sys\.)?exit|\w+\.fail)\b", ast.unparse(statement))
-    if gives_up and isinstance(branch := holders[-2:][0], ast.If):
-        return branch.test
+    if gives_up and isinstance(parent, ast.If):
+        return parent.test
     if isinstance(statement, ast.With):
         return statement.items[0].context_expr
     parts = (getattr(statement, name, None) for name in ("test", "value", "iter"))
