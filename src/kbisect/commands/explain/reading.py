@@ -167,7 +167,7 @@ class _Reader:
             if (
                 has_failed
                 or signature.even_if_passed
-                or signature.weight in ("silent", "aside")
+                or signature.weight == "silent"
                 or position > self._passed_at
             ):
                 by_weight.setdefault(signature.weight, []).append(
@@ -178,10 +178,7 @@ class _Reader:
             or by_weight.get("number")
             or ([_from_values(result.failure)] if has_failed else by_weight.get("symptom"))
         )
-        if causes:
-            result.findings = causes + by_weight.get("aside", [])
-        else:
-            result.findings = by_weight.get("silent", [])
+        result.findings = causes or by_weight.get("silent", [])
         return result
 
 
