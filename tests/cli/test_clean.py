@@ -21,7 +21,9 @@ def store(tmp_path, monkeypatch):
 
 
 def start(project, code):
-    imports = "from pathlib import Path\nfrom kbisect import cache\nfrom kbisect.project import runs\n"
+    imports = (
+        "from pathlib import Path\nfrom kbisect.support import cache\nfrom kbisect.workspace import runs\n"
+    )
     pipe = subprocess.PIPE
     return subprocess.Popen(
         [sys.executable, "-c", imports + code], cwd=project.root, stdin=pipe, stdout=pipe, text=True

@@ -120,8 +120,9 @@ def test_file_outside_the_tree_is_put_back_only_by_the_tree_that_patched_it(root
 def test_planted_journal_writes_nothing_outside_the_sources(root, name):
     (root / "link").symlink_to(root.parent)
     (root / ".kbisect").mkdir()
-    entry = {"original": base64.b64encode(b"x").decode(), "written": [""]}
-    stored = {"version": 1, "root": "/any", "seal": "", "files": {f"/any/{name}": entry}, "touched": []}
+    entry = {"original": base64.b64encode(b"x").decode(), "mode": FILE, "written": [""], "recent": []}
+    stored = {"version": 1, "root": "/any", "seal": "", "files": {f"/any/{name}": entry}}
+    stored |= {"touched": [], "folders": []}
     (root / ".kbisect/journal.json").write_text(json.dumps(stored))
     with pytest.raises(OSError, match=r"from another tree|behind a symbolic link"):
         recover(root)

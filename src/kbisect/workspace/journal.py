@@ -45,8 +45,8 @@ class Journal:
     discarded: set[Path] = field(default_factory=set)  # products that are remade only when they are missing
 
     @classmethod
-    def load(cls, path: Path, root: Path | None = None, seal: str = "") -> "Journal":
-        journal = cls(path, root or path.resolve().parents[1], seal)
+    def load(cls, path: Path, root: Path, seal: str) -> "Journal":
+        journal = cls(path, root, seal)
         if path.exists():
             try:
                 journal._take(json.loads(path.read_bytes()))
@@ -59,7 +59,7 @@ class Journal:
     def _take(self, stored: dict[str, Any]) -> None:
         if stored["version"] > VERSION:
             raise OSError(f"{self.path} was written by a newer kbisect, which must put the sources back")
-        then, is_sealed = Path(stored.get("root", self.root)), self.seal and stored.get("seal") == self.seal
+        then, is_sealed = Path(stored["root"]), bool(self.seal) and stored["seal"] == self.seal
 
         def here(name: str) -> Path:
             """The tree may have been moved or copied."""
@@ -67,7 +67,7 @@ class Journal:
             return self.root / file.relative_to(then) if file.is_relative_to(then) else file
 
         def is_allowed(file: Path) -> bool:
-            return bool(is_sealed) or (self.root in file.parents and not reserved_folders(file, self.root))
+            return is_sealed or (self.root in file.parents and not reserved_folders(file, self.root))
 
         for name, fields in stored["files"].items():
             if not is_allowed(file := here(name)):
@@ -75,14 +75,14 @@ class Journal:
                     f"{self.path} is from another tree: it names {name!r}. Nothing was changed. "
                     "Check that no patch is left in your sources, then delete it."
                 )
-            data, mode = fields["original"], int(fields.get("mode") or 0)
-            self.originals[file] = None if data is None else Entry(_decoded(data), mode)
+            data = fields["original"]
+            self.originals[file] = None if data is None else Entry(_decoded(data), int(fields["mode"]))
             self.written[file] = list(fields["written"])
-            # A release that kept no `recent` emptied each file before it wrote.
-            self.recent[file] = list(map(_decoded, fields.get("recent", [""])))
+            self.recent[file] = list(map(_decoded, fields["recent"]))
+        discarded = stored.get("discarded", ())  # 0.1.0 discarded nothing
         self.touched, self.folders, self.discarded = (
             {file for file in map(here, names) if is_allowed(Path(os.path.realpath(file)))}
-            for names in (stored["touched"], stored.get("folders", ()), stored.get("discarded", ()))
+            for names in (stored["touched"], stored["folders"], discarded)
         )
 
     def save(self) -> None:
