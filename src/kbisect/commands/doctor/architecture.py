@@ -22,8 +22,8 @@ def gencode_advice(card: int) -> str:
     )
 
 
-def listed(targets: Iterable[Target]) -> str:
-    return ", ".join(dict.fromkeys(map(str, sorted(targets))))
+def listed(modules: Iterable[Iterable[Target]]) -> str:
+    return ", ".join(dict.fromkeys(map(str, sorted(each for module in modules for each in module))))
 
 
 def missing_code(files: Sequence[Elf], card: int, toolkit: Version | None) -> Iterator[Remark]:
@@ -36,17 +36,14 @@ def missing_code(files: Sequence[Elf], card: int, toolkit: Version | None) -> It
             lacking = [module for module in lacking if not all(each.suffix for each in module)]
         if not lacking:
             continue
-        share = (
-            ""
-            if len(lacking) == len(file.modules)
-            else f" for {len(lacking)} of its {len(file.modules)} CUDA files"
-        )
+        total = len(file.modules)
+        share = f" for {len(lacking)} of its {total} CUDA files" if len(lacking) < total else ""
         unsupported = next(unsupported_card(card, toolkit or file.built_with), None)
         yield Remark(
             Cause.ARCH,
             f"{file.path.name} has no code that an sm_{card} GPU can run{share}.",
             (f"{unsupported.summary} {unsupported.remedy} " if unsupported else "") + gencode_advice(card),
-            f"It holds {listed(each for module in lacking for each in module)}. Machine code (sm_) runs "
+            f"It holds {listed(lacking)}. Machine code (sm_) runs "
             "only within its generation, and PTX (compute_) only on the same or a later card.",
             is_fatal=not has_some,
         )

@@ -40,11 +40,8 @@ def check_up(binary: Path | None, card: int | None, job_id: str | None, with_cup
     if card and not any(each.cause == Cause.ARCH for each in findings):
         findings += architecture.unsupported_card(card, release if not loaded else None)
     if driver:
-        problems = list(
-            machine.driver_problems(
-                driver, (loaded.runtime_version or loaded.built_with) if loaded else release
-            )
-        )
+        runtime = (loaded.runtime_version or loaded.built_with) if loaded else release
+        problems = list(machine.driver_problems(driver, runtime))
         findings += problems or (machine.cupy_problems() if with_cupy else ())
         findings += job.unbound_ranks(driver.count)
     if number := job_id or os.environ.get("SLURM_JOB_ID"):
@@ -73,51 +70,24 @@ def binary_problems(
 def before_a_run(
     program: Path, environment: Mapping[str, str], card: Card | None, toolkit: Toolkit
 ) -> list[Remark]:
-    return [
-        *binary_problems(
-            load(program, environment),
-            card.architecture if card else None,
-            card.cuda_version if card else None,
-            toolkit.release,
-        ),
-        *path_problems(),
-    ]
+    number, driver = (card.architecture, card.cuda_version) if card else (None, None)
+    return [*binary_problems(load(program, environment), number, driver, toolkit.release), *path_problems()]
 
 
 def _facts(
     toolkit: Toolkit | None, driver: Driver | None, loaded: Loaded | None
 ) -> Iterator[tuple[str, str]]:
     if driver:
-        yield (
-            "GPU",
-            f"{driver.name}, sm_{driver.architecture}; {driver.count} visible"
-            if driver.name
-            else "none that can be used",
-        )
+        card = f"{driver.name}, sm_{driver.architecture}; {driver.count} visible"
+        yield "GPU", card if driver.name else "none that can be used"
     if driver and driver.cuda_version:
-        yield (
-            "Driver",
-            (
-                f"{driver.release or 'It'} supports up to CUDA {dotted(driver.cuda_version)}. nvidia-smi "
-                f"shows that number; it is no toolkit's."
-            ),
-        )
+        support = f"{driver.release or 'It'} supports up to CUDA {dotted(driver.cuda_version)}."
+        yield "Driver", f"{support} nvidia-smi shows that number; it is no toolkit's."
     yield "nvcc", f"CUDA {dotted(toolkit.release)}, {toolkit.nvcc}" if toolkit else "not found"
     if loaded:
-        yield (
-            "Built by",
-            f"CUDA {dotted(loaded.built_with)}" if loaded.built_with else "a toolkit that left no mark",
-        )
+        built_with = loaded.built_with
+        yield "Built by", f"CUDA {dotted(built_with)}" if built_with else "a toolkit that left no mark"
         yield "Runtime", str(loaded.runtime or "linked in, or none")
         holders = (each for each in loaded.files if each.modules)
-        yield (
-            "Code",
-            "\n".join(
-                (
-                    f"{each.path.name}: "
-                    f"{architecture.listed(target for module in each.modules for target in module)}"
-                )
-                for each in holders
-            )
-            or "no kernels",
-        )
+        code = (f"{each.path.name}: {architecture.listed(each.modules)}" for each in holders)
+        yield "Code", "\n".join(code) or "no kernels"

@@ -42,10 +42,7 @@ class Loaded:
 def load(path: Path, environment: Mapping[str, str]) -> Loaded:
     binary = read_elf(path)
     libraries = libraries_of(binary, environment)
-    return Loaded(
-        binary,
-        {name: read_elf(place) if place else None for name, place in libraries.items()},
-    )
+    return Loaded(binary, {name: read_elf(place) if place else None for name, place in libraries.items()})
 
 
 def loading_problems(loaded: Loaded) -> Iterator[Remark]:
@@ -78,25 +75,16 @@ def _too_old(loaded: Loaded) -> Iterator[Remark]:
     for file in loaded.files:
         for library, versions in file.needs.items():
             provider = loaded.libraries.get(library)
-            if (
-                provider
-                and provider.defines
-                and (lacking := sorted(set(versions) - provider.defines, key=_number))
-            ):
-                newest = max(
-                    (
-                        each
-                        for each in provider.defines
-                        if each[:-1].startswith(lacking[-1].rpartition("_")[0] + "_")
-                    ),
-                    key=_number,
-                    default="other versions",
-                )
+            if provider and provider.defines and (lacking := set(versions) - provider.defines):
+                needed = max(lacking, key=_number)
+                family = needed.rpartition("_")[0] + "_"
+                held = (each for each in provider.defines if each[:-1].startswith(family))
+                newest = max(held, key=_number, default="other versions")
                 yield Remark(
                     Cause.ENVIRONMENT,
-                    f"{file.path.name} needs {lacking[-1]}, and this {library} is too old.",
+                    f"{file.path.name} needs {needed}, and this {library} is too old.",
                     f"Rebuild {file.path.name} on this system, or run in a container with a newer one."
-                    + " Do not put another glibc on LD_LIBRARY_PATH." * lacking[-1].startswith("GLIBC_"),
+                    + " Do not put another glibc on LD_LIBRARY_PATH." * needed.startswith("GLIBC_"),
                     f"{provider.path} has up to {newest}.",
                 )
 

@@ -18,6 +18,10 @@ from kbisect.support.errors import Obstacle
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_DISPLAY = ("0x10de", "0x03")  # PCI vendor and class
 _CUPY_SECONDS = 60
+_NO_CARD = (
+    "This machine has no GPU. Programs then report error 35, an insufficient driver, but no "
+    "upgrade will help."
+)
 
 
 def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]:
@@ -49,41 +53,25 @@ def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]
 def _no_gpu(driver: Driver, why: NoGpu) -> Remark:
     evidence = f"{str(why)[0].upper()}{str(why)[1:]}."
     if isinstance(why, StubDriver):
-        return Remark(
-            Cause.ENVIRONMENT,
-            "The loader picks the toolkit's stub of libcuda, which is only for linking.",
-            f"Take {Path(driver.library).parent} out of LD_LIBRARY_PATH.",
-            f"It loaded {driver.library}.",
-        )
-    if isinstance(why, HiddenGpu):
-        return Remark(
-            Cause.ENVIRONMENT,
-            "No GPU is visible.",
-            "Unset CUDA_VISIBLE_DEVICES, or name a card that exists.",
-            evidence,
-        )
-    if _has_card():
-        return Remark(
-            Cause.ENVIRONMENT,
-            "There is an NVIDIA card, but no driver serves it.",
-            "Install or load NVIDIA's driver. In a container, start it with --gpus all.",
-            evidence,
-        )
-    if "SLURM_JOB_ID" in os.environ:
-        remedy = "Ask for one in the job: --gres=gpu:1."
-    elif shutil.which("sbatch"):
-        remedy = "This looks like a login node. Run on a compute node: srun --gres=gpu:1 kbisect doctor."
+        summary = "The loader picks the toolkit's stub of libcuda, which is only for linking."
+        remedy = f"Take {Path(driver.library).parent} out of LD_LIBRARY_PATH."
+        evidence = f"It loaded {driver.library}."
+    elif isinstance(why, HiddenGpu):
+        summary, remedy = "No GPU is visible.", "Unset CUDA_VISIBLE_DEVICES, or name a card that exists."
+    elif _has_card():
+        summary = "There is an NVIDIA card, but no driver serves it."
+        remedy = "Install or load NVIDIA's driver. In a container, start it with --gpus all."
     else:
-        remedy = "Run on a machine that has one, or use --device cpu."
-    return Remark(
-        Cause.ENVIRONMENT,
-        (
-            "This machine has no GPU. Programs then report error 35, an insufficient driver, but no "
-            "upgrade will help."
-        ),
-        remedy,
-        evidence,
-    )
+        summary, remedy = _NO_CARD, _where_to_find_one()
+    return Remark(Cause.ENVIRONMENT, summary, remedy, evidence)
+
+
+def _where_to_find_one() -> str:
+    if "SLURM_JOB_ID" in os.environ:
+        return "Ask for one in the job: --gres=gpu:1."
+    if shutil.which("sbatch"):
+        return "This looks like a login node. Run on a compute node: srun --gres=gpu:1 kbisect doctor."
+    return "Run on a machine that has one, or use --device cpu."
 
 
 def _has_card() -> bool:

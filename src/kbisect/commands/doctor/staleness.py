@@ -43,7 +43,7 @@ def other_flags(recipes: Sequence[Recipe]) -> Iterator[Remark]:
                 Cause.ENVIRONMENT,
                 f"{recipe.output.name} was compiled with other flags than the build has now.",
                 "Rebuild from clean: make does not notice a change of flags.",
-                f"It holds {listed(held)}, and the build asks for {', '.join(map(str, sorted(wanted)))}.",
+                f"It holds {listed([held])}, and the build asks for {', '.join(map(str, sorted(wanted)))}.",
                 is_fatal=False,
             )
             return
