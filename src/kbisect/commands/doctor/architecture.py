@@ -81,9 +81,7 @@ def ptx_too_new(files: Sequence[Elf], card: int, driver: Version) -> Iterator[Re
                 Cause.ENVIRONMENT,
                 f"{file.path.name} has only PTX for this GPU, and that is newer than the driver can compile.",
                 f"{gencode_advice(card)} Or update the driver.",
-                (
-                    f"Its {too_new[0]} is from CUDA {dotted(too_new[0].cuda_version)}; the driver supports "
-                    f"{dotted(driver)}."
-                ),
+                f"Its {too_new[0]} is from CUDA {dotted(too_new[0].cuda_version)}; the driver supports "
+                f"{dotted(driver)}.",
                 is_fatal=len(too_new) == sum(len(each.modules) for each in files),
             )

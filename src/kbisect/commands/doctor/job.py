@@ -32,10 +32,8 @@ def unbound_ranks(visible: int) -> Iterator[Remark]:
         )
         yield Remark(
             Cause.ENVIRONMENT,
-            (
-                f"Each of the {ranks} ranks on this node sees {visible} GPUs. Unless the program picks one "
-                f"by rank, they crowd onto the first, or each uses all."
-            ),
+            f"Each of the {ranks} ranks on this node sees {visible} GPUs. Unless the program picks one "
+            f"by rank, they crowd onto the first, or each uses all.",
             f"{binding} through a wrapper: sh -c '{variable}=${rank} exec \"$@\"' - PROGRAM",
             f"{variable}={os.environ[variable]}" if variable in os.environ else f"{variable} is not set.",
             is_fatal=False,
@@ -59,10 +57,8 @@ def memory_limit(job: str, must_exist: bool) -> Iterator[Remark]:
     if was_killed or 0 < _NEAR_THE_LIMIT * limit <= used:
         yield Remark(
             Cause.OOM,
-            (
-                f"Job {job} {'was killed at' if was_killed else 'is at'} its limit of host memory. This is "
-                f"not the GPU's memory."
-            ),
+            f"Job {job} {'was killed at' if was_killed else 'is at'} its limit of host memory. This is "
+            f"not the GPU's memory.",
             f"Ask for more: --mem={2 * max(limit, used):.0f}M, or --mem=0 for the whole node.",
             f"Its largest task was seen using {used:.0f} MB, and the job may use {limit:.0f} MB.",
         )

@@ -61,10 +61,8 @@ def loading_problems(loaded: Loaded) -> Iterator[Remark]:
     if loaded.runtime_version and loaded.built_with and loaded.runtime_version < loaded.built_with:
         yield Remark(
             Cause.ENVIRONMENT,
-            (
-                f"{name} was built with CUDA {dotted(loaded.built_with)}, but gets the older runtime of "
-                f"{dotted(loaded.runtime_version)}."
-            ),
+            f"{name} was built with CUDA {dotted(loaded.built_with)}, but gets the older runtime of "
+            f"{dotted(loaded.runtime_version)}.",
             f"Put the lib folder of CUDA {dotted(loaded.built_with)} first on LD_LIBRARY_PATH.",
             f"The loader picks {loaded.runtime}.",
             is_fatal=False,
@@ -100,10 +98,8 @@ def path_problems() -> Iterator[Remark]:
         if os.path.isfile(other := folder / "libc.so.6") and other.resolve() != own:
             yield Remark(
                 Cause.ENVIRONMENT,
-                (
-                    "A second glibc is on LD_LIBRARY_PATH. It works only with its own loader, so programs "
-                    "crash at random."
-                ),
+                "A second glibc is on LD_LIBRARY_PATH. It works only with its own loader, so programs "
+                "crash at random.",
                 f"Take {folder} out of LD_LIBRARY_PATH. For a newer glibc, use a container.",
                 f"{other} comes before {own}.",
                 is_fatal=False,

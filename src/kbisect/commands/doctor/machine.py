@@ -42,10 +42,8 @@ def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]
             yield Remark(
                 Cause.ENVIRONMENT,
                 "The driver starts, but cannot run a one-line kernel.",
-                (
-                    "Look for Xid errors in dmesg, and check that libnvidia-ptxjitcompiler is installed "
-                    "with the driver."
-                ),
+                "Look for Xid errors in dmesg, and check that libnvidia-ptxjitcompiler is installed "
+                "with the driver.",
                 driver.smoke_error,
             )
 
@@ -92,10 +90,8 @@ def rejected_compiler(toolkit: Toolkit) -> Iterator[Remark]:
         yield Remark(
             Cause.ENVIRONMENT,
             f"The nvcc of CUDA {dotted(toolkit.release)} rejects the default host compiler.",
-            (
-                f"Install {compiler} and pass -ccbin {compiler}; in CMake, "
-                f"-DCMAKE_CUDA_HOST_COMPILER={compiler}."
-            ),
+            f"Install {compiler} and pass -ccbin {compiler}; in CMake, "
+            f"-DCMAKE_CUDA_HOST_COMPILER={compiler}.",
             found[0],
             is_fatal=False,
         )
@@ -105,10 +101,8 @@ def other_toolkit(toolkit: Toolkit, built_with: Version | None) -> Iterator[Rema
     if built_with and built_with[0] != toolkit.release[0]:
         yield Remark(
             Cause.ENVIRONMENT,
-            (
-                f"It was built with CUDA {dotted(built_with)}, but the nvcc here is of "
-                f"{dotted(toolkit.release)}. A partial rebuild would mix the two."
-            ),
+            f"It was built with CUDA {dotted(built_with)}, but the nvcc here is of "
+            f"{dotted(toolkit.release)}. A partial rebuild would mix the two.",
             "Put the bin folder of the one that you mean first on PATH, and rebuild from clean.",
             f"nvcc is {toolkit.nvcc}.",
             is_fatal=False,
@@ -128,9 +122,7 @@ def cupy_problems() -> Iterator[Remark]:
     yield Remark(
         Cause.ENVIRONMENT,
         "CuPy cannot run a kernel.",
-        (
-            "Install the CuPy wheel for the driver's major version, with the NVRTC wheel: pip install "
-            "'cupy-cuda13x[ctk]'."
-        ),
+        "Install the CuPy wheel for the driver's major version, with the NVRTC wheel: pip install "
+        "'cupy-cuda13x[ctk]'.",
         problem,
     )
