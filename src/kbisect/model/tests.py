@@ -1,7 +1,7 @@
 """Tests, and how they fail."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -82,4 +82,11 @@ class Failure:
     def identity(self) -> tuple[str | int | None, ...]:
         """What stays the same when lines move and values change."""
         function = self.frame.function if self.frame else None
-        return self.kind, self.test_case, function, self.expression, self.ordinal
+        return identity_of([self.kind, self.test_case, function, self.expression, self.ordinal])
+
+
+def identity_of(parts: Sequence[str | int | None]) -> tuple[str | int | None, ...]:
+    """Without the layout of the expression, and the numbers that Catch2 and doctest give their functions."""
+    kind, test_case, function, expression, *rest = parts
+    function = function and re.sub(r"(?<=_TEST_|_FUNC_)\d+", "", str(function))
+    return kind, test_case, function, expression and "".join(str(expression).split()), *rest

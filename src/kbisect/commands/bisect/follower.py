@@ -14,7 +14,7 @@ from kbisect.engine.interfaces import Artifact
 from kbisect.engine.investigate import investigate
 from kbisect.engine.observe import with_rare_failure
 from kbisect.engine.statistics import attempts_to_see
-from kbisect.model import Basis, Conditions, Finding, Observation, Report, Tally
+from kbisect.model import Basis, Conditions, Finding, Observation, Report, Tally, identity_of
 from kbisect.report.diagnoses import told
 from kbisect.report.document import dumps, reports_document
 from kbisect.support.errors import CannotJudge, CannotRun, DoesNotCompile
@@ -131,6 +131,6 @@ class Follower:
         options = [] if rate.failed == rate.runs else [run.conditions]
         failure = self._engine.capture(artifact, run, options, attempts_to_see(rate)).failure
         assert failure
-        if list(failure.identity[: len(target.identity)]) == target.identity:
+        if failure.identity[: len(target.identity)] == identity_of(target.identity):
             return None
         return f"it fails in another way: {failure.expression or failure.message}"[:200]

@@ -42,10 +42,7 @@ class Loaded:
 def load(path: Path, environment: Mapping[str, str]) -> Loaded:
     binary = read_elf(path)
     libraries = libraries_of(binary, environment)
-    return Loaded(
-        binary,
-        {name: read_elf(place) if place else None for name, place in libraries.items()},
-    )
+    return Loaded(binary, {name: read_elf(place) if place else None for name, place in libraries.items()})
 
 
 def loading_problems(loaded: Loaded) -> Iterator[Remark]:
@@ -64,10 +61,8 @@ def loading_problems(loaded: Loaded) -> Iterator[Remark]:
     if loaded.runtime_version and loaded.built_with and loaded.runtime_version < loaded.built_with:
         yield Remark(
             Cause.ENVIRONMENT,
-            (
-                f"{name} was built with CUDA {dotted(loaded.built_with)}, but gets the older runtime of "
-                f"{dotted(loaded.runtime_version)}."
-            ),
+            f"{name} was built with CUDA {dotted(loaded.built_with)}, but gets the older runtime of "
+            f"{dotted(loaded.runtime_version)}.",
             f"Put the lib folder of CUDA {dotted(loaded.built_with)} first on LD_LIBRARY_PATH.",
             f"The loader picks {loaded.runtime}.",
             is_fatal=False,
@@ -78,25 +73,16 @@ def _too_old(loaded: Loaded) -> Iterator[Remark]:
     for file in loaded.files:
         for library, versions in file.needs.items():
             provider = loaded.libraries.get(library)
-            if (
-                provider
-                and provider.defines
-                and (lacking := sorted(set(versions) - provider.defines, key=_number))
-            ):
-                newest = max(
-                    (
-                        each
-                        for each in provider.defines
-                        if each[:-1].startswith(lacking[-1].rpartition("_")[0] + "_")
-                    ),
-                    key=_number,
-                    default="other versions",
-                )
+            if provider and provider.defines and (lacking := set(versions) - provider.defines):
+                needed = max(lacking, key=_number)
+                family = needed.rpartition("_")[0] + "_"
+                held = (each for each in provider.defines if each[:-1].startswith(family))
+                newest = max(held, key=_number, default="other versions")
                 yield Remark(
                     Cause.ENVIRONMENT,
-                    f"{file.path.name} needs {lacking[-1]}, and this {library} is too old.",
+                    f"{file.path.name} needs {needed}, and this {library} is too old.",
                     f"Rebuild {file.path.name} on this system, or run in a container with a newer one."
-                    + " Do not put another glibc on LD_LIBRARY_PATH." * lacking[-1].startswith("GLIBC_"),
+                    + " Do not put another glibc on LD_LIBRARY_PATH." * needed.startswith("GLIBC_"),
                     f"{provider.path} has up to {newest}.",
                 )
 
@@ -112,10 +98,8 @@ def path_problems() -> Iterator[Remark]:
         if os.path.isfile(other := folder / "libc.so.6") and other.resolve() != own:
             yield Remark(
                 Cause.ENVIRONMENT,
-                (
-                    "A second glibc is on LD_LIBRARY_PATH. It works only with its own loader, so programs "
-                    "crash at random."
-                ),
+                "A second glibc is on LD_LIBRARY_PATH. It works only with its own loader, so programs "
+                "crash at random.",
                 f"Take {folder} out of LD_LIBRARY_PATH. For a newer glibc, use a container.",
                 f"{other} comes before {own}.",
                 is_fatal=False,

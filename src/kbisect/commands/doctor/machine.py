@@ -18,6 +18,10 @@ from kbisect.support.errors import Obstacle
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_DISPLAY = ("0x10de", "0x03")  # PCI vendor and class
 _CUPY_SECONDS = 60
+_NO_CARD = (
+    "This machine has no GPU. Programs then report error 35, an insufficient driver, but no "
+    "upgrade will help."
+)
 
 
 def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]:
@@ -38,10 +42,8 @@ def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]
             yield Remark(
                 Cause.ENVIRONMENT,
                 "The driver starts, but cannot run a one-line kernel.",
-                (
-                    "Look for Xid errors in dmesg, and check that libnvidia-ptxjitcompiler is installed "
-                    "with the driver."
-                ),
+                "Look for Xid errors in dmesg, and check that libnvidia-ptxjitcompiler is installed "
+                "with the driver.",
                 driver.smoke_error,
             )
 
@@ -49,41 +51,25 @@ def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]
 def _no_gpu(driver: Driver, why: NoGpu) -> Remark:
     evidence = f"{str(why)[0].upper()}{str(why)[1:]}."
     if isinstance(why, StubDriver):
-        return Remark(
-            Cause.ENVIRONMENT,
-            "The loader picks the toolkit's stub of libcuda, which is only for linking.",
-            f"Take {Path(driver.library).parent} out of LD_LIBRARY_PATH.",
-            f"It loaded {driver.library}.",
-        )
-    if isinstance(why, HiddenGpu):
-        return Remark(
-            Cause.ENVIRONMENT,
-            "No GPU is visible.",
-            "Unset CUDA_VISIBLE_DEVICES, or name a card that exists.",
-            evidence,
-        )
-    if _has_card():
-        return Remark(
-            Cause.ENVIRONMENT,
-            "There is an NVIDIA card, but no driver serves it.",
-            "Install or load NVIDIA's driver. In a container, start it with --gpus all.",
-            evidence,
-        )
-    if "SLURM_JOB_ID" in os.environ:
-        remedy = "Ask for one in the job: --gres=gpu:1."
-    elif shutil.which("sbatch"):
-        remedy = "This looks like a login node. Run on a compute node: srun --gres=gpu:1 kbisect doctor."
+        summary = "The loader picks the toolkit's stub of libcuda, which is only for linking."
+        remedy = f"Take {Path(driver.library).parent} out of LD_LIBRARY_PATH."
+        evidence = f"It loaded {driver.library}."
+    elif isinstance(why, HiddenGpu):
+        summary, remedy = "No GPU is visible.", "Unset CUDA_VISIBLE_DEVICES, or name a card that exists."
+    elif _has_card():
+        summary = "There is an NVIDIA card, but no driver serves it."
+        remedy = "Install or load NVIDIA's driver. In a container, start it with --gpus all."
     else:
-        remedy = "Run on a machine that has one, or use --device cpu."
-    return Remark(
-        Cause.ENVIRONMENT,
-        (
-            "This machine has no GPU. Programs then report error 35, an insufficient driver, but no "
-            "upgrade will help."
-        ),
-        remedy,
-        evidence,
-    )
+        summary, remedy = _NO_CARD, _where_to_find_one()
+    return Remark(Cause.ENVIRONMENT, summary, remedy, evidence)
+
+
+def _where_to_find_one() -> str:
+    if "SLURM_JOB_ID" in os.environ:
+        return "Ask for one in the job: --gres=gpu:1."
+    if shutil.which("sbatch"):
+        return "This looks like a login node. Run on a compute node: srun --gres=gpu:1 kbisect doctor."
+    return "Run on a machine that has one, or use --device cpu."
 
 
 def _has_card() -> bool:
@@ -104,10 +90,8 @@ def rejected_compiler(toolkit: Toolkit) -> Iterator[Remark]:
         yield Remark(
             Cause.ENVIRONMENT,
             f"The nvcc of CUDA {dotted(toolkit.release)} rejects the default host compiler.",
-            (
-                f"Install {compiler} and pass -ccbin {compiler}; in CMake, "
-                f"-DCMAKE_CUDA_HOST_COMPILER={compiler}."
-            ),
+            f"Install {compiler} and pass -ccbin {compiler}; in CMake, "
+            f"-DCMAKE_CUDA_HOST_COMPILER={compiler}.",
             found[0],
             is_fatal=False,
         )
@@ -117,10 +101,8 @@ def other_toolkit(toolkit: Toolkit, built_with: Version | None) -> Iterator[Rema
     if built_with and built_with[0] != toolkit.release[0]:
         yield Remark(
             Cause.ENVIRONMENT,
-            (
-                f"It was built with CUDA {dotted(built_with)}, but the nvcc here is of "
-                f"{dotted(toolkit.release)}. A partial rebuild would mix the two."
-            ),
+            f"It was built with CUDA {dotted(built_with)}, but the nvcc here is of "
+            f"{dotted(toolkit.release)}. A partial rebuild would mix the two.",
             "Put the bin folder of the one that you mean first on PATH, and rebuild from clean.",
             f"nvcc is {toolkit.nvcc}.",
             is_fatal=False,
@@ -140,9 +122,7 @@ def cupy_problems() -> Iterator[Remark]:
     yield Remark(
         Cause.ENVIRONMENT,
         "CuPy cannot run a kernel.",
-        (
-            "Install the CuPy wheel for the driver's major version, with the NVRTC wheel: pip install "
-            "'cupy-cuda13x[ctk]'."
-        ),
+        "Install the CuPy wheel for the driver's major version, with the NVRTC wheel: pip install "
+        "'cupy-cuda13x[ctk]'.",
         problem,
     )

@@ -3,7 +3,7 @@
 from kbisect.engine.diagnose.experiments import Lab
 from kbisect.engine.diagnose.numerics import rounding_evidence
 from kbisect.engine.diagnose.suspects import blaming
-from kbisect.model import Basis, Cause, Diagnosis, Link, Suspect
+from kbisect.model import Basis, Cause, Diagnosis, Evidence, Link, Suspect
 
 _MAX_SUSPECTS = 4
 
@@ -24,7 +24,10 @@ def wrong_answer(lab: Lab) -> Diagnosis:
     # A kernel without a file is a library's own, and the less likely to be wrong.
     writers.sort(key=lambda launch: (not (launch.kernel and launch.kernel.file), -launch.number))
     link = Link.LAST_WRITER if lab.checked_downloads else Link.LAST_BEFORE
-    first = (link if writers[0] is latest else Link.LAST_OF_USERS, *rounding_evidence(lab))
+    first: tuple[Evidence, ...] = (
+        link if writers[0] is latest else Link.LAST_OF_USERS,
+        *rounding_evidence(lab),
+    )
     suspects = (
         Suspect(each.kernel, first if each is writers[0] else (Link.FEEDS,), each)
         for each in writers[:_MAX_SUSPECTS]
