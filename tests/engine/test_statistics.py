@@ -4,14 +4,14 @@ import random
 from types import SimpleNamespace
 
 import pytest
-from kbisect.hardware.rates import Jury, luck, measure, tally
+from kbisect.engine.statistics import luck, measure, retest, tally
 from scipy.stats import fisher_exact
 
 from kbisect.model import Tally
 
 
 def failing(rate, generator):
-    return lambda count: (SimpleNamespace(failed=generator.random() < rate, status=0) for _ in range(count))
+    return lambda count: (SimpleNamespace(failed=generator.random() < rate, status=0, why_unchecked=None) for _ in range(count))
 
 
 def search(seed, rates):
@@ -19,10 +19,9 @@ def search(seed, rates):
     generator = random.Random(seed)
     if not (before := tally(measure(failing(0.2, generator), 20))).failed:
         return None
-    jury = Jury(before, 0.99, 20)
     for place, rate in enumerate(rates):
-        if not (retest := jury.retest(failing(rate, generator))).failure:
-            return place if retest.is_conclusive else None
+        if not (result := retest(failing(rate, generator), before, 20, 0.99, place + 1)).run.failed:
+            return place if result.is_conclusive else None
     return None
 
 
@@ -41,7 +40,7 @@ def test_luck_is_fishers_exact_test(failed, runs, passes):
 
 def test_rarer_failure_needs_more_passes_until_none_are_enough():
     never = failing(0, random.Random(0))
-    retests = [Jury(Tally(failed, 100), 0.99, 20).retest(never) for failed in (100, 5, 1)]
+    retests = [retest(never, Tally(failed, 100), 20, 0.99) for failed in (100, 5, 1)]
     assert [(each.tally.runs, each.is_conclusive) for each in retests] == [
         (20, True),
         (185, True),
