@@ -64,7 +64,7 @@ def test_settings_as_windows_saves_them(project):
         (b"timeot = 5", "no setting 'timeot'"),
         (b'timeout = "5"', "timeout must be"),
         (b"device = cpu", "not valid TOML"),
-        ("json = true".encode("utf-16"), "UTF-8"),
+        ('out = "caf\u00e9"'.encode("latin-1"), "UTF-8"),
         (b"version = 2", "newer"),
     ],
 )

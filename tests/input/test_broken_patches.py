@@ -1,11 +1,13 @@
 """Rules that are broken, and patches that reach outside the project."""
 
 import json
+from pathlib import Path
 
 import pytest
 from samples import RACY
 from unruly_runs import refusal, unruly_in
 
+from kbisect.code.sources import Sources
 from kbisect.model import Cause, Frame, Hazard
 from kbisect.repair.diffs import candidate_from
 from kbisect.repair.library import Library
@@ -111,7 +113,8 @@ def diff_to(name):
 def test_own_diff_that_reaches_outside_does_not_apply(project, outside, name):
     project.write({"patches/mine.diff": diff_to(name.format(outside=outside))})
     [path] = Library(project.root).diffs
-    candidate = candidate_from(path, project.root, project.root, {}, [project.root / "link.cu"])
+    sources = Sources(project.root, None, [project.root / "link.cu"], Path.read_bytes)
+    candidate = candidate_from(path, project.root, sources)
     assert candidate.problem and not candidate.files
 
 

@@ -1,6 +1,7 @@
 """kbisect and git understand each other's diffs, and no diff reaches past the project's sources."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 from fuzzing import CHANCE, ODDITIES, encoded, mutated, pumped, watchdog
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from kbisect.code.diffs import changes, split_lines, unified_diff
 from kbisect.code.hunks import hunks_of, overlay_of
+from kbisect.code.sources import Sources
 from kbisect.repair.diffs import candidate_from
 from kbisect.support.entries import Entry
 
@@ -61,7 +63,7 @@ def gits_diff(root, file, old, new, *options):
 
 def applied(root, diff, backwards=False):
     (path := root.with_name("fix.diff")).write_bytes(diff)
-    return candidate_from(path, root, root, {}, [], backwards)
+    return candidate_from(path, root, Sources(root, None, [], Path.read_bytes), backwards)
 
 
 def to(name):

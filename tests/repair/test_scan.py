@@ -55,7 +55,7 @@ def test_fix_follows_the_files_layout(project):
 
 
 @pytest.mark.parametrize(
-    ("data", "words"), [("int x;\n".encode("utf-16"), "UTF-8"), (b"// a\rint x;\r", "CR")]
+    ("data", "words"), [("__device__ int x;\n".encode("utf-16"), "UTF-8"), (b"// a\rint x;\r", "CR")]
 )
 def test_unreadable_source_is_refused_and_not_called_safe(project, data, words):
     done = project.write({"k.cu": data}).kbisect("scan")

@@ -43,8 +43,10 @@ def read_settings(start: Path) -> dict[str, object]:
 def _read(path: Path) -> dict[str, object]:
     import tomllib
 
+    from kbisect.support.decoding import read_text
+
     try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        settings = tomllib.loads(read_text(path, errors="strict"))
     except UnicodeDecodeError:
         raise click.ClickException(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:

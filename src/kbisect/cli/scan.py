@@ -66,10 +66,12 @@ def command(
 
 
 def _require_readable(file: Path) -> None:
+    from kbisect.code.source import DEVICE_CODE
     from kbisect.report.document import shown
+    from kbisect.support.decoding import decoded
 
     data = file.read_bytes() if file.is_file() else b""
-    if b"\0" in data[:100]:
+    if not DEVICE_CODE.search(data) and DEVICE_CODE.search("".join(decoded([data])).encode()):
         raise click.UsageError(
             f"{shown(file)} is not UTF-8 text, so nvcc cannot read it either. Save it as UTF-8."
         )

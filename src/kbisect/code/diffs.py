@@ -11,6 +11,7 @@ from pathlib import Path
 Files = Mapping[Path, bytes]
 
 _LONG = 10_000  # lines, above which very common ones are not matched one by one
+_QUOTED = re.compile(rb'"((?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7]{2})*+)"')
 
 
 def split_lines(data: bytes) -> list[bytes]:
@@ -38,6 +39,15 @@ def _common_length(first: list[bytes], second: list[bytes]) -> int:
 def _spelt_for_git(name: bytes) -> bytes:
     escaped = re.sub(rb'[\x00-\x1f"\\]', lambda found: b"\\%03o" % ord(found[0]), name)
     return b'"%s"' % escaped if escaped != name else name + b"\t" * (b" " in name)
+
+
+def name_in_header(name: bytes) -> str:
+    """The name in a diff's header. Outside git's quotes, backslashes are from Windows."""
+    if quoted := _QUOTED.match(name):
+        return os.fsdecode(quoted[1].decode("unicode_escape").encode("latin-1"))
+    if name.endswith(b" \t"):  # git's way to keep a name's last space
+        return os.fsdecode(name[:-1])
+    return os.fsdecode(name.partition(b"\t")[0].strip(b' "').replace(b"\\", b"/"))
 
 
 def unified_diff(originals: Files, files: Files, root: Path) -> bytes:

@@ -2,15 +2,19 @@
 
 import ast
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from kbisect.code import source
+from kbisect.code.device_edits import functions_around, is_device_edit, is_numba_kernel
 from kbisect.code.diffs import changes, split_lines
+from kbisect.code.names import qualified_name
 from kbisect.support.entries import Entry
-from kbisect.workspace.tree import Overlay
+
+_Overlay = Mapping[Path, Entry | None]
 
 _NEAR = 6  # lines; as in git's diffs, nearer edits make one hunk
 
@@ -22,7 +26,9 @@ class Hunk:
     old: tuple[bytes, ...]
     new: tuple[bytes, ...]
     function: str | None = None
-    is_device_code: bool = False
+    qualified_name: str | None = None  # of that function
+    is_in_device_function: bool = False  # be it in the signature, or in one that the host runs too
+    is_device_code: bool = False  # it can change nothing else, so the host code needs no rebuild
     is_whole_file: bool = False  # added, deleted, binary, or of another mode
 
     @property
@@ -42,35 +48,40 @@ class Hunk:
         return [line[1:].strip() for line in self.lines if line[0] == sign and line[1:].strip()]
 
 
+class _Holder(NamedTuple):
+    function: str | None = None
+    qualified_name: str | None = None
+    is_device_function: bool = False
+
+
 def hunks_of(file: Path, old: Entry | None, new: Entry | None) -> Iterator[Hunk]:
     before, after = (split_lines(each.data) if each else [] for each in (old, new))
     if not old or not new or old.mode != new.mode or b"\0" in old.data + new.data:
         yield Hunk(file, 0, tuple(before), tuple(after), is_whole_file=True)
         return
     text = source.parse(file, old.data) if source.is_c_like(file) or file.suffix == ".py" else None
-    spans: list[tuple[int, int, int, int, tuple[str | None, bool]]] = []
+    spans: list[tuple[int, int, int, int, _Holder]] = []
     for _, first, last, new_first, new_last in changes(old.data, new.data):
-        holder = _holder(text, old.data, first, last) if text else (None, False)
+        holder = _holder(text, old.data, first, last) if text else _Holder()
         if spans and first - spans[-1][1] <= _NEAR and spans[-1][4] == holder:
             first, _, new_first, _, _ = spans.pop()
         spans.append((first, last, new_first, new_last, holder))
     for first, last, new_first, new_last, holder in spans:
-        yield Hunk(file, first, tuple(before[first:last]), tuple(after[new_first:new_last]), *holder)
+        lines = after[new_first:new_last]
+        alone = b"".join([*before[:first], *lines, *before[last:]])
+        is_device_code = text is not None and is_device_edit(text, old.data, alone, first, last)
+        yield Hunk(file, first, tuple(before[first:last]), tuple(lines), *holder, is_device_code)
 
 
-def _holder(text: source.Source, data: bytes, first: int, last: int) -> tuple[str | None, bool]:
-    """The function around these lines, and whether it runs only on the device."""
-    for function in source.walk(text.root, "function_definition"):
-        if (
-            function.start_point[0] < max(last, first)
-            and max(last - 1, first) <= function.end_point[0]
-            and function.start_point[0] <= first
-        ):
-            return source.declared_name(function), function in text.device_functions
-    return _python_holder(data, first, last) if text.python else (None, False)
+def _holder(text: source.Source, data: bytes, first: int, last: int) -> _Holder:
+    """The function around these lines."""
+    for each in functions_around(text, first, last):
+        if each.type == "function_definition":
+            return _Holder(source.declared_name(each), qualified_name(each), each in text.device_functions)
+    return _python_holder(data, first, last) if text.python else _Holder()
 
 
-def _python_holder(data: bytes, first: int, last: int) -> tuple[str | None, bool]:
+def _python_holder(data: bytes, first: int, last: int) -> _Holder:
     with suppress(SyntaxError, ValueError):
         for node in reversed(list(ast.walk(ast.parse(data)))):
             if (
@@ -78,11 +89,11 @@ def _python_holder(data: bytes, first: int, last: int) -> tuple[str | None, bool
                 and node.lineno <= max(last, first)
                 and first <= (node.end_lineno or 0)
             ):
-                return node.name, any("cuda.jit" in ast.unparse(each) for each in node.decorator_list)
-    return None, False
+                return _Holder(node.name, node.name, is_numba_kernel(node))
+    return _Holder()
 
 
-def overlay_of(hunks: Sequence[Hunk], before: Overlay, after: Overlay) -> Overlay:
+def overlay_of(hunks: Sequence[Hunk], before: _Overlay, after: _Overlay) -> _Overlay:
     result = {}
     for file in dict.fromkeys(each.file for each in hunks):
         own = sorted((each for each in hunks if each.file == file), key=lambda each: -each.start)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kbisect.code.diffs import Files, changes, split_lines, unified_diff
 from kbisect.code.editable import unwritable
+from kbisect.code.sources import Sources
 from kbisect.model import Candidate, Failure, Frame, Hazard
 from kbisect.repair.diffs import candidate_from
 from kbisect.rig import Run
@@ -30,7 +31,11 @@ def files_of(steps: Sequence[Step]) -> dict[Path, bytes]:
 def users_candidate(path: Path, steps: Sequence[Step], bench: Workbench) -> Candidate:
     """The user's diff, on top of the steps."""
     start, root = bench.settings.directory, bench.settings.root
-    candidate = candidate_from(path, start, root, files_of(steps), bench.sources())
+    current = files_of(steps)
+    sources = Sources(
+        root, bench.toolkit, bench.sources(), lambda file: current.get(file) or file.read_bytes()
+    )
+    candidate = candidate_from(path, start, sources)
     if refusal := next(filter(None, (unwritable(file, root) for file in candidate.files)), None):
         return Candidate(path.name, None, {}, f"{refusal.file.name} {refusal.brief}")
     return candidate

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kbisect.code.diffs import Files, unified_diff
+from kbisect.code.sources import Sources
 from kbisect.code.toolkit import Version
 from kbisect.commands.repro.kernel import NoProgram, SlicedKernel, sliced_kernel
 from kbisect.commands.repro.program import program_files
@@ -107,9 +108,9 @@ class _Maker:
         if not (path := self._record.fix):
             return {}, None
         fix, settings = self._record.report["fix"], self._bench.settings
+        sources = Sources(settings.root, self._bench.toolkit, (), Path.read_bytes)
         forward, backward = (
-            candidate_from(path, settings.root, settings.root, {}, (), backwards)
-            for backwards in (False, True)
+            candidate_from(path, settings.root, sources, backwards) for backwards in (False, True)
         )
         # The user may have applied it since.
         if not backward.problem and (fix["applied"] or forward.problem):

@@ -1,13 +1,12 @@
 """Turns a pull request, branch, commit, range or patch file into files to lay over the user's."""
 
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.code import source
-from kbisect.repair.diff_text import MAX_BYTES
-from kbisect.repair.diffs import candidate_from
+from kbisect.repair.diff_text import BadDiff, readings_of
+from kbisect.repair.diffs import patched_files
 from kbisect.report.progress import Progress
 from kbisect.support.entries import Entry, read_entry
 from kbisect.support.errors import CannotJudge
@@ -18,7 +17,9 @@ from kbisect.workspace.tree import Overlay
 
 _REQUEST_URL = re.compile(r"(\w+://.+?)/(?:-/)?(?:pulls?|merge_requests)/(\d+)(?:[/?#.].*)?")
 _REQUEST_REFS = ("refs/pull/{}/head", "refs/merge-requests/{}/head")
-_NEEDS_GIT = re.compile(rb"^(--- /dev/null|\+\+\+ /dev/null|rename from |new mode |GIT binary)", re.M)
+_NEEDS_GIT = re.compile(
+    rb"^((---|\+\+\+) /dev/null|(rename|copy) from |(new|deleted) (file )?mode |GIT binary)", re.M
+)
 
 
 @dataclass(frozen=True)
@@ -43,20 +44,14 @@ def find_change(name: str, start: Path, root: Path, remote: str | None = None) -
 
 def _from_file(path: Path, start: Path, root: Path) -> Overlay:
     """By content, as people pass patches on. Added, deleted and renamed files need git, as do submodules."""
-    candidate = candidate_from(path, start, root, {}, list(source.files_under([root])))
-    with path.open("rb") as file:
-        text = file.read(MAX_BYTES)
-    if has_bump(text, path.name) or (_NEEDS_GIT.search(text) and (root / ".git").exists()):
-        repository = Repository(root)
-        with tempfile.NamedTemporaryFile() as copy:
-            is_saved_with_crlf = re.search(rb"^(diff|\+\+\+) .*\r$", text, re.M)
-            Path(copy.name).write_bytes(
-                (text.replace(b"\r\n", b"\n") if is_saved_with_crlf else text).rstrip(b"\n") + b"\n\n"
-            )
-            return overlay_of_patch(repository, Path(copy.name), path.name)
-    if candidate.problem:
-        raise CannotJudge(f"{path.name} does not apply: {candidate.problem}")
-    entries = {file: Entry(data, file.stat().st_mode) for file, data in candidate.files.items()}
+    try:
+        for text, _ in readings_of(path):
+            if has_bump(text, path.name) or (_NEEDS_GIT.search(text) and (root / ".git").exists()):
+                return overlay_of_patch(Repository(root), text, path.name)
+        files = patched_files(path, start, root, list(source.files_under([root])), Path.read_bytes)
+    except BadDiff as problem:
+        raise CannotJudge(f"{path.name} does not apply: {problem}") from None
+    entries = {file: Entry(data, file.stat().st_mode) for file, data in files.items()}
     return {file: entry for file, entry in entries.items() if entry != read_entry(file)}
 
 

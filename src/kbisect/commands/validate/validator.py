@@ -150,7 +150,7 @@ class _Validator:
         touched = {
             name
             for each in rest
-            if each.function and each.is_device_code
+            if each.function and each.is_in_device_function
             for name in (each.function, *callers_of(each.function))
         }
 

@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 def edits_test(hunk: Hunk, tests: Sequence[Test], failures: Sequence[Failure], root: Path) -> bool:
     """Ask before the change is laid. A file can hold a test, its kernels and their launches together."""
-    if hunk.is_device_code or (hunk.is_whole_file and not hunk.file.exists()):
+    if hunk.is_in_device_function or (hunk.is_whole_file and not hunk.file.exists()):
         return False
     comparing = {
         plain_name(frame.function)

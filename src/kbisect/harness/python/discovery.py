@@ -3,12 +3,14 @@
 import os
 import re
 import sys
+import tokenize
 from collections.abc import Iterator
 from pathlib import Path
 
 from kbisect.code import source
 from kbisect.model import Test
 from kbisect.support import tools
+from kbisect.support.decoding import read_text
 from kbisect.support.errors import CannotJudge
 
 _PYTEST = (
@@ -25,7 +27,7 @@ _PYTEST = (
     "ignore::pytest.PytestCacheWarning",
 )
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
-_TEST_CASE = re.compile(rb"^(async +)?def test|^class (Test|\w+\(.*TestCase)", re.M)
+_TEST_CASE = re.compile(r"^(async +)?def test|^class (Test|\w+\(.*TestCase)", re.M)
 
 
 def python_test(name: str, arguments: tuple[str, ...], start: Path, python: str | None) -> Test | None:
@@ -35,9 +37,7 @@ def python_test(name: str, arguments: tuple[str, ...], start: Path, python: str 
     if path.suffix == ".py" and not path.is_file():
         raise CannotJudge(f"there is no file {file}")
     if path.suffix == ".py":
-        text = path.read_bytes()
-        if b"\0" in text:
-            raise CannotJudge(f"{file} is not UTF-8 text, so Python cannot read it either. Save it as UTF-8.")
+        text = _as_python_reads(path)
         if not case and not _TEST_CASE.search(text):
             return (
                 None if _is_wrapper(path, text) else Test(path, arguments, start, interpreter=(interpreter,))
@@ -54,7 +54,7 @@ def python_test(name: str, arguments: tuple[str, ...], start: Path, python: str 
 def python_tests(start: Path, python: str | None) -> list[Test]:
     """Each of pytest's files, if any Python code here uses the GPU."""
     if not any(
-        re.search(rb"import.*\b(cupy|cuda)\b|from (cupy|numba)", file.read_bytes())
+        re.search(r"import.*\b(cupy|cuda)\b|from (cupy|numba)", read_text(file))
         for file in source.files_under([start], (".py",))
     ):
         return []
@@ -62,10 +62,19 @@ def python_tests(start: Path, python: str | None) -> list[Test]:
     return [test for test in tests if test]
 
 
+def _as_python_reads(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            encoding, _ = tokenize.detect_encoding(file.readline)
+        return path.read_text(encoding, errors="replace")  # pytest takes any bytes in a comment
+    except SyntaxError as error:
+        raise CannotJudge(f"Python cannot read {path.name} ({error.msg}). Save it as UTF-8.") from None
+
+
 def _test_files(folder: Path) -> Iterator[Path]:
     return (file for file in source.files_under([folder], (".py",)) if _TEST_FILE.fullmatch(file.name))
 
 
-def _is_wrapper(path: Path, text: bytes) -> bool:
-    starts_programs = re.search(rb"subprocess|os\.(system|exec)", text)
-    return bool(os.access(path, os.X_OK) and starts_programs and not re.search(rb"cupy|numba", text))
+def _is_wrapper(path: Path, text: str) -> bool:
+    starts_programs = re.search(r"subprocess|os\.(system|exec)", text)
+    return bool(os.access(path, os.X_OK) and starts_programs and not re.search(r"cupy|numba", text))

@@ -1,12 +1,12 @@
 """Merges a change with the user's work by git, inside each submodule that it moves too."""
 
-import codecs
 import os
 import re
 import shlex
 import tempfile
 from pathlib import Path
 
+from kbisect.code.diffs import name_in_header
 from kbisect.support.entries import read_entry
 from kbisect.support.errors import CannotJudge
 from kbisect.workspace.git.belongings import Belongings
@@ -15,7 +15,7 @@ from kbisect.workspace.git.repository import GitFailed, Repository
 from kbisect.workspace.git.stores import Absent, Snapshot
 from kbisect.workspace.tree import Overlay
 
-_OLD_COMMIT = re.compile(rb'^--- ("?)[^/\n]+/(.+?)\1\t?\n\+\+\+ .*\n@@ .*\n-Subproject commit (\w+)', re.M)
+_OLD_COMMIT = re.compile(rb"^--- (.+)\n\+\+\+ .*\n@@ .*\n-Subproject commit (\w+)", re.M)
 
 
 def has_bump(patch: bytes, title: str) -> bool:
@@ -24,7 +24,7 @@ def has_bump(patch: bytes, title: str) -> bool:
         raise CannotJudge(
             f"{title} lacks its changes to a submodule. Make it with: git diff --submodule=diff"
         )
-    return bool(re.search(rb"^[> ]*[-+]Subproject commit [0-9a-f]{40}", patch, re.M))
+    return bool(re.search(rb"^[-+]Subproject commit [0-9a-f]{40}", patch, re.M))
 
 
 def overlay_of_commits(repository: Repository, base: str, tip: str, title: str) -> Overlay:
@@ -32,9 +32,11 @@ def overlay_of_commits(repository: Repository, base: str, tip: str, title: str) 
     return merger.overlay(merger.with_commits(merger.checkout.own, base, tip))
 
 
-def overlay_of_patch(repository: Repository, patch: Path, title: str) -> Overlay:
+def overlay_of_patch(repository: Repository, text: bytes, title: str) -> Overlay:
     merger = _Merger(repository, title)
-    return merger.overlay(merger.with_patch(merger.checkout.own, patch))
+    with tempfile.NamedTemporaryFile() as patch:
+        Path(patch.name).write_bytes(text.rstrip(b"\n") + b"\n\n")  # a binary patch ends in a blank line
+        return merger.overlay(merger.with_patch(merger.checkout.own, Path(patch.name)))
 
 
 class _Merger:
@@ -111,9 +113,5 @@ class _Merger:
 
 def _old_commits(patch: bytes) -> dict[str, str]:
     """In a series of patches, the first for each submodule."""
-    return {
-        os.fsdecode(
-            codecs.decode(path, "unicode_escape").encode("latin-1") if quote else path
-        ): commit.decode()
-        for quote, path, commit in reversed(_OLD_COMMIT.findall(patch))
-    }
+    found = reversed(_OLD_COMMIT.findall(patch))
+    return {name_in_header(name).partition("/")[2]: commit.decode() for name, commit in found}
