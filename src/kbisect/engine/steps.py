@@ -87,7 +87,7 @@ def _edited(step: Step, hunks: Sequence[Hunk]) -> tuple[Definition | None, ...]:
     kernels: list[Definition] = []
     for hunk in hunks:
         if name := hunk.qualified_name:  # one that ran only after the failure is known by its name alone
-            kernels += named(launched, name) or [Definition(name)] * hunk.is_device_code
+            kernels += named(launched, name) or [Definition(name)] * hunk.is_in_device_function
     return tuple(dict.fromkeys(kernels))
 
 

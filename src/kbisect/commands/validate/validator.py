@@ -167,7 +167,7 @@ def _touched(
     """The kernels that were blamed, that the hunks edit, or that call what they edit."""
     launched = [Definition(name) for name in after.launched if name]
     callers_of = source.callers_in(sources.with_device_code)
-    edited = [each for each in hunks if each.function and each.qualified_name]
+    edited = [each for each in hunks if each.is_in_device_function]
     callers = {name for each in edited for name in callers_of(each.function or "")}
     kernels = [kernel for each in edited for kernel in named(launched, each.qualified_name or "")]
     kernels += [each for each in launched if each.name in callers]
