@@ -14,7 +14,6 @@ from statistics import median
 
 from kbisect.examine import Finding, reproduce
 from kbisect.repair.library import Library
-from kbisect.repair.problem import Problem
 from kbisect.report.progress import Progress
 from kbisect.support.errors import CannotJudge
 from kbisect.support.settings import Settings
@@ -57,9 +56,9 @@ def by_hand(root, name, arguments, report):
         finding = Finding(reproduce(bench, test))
         conditions = replace(finding.decisive.conditions, checking=False)
         hazards = [each for each in finding.faults if each.cause.is_ordering]
-        problems = [Problem(each, hazards, bench.may_edit, bench.sources()) for each in hazards]
         library = Library(root)
-        patches = {frozenset(each.files.items()) for one in problems for each in library.candidates(one)}
+        candidates = [each for one in hazards for each in library.candidates(one, hazards, bench.texts())]
+        patches = {frozenset(each.files.items()) for each in candidates}
         edited = (root / report["kernels"][0]["file"]) if report["kernels"] else bench.cuda_sources()[0]
         text = edited.read_bytes()
         floors = [

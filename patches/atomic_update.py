@@ -7,18 +7,7 @@ Why: two threads that load the same old value both store to it, and one update i
 
 from collections.abc import Iterator
 
-from kbisect.repair.structure import (
-    bare,
-    body_of,
-    compact,
-    condition_of,
-    elements,
-    operand,
-    outward,
-    root_name,
-    statements_in,
-)
-from kbisect.rules import Cause, Edit, Node, Problem, arguments_of, callee_of, text_of, walk
+from kbisect.rules import Cause, Edit, Expression, Place, Problem
 
 COST = 15
 
@@ -38,76 +27,52 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
     if problem.hazard.cause != Cause.RACE or not problem.has_rival_writes:
         return
     for place in problem.statements:
-        for change in walk(place.statement, "assignment_expression", "update_expression"):
-            if found := _conditional(change):
-                yield [place.editor.replace_text(found[0], found[1])]
-            elif call := _atomic(change):
-                yield [place.editor.replace_text(change, call)]
+        for change in place.expressions("assignment_expression", "update_expression"):
+            holder = place.at(change.node.parent or change.node)
+            if holder.guard and (call := _extremum(change, holder.guard.condition)):
+                yield [place.editor.replace_text(holder.guard.statement, f"{call};")]
+            elif call := (_count if change.operator in ("++", "--") else _update)(change, holder):
+                yield [place.editor.replace_text(change.node, call)]
 
 
-def _address(target: Node) -> str:
-    return text_of(target.children[1]) if target.type == "pointer_expression" else f"&{text_of(target)}"
+def _call(atomic: str, target: Expression, value: object) -> str:
+    address = target.operands[0] if target.node.type == "pointer_expression" else f"&{target}"
+    return f"{atomic}({address}, {value})"
 
 
-def _atomic(change: Node) -> str | None:
-    is_alone = change.parent is not None and change.parent.type == "expression_statement"
-    if change.type == "update_expression":
-        is_postfix, target = not change.children[-1].is_named, bare(change.named_children[0])
-        is_memory = (
-            is_alone
-            or target.type != "identifier"
-            or change.parent is None
-            or change.parent.type != "for_statement"
-        )
-        return (
-            f"atomic{'Add' if '++' in text_of(change) else 'Sub'}({_address(target)}, 1)"
-            if is_memory and (is_alone or is_postfix)
-            else None
-        )
-    target, operator, value = (
-        bare(change.children[0]),
-        text_of(change.children[1])[:-1],
-        bare(change.children[-1]),
-    )
+def _extremum(change: Expression, condition: Expression) -> str | None:
+    if change.operator != "=":
+        return None
+    target, value = change.operands[0], change.operands[-1]
+    old, new = target.compact, value.compact
+    atomics = {
+        f"{new}>{old}": "atomicMax",
+        f"{old}<{new}": "atomicMax",
+        f"{new}<{old}": "atomicMin",
+        f"{old}>{new}": "atomicMin",
+    }
+    atomic = atomics.get(condition.compact.replace("=", ""))
+    return _call(atomic, target.bare, value) if atomic else None
+
+
+def _count(change: Expression, holder: Place) -> str | None:
+    target = change.operands[0].bare
+    is_loop_counter = target.node.type == "identifier" and holder.is_loop
+    # An atomic gives the old value, as `x++` does and `++x` does not.
+    keeps_value = holder.statement.type == "expression_statement" or str(change).endswith(change.operator)
+    atomic = "atomicAdd" if change.operator == "++" else "atomicSub"
+    return _call(atomic, target, 1) if keeps_value and not is_loop_counter else None
+
+
+def _update(change: Expression, holder: Place) -> str | None:
+    target, operator, value = change.operands[0].bare, change.operator[:-1], change.operands[-1].bare
     if not operator:
-        is_call = value.type == "call_expression"
-        operator, sides = (
-            (callee_of(value), arguments_of(value))
-            if is_call
-            else (text_of(value.child_by_field_name("operator")), value.named_children)
-        )
-        others = [each for each in sides if compact(each) != compact(target)]
+        operator, sides = value.operator, value.operands
+        others = [each for each in sides if each.compact != target.compact]
         if len(sides) != 2 or len(others) != 1 or (operator == "-" and others[0] == sides[0]):
             return None
         value = others[0]
-    if (
-        not is_alone
-        or operator not in _ATOMICS
-        or any(root_name(each) == root_name(target) for each in elements(value))
-    ):
+    reads_itself = any(each.name == target.name for each in value.elements)
+    if holder.statement.type != "expression_statement" or operator not in _ATOMICS or reads_itself:
         return None
-    return (
-        f"{_ATOMICS[operator]}({_address(target)}, "
-        f"{'-' + operand(value) if operator == '-' else text_of(value)})"
-    )
-
-
-def _conditional(change: Node) -> tuple[Node, str] | None:
-    branch = next(outward(change, "if_statement"), None)
-    if (
-        not branch
-        or statements_in(body_of(branch)) != [change.parent]
-        or branch.child_by_field_name("alternative")
-        or text_of(change.children[1]) != "="
-    ):
-        return None
-    target, value = change.children[0], change.children[-1]
-    test, old, new = compact(condition_of(branch)).replace("=", ""), compact(target), compact(value)
-    name = (
-        "atomicMax"
-        if test in (f"{new}>{old}", f"{old}<{new}")
-        else "atomicMin"
-        if test in (f"{new}<{old}", f"{old}>{new}")
-        else None
-    )
-    return (branch, f"{name}({_address(bare(target))}, {text_of(value)});") if name else None
+    return _call(_ATOMICS[operator], target, f"-{value.enclosed}" if operator == "-" else value)

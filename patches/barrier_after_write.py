@@ -8,89 +8,57 @@ Why: without one, a thread may read a slot that its neighbour has not filled yet
 import re
 from collections.abc import Iterator
 
-from kbisect.repair.structure import (
-    compact,
-    elements,
-    is_divergent,
-    root_name,
-    shared_names,
-    statements_in,
-    syncs_in,
-    targets,
-    varies_by_thread,
-)
-from kbisect.rules import (
-    Edit,
-    Editor,
-    Node,
-    Problem,
-    Sighting,
-    Source,
-    barriers_for,
-    gaps,
-    has_barrier,
-    text_of,
-    walk,
-)
+from kbisect.rules import Edit, Expression, Node, Place, Problem, Sighting, Source, walk
 
 COST = 20
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    for gap in gaps(problem):
-        if not gap.starts_with_write or has_barrier(gap):
-            continue
-        for barrier in barriers_for(problem, gap.lower):
-            yield from gap.filled_with(barrier)
+    for gap in problem.gaps:
+        if gap.starts_with_write and not gap.has_barrier:
+            for barrier in problem.barriers(gap.below):
+                yield from gap.fillings([barrier])
 
 
 def scan(source: Source, function: Node) -> Iterator[Sighting]:
-    for block in walk(function, "compound_statement") if shared_names(function) else ():
+    kernel = Place(source, function)
+    for block in kernel.find("compound_statement") if kernel.shared_names else ():
         written: dict[str, set[str]] = {}
-        for statement in statements_in(block):
-            first_sync = min(
-                (each.start_byte for each in _calls_that_may_wait(statement)), default=statement.end_byte
-            )
-            stores = [each for each in targets(statement) if each.type == "subscript_expression"]
+        for place in block.body:
+            end = place.statement.end_byte
+            first_wait = min((each.start_byte for each in _calls_that_may_wait(place)), default=end)
+            stores = [each for each in place.targets if each.index]
             loads = [
-                each for each in elements(statement) if each not in stores and each.start_byte < first_sync
+                each for each in place.elements if each not in stores and each.node.start_byte < first_wait
             ]
             # `if (t == 0) use(s[0])` reads the thread's own element.
-            loads = [each for each in loads if varies_by_thread(each) or not is_divergent(each)]
-            if foreign := [
-                each for each in loads if _shape(each) not in written.get(root_name(each), {_shape(each)})
-            ]:
-                edits = (
-                    []
-                    if is_divergent(statement)
-                    else Editor(source).insert_before(statement, ["__syncthreads();"])
-                )
+            loads = [each for each in loads if each.varies_by_thread or not place.at(each.node).is_divergent]
+            foreign = [
+                each for each in loads if each.name in written and _shape(each) not in written[each.name]
+            ]
+            if foreign:
                 yield Sighting(
-                    foreign[0],
-                    f"`{root_name(foreign[0])}` is read with no barrier since other threads wrote it",
-                    edits,
+                    foreign[0].node,
+                    f"`{foreign[0].name}` is read with no barrier since other threads wrote it",
+                    [] if place.is_divergent else place.insert_before(["__syncthreads();"]),
                 )
-            if foreign or first_sync < statement.end_byte:
+            if foreign or first_wait < end:
                 written.clear()
                 continue
             for store in stores:
-                if root_name(store) in shared_names(function) and varies_by_thread(store):
-                    written.setdefault(root_name(store), set()).add(_shape(store))
+                if store.name in kernel.shared_names and store.varies_by_thread:
+                    written.setdefault(store.name, set()).add(_shape(store))
 
 
-def _calls_that_may_wait(statement: Node) -> list[Node]:
+def _calls_that_may_wait(place: Place) -> list[Node]:
     """Barriers, and calls that stand alone: a helper or a macro may hold one."""
-    alone = [
-        each
-        for each in walk(statement, "expression_statement")
-        if each.children[0].type in ("call_expression", "identifier")
-    ]
-    return syncs_in(statement) + alone
+    statements = walk(place.statement, "expression_statement")
+    alone = [each for each in statements if each.children[0].type in ("call_expression", "identifier")]
+    return [call.node for call in place.barrier_calls] + alone
 
 
-def _shape(element: Node) -> str:
+def _shape(element: Expression) -> str:
     """Its text less all that is the same for every thread. Elements of one shape may be a thread's own."""
-    own = {
-        text_of(each) for each in walk(element, "identifier", "field_expression") if varies_by_thread(each)
-    }
-    return re.sub(r"[\w.]+", lambda word: word[0] if word[0] in own else "_", compact(element))
+    names = map(Expression, walk(element.node, "identifier", "field_expression"))
+    own = {str(each) for each in names if each.varies_by_thread}
+    return re.sub(r"[\w.]+", lambda word: word[0] if word[0] in own else "_", element.compact)

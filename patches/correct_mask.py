@@ -8,86 +8,61 @@ Why: with a wrong mask the result is undefined, and newer GPUs can hang.
 import re
 from collections.abc import Iterator
 
-from kbisect.code.source import contains, declared_name, parameters_of
-from kbisect.repair.structure import body_of, condition_of, outward, unused_name, varies_by_thread
-from kbisect.rules import Edit, Node, Place, Problem, arguments_of, callee_of, text_of, walk
+from kbisect.rules import Edit, Expression, Place, Problem
 
 COST = 12
 
 _FULL = "0xffffffffu"
+_COLLECTIVE = r"__\w+_sync|__syncwarp"
 _ASSEMBLY_MASK = re.compile(rb"\b(?:shfl|vote|match|redux)[\w.]*\.sync[^;\"]*,\s*([^,;\"]+);")
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    if problem.hazard.kind not in ("missing-lanes", "outside-mask") or not (
-        chain := problem.chain(problem.hazard.accesses[0])
-    ):
+    if problem.hazard.kind not in ("missing-lanes", "outside-mask") or not (chain := problem.chains[0]):
         return
-    start = chain[0].statement.start_byte
-    for found in _ASSEMBLY_MASK.finditer(chain[0].source.data, start, chain[0].statement.end_byte):
-        yield [Edit(chain[0].source, *found.span(1), "0xffffffff")]
+    source, statement = chain[0].source, chain[0].statement
+    for found in _ASSEMBLY_MASK.finditer(source.data, statement.start_byte, statement.end_byte):
+        yield [Edit(source, *found.span(1), "0xffffffff")]
     for place, call, position in reversed(list(_mask_arguments(chain))):
-        has_other_mask = position < len(arguments_of(call)) and "0xffffffff" not in text_of(call).lower()
+        has_other_mask = position < len(call.operands) and "0xffffffff" not in str(call).lower()
         if problem.hazard.kind == "outside-mask" or has_other_mask:
             yield _with_mask(place, call, position, _FULL)
-        for branch in outward(call, "if_statement"):
-            if varies_by_thread(condition := condition_of(branch)) or contains(body_of(branch), call):
-                name, negation = unused_name(call, "lanes"), "" if contains(body_of(branch), call) else "~"
-                vote = place.editor.insert_before(
-                    branch,
-                    [f"const unsigned {name} = {negation}__ballot_sync({_FULL}, {text_of(condition)});"],
-                )
-                inside = (
-                    [
-                        each
-                        for each in walk(body_of(branch), "call_expression")
-                        if callee_of(each) == callee_of(call)
-                    ]
-                    if not negation
-                    else [call]
-                )
-                yield vote + [edit for each in inside for edit in _with_mask(place, each, position, name)]
-                break
+        yield _with_a_vote(place, call, position)
         yield _with_mask(place, call, position, "__activemask()")
 
 
-def _mask_arguments(chain: list[Place]) -> Iterator[tuple[Place, Node, int]]:
+def _mask_arguments(chain: list[Place]) -> Iterator[tuple[Place, Expression, int]]:
     """The collective's own mask, then the argument of each wrapper that passes it on."""
-    name, position = "", 0
+    callee, position = _COLLECTIVE, 0
     for place in chain:
-        calls = walk(place.statement, "call_expression")
-        call = next(
-            (
-                each
-                for each in calls
-                if (
-                    callee_of(each) == name if name else re.match(r"__\w+_sync$|__syncwarp$", callee_of(each))
-                )
-            ),
-            None,
-        )
-        if not call:
+        calls = [each for each in place.expressions("call_expression") if re.fullmatch(callee, each.operator)]
+        if not calls:
             return
-        yield place, call, position
-        parameters = [declared_name(each) for each in parameters_of(place.function)] if place.function else []
-        if (
-            not place.function
-            or (mask := "".join(map(text_of, arguments_of(call)[position : position + 1]))) not in parameters
-        ):
+        yield place, calls[0], position
+        name, parameters = place.signature
+        if (mask := "".join(map(str, calls[0].operands[position : position + 1]))) not in parameters:
             return
-        name, position = declared_name(place.function), parameters.index(mask)
+        callee, position = re.escape(name) or _COLLECTIVE, parameters.index(mask)
 
 
-def _with_mask(place: Place, call: Node, position: int, mask: str) -> list[Edit]:
-    arguments = arguments_of(call)
-    if position < len(arguments):
-        return (
-            [place.editor.replace_text(arguments[position], mask)]
-            if text_of(arguments[position]) != mask
-            else []
-        )
-    return (
-        [Edit(place.source, call.end_byte - 1, call.end_byte - 1, f", {mask}" if arguments else mask)]
-        if position == len(arguments)
-        else []
-    )
+def _with_a_vote(place: Place, call: Expression, position: int) -> list[Edit]:
+    """Before the `if` around the call, the lanes find out which of them will take the same side."""
+    for branch in place.at(call.node).branches:
+        calls = [
+            each for each in branch.inside.expressions("call_expression") if each.operator == call.operator
+        ]
+        if call in calls or branch.condition.varies_by_thread:
+            calls, negation = (calls, "") if call in calls else ([call], "~")
+            name = place.unused_name("lanes")
+            vote = f"const unsigned {name} = {negation}__ballot_sync({_FULL}, {branch.condition});"
+            masks = [edit for each in calls for edit in _with_mask(place, each, position, name)]
+            return branch.insert_before([vote]) + masks
+    return []
+
+
+def _with_mask(place: Place, call: Expression, position: int, mask: str) -> list[Edit]:
+    arguments, end = call.operands, call.node.end_byte - 1
+    if position == len(arguments):
+        return [Edit(place.source, end, end, f", {mask}" if arguments else mask)]
+    old = arguments[position : position + 1]
+    return [place.editor.replace_text(each.node, mask) for each in old if str(each) != mask]

@@ -8,31 +8,21 @@ Why: launches and asynchronous copies return before they have run.
 
 from collections.abc import Iterator
 
-from kbisect.code.source import LOOPS, contains
-from kbisect.repair.streams import stream_of
-from kbisect.repair.structure import outward
-from kbisect.rules import Edit, Place, Problem
+from kbisect.rules import Edit, Problem
 
 COST = 10
 
+_WAIT_FOR_ALL = "cudaDeviceSynchronize();"
+
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    if problem.hazard.kind != "host-order":
-        return
-    queued = problem.places(problem.hazard.accesses[0].launch.stack())
-    for work in queued[:1]:
-        for touch in problem.places(problem.hazard.host_stack):
+    for work in problem.launch_chains[0][:1] if problem.hazard.kind == "host-order" else ():
+        wait = _WAIT_FOR_ALL if work.stream in (None, "0") else f"cudaStreamSynchronize({work.stream});"
+        for touch in problem.host_chain:
             if touch.function == work.function:
                 # Once before a loop over the results, not once for each.
-                loops = [
-                    each for each in outward(touch.statement, *LOOPS) if not contains(each, work.statement)
-                ]
-                yield touch.editor.insert_before(loops[-1] if loops else touch.statement, [_wait(work)])
-        if loops := list(outward(work.statement, *LOOPS)):
-            yield work.editor.insert_after(loops[-1], ["cudaDeviceSynchronize();"])
-        yield work.editor.insert_after(work.statement, [_wait(work)])
-
-
-def _wait(work: Place) -> str:
-    stream = stream_of(work)
-    return "cudaDeviceSynchronize();" if stream in (None, "0") else f"cudaStreamSynchronize({stream});"
+                loops = [each for each in touch.loops if work not in each]
+                yield (loops[-1] if loops else touch).insert_before([wait])
+        if work.loops:
+            yield work.loops[-1].insert_after([_WAIT_FOR_ALL])
+        yield work.insert_after([wait])

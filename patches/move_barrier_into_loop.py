@@ -7,20 +7,14 @@ Why: each turn reads what the last one wrote. The barrier before the loop covers
 
 from collections.abc import Iterator
 
-from kbisect.repair.structure import body_of, is_divergent, is_sync, neighbour, syncs_in
-from kbisect.rules import Edit, Problem, at_end_of, loops_around, text_of
+from kbisect.rules import Edit, Problem
 
 COST = 18
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    for place, loop in loops_around(problem) if problem.reach in ("warp", "block") else ():
-        after = neighbour(loop, 1)
-        if (
-            after
-            and is_sync(after)
-            and text_of(neighbour(loop, -1)) == text_of(after)
-            and not syncs_in(loop)
-            and not is_divergent(body_of(loop))
-        ):
-            yield at_end_of(place.editor, loop, text_of(after)) + place.editor.remove(after)
+    for loop in problem.loops if problem.reach in ("warp", "block") else ():
+        if loop.barrier_calls or loop.inside.is_divergent:
+            continue
+        if (after := loop.next) and after.is_barrier and str(loop.previous) == str(after):
+            yield loop.append([str(after)]) + after.remove()

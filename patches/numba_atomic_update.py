@@ -8,7 +8,6 @@ Why: two threads that load the same old value both store to it, and one update i
 import ast
 from collections.abc import Iterator
 
-from kbisect.repair.numba_code import names_in, statements
 from kbisect.rules import Cause, Edit, Problem
 
 COST = 15
@@ -21,20 +20,12 @@ Update = tuple[str | None, ast.expr, ast.expr]  # the atomic, the element and th
 def propose(problem: Problem) -> Iterator[list[Edit]]:
     if problem.hazard.cause != Cause.RACE or not problem.has_rival_writes:
         return
-    for statement in (each for place in statements(problem) for each in place.outward[:2]):
+    for statement in (each for place in problem.numba_statements for each in (place, *place.around[:1])):
         for atomic, element, operand in _updates(statement.tree):
-            if (
-                atomic
-                and isinstance(element, ast.Subscript)
-                and not names_in(element.value) & names_in(operand)
-            ):
-                index = (
-                    ast.unparse(element.slice)
-                    if isinstance(element.slice, ast.Tuple)
-                    else statement.text_of(element.slice)
-                )
-                arguments = f"{statement.text_of(element.value)}, {index}, {statement.text_of(operand)}"
-                yield statement.replace([f"{statement.cuda}.atomic.{atomic}({arguments})"])
+            if atomic and isinstance(element, ast.Subscript) and not _names(element.value) & _names(operand):
+                array, index, value = map(statement.text_of, (element.value, element.slice, operand))
+                index = ast.unparse(element.slice) if isinstance(element.slice, ast.Tuple) else index
+                yield statement.replace([f"{statement.cuda}.atomic.{atomic}({array}, {index}, {value})"])
 
 
 def _updates(change: ast.stmt) -> Iterator[Update]:
@@ -57,6 +48,10 @@ def _updates(change: ast.stmt) -> Iterator[Update]:
                 yield "max", element, new
             elif _same(larger, element) and _same(smaller, new):
                 yield "min", element, new
+
+
+def _names(node: ast.expr) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _same(first: ast.expr, second: ast.expr) -> bool:

@@ -7,35 +7,24 @@ Why: without one, a thread reads what its neighbour has not written yet, or has 
 
 from collections.abc import Iterator
 
-from kbisect.repair.numba_code import barriers, cut, pairs
 from kbisect.rules import Edit, Problem
 
 COST = 20
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    for first, second in pairs(problem):
-        around = [each for each in second.outward if each in first.outward]
-        upper, lower = (
-            next((each for each in reversed(side.outward) if each not in around), None)
-            for side in (first, second)
-        )
-        is_open = False
-        if upper and lower and upper in (block := lower.block):
-            is_open = not any(
-                "threads" in each.text_of(each.tree)
-                for each in block[block.index(upper) : block.index(lower)]
-                if each.is_barrier
-            )
-        for barrier in barriers(problem, second):
-            if upper and lower and is_open:
-                at = block.index(lower)
-                if (
-                    around
-                    and "warp" not in barrier
-                    and (halves := cut(around[0], block[:at], barrier, block[at:]))
-                ):
-                    yield around[0].replace(halves)
-                yield block[at - 1].replace([block[at - 1], barrier])
-            for loop in (each for each in around if each.is_loop and not each.body[-1].is_barrier):
+    for first, second in problem.numba_pairs:
+        ones, others = [first, *first.around], [second, *second.around]
+        shared = [each for each in others if each in ones]
+        # The outermost statements that hold one access each, and those of their block from one to the other.
+        upper, lower = ([each for each in side if each not in shared][-1:] for side in (ones, others))
+        block = lower[0].block if lower else []
+        between = block[block.index(upper[0]) : block.index(lower[0])] if upper and upper[0] in block else []
+        is_open = not any(each.is_barrier and "threads" in each.text_of(each.tree) for each in between)
+        for barrier in problem.barriers(second):
+            if between and is_open:
+                if shared and "warp" not in barrier:
+                    yield shared[0].cut(barrier, lower[0])
+                yield between[-1].replace([between[-1], barrier])
+            for loop in (each for each in shared if each.is_loop and not each.body[-1].is_barrier):
                 yield loop.replace([loop.with_body([*loop.body, barrier])])

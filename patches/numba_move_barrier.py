@@ -7,15 +7,12 @@ Why: every thread of the block must reach the same barrier, or what happens is u
 
 from collections.abc import Iterator
 
-from kbisect.repair.numba_code import cut, statements
 from kbisect.rules import Cause, Edit, Problem
 
 COST = 10
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    for barrier in statements(problem) if problem.hazard.cause == Cause.BARRIER else ():
-        if barrier.is_barrier and len(around := barrier.outward) > 1:
-            at = (block := barrier.block).index(barrier)
-            if halves := cut(around[1], block[:at], barrier, block[at + 1 :]):
-                yield around[1].replace(halves)
+    for barrier in problem.numba_statements if problem.hazard.cause == Cause.BARRIER else ():
+        if barrier.is_barrier and barrier.around:
+            yield barrier.around[0].cut(barrier, at=barrier)

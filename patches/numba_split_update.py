@@ -8,27 +8,24 @@ Why: a neighbour may already have stored its new value. No barrier outside the s
 import ast
 from collections.abc import Iterator
 
-from kbisect.repair.numba_code import barriers, statements
 from kbisect.rules import Edit, Problem
 
 COST = 30
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    for place in statements(problem):
-        change = place.body[0] if len(place.body) == 1 else place
-        guards = [each for each in place.outward[:2] if each.is_plain_if and len(each.body) == 1][:1]
-        whole = guards[0] if guards else place
-        if not (parts := _parts(change.tree)) or (whole is place and change is not place):
+    for place in problem.numba_statements:
+        is_guard = place.is_plain_if and len(place.body) == 1
+        change, guard = (place.body[0], place) if is_guard else (place, place.guard)
+        if not (parts := _parts(change.tree)):
             continue
-        element, name = change.text_of(parts[0]), place.unused_name("updated")
-        compute, store = f"{name} = {ast.unparse(parts[1])}", f"{element} = {name}"
+        element, name, whole = change.text_of(parts[0]), place.unused_name("updated"), guard or place
+        halves = (f"{name} = {ast.unparse(parts[1])}", f"{element} = {name}")
+        compute, store = (guard.with_body([each]) if guard else each for each in halves)
         below = whole.block[whole.block.index(whole) + 1 :]
-        for barrier in barriers(problem, place):
-            halves = [whole.with_body([each]) if guards else each for each in (compute, store)]
-            yield whole.replace(
-                [halves[0], barrier, halves[1], *([] if below and below[0].is_barrier else [barrier])]
-            )
+        for barrier in problem.barriers(place):
+            after = [] if below and below[0].is_barrier else [barrier]
+            yield whole.replace([compute, barrier, store, *after])
 
 
 def _parts(change: ast.stmt) -> tuple[ast.Subscript, ast.expr] | None:

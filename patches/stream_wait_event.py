@@ -8,8 +8,6 @@ Why: streams run independently, whatever the order in which the host gave them w
 
 from collections.abc import Iterator
 
-from kbisect.repair.streams import stream_of
-from kbisect.repair.structure import unused_name
 from kbisect.rules import Edit, Problem
 
 COST = 10
@@ -18,31 +16,23 @@ COST = 10
 def propose(problem: Problem) -> Iterator[list[Edit]]:
     if problem.hazard.kind != "stream-order":
         return
-    launches = sorted((each.launch for each in problem.hazard.accesses), key=lambda launch: launch.number)
-    earlier, later = (
-        [(place, stream_of(place)) for place in problem.places(launch.stack())] for launch in launches
-    )
-    producers, consumers = (
-        [(place, stream) for place, stream in chain if stream] for chain in (earlier, later)
-    )
-    for place, waiting in consumers:
-        for _, busy in producers:
-            if busy != waiting:
-                event = unused_name(place.statement, "ready")
-                lines = [
-                    f"cudaEvent_t {event};",
-                    f"cudaEventCreateWithFlags(&{event}, cudaEventDisableTiming);",
-                    f"cudaEventRecord({event}, {busy});",
-                    f"cudaStreamWaitEvent({waiting}, {event}, 0);",
-                    f"cudaEventDestroy({event});",
-                ]
-                yield place.editor.insert_before(place.statement, lines)
-    for place, _ in later[:1] if not consumers else ():
-        yield from (
-            place.editor.insert_before(place.statement, [f"cudaStreamSynchronize({busy});"])
-            for _, busy in producers
-        )
-    for place, busy in producers[:1]:
-        yield place.editor.insert_after(place.statement, [f"cudaStreamSynchronize({busy});"])
-    for place, _ in later[:1]:
-        yield place.editor.insert_before(place.statement, ["cudaDeviceSynchronize();"])
+    earlier, later = problem.launch_chains
+    producers, consumers = ([place for place in chain if place.stream] for chain in (earlier, later))
+    for consumer in consumers:
+        for busy in (each.stream for each in producers if each.stream != consumer.stream):
+            event = consumer.unused_name("ready")
+            lines = [
+                f"cudaEvent_t {event};",
+                f"cudaEventCreateWithFlags(&{event}, cudaEventDisableTiming);",
+                f"cudaEventRecord({event}, {busy});",
+                f"cudaStreamWaitEvent({consumer.stream}, {event}, 0);",
+                f"cudaEventDestroy({event});",
+            ]
+            yield consumer.insert_before(lines)
+    waits = [f"cudaStreamSynchronize({each.stream});" for each in producers]
+    if later and not consumers:
+        yield from (later[0].insert_before([wait]) for wait in waits)
+    if producers:
+        yield producers[0].insert_after([waits[0]])
+    if later:
+        yield later[0].insert_before(["cudaDeviceSynchronize();"])

@@ -10,182 +10,129 @@ another's stores. The barrier alone is not enough: lane `k` would still write wh
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kbisect.code.source import LOOPS
-from kbisect.repair.structure import (
-    bare,
-    body_of,
-    compact,
-    condition_of,
-    elements,
-    index_of,
-    is_sync,
-    neighbour,
-    operand,
-    outward,
-    root_name,
-    shared_names,
-    statements_in,
-    syncs_in,
-    targets,
-)
-from kbisect.rules import Edit, Editor, Node, Problem, Sighting, Source, text_of, walk
+from kbisect.rules import Edit, Expression, Node, Place, Problem, Sighting, Source
 
 COST = 10
 
 _WHOLE_WARP = ("32", "32u", "warpSize", "WARP_SIZE", "kWarpSize", "WARPSIZE")
+_WRAPPERS = ("if_statement", "compound_statement", "do_statement")
 
 
 @dataclass(frozen=True)
 class _Step:
-    element: Node
-    offset: Node
+    """It writes `s[index]` and reads `s[index + offset]`."""
+
+    index: Expression
+    offset: Expression
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
     if problem.reach == "warp":
-        for place in problem.statements:
-            yield _mend(place.editor, place.statement)
+        yield from map(_mend, problem.statements)
 
 
 def scan(source: Source, function: Node) -> Iterator[Sighting]:
-    for statement in walk(function, "expression_statement") if shared_names(function) else ():
-        if any(root_name(each) in shared_names(function) for each in targets(statement)) and (
-            edits := _mend(Editor(source), statement)
-        ):
-            loop = _tail_loop(statement)
-            steps = _written_out(statement)
-            if loop or (len(steps) > 1 and not any(is_sync(neighbour(each, 1)) for each in steps)):
-                yield Sighting(
-                    loop or steps[0].parent or statement,
-                    "a warp reduces with nothing to keep its threads in step",
-                    edits,
-                )
+    kernel = Place(source, function)
+    for place in kernel.find("expression_statement") if kernel.shared_names else ():
+        if any(each.name in kernel.shared_names for each in place.targets) and (edits := _mend(place)):
+            summary = "a warp reduces with nothing to keep its threads in step"
+            if loop := _tail_loop(place):
+                yield Sighting(loop.statement, summary, edits)
+            elif len(steps := _written_out(place)) > 1 and not any(map(_is_followed, steps)):
+                yield Sighting(steps[0].statement.parent or place.statement, summary, edits)
 
 
-def _steps(node: Node) -> list[_Step]:
-    """Each `s[i]` that it writes, with the `k` of an `s[i + k]` that it reads."""
-    found = []
-    for element in (each for each in targets(node) if each.type == "subscript_expression"):
-        for other in elements(node):
-            index, own = index_of(other), compact(index_of(element))
-            if (
-                compact(other.children[0]) == compact(element.children[0])
-                and index.type == "binary_expression"
-                and text_of(index.children[1]) == "+"
-            ):
-                left, _, right = index.children[:3]
-                found += [
-                    _Step(element, offset)
-                    for base, offset in ((left, right), (right, left))
-                    if compact(bare(base)) == own
-                ]
-    return found
+def _steps(place: Place) -> Iterator[_Step]:
+    for written in place.targets:
+        for read in place.elements:
+            if written.index and read.index and read.operands[0].compact == written.operands[0].compact:
+                own, other = written.index.bare, read.index.bare
+                terms = other.operands if other.operator == "+" and len(other.operands) == 2 else []
+                for base, offset in zip(terms, reversed(terms), strict=True):
+                    if base.bare.compact == own.compact:
+                        yield _Step(own, offset)
 
 
-def _offsets(node: Node) -> set[str]:
-    return {compact(step.offset) for step in _steps(node)}
+def _offset(place: Place) -> str | None:
+    """Nothing unless all its steps have the same."""
+    offsets = {step.offset.compact for step in _steps(place)}
+    return offsets.pop() if len(offsets) == 1 else None
 
 
-def _tail_loop(statement: Node) -> Node | None:
-    loop = next(outward(statement, *LOOPS), None)
-    if not loop or syncs_in(loop) or len(offsets := _offsets(body_of(loop))) != 1:
+def _is_followed(place: Place) -> bool:
+    return bool(place.next and place.next.is_barrier)
+
+
+def _tail_loop(place: Place) -> Place | None:
+    """The loop around it, if that halves the offset and never waits."""
+    if not place.loops or (loop := place.loops[0]).barrier_calls or not (offset := _offset(loop.inside)):
         return None
     halvings = (
-        each for each in walk(loop, "assignment_expression") if ">>" in text_of(each) or "/" in text_of(each)
+        each for each in loop.expressions("assignment_expression") if ">>" in str(each) or "/" in str(each)
     )
-    return loop if any(compact(each.children[0]) in offsets for each in halvings) else None
+    return loop if any(each.operands[0].compact == offset for each in halvings) else None
 
 
-def _written_out(statement: Node) -> list[Node]:
+def _is_one_step(place: Place) -> bool:
+    is_loop = place.statement.type in ("for_statement", "while_statement")
+    return not is_loop and bool(_offset(place)) and not place.barrier_calls
+
+
+def _written_out(place: Place) -> list[Place]:
     """The statement's step and its sibling steps."""
-    step = statement
-    while (
-        (parent := step.parent)
-        and parent.type in ("if_statement", "compound_statement", "do_statement")
-        and len(_offsets(parent)) == 1
-        and not syncs_in(parent)
-    ):
-        if parent.parent and parent.parent.type not in (
-            "if_statement",
-            "compound_statement",
-            "do_statement",
-            "translation_unit",
-        ):
+    while (parent := place.statement.parent) and parent.type in _WRAPPERS and _is_one_step(place.at(parent)):
+        if parent.parent and parent.parent.type not in (*_WRAPPERS, "translation_unit"):
             break
-        step = parent
-    siblings = (
-        statements_in(step.parent)
-        if step.parent and step.parent.type in ("compound_statement", "translation_unit")
-        else [step]
-    )
-    steps = [
-        each
-        for each in siblings
-        if len(_offsets(each)) == 1
-        and not syncs_in(each)
-        and each.type not in ("for_statement", "while_statement")
-    ]
-    return (
-        [each for each in steps if not (offset := _offsets(each).pop()).isdigit() or int(offset) <= 32]
-        if step in steps
-        else []
-    )
+        place = place.at(parent)
+    offsets = {each: _offset(each) or "" for each in place.block if _is_one_step(each)}
+    within_a_warp = [each for each, offset in offsets.items() if not offset.isdigit() or int(offset) <= 32]
+    return within_a_warp if place in offsets else []
 
 
-def _limit(node: Node) -> tuple[Node, Node, Node] | None:
+def _limit(place: Place) -> Place | None:
     """The nearest `if (lane < bound)` around it."""
-    for branch in outward(node, "if_statement"):
-        condition = condition_of(branch)
-        if condition and condition.type == "binary_expression" and text_of(condition.children[1]) == "<":
-            return branch, condition.children[0], condition.children[2]
-    return None
+    return next((branch for branch in place.branches if branch.condition.operator == "<"), None)
 
 
-def _guarded(editor: Editor, first: Node, last: Node, step: _Step, lane: Node) -> list[str]:
-    lines, offset = editor.lines_of(first, last), compact(step.offset)
-    conditions = (compact(condition_of(each)) for each in walk(first, "if_statement"))
-    if offset in _WHOLE_WARP or (first == last and any(f"<{offset}" in each for each in conditions)):
-        return [*lines, "__syncwarp();"]
-    bound = (
-        f"({text_of(bare(step.offset))})"
-        if editor.source.macro and not offset.isdigit()
-        else text_of(step.offset)
-    )
-    return [*editor.guarded(f"{operand(lane)} < {bound}", lines), "__syncwarp();"]
+def _guarded(work: list[Place], step: _Step, limit: Place | None) -> list[str]:
+    """The lines of a step, for only the lanes below its offset."""
+    editor, offset = work[0].editor, step.offset.compact
+    lines = editor.lines_of(work[0].statement, work[-1].statement)
+    has_guard = any(f"<{offset}" in each.condition.compact for each in work[0].find("if_statement"))
+    if offset in _WHOLE_WARP or (has_guard and len(work) == 1):
+        return lines
+    lane = limit.condition.operands[0] if limit else step.index
+    bound = f"({step.offset.bare})" if editor.source.macro and not offset.isdigit() else step.offset
+    return editor.guarded(f"{lane.enclosed} < {bound}", lines)
 
 
-def _mend(editor: Editor, statement: Node) -> list[Edit]:
-    if loop := _tail_loop(statement):
-        return _mend_loop(editor, loop)
+def _mend(place: Place) -> list[Edit]:
+    if loop := _tail_loop(place):
+        return _mend_loop(loop)
     edits = []
-    for each in _written_out(statement):
-        step, limit = _steps(each)[0], _limit(each)
-        lines = _guarded(editor, each, each, step, limit[1] if limit else index_of(step.element))
-        is_followed = is_sync(neighbour(each, 1))
-        if not is_followed or lines[:-1] != editor.lines_of(each):
-            edits += editor.replace(each, lines[:-1] if is_followed else lines)
+    for each in _written_out(place):
+        lines = _guarded([each], next(_steps(each)), _limit(each))
+        lines += [] if _is_followed(each) else ["__syncwarp();"]
+        edits += each.replace(lines) if lines != each.lines else []
     return edits
 
 
-def _mend_loop(editor: Editor, loop: Node) -> list[Edit]:
-    step, limit = _steps(body_of(loop))[0], _limit(loop)
+def _mend_loop(loop: Place) -> list[Edit]:
+    editor, step, limit = loop.editor, next(_steps(loop.inside)), _limit(loop)
     work = [
-        each
-        for each in statements_in(body_of(loop))
-        if compact(step.offset) not in map(compact, targets(each))
+        each for each in loop.body if all(target.compact != step.offset.compact for target in each.targets)
     ]
     if not work:
         return []
-    lines = _guarded(editor, work[0], work[-1], step, limit[1] if limit else index_of(step.element))
-    if not limit or compact(limit[2]) in _WHOLE_WARP:
-        return editor.replace(work[0], lines, work[-1])
+    lines, bound = _guarded(work, step, limit), limit.condition.operands[-1].compact if limit else ""
+    if not limit or bound in _WHOLE_WARP or loop.guard != limit or loop.statement.type != "for_statement":
+        return editor.replace(work[0].statement, [*lines, "__syncwarp();"], work[-1].statement)
     # Under a narrower `if`, some lanes would never reach the barrier, so the loop moves out of it.
-    branch, _, bound = limit
-    is_alone = statements_in(body_of(branch)) == [loop] and not branch.child_by_field_name("alternative")
-    if not is_alone or loop.type != "for_statement":
-        return editor.replace(work[0], lines, work[-1])
-    if not compact(loop.child_by_field_name("initializer")).rstrip(";").endswith(f"={compact(bound)}"):
-        lines = [*editor.guarded(text_of(condition_of(branch)), lines[:-1]), lines[-1]]
-    contents, whole = editor.contents_of(body_of(branch)), editor.lines_of(loop)
-    *header, last = editor.lines_of(loop, next(each for each in loop.children if each.type == ")"))
-    return editor.replace(branch, [*contents[: -len(whole)], *header, *editor.block(last, lines)])
+    start = loop.statement.child_by_field_name("initializer")
+    if not start or not Expression(start).compact.rstrip(";").endswith(f"={bound}"):
+        lines = editor.guarded(str(limit.condition), lines)
+    above = editor.contents_of(limit.inside.statement)[: -len(loop.lines)]
+    *header, last = editor.lines_of(
+        loop.statement, next(each for each in loop.statement.children if each.type == ")")
+    )
+    return limit.replace([*above, *header, *editor.block(last, [*lines, "__syncwarp();"])])

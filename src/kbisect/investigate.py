@@ -55,7 +55,7 @@ def on_cpu(
     """The reports, and the steps of their fix."""
     bench.prepare_cpu_device()
     findings = _examine_all(bench, tests)
-    patterns = library.patterns(bench.cuda_sources())
+    patterns = library.patterns(bench.texts())
     stage = Stage(bench)
     attempts, steps = _repair(bench, library, stage, findings)
     fix = _confirm(bench, stage, findings, attempts, steps, folder) if steps else None

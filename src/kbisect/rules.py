@@ -1,18 +1,23 @@
-"""The public API for patch rules. See docs/rules.md."""
+"""The public API for patch rules, and all that the built-in ones use. See docs/rules.md."""
+
+from collections.abc import Iterator
 
 from tree_sitter import Node
 
 from kbisect.code.source import Source, arguments_of, callee_of, text_of, walk
 from kbisect.model import Cause
-from kbisect.repair.barriers import Gap, at_end_of, barriers_for, gaps, has_barrier, loops_around
 from kbisect.repair.edits import Edit, Editor
-from kbisect.repair.library import Sighting
-from kbisect.repair.problem import Place, Problem
+from kbisect.repair.expression import Expression
+from kbisect.repair.gap import Gap
+from kbisect.repair.place import Place
+from kbisect.repair.problem import Problem
+from kbisect.repair.rule import Sighting
 
 __all__ = [
     "Cause",
     "Edit",
     "Editor",
+    "Expression",
     "Gap",
     "Node",
     "Place",
@@ -29,3 +34,25 @@ __all__ = [
     "text_of",
     "walk",
 ]
+
+# Version 1 of the rule format also offers these methods as functions, which take and give bare nodes.
+
+
+def gaps(problem: Problem) -> Iterator[Gap]:
+    return iter(problem.gaps)
+
+
+def has_barrier(gap: Gap) -> bool:
+    return gap.has_barrier
+
+
+def barriers_for(problem: Problem, node: Node) -> list[str]:
+    return problem.barriers(problem.statements[0].at(node)) if problem.statements else []
+
+
+def loops_around(problem: Problem) -> Iterator[tuple[Place, Node]]:
+    return ((one, loop.statement) for one, other in problem.pairs for loop in one.loops_with(other))
+
+
+def at_end_of(editor: Editor, loop: Node, text: str) -> list[Edit]:
+    return Place(editor.source, loop).append([text])

@@ -14,6 +14,7 @@ from kbisect.code import source
 from kbisect.code.binary import architecture_of
 from kbisect.code.editable import may_edit
 from kbisect.code.includes import Includes
+from kbisect.code.sources import Sources
 from kbisect.code.toolkit import Toolkit, find_toolkit
 from kbisect.commands.doctor.checkup import before_a_run
 from kbisect.commands.doctor.machine import rejected_compiler
@@ -234,6 +235,15 @@ class Workbench:
         if self.is_python:
             files.update(source.files_under([self.settings.root], (".py",)))
         return sorted(file for file in files if not self.toolkit.is_system_file(str(file)))
+
+    def texts(self) -> Sources:
+        """Of the variant that the tree shows."""
+        return Sources(
+            self.settings.root,
+            self.toolkit,
+            self.sources(),
+            lambda file: file.read_bytes() if file.is_file() else None,
+        )
 
     def cuda_sources(self) -> list[Path]:
         return [file for file in self.sources() if source.has_device_code(file)]

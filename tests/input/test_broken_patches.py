@@ -6,10 +6,11 @@ import pytest
 from samples import RACY
 from unruly_runs import refusal, unruly_in
 
+from kbisect.code.sources import Sources
+from kbisect.code.toolkit import find_toolkit
 from kbisect.model import Cause, Frame, Hazard
 from kbisect.repair.diffs import candidate_from
 from kbisect.repair.library import Library
-from kbisect.repair.problem import Problem
 from kbisect.support.errors import CannotJudge
 
 HEAD = "import sys\nfrom pathlib import Path\nfrom kbisect.rules import *\n"
@@ -36,7 +37,8 @@ def library_with(project, text):
 def proposed(project, body):
     hazard = Hazard(Cause.RACE, "race", "", None, Frame("reverse", str(project.root / "lib.cu"), 3))
     library = library_with(project, f"def propose(problem):\n    {body}")
-    return list(library.candidates(Problem(hazard, [], lambda _: True, [])))
+    sources = Sources(project.root, find_toolkit(), [], lambda file: b"kept" if file.exists() else None)
+    return library.candidates(hazard, [], sources)
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_compiled_line_is_traced_to_the_python_line(data):
 
 def test_barrier_goes_into_the_literal_and_nothing_else_changes(data, tmp_path):
     (path := tmp_path / "kernels.py").write_bytes(data)
-    [(_, sighting)] = Library(tmp_path).sightings([path])
+    [(_, sighting)] = Library(tmp_path).sightings([source.read(path)])
     patched = edits.apply(sighting.edits)[path]
     expected = code_in(data).replace("data[threadIdx.x] = box", "__syncthreads(); data[threadIdx.x] = box")
     assert "".join(code_in(patched).split()) == "".join(expected.split())

@@ -42,7 +42,7 @@ def command(
     for file in files:
         _require_readable(file)
     scanned = list(filter(source.has_device_code, files))
-    found = list(Library(Path.cwd(), patches).sightings(scanned))
+    found = list(Library(Path.cwd(), patches).sightings(filter(None, map(source.read, scanned))))
     patterns, written = [pattern for pattern, _ in found], None
     root = project_root(Path.cwd())
     patched, refusals = mend_within(root, (sighting for _, sighting in found if fix))

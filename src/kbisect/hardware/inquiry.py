@@ -32,7 +32,7 @@ def on_gpu(
     cases = [Case(observe(bench, test), Leads(bench, library)) for test in bench.tests]
     for case in cases:
         _gather_leads(bench, case)
-    patterns = library.patterns(bench.cuda_sources())
+    patterns = library.patterns(bench.texts())
     screened = _second_opinion(bench, [case for case in cases if case.wants_opinion], on_cpu)
     steps = screened
     for case in cases:

@@ -58,7 +58,7 @@ class Leads:
         return sorted(found, key=lambda hazard: names.index(hazard.kernel_name or ""))
 
     def _patterns(self, suspects: Sequence[Launch]) -> Iterator[Hazard]:
-        for pattern in self._library.patterns(self._bench.cuda_sources()):
+        for pattern in self._library.patterns(self._bench.texts()):
             if launch := next(
                 (each for each in suspects if each.name in (pattern.kernel, *pattern.callers)), None
             ):

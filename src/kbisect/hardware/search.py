@@ -10,7 +10,6 @@ from kbisect.hardware.observe import Observation, catch, earliest_failure
 from kbisect.hardware.rates import Jury, Retest, tally
 from kbisect.model import Candidate, Cause, Diagnosis, Failure, Hazard, Outcome, Trial
 from kbisect.repair.library import Library
-from kbisect.repair.problem import Problem
 from kbisect.rig import Run
 from kbisect.search.steps import (
     Step,
@@ -136,8 +135,8 @@ class GpuSearch:
         for kernel in dict.fromkeys(each.kernel_name for each in hazards):
             own = [each for each in hazards if each.kernel_name == kernel]
             for target in sorted(order_of_work(own), key=lambda each: each.kind == "pattern"):
-                problem = Problem(target, own, bench.may_edit, bench.sources())
-                for candidate in list(self._library.candidates(problem))[:CANDIDATES_PER_HAZARD]:
+                candidates = self._library.candidates(target, own, bench.texts())
+                for candidate in candidates[:CANDIDATES_PER_HAZARD]:
                     if self._key(steps, candidate) not in self._tried:
                         yield candidate, target
 

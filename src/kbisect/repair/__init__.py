@@ -1,1 +1,1 @@
-"""Rules, source edits and the search for a patch."""
+"""Patches: the rule API, the library of rules, and the user's diffs."""

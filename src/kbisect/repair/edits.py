@@ -74,7 +74,7 @@ class Editor:
 
     def block(self, header: str, lines: Lines) -> list[str]:
         opening = [header, "{"] if self._braces_stand_alone else [f"{header} {{"]
-        return [*opening, *indented(lines), "}"]
+        return [*opening, *_indented(lines), "}"]
 
     def guarded(self, condition: str, lines: Lines) -> list[str]:
         is_simple = len(lines) == 1 and not lines[0].startswith(("if", "{")) and lines[0].count(";") == 1
@@ -93,7 +93,7 @@ class Editor:
                 lines = (
                     [*self.block("do", lines)[:-1], "} while (0);"]
                     if lacks_semicolon
-                    else ["{", *indented(lines), "}"]
+                    else ["{", *_indented(lines), "}"]
                 )
             if lacks_semicolon and parent.type in _BLOCKS:
                 lines = [*lines[:-1], lines[-1].removesuffix(";")]
@@ -104,7 +104,7 @@ class Editor:
         between = self.source.data[header_end : first.start_byte].decode(errors="surrogateescape")
         kept = [_VERBATIM + line.rstrip() for line in between.split("\n")[1:-1] if line.strip(" \t\r\\")]
         comment = first.prev_sibling is not None and first.prev_sibling.type == "comment"
-        braced = ["", "{", *indented([*kept, *lines]), "}"] if comment else self.block("", [*kept, *lines])
+        braced = ["", "{", *_indented([*kept, *lines]), "}"] if comment else self.block("", [*kept, *lines])
         return [Edit(self.source, header_end, end, self._laid_out(braced, parent))]
 
     def insert_after(self, statement: Node, lines: Lines) -> list[Edit]:
@@ -205,5 +205,5 @@ class Editor:
         )
 
 
-def indented(lines: Lines) -> list[str]:
+def _indented(lines: Lines) -> list[str]:
     return [f"\t{line}" if line else "" for line in lines]

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from kbisect.code import source
 from kbisect.code.editable import Refusal, out_of_bounds
+from kbisect.code.source import Source
+from kbisect.code.sources import Sources
 from kbisect.model import DIFF_SUFFIXES, Candidate, Cause, Frame, Hazard, Pattern
 from kbisect.repair import edits
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem
 from kbisect.repair.rule import Rule, Sighting, load_rule
-from kbisect.support.folders import project_root
-
-__all__ = ["BUILT_IN", "Library", "Sighting", "mend_within"]
 
 _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "patches" if (_PACKAGE / "patches").is_dir() else _PACKAGE.parents[1] / "patches"
@@ -22,7 +21,6 @@ BUILT_IN = _PACKAGE / "patches" if (_PACKAGE / "patches").is_dir() else _PACKAGE
 
 class Library:
     def __init__(self, start: Path, folders: Sequence[Path] = ()) -> None:
-        self._start = start
         users = list(dict.fromkeys(each.resolve() for each in (start / "patches", *folders) if each.is_dir()))
         files = [path for folder in (BUILT_IN, *users) for path in sorted(folder.iterdir()) if path.is_file()]
         # Projects keep other scripts in ./patches, which must not be run.
@@ -37,35 +35,34 @@ class Library:
         )
         self.diffs = [path for path in files if path.suffix.lower() in DIFF_SUFFIXES]
 
-    def candidates(self, problem: Problem) -> Iterator[Candidate]:
-        hazard = problem.hazard
+    def candidates(self, hazard: Hazard, others: Sequence[Hazard], sources: Sources) -> list[Candidate]:
+        """The cheapest rule's first. The other hazards of the run tell how far a race reaches."""
+        problem, found = Problem(hazard, others, sources), []
         for rule in self.rules:
-            for proposal in (
-                _mending(rule, hazard.frame) if hazard.kind == "pattern" else rule.propose(problem)
-            ):
-                is_allowed = all(self._allows(rule, edit, problem) for edit in proposal)
+            is_pattern = hazard.kind == "pattern"
+            for proposal in _mending(rule, hazard.frame, sources) if is_pattern else rule.propose(problem):
+                is_allowed = all(_allows(rule, edit, hazard, sources) for edit in proposal)
                 if is_allowed and (files := edits.apply(proposal)):
-                    yield Candidate(
-                        rule.name,
-                        hazard.kernel_name,
-                        files,
-                        None,
-                        hazard.cause != Cause.STREAM,
-                        rule.summary,
+                    candidate = Candidate(
+                        patch=rule.name,
+                        kernel=hazard.kernel_name,
+                        files=files,
+                        is_device_only=hazard.cause != Cause.STREAM,
+                        summary=rule.summary,
                     )
+                    found.append(candidate)
+        return found
 
-    def _allows(self, rule: Rule, edit: Edit, problem: Problem) -> bool:
-        """A hazard can lead a sound rule to a file that is not the user's. Anywhere else, it is broken."""
-        path = edit.source.path.resolve()
-        is_inside = not out_of_bounds(path, project_root(self._start))
-        if not (
-            is_inside or rule.path.parent == BUILT_IN or edit.source.macro or _leads_to(problem.hazard, path)
-        ):
-            raise rule.broken(f"edits {path}, which is outside the project's sources")
-        return problem.may_edit(str(edit.source.path))
+    def files_behind(self, hazard: Hazard, sources: Sources) -> list[str]:
+        """Those that hold its statements, and the macros in them."""
+        places = Problem(hazard, (), sources).statements
+        return list(dict.fromkeys(str(place.source.path) for place in places))
 
-    def sightings(self, files: Iterable[Path]) -> Iterator[tuple[Pattern, Sighting]]:
-        texts = [text for text in map(source.read, files) if text]
+    def patterns(self, sources: Sources) -> list[Pattern]:
+        return [pattern for pattern, _ in self.sightings(sources.with_device_code)]
+
+    def sightings(self, texts: Iterable[Source]) -> Iterator[tuple[Pattern, Sighting]]:
+        texts = list(texts)
         callers_of = source.callers_in(texts)
         for text in texts:
             for function in text.device_functions:
@@ -81,9 +78,6 @@ class Library:
                                 sighting,
                             )
 
-    def patterns(self, files: Iterable[Path]) -> list[Pattern]:
-        return [pattern for pattern, _ in self.sightings(files)]
-
 
 def mend_within(root: Path, sightings: Iterable[Sighting]) -> tuple[dict[Path, bytes], list[Refusal]]:
     """The mended files, and those that are left out because no patch may reach them."""
@@ -93,14 +87,25 @@ def mend_within(root: Path, sightings: Iterable[Sighting]) -> tuple[dict[Path, b
     return edits.apply(allowed), [each for each in refusals.values() if each]
 
 
+def _allows(rule: Rule, edit: Edit, hazard: Hazard, sources: Sources) -> bool:
+    """A hazard can lead a sound rule to a file that is not the user's. Anywhere else, it is broken."""
+    path = edit.source.path.resolve()
+    is_led_there = rule.path.parent == BUILT_IN or edit.source.macro or _leads_to(hazard, path)
+    if not is_led_there and out_of_bounds(path, sources.root):
+        raise rule.broken(f"edits {path}, which is outside the project's sources")
+    if sources.contents(edit.source.path) is None:
+        raise rule.broken(f"gives an edit that fits no source: there is no file {path}")
+    return sources.may_edit(str(edit.source.path))
+
+
 def _leads_to(hazard: Hazard, path: Path) -> bool:
     stacks = (stack for access in hazard.accesses for stack in (access.frames, access.launch.stack()))
     frames = (hazard.frame, *hazard.host_stack, *(frame for stack in stacks for frame in stack))
     return any(frame and frame.file and os.path.realpath(frame.file) == str(path) for frame in frames)
 
 
-def _mending(rule: Rule, frame: Frame | None) -> list[Sequence[Edit]]:
-    text = source.read(frame.file) if frame else None
+def _mending(rule: Rule, frame: Frame | None, sources: Sources) -> list[Sequence[Edit]]:
+    text = sources.read(frame.file) if frame else None
     if not (frame and text and (function := text.function_at(frame.line or 0))):
         return []
     return [each.edits for each in rule.scan(text, function) if source.line_of(each.node) == frame.line]

@@ -100,9 +100,9 @@ class Rule:
 
 def _is_sound(edit: object) -> bool:
     match edit:
-        case Edit(Source(path=Path() as path, data=bytes(data)), int(start), int(end), str(text)):
+        case Edit(Source(path=Path(), data=bytes(data)), int(start), int(end), str(text)):
             text.encode(errors="surrogateescape")  # raises here, where the rule is known
-            return 0 <= start <= end <= len(data) and path.is_file()
+            return 0 <= start <= end <= len(data)
     return False
 
 

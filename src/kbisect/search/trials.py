@@ -7,7 +7,6 @@ from itertools import islice
 from kbisect.examine import Finding, examine
 from kbisect.model import Candidate, Cause, Failure, Hazard, Outcome, Trial
 from kbisect.repair.library import Library
-from kbisect.repair.problem import Problem
 from kbisect.rig import Run
 from kbisect.search.stage import Stage
 from kbisect.search.steps import (
@@ -137,10 +136,9 @@ class Search:
                     yield users_candidate(path, state.steps, self._bench), None
         for target in order_of_work(state.targets)[:3]:
             self._stage.show_sources(state.steps)
-            problem = Problem(target, state.targets, self._bench.may_edit, self._bench.sources())
             fresh = (
                 each
-                for each in list(self._library.candidates(problem))
+                for each in self._library.candidates(target, state.targets, self._bench.texts())
                 if self._is_new(*sorted({**files_of(state.steps), **each.files}.items()))
             )
             yield from ((candidate, target) for candidate in islice(fresh, CANDIDATES_PER_HAZARD))

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from kbisect.code.editable import Refusal, refusal_of
+from kbisect.code.sources import Sources
 from kbisect.model import Cause, Hazard, Report
-from kbisect.repair.problem import Problem
+from kbisect.repair.library import Library
 from kbisect.workbench import Workbench
 
 _MAX_FILES = 3
@@ -44,7 +44,7 @@ def _patchable(report: Report) -> list[Hazard]:
 
 def _refusals(report: Report, hazards: Sequence[Hazard], bench: Workbench) -> list[Refusal]:
     assert report.diagnosis
-    sources = bench.sources()
+    sources = bench.texts()
     files = [file for hazard in hazards for file in _files_of(hazard, bench, sources)]
     if report.cause != Cause.STREAM:  # the kernels behind later failures are among these
         files += [each.kernel.file for each in report.diagnosis.suspects]
@@ -55,7 +55,7 @@ def _refusals(report: Report, hazards: Sequence[Hazard], bench: Workbench) -> li
     return list({each.file.resolve(): each for each in refusals if each}.values())
 
 
-def _files_of(hazard: Hazard, bench: Workbench, sources: Sequence[Path]) -> list[str | None]:
+def _files_of(hazard: Hazard, bench: Workbench, sources: Sources) -> list[str | None]:
     """Where a rule would edit: for streams the host's code, otherwise the accesses and their macros."""
     if hazard.cause == Cause.STREAM:
         stacks = (hazard.host_stack, *(access.launch.stack() for access in hazard.accesses))
@@ -64,5 +64,5 @@ def _files_of(hazard: Hazard, bench: Workbench, sources: Sequence[Path]) -> list
         )
         return [file for files in callers for file in files[:1]]
     frames = (hazard.frame, *(frame for access in hazard.accesses for frame in access.frames))
-    places = Problem(hazard, (), bench.may_edit, sources).statements
-    return [*(frame.file for frame in frames if frame), *(str(place.source.path) for place in places)]
+    behind = Library(bench.settings.directory).files_behind(hazard, sources)
+    return [*(frame.file for frame in frames if frame), *behind]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import libcst as cst
 
@@ -25,7 +27,6 @@ class Statement:
     path: Path
     syntax: Syntax
     node: cst.BaseStatement
-    action: str = field(default="", compare=False)  # read, write, atomic or sync
 
     @property
     def tree(self) -> ast.stmt:
@@ -40,17 +41,19 @@ class Statement:
         return self.syntax.span(self.node).start.line
 
     @property
-    def outward(self) -> list[Statement]:
-        """Itself, then the branches and loops around it. An `elif` counts as its `if`."""
-        around = []
-        for node in (self.node, *self.syntax.ancestors(self.node)):
-            if isinstance(node, cst.FunctionDef):
-                break
-            if isinstance(node, cst.BaseStatement) and isinstance(
-                self.syntax.parent(node), cst.IndentedBlock
-            ):
-                around.append(Statement(self.path, self.syntax, node))
-        return around
+    def around(self) -> list[Statement]:
+        """The statements of its function that hold it, innermost first. An `elif` counts as its `if`."""
+        nodes = takewhile(lambda node: node is not self.function, self.syntax.ancestors(self.node))
+        return [
+            replace(self, node=node)
+            for node in nodes
+            if isinstance(node, cst.BaseStatement) and isinstance(self.syntax.parent(node), cst.IndentedBlock)
+        ]
+
+    @property
+    def guard(self) -> Statement | None:
+        """The `if` without an `else` that holds nothing but this."""
+        return next((each for each in self.around[:1] if each.is_plain_if and each.body == [self]), None)
 
     @property
     def block(self) -> list[Statement]:
@@ -88,6 +91,10 @@ class Statement:
         )
         return found[1] if found else "cuda"
 
+    def barrier(self, scope: str) -> str | None:
+        """The statement that makes a warp or a block wait here."""
+        return {"warp": f"{self.cuda}.syncwarp()", "block": f"{self.cuda}.syncthreads()"}.get(scope)
+
     def unused_name(self, wanted: str) -> str:
         return name_not_in(self.syntax.text(self.function or self.node), wanted)
 
@@ -100,12 +107,29 @@ class Statement:
             if isinstance(old, cst.IndentedBlock)
             else cst.IndentedBlock(_nodes(body))
         )
-        return Statement(self.path, self.syntax, self.node.with_changes(body=block, leading_lines=()))
+        return replace(self, node=self.node.with_changes(body=block, leading_lines=()))
 
     def replace(self, new: Replacement) -> list[Edit]:
-        changes = {self.node: _in_place_of(self.node, _nodes(new))}
-        old, patched = self.syntax.module.bytes, self.syntax.module.visit(_Replacer(changes)).bytes
+        module = self.syntax.module
+        replacement = cst.FlattenSentinel(_in_place_of(self.node, _nodes(new)))
+        old, patched = module.bytes, module.visit(_Replacer(self.node, replacement)).bytes
         return [Edit(Source(self.path, old), 0, len(old), patched.decode(errors="surrogateescape"))]
+
+    def cut(self, barrier: Statement | str, at: Statement) -> list[Edit]:
+        """Makes two of this `if`, with the barrier between them and `at` first in the second.
+
+        If `at` is the barrier, it moves. Gives nothing if the condition may change on the way.
+        """
+        if not self.is_plain_if or not isinstance(tree := self.tree, ast.If):
+            return []
+        index = self.body.index(at)
+        upper, lower = self.body[:index], self.body[index + (at == barrier) :]
+        reads_memory = any(isinstance(each, ast.Subscript) for each in ast.walk(tree.test))
+        changes = any(_names(each.tree, ast.Store) & _names(tree.test, ast.Load) for each in upper)
+        if upper and lower and (reads_memory or changes):
+            return []
+        above, below = ([self.with_body(half)] if half else [] for half in (upper, lower))
+        return self.replace([*above, barrier, *below])
 
     @property
     def _code(self) -> str:
@@ -113,41 +137,36 @@ class Statement:
 
     def _statements_in(self, block: cst.CSTNode | None) -> list[Statement]:
         if isinstance(block, cst.SimpleStatementSuite):  # on the line of its `if`
-            return [
-                Statement(
-                    self.path,
-                    self.syntax,
-                    cst.SimpleStatementLine(block.body, trailing_whitespace=block.trailing_whitespace),
-                )
-            ]
-        return (
-            [Statement(self.path, self.syntax, each) for each in block.body]
-            if isinstance(block, cst.IndentedBlock)
-            else []
-        )
+            line = cst.SimpleStatementLine(block.body, trailing_whitespace=block.trailing_whitespace)
+            return [replace(self, node=line)]
+        nodes = block.body if isinstance(block, cst.IndentedBlock) else ()
+        return [replace(self, node=each) for each in nodes]
 
 
-def statement_at(file: str, line: int, action: str) -> Statement | None:
+def statement_at(path: Path, data: bytes, line: int) -> Statement | None:
     """Nothing outside a function that Numba compiles."""
-    if not (syntax := syntax_of(Path(file).read_bytes())):
+    if not (syntax := syntax_of(data)):
         return None
-    for function in jit_functions(syntax):
-        inside = syntax.find(cst.SimpleStatementLine, cst.BaseCompoundStatement, function.body)
-        if holders := [
-            each for each in inside if syntax.span(each).start.line <= line <= syntax.span(each).end.line
-        ]:
-            node = Statement(Path(file), syntax, holders[-1]).outward[0].node
-            return Statement(Path(file), syntax, node, action)
+    for function in _jit_functions(syntax):
+        for node in reversed(syntax.find(cst.SimpleStatementLine, cst.BaseCompoundStatement, function.body)):
+            span = syntax.span(node)
+            is_in_a_block = isinstance(syntax.parent(node), cst.IndentedBlock)  # an `elif` is not
+            if is_in_a_block and span.start.line <= line <= span.end.line:
+                return Statement(path, syntax, node)
     return None
 
 
-def jit_functions(syntax: Syntax) -> Iterator[cst.FunctionDef]:
+def _jit_functions(syntax: Syntax) -> Iterator[cst.FunctionDef]:
     for function in reversed(syntax.find(cst.FunctionDef, cst.FunctionDef)):
         decorators = "".join(map(syntax.text, function.decorators))
         if re.search(r"\bjit\b", decorators) or re.search(
             rf"\bjit(\(.*\))?\({function.name.value}\b", "".join(syntax.lines)
         ):
             yield function
+
+
+def _names(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, use)}
 
 
 def _nodes(statements: Replacement) -> list[cst.BaseStatement]:
@@ -165,16 +184,8 @@ def _in_place_of(old: cst.BaseStatement, new: list[cst.BaseStatement]) -> list[c
 
 
 class _Replacer(cst.CSTTransformer):
-    def __init__(self, changes: Mapping[cst.BaseStatement, list[cst.BaseStatement]]) -> None:
-        self._changes = changes
+    def __init__(self, old: cst.BaseStatement, new: cst.FlattenSentinel[cst.BaseStatement]) -> None:
+        self._old, self._new = old, new
 
-    def leave_IndentedBlock(
-        self, original_node: cst.IndentedBlock, updated_node: cst.IndentedBlock
-    ) -> cst.IndentedBlock:
-        pairs = zip(original_node.body, updated_node.body, strict=True)
-        body = [
-            visited if each is old else each
-            for old, visited in pairs
-            for each in self._changes.get(old, [old])
-        ]
-        return updated_node.with_changes(body=body)
+    def on_leave(self, original_node: cst.CSTNode, updated_node: cst.CSTNode) -> Any:
+        return self._new if original_node is self._old else updated_node

@@ -1,0 +1,87 @@
+"""An expression in C++ or CUDA, as a rule sees it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from kbisect.code.source import arguments_of, callee_of, declared_name, text_of, walk
+from kbisect.repair.structure import THREAD, per_thread_names, scope_of, words_in
+
+_ATOMS = (
+    "identifier",
+    "number_literal",
+    "call_expression",
+    "subscript_expression",
+    "field_expression",
+    "parenthesized_expression",
+)
+
+
+@dataclass(frozen=True)
+class Expression:
+    node: Node
+
+    def __str__(self) -> str:
+        return text_of(self.node)
+
+    @property
+    def compact(self) -> str:
+        """Its text without white space, for comparing."""
+        return "".join(str(self).split())
+
+    @property
+    def enclosed(self) -> str:
+        """Its text, safe to put beside any operator."""
+        return str(self) if self.node.type in _ATOMS else f"({self})"
+
+    @property
+    def bare(self) -> Expression:
+        """Without the parentheses around it."""
+        return self.operands[0].bare if self.node.type == "parenthesized_expression" else self
+
+    @property
+    def operator(self) -> str:
+        """Of a call, the function's name."""
+        is_call = self.node.type == "call_expression"
+        return callee_of(self.node) if is_call else text_of(self.node.child_by_field_name("operator"))
+
+    @property
+    def operands(self) -> list[Expression]:
+        """Of a call, the arguments. Of `a[i]`, the first is `a`."""
+        nodes = arguments_of(self.node) if self.node.type == "call_expression" else self.node.named_children
+        return [Expression(each) for each in nodes if each.type != "comment"]
+
+    @property
+    def name(self) -> str:
+        """`a` in `a.b[i][j]`."""
+        return text_of(next(walk(self.node, "identifier"), None))
+
+    @property
+    def index(self) -> Expression | None:
+        """`j` in `a[i][j]`. Nothing if it is no element of an array."""
+        is_element = self.node.type == "subscript_expression"
+        return next(iter(self.operands[-1].operands), None) if is_element else None
+
+    @property
+    def elements(self) -> list[Expression]:
+        """Those in it, whole: `a[i][j]`, but not its `a[i]`."""
+        found = walk(self.node, "subscript_expression")
+        return [Expression(each) for each in found if not (each.parent and each.parent.type == each.type)]
+
+    @property
+    def varies_by_thread(self) -> bool:
+        return bool(THREAD.search(str(self)) or per_thread_names(scope_of(self.node)) & words_in(self.node))
+
+    @property
+    def element_type(self) -> str:
+        """The type of this element: as its array is declared, if that is in sight."""
+        is_plain = not any(walk(self.node.children[0], "field_expression"))
+        for each in walk(scope_of(self.node), "declaration", "parameter_declaration") if is_plain else ():
+            for declarator in each.children_by_field_name("declarator"):
+                is_array = any(walk(declarator, "array_declarator", "pointer_declarator"))
+                name = text_of(each.child_by_field_name("type"))
+                if is_array and declared_name(declarator) == self.name and name != "auto":
+                    return name
+        return f"decltype(+{self})"
