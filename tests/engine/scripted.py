@@ -11,8 +11,25 @@ from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.investigate import investigate
 from kbisect.model import (
-    Access, Candidate, Capture, Card, Cause, Definition, Failure, Frame, Hazard, Inspection, Kernel, Kind, Launch,
-    Observation, Pattern, Plan, Test, Trace, Variant,
+    Access,
+    Candidate,
+    Capture,
+    Card,
+    Cause,
+    Definition,
+    Failure,
+    Frame,
+    Hazard,
+    Inspection,
+    Kernel,
+    Kind,
+    Launch,
+    Observation,
+    Pattern,
+    Plan,
+    Test,
+    Trace,
+    Variant,
 )
 from kbisect.support.errors import DoesNotCompile
 from kbisect.support.settings import Settings
@@ -70,7 +87,9 @@ class World:
         device = ScriptedDevice(self, Card("Scripted", 90) if on_a_card else None)
         parts = ScriptedHarness(self), ScriptedBuilder(self), Quiet(), ScriptedRules(self)
         engine = Engine(device, lambda _: parts[0], *parts[1:], Settings(ROOT, **settings), Quiet())
-        return replace(engine, screen=replace(engine, device=ScriptedDevice(self, None))) if screen else engine
+        return (
+            replace(engine, screen=replace(engine, device=ScriptedDevice(self, None))) if screen else engine
+        )
 
     def investigate(self, *arguments, **options):
         engine = self.engine(*arguments, **options)
@@ -100,12 +119,17 @@ class World:
         start, body = self.body(race.kernel)
         frame = Frame(race.kernel, str(FILE), start + 1 + body.index(f"touch({self.races.index(race)});"))
         accesses = tuple(Access(each, launch, (frame,), place=frame) for each in ("write", "read"))
-        return Hazard(Cause.RACE, Kind.RACE, launch.kernel, frame, accesses, space="shared", reach="block", **more)
+        return Hazard(
+            Cause.RACE, Kind.RACE, launch.kernel, frame, accesses, space="shared", reach="block", **more
+        )
 
 
 def _definition(kernel):
     *spaces, name = kernel.split("::")
-    gaps = "".join(f"  // {kernel} {gap}\n" + "".join(f"  touch({3 * gap + each});\n" for each in range(3)) for gap in range(3))
+    gaps = "".join(
+        f"  // {kernel} {gap}\n" + "".join(f"  touch({3 * gap + each});\n" for each in range(3))
+        for gap in range(3)
+    )
     opening = "".join(f"namespace {each} {{\n" for each in spaces)
     return f"{opening}__global__ void {name}() {{\n{gaps}}}\n" + "}\n" * len(spaces)
 
@@ -175,11 +199,17 @@ class ScriptedHarness:
                     hazards.append(world.hazard(race, launches[-1], launches=frozenset([number])))
                 if DIVERGENT in world.body(kernel.definition.qualified_name)[1]:
                     accesses = (Access("sync", launches[-1]),) * 2
-                    hazards.append(Hazard(Cause.BARRIER, Kind.SKIPPED_BARRIER, kernel, None, accesses, frozenset([number])))
+                    hazards.append(
+                        Hazard(
+                            Cause.BARRIER, Kind.SKIPPED_BARRIER, kernel, None, accesses, frozenset([number])
+                        )
+                    )
             trace = Trace(tuple(launches), tuple(hazards) if conditions.checking and not device.card else ())
             if error:
                 ordinal = expressions.count(check.expression)
-                return Failure("check", "", frame, check.expression, {"got": int(error)}, stack=(frame,), ordinal=ordinal), trace
+                return Failure(
+                    "check", "", frame, check.expression, {"got": int(error)}, stack=(frame,), ordinal=ordinal
+                ), trace
             expressions.append(check.expression)
         return None, trace
 
@@ -202,7 +232,9 @@ class ScriptedBuilder:
         if UNCOMPILABLE.encode() in text:
             raise DoesNotCompile("k.cu(1): error: expected a ;")
         tests = [Test(Path(name)) for name in self.world.tests]
-        return Artifact(variant, tests, TOOLKIT, Sources(ROOT, TOOLKIT, [FILE], {FILE: text}.get), None, False)
+        return Artifact(
+            variant, tests, TOOLKIT, Sources(ROOT, TOOLKIT, [FILE], {FILE: text}.get), None, False
+        )
 
     def install(self, artifact):
         self.world.installed = artifact.sources.contents(FILE)
@@ -214,8 +246,6 @@ class ScriptedBuilder:
         return None
 
 
-
-
 @dataclass
 class ScriptedRules:
     world: World
@@ -223,8 +253,12 @@ class ScriptedRules:
     def candidates(self, hazard, others, sources):
         world, text, kernel = self.world, sources.contents(FILE), hazard.definition.qualified_name
         cures = [each.cure for each in world.races if each.kernel == kernel]
-        lines = (each for each in world.proposals.get(kernel, cures) if each not in world.body(kernel, text)[1])
-        return [Candidate(line, {FILE: world.with_line(text, kernel, line)}, summary="A cure.") for line in lines]
+        lines = (
+            each for each in world.proposals.get(kernel, cures) if each not in world.body(kernel, text)[1]
+        )
+        return [
+            Candidate(line, {FILE: world.with_line(text, kernel, line)}, summary="A cure.") for line in lines
+        ]
 
     def users_patches(self, sources):
         candidates = []
@@ -236,9 +270,18 @@ class ScriptedRules:
         return candidates
 
     def patterns(self, sources):
-        races = (each for race in self.world.races for each in self.world.live(race.instance, sources.contents(FILE)))
+        races = (
+            each
+            for race in self.world.races
+            for each in self.world.live(race.instance, sources.contents(FILE))
+        )
         return [
-            Pattern("rule", race.kernel.rpartition("::")[2], Frame(race.kernel, str(FILE), self.world.races.index(race)), "unsafe")
+            Pattern(
+                "rule",
+                race.kernel.rpartition("::")[2],
+                Frame(race.kernel, str(FILE), self.world.races.index(race)),
+                "unsafe",
+            )
             for race in dict.fromkeys(races)
             if race.shows_in_source
         ]
@@ -270,7 +313,11 @@ def added(patch):
 
 
 def answer(report):
-    kernels = [each.kernel.definition.qualified_name for each in report.diagnosis.suspects] if report.diagnosis else []
+    kernels = (
+        [each.kernel.definition.qualified_name for each in report.diagnosis.suspects]
+        if report.diagnosis
+        else []
+    )
     return report.verdict, report.cause, kernels
 
 

@@ -14,27 +14,40 @@ def test_card_alone_finds_the_fix_of_a_flaky_test():
     assert (answer(report), outcomes(report)) == (("fixed", "race", ["a"]), ["no-change", "fixed"])
     before, after = report.rates.before, report.rates.after
     assert 0 < before.failed < before.runs and after.failed == 0 and after.runs >= 20
-    assert (report.rates.confidence, report.fix.confirmed_on, added(report.fix)) == (0.99, ("gpu",), ["cure();"])
+    assert (report.rates.confidence, report.fix.confirmed_on, added(report.fix)) == (
+        0.99,
+        ("gpu",),
+        ["cure();"],
+    )
 
 
 def test_screen_finds_the_patch_and_the_card_confirms_it():
-    world = one_test("a b", races=[Race("a", chance=0.4, shows_in_source=False)], proposals={"a": ["idle();", "cure();"]})
+    world = one_test(
+        "a b", races=[Race("a", chance=0.4, shows_in_source=False)], proposals={"a": ["idle();", "cure();"]}
+    )
     [report] = world.investigate(on_a_card=True, screen=True)
-    assert [(each.device, each.outcome) for each in report.trials] == [("cpu", "no-change"), ("cpu", "fixed"), ("gpu", "fixed")]
+    assert [(each.device, each.outcome) for each in report.trials] == [
+        ("cpu", "no-change"),
+        ("cpu", "fixed"),
+        ("gpu", "fixed"),
+    ]
     assert (answer(report), report.fix.confirmed_on) == (("fixed", "race", ["a"]), ("cpu", "gpu"))
     assert reports_document([report], False)["kernels"][0]["evidence"][0].startswith("CPU device: ")
 
 
 def test_patches_pile_up_and_are_trimmed():
     races = [Race("decoy", "needless();", matters=False), Race("a"), Race("b"), Race("later")]
-    [report] = one_test("decoy", Check(("a", "b"), "assert(got)"), "later", races=races).investigate(on_a_card=True)
+    [report] = one_test("decoy", Check(("a", "b"), "assert(got)"), "later", races=races).investigate(
+        on_a_card=True
+    )
     assert answer(report) == ("fixed", "race", ["a", "b", "later"])
     assert (added(report.fix), len(report.later_failures)) == (["cure();"] * 3, 1)
 
 
 def test_card_finishes_what_the_screen_cannot_run(monkeypatch):
-    from kbisect.support.errors import CannotRun
     from scripted import ScriptedHarness
+
+    from kbisect.support.errors import CannotRun
 
     run = ScriptedHarness.run
 
@@ -55,7 +68,9 @@ def test_patch_that_the_card_contradicts_is_no_fix():
     assert (report.fix, outcomes(report), report.verdict) == (None, ["fixed", "no-change"], "undiagnosed")
 
 
-@pytest.mark.parametrize(("screen", "verdict", "devices"), [(False, "undiagnosed", None), (True, "fixed", ("cpu",))])
+@pytest.mark.parametrize(
+    ("screen", "verdict", "devices"), [(False, "undiagnosed", None), (True, "fixed", ("cpu",))]
+)
 def test_too_rare_a_failure_proves_no_fix(monkeypatch, screen, verdict, devices):
     world = one_test("a", races=[Race("a", chance=0.5)])
     draws = iter([0, *[1] * 114, 0])  # it fails at once, and then only under the debugger
@@ -78,7 +93,9 @@ def test_sound_test_passes_and_says_what_that_is_worth():
     assert "21%" in notes_of(report)[0]
 
 
-@pytest.mark.parametrize(("screen", "wanted"), [(True, ("diagnosed", "logic", ["a"])), (False, ("undiagnosed", "unknown", []))])
+@pytest.mark.parametrize(
+    ("screen", "wanted"), [(True, ("diagnosed", "logic", ["a"])), (False, ("undiagnosed", "unknown", []))]
+)
 def test_wrong_answer_gets_no_patch(screen, wanted):
     [report] = one_test(Check(("a",), is_wrong=True)).investigate(on_a_card=True, screen=screen)
     assert (answer(report), report.trials) == (wanted, [])
@@ -87,7 +104,11 @@ def test_wrong_answer_gets_no_patch(screen, wanted):
 def test_suite_shares_one_patch():
     tests = {"one": [Check(("a",))], "other": [Check(("b",))], "sound": [Check(("c",))]}
     reports = World(tests, [Race("a", chance=0.5), Race("b", chance=0.5)]).investigate(on_a_card=True)
-    assert list(map(answer, reports)) == [("fixed", "race", ["a"]), ("fixed", "race", ["b"]), ("passed", None, [])]
+    assert list(map(answer, reports)) == [
+        ("fixed", "race", ["a"]),
+        ("fixed", "race", ["b"]),
+        ("passed", None, []),
+    ]
     assert added(reports[0].fix) == ["cure();"] * 2
 
 
@@ -102,7 +123,9 @@ def test_sanitizer_aims_a_patch_that_the_source_does_not_and_refuses_a_useless_o
 
 def test_hazard_that_the_sanitizer_still_reports_bars_the_fix():
     races = [Race("a"), Race("a", "second();", matters=False)]
-    [report] = one_test("a", races=races, proposals={"a": ["cure();"]}, has_sanitizer=True).investigate(on_a_card=True)
+    [report] = one_test("a", races=races, proposals={"a": ["cure();"]}, has_sanitizer=True).investigate(
+        on_a_card=True
+    )
     assert (report.fix, added(report.partial)) == (None, ["cure();"])
 
 
@@ -115,6 +138,9 @@ def test_useless_patches_seldom_pass_for_a_fix():
     """The promise is once in a hundred searches, however many candidates each tries."""
     diffs = {f"{number}.diff": {"a": f"idle({number});"} for number in range(5)}
     races = [Race("a", chance=0.2, shows_in_source=False)]
-    reports = [one_test("a", races=races, diffs=diffs, seed=seed).investigate(on_a_card=True)[0] for seed in range(100)]
+    reports = [
+        one_test("a", races=races, diffs=diffs, seed=seed).investigate(on_a_card=True)[0]
+        for seed in range(100)
+    ]
     assert sum(len(each.trials) == 5 for each in reports) > 90
     assert sum(each.verdict == "fixed" for each in reports) <= 2

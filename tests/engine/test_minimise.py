@@ -4,7 +4,9 @@ from hypothesis import strategies as st
 from kbisect.engine.minimise import minimise
 
 
-@given(st.integers(1, 40).flatmap(lambda n: st.tuples(st.just(n), st.sets(st.integers(0, n - 1), min_size=1))))
+@given(
+    st.integers(1, 40).flatmap(lambda n: st.tuples(st.just(n), st.sets(st.integers(0, n - 1), min_size=1)))
+)
 def test_keeps_just_what_is_needed_and_asks_nothing_twice(case):
     (count, needed), asked = case, []
 

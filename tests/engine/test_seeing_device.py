@@ -7,7 +7,9 @@ from kbisect.model import Untried
 
 
 def one_test(*checks, **more):
-    return World({"test": [Check(tuple(each.split())) if isinstance(each, str) else each for each in checks]}, **more)
+    return World(
+        {"test": [Check(tuple(each.split())) if isinstance(each, str) else each for each in checks]}, **more
+    )
 
 
 def test_sound_test_passes_with_no_rebuild():
@@ -41,7 +43,9 @@ def test_equal_checks_in_one_function_are_two_failures():
     assert [each.ordinal for each in (report.failure, *report.later_failures)] == [0, 1]
 
 
-@pytest.mark.parametrize(("cures", "verdict"), [(["cure();"], "diagnosed"), (["cure();", "wide();"], "fixed")])
+@pytest.mark.parametrize(
+    ("cures", "verdict"), [(["cure();"], "diagnosed"), (["cure();", "wide();"], "fixed")]
+)
 def test_fix_needs_every_instance_clean(cures, verdict):
     races = [Race("sum<32>"), Race("sum<64>", "wide();", matters=False)]
     [report] = one_test("sum<32>", "sum<64>", races=races, proposals={"sum": cures}).investigate()
@@ -86,7 +90,11 @@ def test_wrong_answer_names_the_last_writer_and_gets_no_patch():
 
 def test_patch_that_only_uncovers_a_wrong_answer_is_partial():
     [report] = one_test("a", Check(("b",), is_wrong=True), races=[Race("a")]).investigate()
-    assert (report.verdict, outcomes(report), added(report.partial)) == ("diagnosed", ["progressed"], ["cure();"])
+    assert (report.verdict, outcomes(report), added(report.partial)) == (
+        "diagnosed",
+        ["progressed"],
+        ["cure();"],
+    )
 
 
 def test_hazard_with_no_rule_says_that_nothing_was_tried():
@@ -97,18 +105,28 @@ def test_hazard_with_no_rule_says_that_nothing_was_tried():
 def test_users_diff_comes_first_and_loses_the_hunks_that_are_not_needed():
     diffs = {"idle.diff": {"a": "idle();"}, "mine.diff": {"a": "idle();", "b": "cure();", "c": "idle();"}}
     [report] = one_test("a b c", races=[Race("b")], diffs=diffs).investigate()
-    assert [(each.patch, each.outcome) for each in report.trials] == [("idle.diff", "no-change"), ("mine.diff", "fixed")]
+    assert [(each.patch, each.outcome) for each in report.trials] == [
+        ("idle.diff", "no-change"),
+        ("mine.diff", "fixed"),
+    ]
     assert added(report.fix) == ["cure();"]
 
 
 def test_users_diff_that_leaves_a_hazard_is_no_fix():
     races = [Race("a"), Race("a", "second();", matters=False)]
-    [report] = one_test("a", races=races, proposals={"a": []}, diffs={"mine.diff": {"a": "cure();"}}).investigate()
+    [report] = one_test(
+        "a", races=races, proposals={"a": []}, diffs={"mine.diff": {"a": "cure();"}}
+    ).investigate()
     assert (report.fix, outcomes(report)) == (None, ["still-hazardous"])
 
 
 def test_suite_shares_one_patch():
-    tests = {"one": [Check(("a",))], "same": [Check(("a",))], "other": [Check(("b",))], "sound": [Check(("c",))]}
+    tests = {
+        "one": [Check(("a",))],
+        "same": [Check(("a",))],
+        "other": [Check(("b",))],
+        "sound": [Check(("c",))],
+    }
     reports = (world := World(tests, [Race("a"), Race("b")])).investigate()
     assert [each.verdict for each in reports] == ["fixed", "fixed", "fixed", "passed"]
     assert ({each.fix.diff for each in reports[:3]}, len(world.builds)) == ({reports[0].fix.diff}, 1)

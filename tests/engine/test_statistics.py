@@ -4,14 +4,16 @@ import random
 from types import SimpleNamespace
 
 import pytest
-from kbisect.engine.statistics import luck, measure, retest, tally
 from scipy.stats import fisher_exact
 
+from kbisect.engine.statistics import luck, measure, retest, tally
 from kbisect.model import Tally
 
 
 def failing(rate, generator):
-    return lambda count: (SimpleNamespace(failed=generator.random() < rate, status=0, why_unchecked=None) for _ in range(count))
+    return lambda count: (
+        SimpleNamespace(failed=generator.random() < rate, status=0, why_unchecked=None) for _ in range(count)
+    )
 
 
 def search(seed, rates):

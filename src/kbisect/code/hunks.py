@@ -2,7 +2,7 @@
 
 import ast
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,6 @@ from kbisect.code.device_edits import functions_around, is_device_edit, is_numba
 from kbisect.code.diffs import changes, split_lines
 from kbisect.code.names import qualified_name
 from kbisect.model import Entry, Overlay
-
 
 _NEAR = 6  # lines; as in git's diffs, nearer edits make one hunk
 

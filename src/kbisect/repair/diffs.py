@@ -22,10 +22,8 @@ def candidate_from(path: Path, start: Path, sources: Sources, backwards: bool = 
     try:
         files = patched_files(path, start, sources.root, sources.files, sources.contents, backwards)
     except BadDiff as problem:
-        return Candidate(patch=path.name, kernel=None, files={}, problem=str(problem))
-    return Candidate(
-        patch=path.name, kernel=None, files=files, is_device_only=False, summary="your own patch"
-    )
+        return Candidate(path.name, {}, str(problem))
+    return Candidate(path.name, files, summary="your own patch")
 
 
 def patched_files(

@@ -6,15 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kbisect.code import source
-from kbisect.code.editable import out_of_bounds
-from kbisect.model import DIFF_SUFFIXES, Candidate, Cause, Frame, Hazard, Pattern, Refusal
+from kbisect.code.editable import out_of_bounds, unwritable
+from kbisect.code.names import qualified_name
+from kbisect.code.source import Source
+from kbisect.code.sources import Sources
+from kbisect.model import DIFF_SUFFIXES, Candidate, Frame, Hazard, Kind, Pattern, Refusal
 from kbisect.repair import edits
+from kbisect.repair.diffs import candidate_from
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem
 from kbisect.repair.rule import Rule, Sighting, load_rule
-from kbisect.support.folders import project_root
-
-__all__ = ["BUILT_IN", "Library", "Sighting", "mend_within"]
+from kbisect.support.decoding import read_text
 
 _PACKAGE = Path(__file__).parents[1]
 BUILT_IN = _PACKAGE / "patches" if (_PACKAGE / "patches").is_dir() else _PACKAGE.parents[1] / "patches"
@@ -29,43 +31,38 @@ class Library:
         scripts = [
             path
             for path in files
-            if path.suffix == ".py"
-            and re.search(rb"(from|import) kbisect\b", path.read_bytes().replace(b"\0", b""))
+            if path.suffix == ".py" and re.search(r"(from|import) kbisect\b", read_text(path))
         ]
         self.rules = sorted(
             {rule.name: rule for rule in map(load_rule, scripts)}.values(), key=lambda rule: rule.cost
         )
         self.diffs = [path for path in files if path.suffix.lower() in DIFF_SUFFIXES]
 
-    def candidates(self, problem: Problem) -> Iterator[Candidate]:
-        hazard = problem.hazard
+    def candidates(self, hazard: Hazard, others: Sequence[Hazard], sources: Sources) -> list[Candidate]:
+        """The cheapest rule's first. The other hazards of the run tell how far a race reaches."""
+        problem, found = Problem(hazard, others, sources), []
         for rule in self.rules:
-            for proposal in (
-                _mending(rule, hazard.frame) if hazard.kind == "pattern" else rule.propose(problem)
-            ):
-                is_allowed = all(self._allows(rule, edit, problem) for edit in proposal)
+            is_pattern = hazard.kind == Kind.PATTERN
+            for proposal in _mending(rule, hazard.frame, sources) if is_pattern else rule.propose(problem):
+                is_allowed = all(_allows(rule, edit, hazard, sources) for edit in proposal)
                 if is_allowed and (files := edits.apply(proposal)):
-                    yield Candidate(
-                        rule.name,
-                        hazard.kernel_name,
-                        files,
-                        None,
-                        hazard.cause != Cause.STREAM,
-                        rule.summary,
-                    )
+                    found.append(Candidate(rule.name, files, summary=rule.summary))
+        return found
 
-    def _allows(self, rule: Rule, edit: Edit, problem: Problem) -> bool:
-        """A hazard can lead a sound rule to a file that is not the user's. Anywhere else, it is broken."""
-        path = edit.source.path.resolve()
-        is_inside = not out_of_bounds(path, project_root(self._start))
-        if not (
-            is_inside or rule.path.parent == BUILT_IN or edit.source.macro or _leads_to(problem.hazard, path)
-        ):
-            raise rule.broken(f"edits {path}, which is outside the project's sources")
-        return problem.may_edit(str(edit.source.path))
+    def users_patches(self, sources: Sources) -> list[Candidate]:
+        candidates = (candidate_from(path, self._start, sources) for path in self.diffs)
+        return [_if_writable(each, sources.root) for each in candidates]
 
-    def sightings(self, files: Iterable[Path]) -> Iterator[tuple[Pattern, Sighting]]:
-        texts = [text for text in map(source.read, files) if text]
+    def files_behind(self, hazard: Hazard, sources: Sources) -> list[str]:
+        """Those that hold its statements, and the macros in them."""
+        places = Problem(hazard, (), sources).statements
+        return list(dict.fromkeys(str(place.source.path) for place in places))
+
+    def patterns(self, sources: Sources) -> list[Pattern]:
+        return [pattern for pattern, _ in self.sightings(sources.with_device_code)]
+
+    def sightings(self, texts: Iterable[Source]) -> Iterator[tuple[Pattern, Sighting]]:
+        texts = list(texts)
         callers_of = source.callers_in(texts)
         for text in texts:
             for function in text.device_functions:
@@ -75,14 +72,14 @@ class Library:
                     for sighting in rule.scan(text, function):
                         if (line := source.line_of(sighting.node)) not in lines:
                             lines.update(range(line, sighting.node.end_point[0] + 2))
-                            frame, callers = Frame(name, str(text.path), line), callers_of(name)
+                            frame, callers = (
+                                Frame(qualified_name(function), str(text.path), line),
+                                callers_of(name),
+                            )
                             yield (
                                 Pattern(rule.name, name, frame, sighting.summary, callers, sighting.cause),
                                 sighting,
                             )
-
-    def patterns(self, files: Iterable[Path]) -> list[Pattern]:
-        return [pattern for pattern, _ in self.sightings(files)]
 
 
 def mend_within(root: Path, sightings: Iterable[Sighting]) -> tuple[dict[Path, bytes], list[Refusal]]:
@@ -93,14 +90,30 @@ def mend_within(root: Path, sightings: Iterable[Sighting]) -> tuple[dict[Path, b
     return edits.apply(allowed), [each for each in refusals.values() if each]
 
 
+def _if_writable(candidate: Candidate, root: Path) -> Candidate:
+    refusal = next(filter(None, (unwritable(file, root) for file in candidate.files)), None)
+    return Candidate(candidate.patch, {}, f"{refusal.file.name} {refusal.brief}") if refusal else candidate
+
+
+def _allows(rule: Rule, edit: Edit, hazard: Hazard, sources: Sources) -> bool:
+    """A hazard can lead a sound rule to a file that is not the user's. Anywhere else, it is broken."""
+    path = edit.source.path.resolve()
+    is_led_there = rule.path.parent == BUILT_IN or edit.source.macro or _leads_to(hazard, path)
+    if not is_led_there and out_of_bounds(path, sources.root):
+        raise rule.broken(f"edits {path}, which is outside the project's sources")
+    if sources.contents(edit.source.path) is None:
+        raise rule.broken(f"gives an edit that fits no source: there is no file {path}")
+    return sources.may_edit(str(edit.source.path))
+
+
 def _leads_to(hazard: Hazard, path: Path) -> bool:
     stacks = (stack for access in hazard.accesses for stack in (access.frames, access.launch.stack()))
     frames = (hazard.frame, *hazard.host_stack, *(frame for stack in stacks for frame in stack))
     return any(frame and frame.file and os.path.realpath(frame.file) == str(path) for frame in frames)
 
 
-def _mending(rule: Rule, frame: Frame | None) -> list[Sequence[Edit]]:
-    text = source.read(frame.file) if frame else None
+def _mending(rule: Rule, frame: Frame | None, sources: Sources) -> list[Sequence[Edit]]:
+    text = sources.read(frame.file) if frame else None
     if not (frame and text and (function := text.function_at(frame.line or 0))):
         return []
     return [each.edits for each in rule.scan(text, function) if source.line_of(each.node) == frame.line]

@@ -95,10 +95,12 @@ def _on_search(report: Report) -> Iterator[str]:
             )
             return
         is_progress = attempt.later and not attempt.passing
-        yield (
-            f"{path} "
-            f"{'clears this failure, but not the one after it' if is_progress else 'may help, but is no proven fix'}."
+        worth = (
+            "clears this failure, but not the one after it"
+            if is_progress
+            else "may help, but is no proven fix"
         )
+        yield (f"{path} {worth}.")
     last = attempt.later[-1] if attempt.later else attempt.dead_end
     if (
         last

@@ -6,8 +6,8 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from kbisect.model import Overlay
 from kbisect.code.diffs import name_in_header
+from kbisect.model import Overlay
 from kbisect.support.entries import read_entry
 from kbisect.support.errors import CannotJudge
 from kbisect.workspace.git.belongings import Belongings
