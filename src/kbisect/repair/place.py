@@ -14,7 +14,7 @@ from kbisect.code import source as syntax
 from kbisect.code.source import FUNCTIONS, LOOPS, Source, declared_name, text_of, walk
 from kbisect.repair.edits import Edit, Editor, Lines
 from kbisect.repair.expression import Expression
-from kbisect.repair.structure import name_not_in, neighbour, scope_of, shared_names, statements_in
+from kbisect.repair.structure import BLOCKS, name_not_in, neighbour, scope_of, shared_names, statements_in
 
 _BARRIER = re.compile(r"__syncthreads\w*|__syncwarp|sync|CTA_SYNC|__barrier_sync\w*")
 _PLAIN_BARRIERS = {"warp": "__syncwarp();", "block": "__syncthreads();"}
@@ -118,8 +118,8 @@ class Place:
     @property
     def block(self) -> list[Place]:
         """Itself and its neighbours."""
-        siblings = statements_in(self.statement.parent or self.statement)
-        return [self.at(each) for each in siblings] if self.statement in siblings else [self]
+        parent = self.statement.parent
+        return self.at(parent).body if parent and parent.type in BLOCKS else [self]
 
     @property
     def previous(self) -> Place | None:

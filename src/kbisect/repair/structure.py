@@ -8,11 +8,12 @@ from tree_sitter import Node
 
 from kbisect.code.source import ancestors, declared_name, enclosing, is_statement, text_of, walk
 
+BLOCKS = ("compound_statement", "translation_unit")  # the second is a macro's body
 THREAD = re.compile(r"\bthreadIdx\b|thread_rank|lane_?id", re.I)
 
 
 def statements_in(body: Node) -> list[Node]:
-    if body.type not in ("compound_statement", "translation_unit"):
+    if body.type not in BLOCKS:
         return [body]
     return [each for each in body.named_children if is_statement(each) and text_of(each) != ";"]
 
