@@ -73,9 +73,8 @@ def test_patch_that_the_card_contradicts_is_no_fix():
 )
 def test_too_rare_a_failure_proves_no_fix(monkeypatch, screen, verdict, devices):
     world = one_test("a", races=[Race("a", chance=0.5)])
-    draws = iter([0, *[1] * 114, 0])  # it fails at once, and then only under the debugger
+    draws = iter([0, *[1] * 29, 0])  # it fails in the first run, and then only under the debugger
     monkeypatch.setattr(world.random, "random", lambda: next(draws, 1))
-    monkeypatch.setattr("kbisect.engine.statistics._MEASURING", 5)
     [report] = world.investigate(on_a_card=True, screen=screen, runs=3)
     assert (report.verdict, report.fix and report.fix.confirmed_on) == (verdict, devices)
     assert (outcomes(report)[-1], report.rates.confidence) == ("inconclusive", None)

@@ -14,7 +14,7 @@ from kbisect.commands.explain import text as explain_text
 from kbisect.commands.explain.legibility import NotText
 from kbisect.commands.explain.reading import explain
 from kbisect.devices.gpu.sanitizer import read_log
-from kbisect.harness.native.frameworks import framework_of
+from kbisect.harness.frameworks import framework_of
 from kbisect.model import Kernel, Launch
 from kbisect.report.document import dumps, failure_entry
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from kbisect.code.device_code import DeviceCode
 from kbisect.code.toolkit import Toolkit, find_toolkit
 from kbisect.devices.cpu.device import CpuDevice
+from kbisect.harness.account import agent_environment
 from kbisect.harness.choice import toolkit_of_interpreter
-from kbisect.harness.python.account import agent_environment
 from kbisect.model import Conditions, Trace
 from kbisect.report.hazards import title_of
 from kbisect.support.errors import DoesNotCompile

@@ -69,7 +69,7 @@ def _diagnosis(case: Case, fix: Patch | None) -> Diagnosis | None:
     if not fix:
         return replace(own, suspects=suspects_of(leads)) if own.basis == Basis.LEADS else own
     patched = kernels_of(fix.steps)
-    known = (*leads, *(step.target for step in fix.steps if step.target))
+    known = (*leads, *(step.target for step in fix.steps if step.target and step.witness.test == finding.test))
     if mended := [
         each for each in known if each.kernel and each.definition in patched and each.cause.is_ordering
     ]:

@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from kbisect.engine.interfaces import Context, Session
+from kbisect.harness.account import AGENT, Account, agent_environment, read_account
+from kbisect.harness.frameworks import framework_of
 from kbisect.harness.log import Log, Output, collecting
-from kbisect.harness.native.frameworks import framework_of
 from kbisect.harness.output import is_skip, is_verdict, matching_lines
-from kbisect.harness.python.account import AGENT, Account, agent_environment, read_account
 from kbisect.model import Conditions, Observation, Test, Trace
 from kbisect.support import children, tools
 from kbisect.support.errors import CannotRun

@@ -8,10 +8,10 @@ from typing import Any
 import re2
 
 from kbisect.code.symbols import plain_name
-from kbisect.harness.native.frameworks import Framework
-from kbisect.harness.native.frameworks.catch2 import Catch2
-from kbisect.harness.native.frameworks.doctest import Doctest
-from kbisect.harness.native.frameworks.googletest import GoogleTest
+from kbisect.harness.frameworks import Framework
+from kbisect.harness.frameworks.catch2 import Catch2
+from kbisect.harness.frameworks.doctest import Doctest
+from kbisect.harness.frameworks.googletest import GoogleTest
 from kbisect.harness.native.values import parse_value
 from kbisect.model import Failure, Frame, Stack, Value
 

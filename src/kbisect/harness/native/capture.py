@@ -8,8 +8,8 @@ from kbisect.code import source
 from kbisect.code.source import text_of
 from kbisect.code.symbols import plain_name
 from kbisect.code.toolkit import Toolkit
+from kbisect.harness.frameworks import Reading
 from kbisect.harness.native.check import Check, Functions, check_at, failing_level, is_helper, is_users
-from kbisect.harness.native.frameworks import Reading
 from kbisect.harness.native.mi import GdbError
 from kbisect.harness.native.stops import Debuggee, Stop
 from kbisect.harness.native.values import Scope, parse_value

@@ -11,8 +11,8 @@ from kbisect.code.binary import is_script
 from kbisect.code.symbols import plain_name
 from kbisect.engine.interfaces import Context
 from kbisect.harness import ranks
+from kbisect.harness.frameworks import Framework, framework_of
 from kbisect.harness.native import capture
-from kbisect.harness.native.frameworks import Framework, framework_of
 from kbisect.harness.native.stops import Debuggee, Traps, debugging
 from kbisect.harness.native.wrapper import programs_behind
 from kbisect.harness.output import is_complaint, is_verdict, last_words, looks_like, matching_lines

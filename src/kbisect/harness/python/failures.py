@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
+from kbisect.harness.account import dumped_stack
 from kbisect.harness.output import is_verdict, last_words, matching_lines
 from kbisect.harness.process import Run
-from kbisect.harness.python.account import dumped_stack
 from kbisect.model import Cause, Failure, Stack, Test
 from kbisect.support.errors import CannotRun
 

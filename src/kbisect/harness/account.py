@@ -10,7 +10,7 @@ from typing import Any
 from kbisect.model import Failure, Frame, Stack
 from kbisect.support import cache
 
-AGENT = Path(__file__).with_name("agent")
+AGENT = Path(__file__).with_name("python") / "agent"
 
 _COMPILE_ERRORS = ("CompileException", "TypingError", "NvvmError", "SyntaxError", "IndentationError")
 _DUMPED_FRAME = re.compile(r'^  File "(/.*\.py)", line (\d+) in (.*)$', re.M)

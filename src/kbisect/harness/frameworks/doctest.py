@@ -1,6 +1,6 @@
 import re
 
-from kbisect.harness.native.frameworks.base import Reading, message_in, paired
+from kbisect.harness.frameworks.base import Reading, message_in, paired
 
 _FAILURE = re.compile(r"^[^\n]*: (?:FATAL )?ERROR: (.*?)(?:\n\n|\Z)", re.M | re.S)
 

@@ -1,6 +1,6 @@
 import re
 
-from kbisect.harness.native.frameworks.base import Reading, message_in, paired
+from kbisect.harness.frameworks.base import Reading, message_in, paired
 
 _FAILURE = re.compile(r"^[^\n]*: FAILED:\n(.*?)(?:\n\n|\Z)", re.M | re.S)
 _SIGNS = r"is a Catch2? v\d|^All tests passed \(|^test cases: +\d+ \||^No tests ran|^No test cases matched"

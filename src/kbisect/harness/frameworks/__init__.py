@@ -1,9 +1,9 @@
 """One small recogniser for each test framework."""
 
-from kbisect.harness.native.frameworks.base import Framework, Reading
-from kbisect.harness.native.frameworks.catch2 import Catch2
-from kbisect.harness.native.frameworks.doctest import Doctest
-from kbisect.harness.native.frameworks.googletest import GoogleTest
+from kbisect.harness.frameworks.base import Framework, Reading
+from kbisect.harness.frameworks.catch2 import Catch2
+from kbisect.harness.frameworks.doctest import Doctest
+from kbisect.harness.frameworks.googletest import GoogleTest
 
 __all__ = ["Framework", "Reading", "framework_of"]
 

@@ -1,6 +1,6 @@
 import re
 
-from kbisect.harness.native.frameworks.base import Reading, message_in
+from kbisect.harness.frameworks.base import Reading, message_in
 
 _FAILURE = re.compile(r"^[^\n]*: Failure\n(.*?)(?=^[^\n]*: Failure$|^\[ +[A-Z]+ +\]|\Z)", re.M | re.S)
 _VALUES = (
