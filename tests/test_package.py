@@ -5,6 +5,7 @@ import pytest
 from support import TESTS, build_package
 
 from kbisect.code.toolkit import find_toolkit
+from kbisect.devices import codec
 from kbisect.devices.cpu import compiler
 
 
@@ -24,7 +25,9 @@ def test_wheel_holds_all_the_sources_and_the_rules(tmp_path, is_from_sdist):
     assert {name for name in names if ".dist-info/" not in name} == wanted
 
 
-def test_native_code_is_free_of_warnings():
+def test_native_code_is_free_of_warnings(tmp_path):
+    """A message that lacks a field makes one."""
+    codec.write_header(tmp_path)
     sources = [
         path
         for folder in ("core", "executor", "checks", "api", "driver")
@@ -39,6 +42,7 @@ def test_native_code_is_free_of_warnings():
         "-fsyntax-only",
         "-I",
         compiler.NATIVE,
+        f"-I{tmp_path}",
         "-isystem",
         find_toolkit().include,
     ]

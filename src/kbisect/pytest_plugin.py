@@ -81,14 +81,16 @@ def _is_under_kbisect(config: pytest.Config) -> bool:
 
 
 def _new_hazards() -> str:
+    import msgspec
+
+    from kbisect.devices.messages import Hazards, NewHazards, Problem
+
     # A socket's path is limited to about a hundred bytes, and the folder's is not.
     folder = os.open(os.environ["KBISECT_RUN"], os.O_PATH)
     with socket.socket(socket.AF_UNIX) as line:
         line.connect(f"/proc/self/fd/{folder}/socket")
         os.close(folder)
-        line.sendall(
-            json.dumps({"request": "hazards", "process": os.getpid(), "payload": 0}).encode() + b"\n"
-        )
-        line.shutdown(socket.SHUT_WR)
-        with line.makefile(errors="replace") as replies:
-            return replies.read().strip()
+        line.sendall(msgspec.json.encode(NewHazards(os.getpid())) + b"\n")
+        with line.makefile("rb") as replies:
+            reply: Hazards | Problem = msgspec.json.decode(replies.readline(), type=Hazards | Problem)
+    return (reply.text if isinstance(reply, Hazards) else reply.reason).decode(errors="replace")

@@ -1,11 +1,11 @@
 """What is kept of too much output, and of too many launches."""
 
-import json
 import os
 import random
 import socket
 import subprocess
 
+import msgspec
 import pytest
 from unruly_runs import unruly_in
 
@@ -13,6 +13,7 @@ from kbisect.blame.dataflow import upstream
 from kbisect.code.toolkit import find_toolkit
 from kbisect.device import Conditions
 from kbisect.devices.cpu.device import CpuDevice
+from kbisect.devices.messages import Drain, NewHazards
 from kbisect.harness.log import KEPT_BYTES, collecting
 from kbisect.harness.output import is_complaint, is_verdict, last_words
 from kbisect.support.ranges import AddressSet
@@ -48,7 +49,7 @@ def trace_of(program, schedule, *arguments):
 
 
 @pytest.mark.parametrize("schedule", ["ascending", "deferred"])
-def test_folded_launches_are_counted_and_still_carry_data(tmp_path, schedule):
+def test_dropped_launches_are_counted_and_still_carry_data(tmp_path, schedule):
     trace = trace_of(unruly_in(tmp_path), schedule, "launches", "70000")
     assert len(trace.launches) < 30_000
     assert sum(bool(each.kernel) for each in trace.launches) + trace.launches_dropped == 70_001
@@ -57,20 +58,21 @@ def test_folded_launches_are_counted_and_still_carry_data(tmp_path, schedule):
     assert [each.launches for each in trace.faults if each.cause == "race"] == [{seed.number}]
 
 
-def test_hazard_that_was_told_is_not_told_again_after_folding(tmp_path, monkeypatch):
+def test_hazard_that_was_told_is_not_told_again_after_draining(tmp_path, monkeypatch):
     with CpuDevice(find_toolkit()).attend(Conditions()) as session, socket.socket(socket.AF_UNIX) as line:
         process = subprocess.Popen([unruly_in(tmp_path)], env={**os.environ, **session.environment})
         process.wait()
         monkeypatch.chdir(session.environment["KBISECT_RUN"])
         line.connect("socket")
-        for request in ("fold", "hazards", "fold", "hazards"):
-            line.sendall(
-                json.dumps({"request": request, "process": process.pid, "payload": 0}).encode() + b"\n"
-            )
+        for request in (Drain, NewHazards, Drain, NewHazards):
+            line.sendall(msgspec.json.encode(request(process.pid)) + b"\n")
         line.shutdown(socket.SHUT_WR)
-        replies = [reply[:24] for reply in line.makefile().read().splitlines()]
-        assert replies[:2] == replies[-2:] == ["", ""]
-        assert set(replies[2:-2]) == {"kbisect: race in seed: t"}
+        replies = msgspec.json.Decoder(Drain.reply | NewHazards.reply).decode_lines(
+            line.makefile("rb").read()
+        )
+        assert b"race in seed" in replies[1].text
+        assert replies[3].text == b""
+        assert any(each.cause == "race" for each in session.trace().faults)
 
 
 def test_address_sets_agree_with_pythons():

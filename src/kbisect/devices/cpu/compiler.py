@@ -10,6 +10,7 @@ from pathlib import Path
 import scipy_openblas32
 
 from kbisect.code.toolkit import Toolkit
+from kbisect.devices import codec
 from kbisect.support import tools
 from kbisect.support.cache import cached, digest
 
@@ -64,12 +65,8 @@ def _instruction_set() -> tuple[str, ...]:
 
 @cache
 def _fingerprint(*folders: str) -> str:
-    sources = (
-        path.read_bytes()
-        for folder in (*folders, "../../native")
-        for path in sorted((NATIVE / folder).iterdir())
-    )
-    return digest(tools.output_of(["g++", "--version"]), *_instruction_set(), *sources)
+    sources = (path.read_bytes() for folder in folders for path in sorted((NATIVE / folder).iterdir()))
+    return digest(codec.fingerprint(), *_instruction_set(), *sources)
 
 
 def compile_kernel(code: str, observed: bool) -> Path:
@@ -100,19 +97,22 @@ def runtime_library(toolkit: Toolkit) -> Path:
 def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
     folder = out.parent
     (folder / "openblas").symlink_to(scipy_openblas32.get_include_dir())
+    codec.write_header(folder)
     api_flags = ["-O1", "-isystem", str(toolkit.include), "-isystem", str(folder)]
-    units = {
-        "api": _including("api") + _runtime_errors(toolkit, folder),
-        "driver": _including("driver") + _driver_errors(toolkit) + _versioned_symbols(toolkit),
-    }
-    units |= {
-        name: f'#include "libraries/{name}.cc"\n' for name, header in _LIBRARIES.items() if header in headers
-    }
     with ThreadPoolExecutor() as pool:
-        core = pool.submit(_core_object)
+        slowest = [pool.submit(_core_object, folder), pool.submit(codec.compiled)]
+        units = {
+            "api": _including("api") + _runtime_errors(toolkit, folder),
+            "driver": _including("driver") + _driver_errors(toolkit) + _versioned_symbols(toolkit),
+        }
+        units |= {
+            name: f'#include "libraries/{name}.cc"\n'
+            for name, header in _LIBRARIES.items()
+            if header in headers
+        }
         objects = [
             *pool.map(lambda name: _compile(units[name], api_flags, folder / f"{name}.o"), units),
-            core.result(),
+            *(each.result() for each in slowest),
         ]
     defined = re.findall(r" T ((?:__)?cu\w+)", tools.output_of(["nm", "--defined-only", *objects]))
     declarations = tools.output_of(
@@ -127,11 +127,12 @@ def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
     tools.output_of(["g++", *objects, folder / "entries.s", "-o", out, *link_flags])
 
 
-def _core_object() -> Path:
+def _core_object(headers: Path) -> Path:
     """One unit, so that the checkers are inlined into the executor."""
     folders = ("core", "executor", "checks")
     name = f"runtime/core-{_fingerprint('kernel', *folders)}.o"
-    return cached(name, lambda out: _compile(_including(*folders), ["-O2", *_instruction_set()], out))
+    flags = ["-O2", *_instruction_set(), "-I", str(headers)]
+    return cached(name, lambda out: _compile(_including(*folders), flags, out))
 
 
 def _including(*folders: str) -> str:

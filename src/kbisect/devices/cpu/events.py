@@ -1,27 +1,43 @@
-"""Reads what the runtime wrote down, and gives its numbers their names and lines."""
+"""Gives the numbers that the runtime wrote down their names and lines."""
 
-import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from kbisect.code import source, symbols
 from kbisect.code.origins import GENERATED
 from kbisect.code.toolkit import Toolkit
 from kbisect.device import ApiError
-from kbisect.devices.cpu.folding import Event, folded
+from kbisect.devices import messages
+from kbisect.devices.cpu.record import Record
 from kbisect.devices.cpu.server import LoadedKernel
 from kbisect.devices.cpu.translate.kernel import Site
+from kbisect.devices.host_stack import frames_of
 from kbisect.model import Access, CallChain, Frame, Launch, Stack
 from kbisect.model.snapshot import Snapshot
+
+Event = dict[str, Any]  # a finding or a part of one, with the fields that messages.py names
 
 _MAX_ERRORS = 20
 _RUNTIME = re.compile(r"/lib(cuda|c|stdc\+\+)\.so")
 # Each process numbers its work and its stacks from the start; this keeps several apart.
 _PROCESS_STRIDE = 1 << 32
+
+
+def reach_of(finding: Event) -> str | None:
+    """How far apart the two threads are."""
+    if finding.get("kind") not in ("race", "endless-loop") or "earlier" not in finding:
+        return None
+    first, second = finding["earlier"], finding["access"]
+    if first.get("block") != second["block"]:
+        return "grid"
+    return "block" if first["thread"] // 32 != second["thread"] // 32 else "warp"
 
 
 class EventLog:
@@ -30,87 +46,56 @@ class EventLog:
         self.launches: dict[int, Launch] = {}
         self.launches_dropped = 0
         self.findings: list[Event] = []
-        self.findings_told = 0  # so many of them the program has asked for
         self.stack = cache(self._stack)
         # One function for each call chain, shared by the thousands of launches that it makes.
         self._lookup = cache(lambda number, kernel: CallChain(partial(self._stack, number, kernel)))
         self._stacks: dict[int, list[symbols.Address]] = {}
         self._python_stacks: dict[int, Stack] = {}
         self._unlearnt: set[symbols.Address] = set()
-        self._errors: list[Event] = []
-        self._refusals: list[Event] = []
-        self._snapshot: Event | None = None
+        self._errors: list[tuple[int, messages.FailedCall]] = []  # each with the base of its process
+        self._refusals: list[tuple[int, messages.Refusal]] = []
+        self._snapshot: messages.Snapshot | None = None
         self._symbolizer = symbols.Symbolizer()
-        self._path, self._offset, self._base = Path(), 0, -_PROCESS_STRIDE
+        self._base = -_PROCESS_STRIDE
 
-    def read(self, path: Path, is_brief: bool = False) -> None:
-        """Of the file that it read last, only what has been added since."""
-        if path != self._path:
-            self._path, self._offset, self._base = path, 0, self._base + _PROCESS_STRIDE
-        with path.open("rb") as file:
-            file.seek(self._offset)
-            *lines, unfinished = file.read().split(b"\n")
-            self._offset = file.tell() - len(unfinished)
-        for line in folded(lines, recent=0) if is_brief else lines:
-            self._take(json.loads(os.fsdecode(line), object_hook=self._renumber))
+    def add(self, record: Record, findings: Iterable[messages.AnyFinding]) -> None:
+        """One more process, with those of its findings that are wanted."""
+        self._base = base = self._base + _PROCESS_STRIDE
+        for number, stack in record.stacks.items():
+            self._stacks[base + number], self._python_stacks[base + number] = frames_of(stack, _RUNTIME)
+            self._unlearnt.update(self._stacks[base + number])
+        for work in record.works.values():
+            self.launches[base + work.id] = self._launch(record, work)
+        self.launches_dropped += record.launches_dropped
+        self.findings += [_mapping(finding, base) for finding in findings]
+        self._errors += [(base, each) for each in record.failed_calls.values()]
+        self._refusals += [(base, each) for each in record.refusals]
+        self._snapshot = record.snapshot or self._snapshot
 
-    def _renumber(self, fields: Event) -> Event:
-        for key in fields.keys() & {"id", "work", "stack"}:
-            fields[key] += self._base
-        return fields
-
-    def _take(self, event: Event) -> None:
-        match event["event"]:
-            case "stack":
-                frames = (
-                    frame for frame in event["frames"] if frame and not _RUNTIME.search(frame["object"])
-                )
-                addresses = [(frame["object"], frame["offset"]) for frame in frames]
-                self._stacks[event["id"]], self._python_stacks[event["id"]] = symbols.split_chain(
-                    addresses, event["python"]
-                )
-                self._unlearnt.update(self._stacks[event["id"]])
-            case "work":
-                self.launches[event["id"]] = self.launch(event)
-            case "footprint" if event["work"] in self.launches:
-                reads, writes = (tuple(map(tuple, event[key])) for key in ("reads", "writes"))
-                self.launches[event["work"]] = replace(
-                    self.launches[event["work"]], reads=reads, writes=writes
-                )
-            case "nan-downloaded" if event["work"] in self.launches:
-                self.launches[event["work"]] = replace(self.launches[event["work"]], carries_nan=True)
-            case "finding":
-                self.findings.append(event)
-            case "rejected":
-                self.findings.append({**event, "kind": "rejected", "id": len(self.launches)})
-            case "error":
-                self._errors.append(event)
-            case "folded":
-                self.launches_dropped += event["launches"]
-            case "told":
-                self.findings_told = len(self.findings)
-            case "snapshot":
-                self._snapshot = event
-            case "refusal":
-                self._refusals.append(event)
-
-    def launch(self, event: Event) -> Launch:
-        where = {"stream": event.get("stream", 0), "thread": event.get("thread", 0)}
-        if "kernel" not in event:
-            return Launch(
-                event["id"], event["kind"], event["name"], self._lookup(event["stack"], ""), **where
-            )
-        kernel = self.kernels[event["kernel"]].kernel
-        stack = self._lookup(event["stack"], kernel.name)
+    def _launch(self, record: Record, work: messages.Work) -> Launch:
+        kernel = self.kernels[work.launch.kernel].kernel if work.launch else None
+        reads, writes = record.memory_of(work.id)
         return Launch(
-            event["id"],
-            "launch",
-            kernel.name,
-            stack,
+            self._base + work.id,
+            work.kind,
+            kernel.name if kernel else work.name,
+            self._lookup(self._base + work.stack, kernel.name if kernel else ""),
             kernel,
-            tuple(event["grid"]),
-            tuple(event["block"]),
-            **where,
+            grid=work.launch.grid if work.launch else (1, 1, 1),
+            block=work.launch.block if work.launch else (1, 1, 1),
+            stream=work.stream,
+            reads=reads,
+            writes=writes,
+            thread=work.thread,
+            carries_nan=work.id in record.nan_downloads,
+        )
+
+    def launch(self, rejected: Event) -> Launch:
+        """One that never ran has the number of the work before it."""
+        kernel = self.kernels[rejected["kernel"]].kernel
+        stack = self._lookup(rejected["stack"], kernel.name)
+        return Launch(
+            rejected["work"], "launch", kernel.name, stack, kernel, rejected["grid"], rejected["block"]
         )
 
     def _stack(self, number: int, kernel: str = "") -> Stack:
@@ -124,7 +109,7 @@ class EventLog:
         return self.kernels[access["kernel"]].translation.sites[access["site"]]
 
     def work_of(self, access: Event) -> Launch:
-        """For work that was folded away, or that a parent did before it forked, what is left of its like."""
+        """For work that was dropped, or that a parent did before it forked, what is left of its like."""
         if (number := access["work"]) in self.launches:
             return self.launches[number]
         kernel = self.kernels[access["kernel"]].kernel if "kernel" in access else None
@@ -157,23 +142,22 @@ class EventLog:
     def snapshot(self, folder: Path) -> Snapshot | None:
         if not (event := self._snapshot):
             return None
-        kernel, data = self.kernels[event["kernel"]], bytes(event["parameters"])
+        kernel, data = self.kernels[event.launch.kernel], event.parameters
         return Snapshot(
-            tuple(event["grid"]),
-            tuple(event["block"]),
-            event["shared"],
-            bool(event["cooperative"]),
+            event.launch.grid,
+            event.launch.block,
+            event.launch.shared,
+            event.cooperative,
             tuple(data[offset : offset + size] for offset, size in kernel.translation.parameters),
-            dict(zip(event["variables"], kernel.variables, strict=True)),
-            tuple(map(tuple, event["allocations"])),
+            dict(zip(event.variables, kernel.variables, strict=True)),
+            event.allocations,
             (folder / "snapshot-chunks").read_bytes(),
             (folder / "snapshot-touches").read_bytes(),
         )
 
     def errors(self) -> Iterator[ApiError]:
-        distinct = {(event["code"], event["stack"]): event for event in self._errors}
-        for event in list(distinct.values())[-_MAX_ERRORS:]:
-            yield ApiError(event["call"], event["code"], self.stack(event["stack"]))
+        for base, event in self._errors[-_MAX_ERRORS:]:
+            yield ApiError(event.call, event.code, self.stack(base + event.stack))
 
     @property
     def has_python_frames(self) -> bool:
@@ -181,15 +165,31 @@ class EventLog:
 
     @property
     def waits_for_host(self) -> bool:
-        return any(event.get("waits_for_host") for event in self._refusals)
+        return any(event.waits_for_host for _, event in self._refusals)
 
     def refusal(self) -> str | None:
         if not self._refusals:
             return None
-        event = self._refusals[0]
-        what, frame = event.get("what"), self.users_frame(self.stack(event["stack"]))
-        if access := event.get("access"):
+        base, event = self._refusals[0]
+        what, frame = os.fsdecode(event.what), self.users_frame(self.stack(base + event.stack))
+        if event.access:
+            access = _mapping(event.access, base)
             kernel = self.kernels[access["kernel"]]
             what = what or f"{kernel.translation.unsupported[access['site']]} is not supported"
             what, frame = f"{what}, in the kernel {kernel.kernel.name}", self.place_of(self.access(access))
         return f"{what} ({frame.place})" if frame and frame.file else what
+
+
+def _mapping(part: messages.Part, base: int) -> Event:
+    """Absent fields are left out, and those of a place or a launch stand among the finding's own."""
+    event: Event = {}
+    for name, value in msgspec.structs.asdict(part).items():
+        if isinstance(value, messages.Place | messages.Launch):
+            event |= _mapping(value, base)
+        elif isinstance(value, messages.Part):
+            event[name] = _mapping(value, base)
+        elif isinstance(value, bytes):
+            event[name] = os.fsdecode(value)
+        elif value is not None:
+            event[name] = base + value if name in ("work", "stack") else value
+    return event

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from kbisect.code import symbols
 from kbisect.code.origins import GENERATED
-from kbisect.devices.cpu.events import EventLog
-from kbisect.devices.cpu.folding import Event, reach_of
+from kbisect.devices.cpu.events import Event, EventLog, reach_of
 from kbisect.model import Access, Cause, Hazard, Launch
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically accesses", "sync": "reaches"}

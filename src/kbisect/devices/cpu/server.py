@@ -1,16 +1,16 @@
 """Answers the runtime in the test's process: loads modules, and translates kernels at first launch."""
 
-import json
 import os
 import re
 import socketserver
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from kbisect.code import symbols
 from kbisect.code.origins import GENERATED, with_users_lines
@@ -19,6 +19,7 @@ from kbisect.code.ptx.module import Function, Module
 from kbisect.code.ptx.program import Program
 from kbisect.code.toolkit import Toolkit
 from kbisect.device import Conditions
+from kbisect.devices import messages
 from kbisect.devices.cpu.compiler import compile_kernel
 from kbisect.devices.cpu.translate.kernel import Translation, translate
 from kbisect.model import Kernel
@@ -28,6 +29,7 @@ from kbisect.support.errors import CannotJudge
 PtxSource = Callable[[str, Sequence[str]], Sequence[str]]
 
 _FLOAT_CONTROL = {None: 0, "down": 0x2000, "up": 0x4000, "flush": 0x8040}
+_REQUESTS = msgspec.json.Decoder(messages.AnyRequest)
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
         self._toolkit = toolkit
         self._folder, self._conditions, self._source = folder, conditions, source
         self.new_hazards: Callable[[int], Iterable[str]] = lambda _: ()  # of a process, since it last asked
-        self.fold: Callable[[int], object] = lambda _: ()  # the events of a process
+        self.drain: Callable[[int], object] = lambda _: ()  # the events of a process
         self._programs: list[Program] = []
         self._lock = threading.Lock()
         self._busy, self._busy_since = 0.0, 0.0
@@ -69,44 +71,40 @@ class Server(socketserver.ThreadingUnixStreamServer):
         since = self._busy_since
         return self._busy + (time.monotonic() - since if since else 0)
 
-    def answer(self, request: dict[str, Any], payload: bytes) -> list[object]:
-        """The first line of a reply is empty, or says why the run must stop."""
+    def answer(self, request: messages.AnyRequest, payload: bytes) -> messages.Message:
         with self._lock:
             self._busy_since = time.monotonic()
             try:
-                return ["", *self._dispatch(request, payload)]
+                return self._dispatch(request, payload)
+            except CannotJudge as error:
+                return _problem(str(error))
             except Exception as error:
-                reason = (
-                    str(error)
-                    if isinstance(error, CannotJudge)
-                    else f"the CPU device failed on a {request['request']}: {error!r}"
-                )
-                return [" ".join(reason.split())]
+                return _problem(f"the CPU device failed on {type(request).__name__}: {error!r}")
             finally:
                 self._busy, self._busy_since = self.busy_seconds, 0.0
 
-    def _dispatch(self, request: dict[str, Any], payload: bytes) -> Iterator[object]:
-        if request["request"] == "module":
-            yield from self._load(request["program"], request["names"].split(), payload)
-        elif request["request"] == "variable":
-            number = self._programs[request["module"]].variable_named(request["name"])
-            yield 1 << 32 if number is None else number
-        elif request["request"] == "hazards":
-            yield from self.new_hazards(request["process"])
-        elif request["request"] == "fold":
-            self.fold(request["process"])
-        elif request["request"] == "kernel":
-            program = self._programs[request["module"]]
-            function = program.kernel_named(request["name"])
-            yield from self._prepare(program, function) if function else [""]
-        else:
-            from kbisect.devices.cpu import sparse  # SciPy takes half a second to import
+    def _dispatch(self, request: messages.AnyRequest, payload: bytes) -> messages.Message:
+        match request:
+            case messages.LoadModule():
+                return self._load(os.fsdecode(request.program), request.names, payload)
+            case messages.FindVariable():
+                return messages.FoundVariable(self._programs[request.module].variable_named(request.name))
+            case messages.FindKernel():
+                program = self._programs[request.module]
+                function = program.kernel_named(request.name)
+                return messages.FoundKernel(self._prepare(program, function) if function else None)
+            case messages.NewHazards():
+                return messages.Hazards(os.fsencode("\n".join(self.new_hazards(request.process))))
+            case messages.Drain():
+                self.drain(request.process)
+                return messages.Drained()
+        from kbisect.devices.cpu import sparse  # SciPy takes half a second to import
 
-            yield (sparse.transpose if request["request"] == "sparse-transpose" else sparse.product)(
-                request, payload
-            ).hex()
+        if isinstance(request, messages.SparseTranspose):
+            return messages.Computed(sparse.transpose(request, payload))
+        return messages.Computed(sparse.product(request, payload))
 
-    def _load(self, executable: str, names: list[str], image: bytes) -> Iterator[object]:
+    def _load(self, executable: str, names: list[str], image: bytes) -> messages.Module:
         # Only a module that nvcc's code registers comes with names, and from the project's build.
         texts = (names and self._source and self._source(executable, names)) or [
             with_users_lines(text, self._folder) for text in ptx_texts(image)
@@ -120,38 +118,38 @@ class Server(socketserver.ThreadingUnixStreamServer):
                 "NVCC_APPEND_FLAGS='-gencode arch=compute_80,code=compute_80 -lineinfo'"
             )
         self._programs.append(program := _program(tuple(texts)))
-        yield from (len(self._programs) - 1, len(program.variables))
-        pointers = []
+        loaded = messages.Module(id=len(self._programs) - 1, variables=[], pointers=[])
         for number, (module, variable) in enumerate(program.variables):
             contents, inside = program.contents(module, variable)
-            pointers += [(number, *pointer) for pointer in inside]
-            yield from (variable.size, int(variable.managed), contents.hex())
-        yield from _counted(pointers)
+            loaded.variables.append(messages.Variable(variable.size, variable.managed, contents))
+            loaded.pointers += [messages.Pointer(number, offset, target) for offset, target in inside]
+        return loaded
 
-    def _prepare(self, program: Program, function: Function) -> Iterator[object]:
+    def _prepare(self, program: Program, function: Function) -> messages.Kernel:
         conditions, kernel = self._conditions, _kernel_of(function, self._toolkit)
         schedule = conditions.kernel_schedules.get(kernel.definition, conditions.schedule)
         observed = conditions.checking or schedule not in ("ascending", "descending", "deferred")
         made = _translate(program, function)
-        yield from (
-            compile_kernel(made.code, observed),
-            schedule,
-            len(self.kernels),
-            len(made.sites),
-            made.dynamic_shared_start,
+        prepared = messages.Kernel(
+            id=len(self.kernels),
+            library=os.fsencode(compile_kernel(made.code, observed)),
+            schedule=schedule,
+            sites=len(made.sites),
+            dynamic_shared_start=made.dynamic_shared_start,
+            static_shared=sum(variable.size for variable in made.shared),
+            local_size=made.local_size,
+            max_threads=function.max_threads,
+            architecture=function.module.architecture,
+            float_control=_FLOAT_CONTROL[conditions.kernel_arithmetic.get(kernel.definition)],
+            is_watched=bool(conditions.snapshot and conditions.snapshot[0] == kernel.name),
+            parameters=[messages.Extent(offset, size) for offset, size in made.parameters],
+            shared_variables=[messages.Extent(offset, each.size) for each, offset in made.shared.items()],
+            variable_numbers=list(made.variables),
         )
-        yield from (sum(variable.size for variable in made.shared), made.local_size, function.max_threads)
-        yield from (
-            function.module.architecture,
-            _FLOAT_CONTROL[conditions.kernel_arithmetic.get(kernel.definition)],
-        )
-        yield int(bool(conditions.snapshot and conditions.snapshot[0] == kernel.name))
-        yield from _counted(made.parameters)
-        yield from _counted([(offset, variable.size) for variable, offset in made.shared.items()])
-        yield from (len(made.variables), *made.variables)
         self.kernels.append(
             LoadedKernel(kernel, made, tuple(program.variables[each][1].name for each in made.variables))
         )
+        return prepared
 
 
 def _kernel_of(function: Function, toolkit: Toolkit) -> Kernel:
@@ -165,8 +163,8 @@ def _kernel_of(function: Function, toolkit: Toolkit) -> Kernel:
     return symbols.kernel_of(function.name, *place)
 
 
-def _counted(rows: Sequence[tuple[int, ...]]) -> list[int]:
-    return [len(rows), *(number for row in rows for number in row)]
+def _problem(reason: str) -> messages.Problem:
+    return messages.Problem(os.fsencode(" ".join(reason.split())))
 
 
 class _Connection(socketserver.StreamRequestHandler):
@@ -175,8 +173,13 @@ class _Connection(socketserver.StreamRequestHandler):
     def handle(self) -> None:
         try:
             for line in self.rfile:
-                request = json.loads(os.fsdecode(line))
-                reply = self.server.answer(request, self.rfile.read(request["payload"]))
-                self.wfile.write(os.fsencode("".join(f"{item}\n" for item in reply)))
+                try:
+                    request = _REQUESTS.decode(line)
+                except msgspec.DecodeError as error:
+                    return self._send(_problem(f"the CPU device cannot read a request: {error}"))
+                self._send(self.server.answer(request, self.rfile.read(request.payload)))
         except ConnectionError:
             pass  # The test was stopped while it waited.
+
+    def _send(self, reply: messages.Message) -> None:
+        self.wfile.write(msgspec.json.encode(reply) + b"\n")

@@ -12,12 +12,12 @@ from kbisect.code.toolkit import Toolkit
 from kbisect.device import Conditions, Trace
 from kbisect.devices.cpu import compiler
 from kbisect.devices.cpu.events import EventLog
-from kbisect.devices.cpu.folding import folded
 from kbisect.devices.cpu.hazards import find_hazards
+from kbisect.devices.cpu.record import Record
 from kbisect.devices.cpu.server import PtxSource, Server
 
 _ARENA = 0x200000000000
-_FULL_RECORD_BYTES = 8 << 20  # of all processes together; those that ended before are read in brief
+_WHOLE_WORK = 30_000  # of all processes together; those that were active before are kept in brief
 
 
 class CpuSession:
@@ -25,9 +25,10 @@ class CpuSession:
 
     def __init__(self, toolkit: Toolkit, folder: Path, conditions: Conditions, server: Server) -> None:
         self._toolkit, self.folder, self._server = toolkit, folder, server
-        self._followed: dict[int, EventLog] = {}
-        self._folding = threading.Lock()
-        server.new_hazards, server.fold = self._new_hazards, self._fold
+        self.has_told_hazards = False  # Has the program asked for them, to answer for them itself?
+        self._records: dict[Path, Record] = {}
+        self._reading = threading.Lock()
+        server.new_hazards, server.drain = self._new_hazards, self._drain
         # The loader splits LD_PRELOAD at spaces, which the cache's path may hold.
         (runtime := folder / "libcuda.so.1").symlink_to(compiler.runtime_library(toolkit))
         self.environment = {
@@ -48,40 +49,45 @@ class CpuSession:
     def overhead(self) -> float:
         return self._server.busy_seconds
 
-    @property
-    def has_told_hazards(self) -> bool:
-        """Has the program asked for them, to answer for them itself?"""
-        return bool(self._followed)
-
     def _new_hazards(self, process: int) -> list[str]:
-        log = self._followed.setdefault(process, EventLog(self._server.kernels, self._toolkit))
-        if (path := self._events_of(process)).exists():
-            log.read(path)
-            with path.open("ab") as file:
-                file.write(b'{"event":"told"}\n')
-        del log.findings[: log.findings_told]
-        log.findings_told = 0
+        self.has_told_hazards = True
+        log = EventLog(self._server.kernels, self._toolkit)
+        with self._reading:
+            if (path := self._events_of(process)).exists() and (record := self._read(path)).untold:
+                log.add(record, record.untold)
+                record.told, record.untold = record.told + record.untold, []
         return [f"kbisect: {each.title}" for each in find_hazards(log) if not each.harmless]
 
-    def _fold(self, process: int) -> None:
-        """In place, while the process waits: it goes on appending to the same file."""
-        with self._folding:
-            path = self._events_of(process)
-            path.write_bytes(b"\n".join([*folded(path.read_bytes().split(b"\n")[:-1]), b""]))
-        if process in self._followed:
-            self._followed[process] = EventLog(self._server.kernels, self._toolkit)
+    def _drain(self, process: int) -> None:
+        with self._reading:
+            record = self._read(self._events_of(process))
+            record.empty_file()
+            record.shorten()
 
     def _events_of(self, process: int) -> Path:
         return self.folder / f"events-{process}"
 
+    def _read(self, path: Path) -> Record:
+        if path not in self._records:
+            self._records[path] = Record(path)
+        self._records[path].read()
+        later = 0
+        for record in reversed(self._oldest_first()):
+            if record.whole and later > _WHOLE_WORK:
+                record.shorten(recent=0)
+            later += record.whole
+        return self._records[path]
+
+    def _oldest_first(self) -> list[Record]:
+        return sorted(self._records.values(), key=lambda record: record.written_at)
+
     def trace(self) -> Trace:
         log = EventLog(self._server.kernels, self._toolkit)
-        with self._folding:
-            files = {path: path.stat() for path in self.folder.glob("events-*")}
-            later = sum(each.st_size for each in files.values())
-            for path in sorted(files, key=lambda path: files[path].st_mtime_ns):
-                later -= files[path].st_size
-                log.read(path, is_brief=later > _FULL_RECORD_BYTES)
+        with self._reading:
+            for path in self.folder.glob("events-*"):
+                self._read(path)
+            for record in self._oldest_first():
+                log.add(record, record.told + record.untold)
         return Trace(
             tuple(log.launches.values()),
             find_hazards(log),

@@ -5,17 +5,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
 from kbisect.code.origins import compiled_texts
 from kbisect.device import Conditions, Trace
-from kbisect.devices.gpu.launches import Recorded, read_launches
+from kbisect.devices.gpu.launches import Recorded, read_launches, recorder
 from kbisect.model import Access, Cause, Hazard
-from kbisect.support import tools
-from kbisect.support.cache import cached, digest
 
-_NATIVE = Path(__file__).parent / "native"
 # The runtime and the driver share these numbers.
 _LAUNCH_ERRORS = {
     1: (Cause.LAUNCH, "invalid argument"),
@@ -33,18 +29,6 @@ _KERNEL_FAULTS = {
     716: (Cause.MEMORY, "a misaligned address"),
     717: (Cause.MEMORY, "an access to the wrong address space"),
 }
-
-
-@cache
-def _recorder() -> Path:
-    sources = sorted([*_NATIVE.iterdir(), *(_NATIVE.parents[1] / "native").iterdir()])
-    flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra"]
-    # Stripped, lest its wrappers be taken for a static runtime.
-    links = ["-s", "-Wl,-Bsymbolic", "-static-libstdc++", "-Wl,--exclude-libs,ALL", "-ldl", "-pthread"]
-    return cached(
-        f"runtime/{digest(*flags, *links, *(path.read_bytes() for path in sources))}/libkbisect-recorder.so",
-        lambda out: tools.output_of(["g++", *flags, _NATIVE / "recorder.cc", "-o", out, *links]),
-    )
 
 
 class GpuDevice:
@@ -65,7 +49,7 @@ class GpuSession:
         self.environment: dict[str, str] = {}
         if conditions.checking:
             # The loader splits LD_PRELOAD at spaces, which the cache's path may hold.
-            (link := folder / "recorder.so").symlink_to(_recorder())
+            (link := folder / "recorder.so").symlink_to(recorder())
             self.environment |= {
                 "LD_PRELOAD": f"{link} {os.environ.get('LD_PRELOAD', '')}".strip(),
                 "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",

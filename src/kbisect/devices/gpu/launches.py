@@ -1,21 +1,48 @@
-"""Reads what the recorder wrote. The layout is that of native/log.h."""
+"""Compiles the recorder, and reads what it wrote."""
 
-import json
-import os
+import ctypes
 import re
-import struct
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from kbisect.code import source, symbols
-from kbisect.model import CallChain, Kernel, Launch, Stack
+import msgspec
 
-_RECORD = struct.Struct("<QQdIi3I3IiI")
+from kbisect.code import source, symbols
+from kbisect.devices import codec
+from kbisect.devices.host_stack import frames_of
+from kbisect.devices.messages import LaunchSite
+from kbisect.model import CallChain, Kernel, Launch, Stack
+from kbisect.support import tools
+from kbisect.support.cache import cached, digest
+
+_NATIVE = Path(__file__).parent / "native"
 _OURS = re.compile(r"/lib(kbisect-recorder|cuda|cudart|c|stdc\+\+)\.so")
 _DEFAULT_STREAMS = (0, 1)  # CUDA's legacy stream has two handles
+_C_FORMS: dict[object, str] = {
+    ctypes.c_uint64: "uint64_t {};",
+    ctypes.c_uint32: "uint32_t {};",
+    ctypes.c_int32: "int32_t {};",
+    ctypes.c_double: "double {};",
+    ctypes.c_uint32 * 3: "uint32_t {}[3];",
+}
+
+
+class _Record(ctypes.Structure):
+    """One launch in the mapped file. The recorder's struct is written from this."""
+
+    _fields_ = (
+        ("number", ctypes.c_uint64),
+        ("stream", ctypes.c_uint64),
+        ("began", ctypes.c_double),
+        ("site", ctypes.c_uint32),
+        ("thread", ctypes.c_int32),
+        ("grid", ctypes.c_uint32 * 3),
+        ("block", ctypes.c_uint32 * 3),
+        ("error", ctypes.c_int32),
+        ("has_returned", ctypes.c_uint32),
+    )
 
 
 @dataclass(frozen=True)
@@ -25,9 +52,29 @@ class Recorded:
     running_for: float | None  # seconds, if the call has not returned
 
 
+@cache
+def recorder() -> Path:
+    sources = (path.read_bytes() for path in (Path(__file__), *sorted(_NATIVE.iterdir())))
+    return cached(f"runtime/{digest(codec.fingerprint(), *sources)}/libkbisect-recorder.so", _compile)
+
+
+def _compile(out: Path) -> None:
+    codec.write_header(out.parent)
+    members = "".join(_C_FORMS[kind].format(name) for name, kind, *_ in _Record._fields_)
+    (out.parent / "record.h").write_text(f"namespace kb {{ struct Record {{ {members} }}; }}\n")
+    flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra"]
+    # Stripped, lest its wrappers be taken for a static runtime.
+    links = ["-s", "-Wl,-Bsymbolic", "-static-libstdc++", "-Wl,--exclude-libs,ALL", "-ldl", "-pthread"]
+    tools.output_of(
+        ["g++", *flags, "-I", out.parent, _NATIVE / "recorder.cc", codec.compiled(), "-o", out, *links]
+    )
+
+
 def read_launches(records: Path) -> list[Recorded]:
     """The latest launches of one process, the latest from each call chain, and the first that failed."""
-    sites, symbolizer = list(_sites(records.with_suffix(".sites"))), symbols.Symbolizer()
+    # The process may be running, so its sites are read last: then each record has its own.
+    data = records.read_bytes()
+    sites, symbolizer = _sites(records.with_suffix(".sites")), symbols.Symbolizer()
     addresses = {address for _, chain, _ in sites for address in chain}
 
     def stack(kernel: str, chain: list[symbols.Address], python: Stack) -> Stack:
@@ -40,22 +87,19 @@ def read_launches(records: Path) -> list[Recorded]:
         kernel = symbols.kernel_of(symbol)
         return kernel, CallChain(partial(stack, kernel.name, chain, python))
 
-    rows = {row[0]: row for row in _RECORD.iter_unpack(records.read_bytes()) if row[0]}
+    table = (_Record * (len(data) // ctypes.sizeof(_Record))).from_buffer_copy(data)
+    rows = {row.number: row for row in table if row.number}
     streams = dict.fromkeys(_DEFAULT_STREAMS, 0)
     found = []
-    for number, handle, began, index, thread, *shape, error, has_returned in sorted(rows.values()):
-        kernel, chain = site(index)
-        stream = streams.setdefault(handle, len(streams) - 1)
-        grid, block = tuple(shape[:3]), tuple(shape[3:])
-        launch = Launch(number, "launch", kernel.name, chain, kernel, grid, block, stream, thread=thread)
-        found.append(Recorded(launch, error, None if has_returned else time.monotonic() - began))
+    for number, row in sorted(rows.items()):
+        kernel, chain = site(row.site)
+        stream = streams.setdefault(row.stream, len(streams) - 1)
+        grid, block = tuple(row.grid), tuple(row.block)
+        launch = Launch(number, "launch", kernel.name, chain, kernel, grid, block, stream, thread=row.thread)
+        found.append(Recorded(launch, row.error, None if row.has_returned else time.monotonic() - row.began))
     return found
 
 
-def _sites(path: Path) -> Iterator[tuple[str, list[symbols.Address], Stack]]:
-    for symbol, python, frames in re.findall(
-        r"([^\0]*)\0([^\0]+)\0((?:[^\0]+\0)*)\0", os.fsdecode(path.read_bytes())
-    ):
-        places = re.findall(r"(\d+) ([^\0]+)", frames)
-        chain = [(binary, int(offset)) for offset, binary in places if not _OURS.search(binary)]
-        yield symbol, *symbols.split_chain(chain, json.loads(python))
+def _sites(path: Path) -> list[tuple[str, list[symbols.Address], Stack]]:
+    sites = msgspec.json.Decoder(LaunchSite).decode_lines(path.read_bytes().rpartition(b"\n")[0])
+    return [(site.kernel, *frames_of(site.stack, _OURS)) for site in sites]

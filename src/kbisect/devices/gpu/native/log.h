@@ -1,14 +1,11 @@
 // The launches of one process, in a mapped file of fixed size that outlives a crash. launches.py reads it.
 #pragma once
-#include <dlfcn.h>
 #include <execinfo.h>
 #include <fcntl.h>
-#include <link.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <climits>
 #include <cstdint>
 #include <cstdlib>
 #include <ctime>
@@ -17,21 +14,13 @@
 #include <tuple>
 #include <vector>
 
+#include "../../native/host_stack.h"
+#include "record.h"  // Made from launches.py.
+
 namespace kb {
 
 struct Dim3 {
   uint32_t x, y, z;
-};
-
-struct Record {
-  uint64_t number;
-  uint64_t stream;
-  double began;
-  uint32_t site;
-  int32_t thread;
-  Dim3 grid, block;
-  int32_t error;
-  uint32_t has_returned;
 };
 
 class Log {
@@ -61,15 +50,15 @@ class Log {
                void* stream) {
     timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    Record record{++count_,
-                  reinterpret_cast<uint64_t>(stream),
-                  now.tv_sec + now.tv_nsec * 1e-9,
-                  site(kernel, std::move(chain), python),
-                  gettid(),
-                  grid,
-                  block,
-                  0,
-                  false};
+    Record record{.number = ++count_,
+                  .stream = reinterpret_cast<uint64_t>(stream),
+                  .began = now.tv_sec + now.tv_nsec * 1e-9,
+                  .site = site(kernel, std::move(chain), python),
+                  .thread = gettid(),
+                  .grid = {grid.x, grid.y, grid.z},
+                  .block = {block.x, block.y, block.z},
+                  .error = 0,
+                  .has_returned = false};
     tables_->recent[record.number % kRecent] = tables_->latest_of_site[record.site] = record;
     return record;
   }
@@ -101,21 +90,11 @@ class Log {
     }
     if (found != sites_.end()) return found->second;
     const auto& [addresses, python_frames, name] = key;
-    std::string entry = name + '\0' + (python_frames ? python_frames : "null") + '\0';
-    for (void* address : addresses) entry += locate(address);
-    entry += '\0';
+    std::string entry = encode(messages::LaunchSite{
+        .kernel = name, .stack = describe_stack(sites_.size(), addresses, python_frames)});
     // Not through write(): the debugger stops there to see what the test prints.
     syscall(SYS_write, sites_file_, entry.data(), entry.size());
     return sites_.emplace(std::move(key), sites_.size()).first->second;
-  }
-
-  static std::string locate(void* address) {
-    Dl_info info;
-    link_map* object = nullptr;
-    if (!dladdr1(address, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP)) return "";
-    char path[PATH_MAX];
-    if (!realpath(*object->l_name ? object->l_name : "/proc/self/exe", path)) return "";
-    return std::to_string(reinterpret_cast<uintptr_t>(address) - object->l_addr - 1) + ' ' + path + '\0';
   }
 
   Tables* tables_;

@@ -60,7 +60,7 @@ KB_EXPORT cudaError_t cudaFreeAsync(void* pointer, cudaStream_t handle) {
   Call call;
   if (!pointer || !can_free(pointer, false)) return call.require(!pointer);
   return call.on(handle, [&](Stream& stream) {
-    submit(stream, "free", Json().set("name", call.name()), [pointer](const Work&) {
+    submit(stream, "free", call.name(), [pointer](const Work&) {
       if (can_free(pointer, false)) release(address_of(pointer));
     });
   });

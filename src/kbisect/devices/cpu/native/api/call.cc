@@ -9,11 +9,7 @@ namespace kb {
 
 static std::set<Stream*>& open_streams() { return immortal<std::set<Stream*>>(); }
 
-Call::Call(const char* name) : caller_(name), name_(name) {
-  static bool first = true;
-  if (std::exchange(first, false)) emit("started", Json());
-  fold_events_if_many();
-}
+Call::Call(const char* name) : caller_(name), name_(name) { drain_events_if_many(); }
 
 cudaError_t& last_error() {
   static thread_local cudaError_t error;
@@ -24,7 +20,7 @@ cudaError_t Call::fail(cudaError_t error) const {
   if (sticky_error())
     error = static_cast<cudaError_t>(sticky_error());
   else
-    emit("error", Json().set("call", name_).set("code", static_cast<int>(error)).set("stack", host_stack()));
+    emit(messages::FailedCall{.call = name_, .code = error, .stack = host_stack()});
   return last_error() = error;
 }
 

@@ -16,8 +16,7 @@ Event* event_of(cudaEvent_t handle) {
 
 cudaError_t call_back(const Call& call, cudaStream_t handle, std::function<void()> function) {
   return call.on(handle, [&](Stream& stream) {
-    submit(stream, "callback", Json().set("name", call.name()),
-           [function](const Work& work) { as_part_of(work, function); });
+    submit(stream, "callback", call.name(), [function](const Work& work) { as_part_of(work, function); });
   });
 }
 

@@ -29,7 +29,7 @@ std::optional<Extent> shared_variable_holding(u64 offset, u32 size) {
 
 void report(Thread& t, u64 address, Access access, bool fatal) {
   if (checks::is_first(checks::Finding::bounds, access.site(), fatal))
-    checks::report("out-of-bounds", checks::describe_access(t, address, access));
+    emit(checks::bad_access("out-of-bounds", t, address, access));
   if (fatal) abandon_launch(kIllegalAddress);
 }
 

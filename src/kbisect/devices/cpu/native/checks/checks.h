@@ -61,7 +61,7 @@ inline void barrier_opens(Block& block, const Barrier& barrier) {
 __attribute__((noinline)) inline void never_written(const Thread& t, u64 address, Access access) {
   // The host writes mapped memory unseen.
   if (!is_mapped(address) && is_first(Finding::uninitialized, access.site()))
-    report("uninitialized", describe_access(t, address, access));
+    emit(bad_access("uninitialized", t, address, access));
 }
 
 inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access access, bool reads,

@@ -5,10 +5,9 @@ namespace kb::checks {
 
 void barriers_differ(const Thread& t, u32 site, const Barrier& barrier) {
   if (is_first(Finding::barrier, site, barrier.site))
-    report("different-barriers",
-           Json()
-               .set("access", describe(t, site))
-               .set("earlier", describe(t.home().threads[barrier.first_thread], barrier.site)));
+    emit(messages::Finding{.kind = "different-barriers",
+                           .access = describe(t, site),
+                           .earlier = describe(t.home().threads[barrier.first_thread], barrier.site)});
 }
 
 // Whether a thread returned early or went on past the barrier is a question about the control flow,
@@ -18,28 +17,28 @@ void note_exited_threads(Block& block, const Barrier& barrier) {
   for (u32 index : block.just_exited) {
     const Thread& gone = block.threads[index];
     if (is_first(Finding::skipped_barrier, barrier.site, gone.last_access))
-      report("skipped-barrier",
-             Json()
-                 .set("access", describe(block.threads[barrier.first_thread], barrier.site))
-                 .set("earlier", describe(gone, gone.last_access)));
+      emit(messages::Finding{.kind = "skipped-barrier",
+                             .access = describe(block.threads[barrier.first_thread], barrier.site),
+                             .earlier = describe(gone, gone.last_access)});
   }
   block.just_exited.clear();
 }
 
 void lanes_missing(const Thread& t, u32 lanes) {
   if (the_grid.checking && is_first(Finding::mask, t.wait_site))
-    report("missing-lanes",
-           Json().set("access", describe(t, t.wait_site)).set("mask", t.wait_mask).set("lanes", lanes));
+    emit(messages::BadMask{
+        .kind = "missing-lanes", .access = describe(t, t.wait_site), .mask = t.wait_mask, .lanes = lanes});
 }
 
 void lane_outside_mask(const Thread& t, u32 site, u32 mask) {
   if (the_grid.checking && is_first(Finding::mask, site, 1))
-    report("outside-mask", Json().set("access", describe(t, site)).set("mask", mask));
+    emit(messages::BadMask{.kind = "outside-mask", .access = describe(t, site), .mask = mask});
 }
 
 void lane_absent(const Thread& t, u32 site, u32 lane) {
   if (the_grid.checking && is_first(Finding::absent_lane, site))
-    report("absent-lane", Json().set("access", describe(t, site)).set("lane", lane).set("mask", t.wait_mask));
+    emit(messages::BadMask{
+        .kind = "absent-lane", .access = describe(t, site), .mask = t.wait_mask, .lane = lane});
 }
 
 }  // namespace kb::checks

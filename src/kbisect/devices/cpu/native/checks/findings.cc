@@ -14,35 +14,30 @@ bool is_first(Finding finding, u32 site, u32 other_site, u32 detail) {
       .second;
 }
 
-void report(const char* kind, Json fields) { emit("finding", fields.set("kind", kind)); }
-
-Json describe(const Thread& t, u32 site) {
-  return Json()
-      .set("work", the_grid.work->id)
-      .set("kernel", the_grid.kernel->id)
-      .set("site", site)
-      .set("block", t.home().id)
-      .set("thread", t.index);
+messages::Access describe(const Thread& t, u32 site, std::optional<u64> kind) {
+  return {.work = the_grid.work->id,
+          .kernel = the_grid.kernel->id,
+          .site = site,
+          .block = t.home().id,
+          .thread = t.index,
+          .kind = kind};
 }
 
-Json describe_address(u64 address) {
-  if (is_shared(address)) return Json().set("space", "shared").set("address", address % KB_SHARED_WINDOW);
-  Json place = Json()
-                   .set("space", address >= kParameters && address < kLocalEnd ? "local" : "global")
-                   .set("address", address);
+messages::Place describe_address(u64 address) {
+  if (is_shared(address)) return {.space = "shared", .address = address % KB_SHARED_WINDOW};
+  bool is_local = address >= kParameters && address < kLocalEnd;
+  messages::Place place{.space = is_local ? "local" : "global", .address = address};
   if (const Allocation* near = allocation_near(address))
-    place.set("allocation", Json()
-                                .set("address", near->address)
-                                .set("size", near->size)
-                                .set("freed", near->freed)
-                                .set("stack", near->stack));
+    place.allocation = {
+        .address = near->address, .size = near->size, .freed = near->freed, .stack = near->stack};
   return place;
 }
 
-Json describe_access(const Thread& t, u64 address, Access access) {
-  return describe_address(address)
-      .set("size", access.size())
-      .set("access", describe(t, access.site()).set("kind", access.kind()));
+messages::Finding bad_access(const char* kind, const Thread& t, u64 address, Access access) {
+  return {.kind = kind,
+          .access = describe(t, access.site(), access.kind()),
+          .place = describe_address(address),
+          .size = access.size()};
 }
 
 }  // namespace kb::checks

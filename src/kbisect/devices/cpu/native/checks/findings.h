@@ -19,10 +19,9 @@ enum class Finding {
 
 void forget_findings();
 bool is_first(Finding finding, u32 site, u32 other_site = 0, u32 detail = 0);
-void report(const char* kind, Json fields);
 
-Json describe(const Thread& t, u32 site);
-Json describe_address(u64 address);
-Json describe_access(const Thread& t, u64 address, Access access);
+messages::Access describe(const Thread& t, u32 site, std::optional<u64> kind = {});
+messages::Place describe_address(u64 address);
+messages::Finding bad_access(const char* kind, const Thread& t, u64 address, Access access);
 
 }  // namespace kb::checks

@@ -11,8 +11,10 @@ struct Ranges {
   std::map<u64, u64> by_access[2];
 };
 
-std::string as_json(const std::map<u64, u64>& ranges) {
-  return json_list(ranges, [](const auto& range) { return json_pair(range.first, range.second); });
+std::vector<std::array<u64, 2>> pairs(const std::map<u64, u64>& ranges) {
+  std::vector<std::array<u64, 2>> list;
+  for (auto [start, end] : ranges) list.push_back({start, end});
+  return list;
 }
 
 }  // namespace
@@ -29,7 +31,7 @@ void add(u64 start, u64 end, bool writes) {
 void work_ends(const Work& work) {
   auto& [reads, writes] = immortal<Ranges>().by_access;
   if (reads.empty() && writes.empty()) return;
-  emit("footprint", Json().set("work", work.id).raw("reads", as_json(reads)).raw("writes", as_json(writes)));
+  emit(messages::Footprint{.work = work.id, .reads = pairs(reads), .writes = pairs(writes)});
   for (auto [start, end] : reads) host_guard::watch(work, start, end, false);
   for (auto [start, end] : writes) host_guard::watch(work, start, end, true);
   reads.clear();

@@ -45,11 +45,11 @@ void on_fault(int, siginfo_t* info, void* context) {
     if (address < guard.start || address >= guard.end || !(guard.writes || host_writes)) continue;
     // A kernel's range is only the hull of what it touched.
     if (order::was_launch(guard.work) && !races::touched_by(guard.work, address, !host_writes)) continue;
-    checks::report("host-order",
-                   checks::describe_address(address)
-                       .set("stack", host_stack())
-                       .set("host_writes", host_writes)
-                       .set("access", Json().set("work", guard.work).set("kind", guard.writes)));
+    emit(messages::HostOrder{.kind = "host-order",
+                             .access = {.work = guard.work, .kind = guard.writes},
+                             .place = checks::describe_address(address),
+                             .stack = host_stack(),
+                             .host_writes = host_writes});
     protect(guard.start, guard.end, PROT_READ | PROT_WRITE);
     break;
   }

@@ -19,7 +19,7 @@ void look_for_nan(const Work& download, const u8* bytes, u64 size) {
     u32 word;
     memcpy(&word, bytes + at, 4);
     if (word == 0x7fffffff || word << 1 == 0xff800000 || word << 1 == 0xfff00000)
-      return emit("nan-downloaded", Json().set("work", download.id));
+      return emit(messages::NanDownloaded{.work = download.id});
   }
 }
 
@@ -39,6 +39,5 @@ void kb_not_finite(kb_thread* t, u32 site, double result, u32 count, double a, d
     list.append(number, snprintf(number, sizeof number, "%s%.9g", i ? ", " : "", operands[i]));
   }
   std::string kind = std::string(count ? "" : "stored-") + (is_nan ? "nan" : "infinity");
-  checks::report(kind.c_str(),
-                 Json().set("access", checks::describe(thread_of(t), site)).set("operands", list));
+  emit(messages::NotFinite{.kind = kind, .access = checks::describe(thread_of(t), site), .operands = list});
 }

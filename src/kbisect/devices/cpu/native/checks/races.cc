@@ -24,13 +24,15 @@ u32 distance(Record earlier, u32 thread, bool same_block) {
   return !same_block ? 2 : earlier.thread() / 32 != thread / 32;
 }
 
-Json describe(Record earlier) {
+messages::Access describe(Record earlier) {
   const order::PastWork& work = order::work_at(earlier.epoch());
-  Json access = Json().set("work", work.id).set("kind", earlier.kind());
+  messages::Access access{.work = work.id, .kind = earlier.kind()};
   if (work.kernel < 0) return access;
-  access.set("kernel", work.kernel).set("site", earlier.site()).set("thread", earlier.thread());
-  return earlier.epoch() > order::timeline.work_start ? access.set("block", order::block_at(earlier.epoch()))
-                                                      : access;
+  access.kernel = work.kernel;
+  access.site = earlier.site();
+  access.thread = earlier.thread();
+  if (earlier.epoch() > order::timeline.work_start) access.block = order::block_at(earlier.epoch());
+  return access;
 }
 
 __attribute__((noinline)) void report(const Thread& t, u64 word, Record earlier, Record now,
@@ -42,11 +44,10 @@ __attribute__((noinline)) void report(const Thread& t, u64 word, Record earlier,
                                : distance(earlier, t.index, in_same_block(earlier, t));
   if (!checks::is_first(finding, now.site(), earlier.site(), how_far)) return;
   u64 address = word + __builtin_ctz(earlier.bytes() & now.bytes());
-  checks::report(same_value       ? "same-value"
-                 : across_streams ? "stream-order"
-                                  : "race",
-                 checks::describe_access(t, address, {KB_ACCESS(now.site(), 0, now.kind())})
-                     .set("earlier", describe(earlier)));
+  const char* kind = same_value ? "same-value" : across_streams ? "stream-order" : "race";
+  messages::Finding found = checks::bad_access(kind, t, address, {KB_ACCESS(now.site(), 0, now.kind())});
+  found.earlier = describe(earlier);
+  emit(found);
 }
 
 // The slow half: some record of the word is unordered with this access, and one of the two writes.
@@ -126,9 +127,10 @@ void transfer_word(const Work& work, u64 word, Record now) {
         !order::precedes_work(earlier.epoch(), work) &&
         checks::is_first(checks::Finding::stream_order, now.kind(), earlier.site(),
                          order::work_at(earlier.epoch()).stream))
-      checks::report(
-          "stream-order",
-          checks::describe_address(word).set("access", describe(now)).set("earlier", describe(earlier)));
+      emit(messages::Finding{.kind = "stream-order",
+                             .access = describe(now),
+                             .earlier = describe(earlier),
+                             .place = checks::describe_address(word)});
     if (!room && (!earlier.epoch() || (settled && (now.writes() || !earlier.writes())))) room = cell;
     if (!earlier.bytes()) break;
   }
@@ -149,13 +151,14 @@ inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access
     check_word(t, (address & ~3ull) + done, now, floor, bytes ? bytes + done : nullptr);
 }
 
-void add_rival_writer(const Thread& t, u64 address, Json& finding) {
+std::optional<messages::Access> rival_writer(const Thread& t, u64 address) {
   for (u32 plane = 0; in_arena(address) && plane < kShadowPlanes; plane++) {
     Record earlier = *record_at(address, plane);
     if (earlier.epoch() > order::timeline.work_start && earlier.writes() &&
         !order::precedes(earlier.epoch(), earlier.thread(), t))
-      return static_cast<void>(finding.set("earlier", describe(earlier)));
+      return describe(earlier);
   }
+  return {};
 }
 
 bool touched_by(u64 work, u64 address, bool written_only) {

@@ -34,7 +34,7 @@ inline bool conflict(Record a, Record b, bool same_block) {
 // `value` is what a store is about to write, and null for other accesses.
 inline void access(Thread& t, u64 address, Access access, const void* value);
 // A write in this launch that may have replaced the value that a stuck thread waits for.
-void add_rival_writer(const Thread& t, u64 address, Json& finding);
+std::optional<messages::Access> rival_writer(const Thread& t, u64 address);
 void transfer(const Work& work, const Span& span);
 bool touched_by(u64 work, u64 address, bool written_only);
 

@@ -23,7 +23,7 @@ struct Touch {
 };
 
 struct Taking {
-  Json launch;
+  messages::Snapshot event;
   std::set<u64> pointers;
   std::map<u64, Chunk> chunks;
   std::vector<Touch> touches;
@@ -58,13 +58,11 @@ void launch_begins(const Kernel& kernel, const Shape& shape, const std::string& 
     memcpy(&word, &parameters[at], 8);
     if (in_arena(word)) taking.pointers.insert(word);
   }
-  taking.launch.set("kernel", kernel.id)
-      .set("grid", shape.grid)
-      .set("block", shape.block)
-      .set("shared", shape.dynamic_shared)
-      .set("cooperative", shape.cooperative)
-      .raw("parameters", json_list(parameters, [](u8 byte) { return std::to_string(byte); }))
-      .raw("variables", json_list(kernel.variables, [](u64 address) { return std::to_string(address); }));
+  taking.event = {.launch = shape.of(kernel),
+                  .cooperative = shape.cooperative,
+                  .parameters = parameters,
+                  .variables = kernel.variables,
+                  .allocations = {}};
 }
 
 void access(const Thread& t, u64 address, Access access, bool reads, bool writes) {
@@ -94,8 +92,8 @@ void launch_ends() {
   std::set<const Allocation*> allocations;
   for (u64 pointer : taking.pointers) allocations.insert(allocation_near(pointer));
   allocations.erase(nullptr);
-  auto extent = [](const Allocation* each) { return json_pair(each->address, each->size); };
-  emit("snapshot", taking.launch.raw("allocations", json_list(allocations, extent)));
+  for (const Allocation* each : allocations) taking.event.allocations.push_back({each->address, each->size});
+  emit(taking.event);
   end_run(0);
 }
 

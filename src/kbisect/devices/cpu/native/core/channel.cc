@@ -1,29 +1,26 @@
 #include "core/channel.h"
 
-#include <dlfcn.h>
 #include <execinfo.h>
 #include <fcntl.h>
-#include <link.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <map>
 #include <vector>
 
+#include "../../../native/host_stack.h"
 #include "../../../native/interpreter.h"
 
 namespace kb {
 namespace {
 
-constexpr u64 kEventsBetweenFolds = 40000;
+constexpr u64 kEventsBetweenDrains = 40000;
 
 thread_local const char* python_frames;
 thread_local int nested_calls;
@@ -51,7 +48,7 @@ void write_all(int file, std::string_view bytes) {
 struct Connection {
   pid_t owner = 0;
   int requests = -1, events = -1;
-  u64 unfolded_events = 0;
+  u64 undrained_events = 0;
   FILE* replies = nullptr;
 };
 
@@ -74,51 +71,18 @@ Connection& connection() {
   return line;
 }
 
-Json locate(void* address) {
-  Dl_info info;
-  link_map* object = nullptr;
-  if (!dladdr1(address, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP)) return Json();
-  std::error_code ignored;
-  auto path = std::filesystem::canonical(*object->l_name ? object->l_name : "/proc/self/exe", ignored);
-  return Json()
-      .set("object", path.string())
-      .set("offset", reinterpret_cast<u64>(address) - object->l_addr - 1);
-}
-
 }  // namespace
 
-Json& Json::raw(const char* key, std::string_view json) {
-  members_.append(members_.empty() ? "\"" : ",\"").append(key).append("\":").append(json);
-  return *this;
+void append_event(const std::string& line) {
+  write_all(connection().events, line);
+  immortal<Connection>().undrained_events++;
 }
 
-Json& Json::set(const char* key, std::string_view text) {
-  std::string quoted = "\"";
-  for (unsigned char letter : text) {
-    char escape[8];
-    if (letter < ' ' || letter == '"' || letter == '\\')
-      quoted.append(escape, snprintf(escape, sizeof escape, "\\u%04x", letter));
-    else
-      quoted += letter;
-  }
-  return raw(key, quoted + '"');
-}
-
-Json& Json::set(const char* key, const u32 (&triple)[3]) {
-  return raw(key, "[" + std::to_string(triple[0]) + "," + std::to_string(triple[1]) + "," +
-                      std::to_string(triple[2]) + "]");
-}
-
-void emit(const char* event, Json fields) {
-  write_all(connection().events, fields.set("event", event).text() + "\n");
-  immortal<Connection>().unfolded_events++;
-}
-
-void fold_events_if_many() {
-  u64& count = immortal<Connection>().unfolded_events;
-  if (count < kEventsBetweenFolds) return;
+void drain_events_if_many() {
+  u64& count = immortal<Connection>().undrained_events;
+  if (count < kEventsBetweenDrains) return;
   count = 0;
-  send_request(Json().set("request", "fold").set("process", getpid()));
+  ask(messages::Drain{.process = static_cast<u64>(getpid())});
 }
 
 void note_that_kernels_exist() {
@@ -126,13 +90,9 @@ void note_that_kernels_exist() {
       close(open((variable("KBISECT_RUN") + "/has-kernels").c_str(), O_WRONLY | O_CREAT, 0600));
 }
 
-void send_request(Json request, std::string_view payload) {
-  write_all(connection().requests, request.set("payload", payload.size()).text() + "\n");
+std::string reply_to(const std::string& line, std::string_view payload) {
+  write_all(connection().requests, line);
   write_all(connection().requests, payload);
-  if (std::string problem = reply_text(); !problem.empty()) refuse(problem);
-}
-
-std::string reply_text() {
   std::string text;
   FILE* replies = connection().replies;
   for (int letter; (letter = getc(replies)) != '\n';) {
@@ -144,22 +104,13 @@ std::string reply_text() {
   return text;
 }
 
-u64 reply_number() { return std::stoull(reply_text()); }
-
-std::string reply_bytes() {
-  std::string hex = reply_text(), bytes(hex.size() / 2, 0);
-  for (size_t i = 0; i < bytes.size(); i++)
-    std::from_chars(&hex[2 * i], &hex[2 * i + 2], reinterpret_cast<u8&>(bytes[i]), 16);
-  return bytes;
-}
-
 void end_run(int status) {
   fflush(nullptr);
   _exit(status);
 }
 
 void refuse(const std::string& what) {
-  emit("refusal", Json().set("what", what).set("stack", host_stack()));
+  emit(messages::Refusal{.what = what, .stack = host_stack()});
   end_run(125);
 }
 
@@ -168,12 +119,7 @@ u32 host_stack() {
   std::vector<void*> chain(frames, frames + backtrace(frames, 64));
   auto& known = immortal<std::map<std::pair<std::vector<void*>, const char*>, u32>>();
   auto [entry, is_new] = known.emplace(std::pair(chain, python_frames), known.size() + 1);
-  if (is_new) {
-    emit("stack", Json()
-                      .set("id", entry->second)
-                      .raw("frames", json_list(chain, [](void* address) { return locate(address).text(); }))
-                      .raw("python", python_frames ? python_frames : "null"));
-  }
+  if (is_new) emit(describe_stack(entry->second, chain, python_frames));
   return entry->second;
 }
 

@@ -2,9 +2,9 @@
 #pragma once
 #include <string>
 #include <string_view>
-#include <type_traits>
 
 #include "kernel/abi.h"
+#include "messages.h"  // Made from devices/messages.py.
 
 #define KB_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -17,50 +17,33 @@ T& immortal() {
   return *instance;
 }
 
-class Json {
- public:
-  Json& set(const char* key, std::string_view text);
-  Json& set(const char* key, const Json& object) { return raw(key, object.text()); }
-  template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>
-  Json& set(const char* key, Integer number) {
-    return raw(key, std::to_string(number));
-  }
-  Json& set(const char* key, const u32 (&triple)[3]);
-  Json& raw(const char* key, std::string_view json);
-  std::string text() const { return "{" + members_ + "}"; }
+void append_event(const std::string& line);
 
- private:
-  std::string members_;
-};
-
-template <class Range, class Format>
-std::string json_list(const Range& range, Format format) {
-  std::string list;
-  for (const auto& each : range) list += (list.empty() ? "" : ",") + format(each);
-  return "[" + list + "]";
+template <class Event>
+void emit(const Event& event) {
+  append_event(encode(event));
 }
 
-inline std::string json_pair(u64 first, u64 second) {
-  return "[" + std::to_string(first) + "," + std::to_string(second) + "]";
-}
-
-void emit(const char* event, Json fields);
-
-// Has kbisect shorten the file. Call it under the device's lock, with no reply left to read.
-void fold_events_if_many();
+// Has kbisect empty the file. Call it under the device's lock.
+void drain_events_if_many();
 
 // Lets kbisect tell a test that skipped its GPU half from one that has none.
 void note_that_kernels_exist();
 
-// Replies are words and numbers separated by line ends.
-void send_request(Json request, std::string_view payload = {});
-std::string reply_text();
-u64 reply_number();
-std::string reply_bytes();
-
 // Ends the run, which can then be neither a pass nor a failure.
 [[noreturn]] void refuse(const std::string& what);
 [[noreturn]] void end_run(int status);
+
+std::string reply_to(const std::string& line, std::string_view payload);
+
+template <class Request>
+typename Request::Reply ask(Request request, std::string_view payload = {}) {
+  request.payload = payload.size();
+  std::string line = reply_to(encode(request), payload);
+  if (typename Request::Reply reply; decode(line, reply)) return reply;
+  messages::Problem problem;
+  refuse(decode(line, problem) ? problem.reason : "the CPU device got the wrong reply from kbisect");
+}
 
 // The number of the caller's call chain, which is emitted the first time it is seen. Never zero.
 u32 host_stack();

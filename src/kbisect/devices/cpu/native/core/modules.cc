@@ -12,12 +12,6 @@ namespace {
 
 std::vector<Module*>& loaded_modules() { return immortal<std::vector<Module*>>(); }
 
-std::vector<Extent> reply_extents() {
-  std::vector<Extent> extents(reply_number());
-  for (Extent& extent : extents) extent = {reply_number(), reply_number()};
-  return extents;
-}
-
 }  // namespace
 
 std::string_view fatbin_bytes(const void* header) {
@@ -33,26 +27,21 @@ std::string_view fatbin_bytes(const void* header) {
 void Module::load() {
   if (id_) return;
   for (const void* fatbin : fatbins_) image_ += fatbin_bytes(fatbin);
-  send_request(
-      Json().set("request", "module").set("program", program_invocation_short_name).set("names", names_),
-      image_);
+  messages::Module module =
+      ask(messages::LoadModule{.program = program_invocation_short_name, .names = names_}, image_);
   image_ = {};
-  id_ = reply_number();
-  variables_.resize(reply_number());
-  for (Variable& variable : variables_) {
-    variable.size = reply_number();
-    bool managed = reply_number();
-    variable.initial = reply_bytes();
-    variable.address = allocate(variable.size, managed ? Memory::managed : Memory::device, 0);
-    if (!variable.address) refuse("the program's device variables do not fit the CPU device");
-    keep_after_reset(variable.address);
+  id_ = module.id;
+  for (messages::Variable& variable : module.variables) {
+    u64 address = allocate(variable.size, variable.managed ? Memory::managed : Memory::device, 0);
+    if (!address) refuse("the program's device variables do not fit the CPU device");
+    keep_after_reset(address);
+    variables_.push_back({std::move(variable), address});
   }
-  for (u64 pointers = reply_number(); pointers--;) {
-    char* place = variables_[reply_number()].initial.data();
-    place += reply_number();
+  for (const messages::Pointer& pointer : module.pointers) {
+    char* place = variables_[pointer.holder].initial.data() + pointer.offset;
     u64 address;
     memcpy(&address, place, 8);
-    address += variables_[reply_number()].address;
+    address += variables_[pointer.target].address;
     memcpy(place, &address, 8);
   }
   loaded_modules().push_back(this);
@@ -74,34 +63,25 @@ void reset_variables() {
 Kernel* Module::kernel(const std::string& name) {
   if (auto known = kernels_.find(name); known != kernels_.end()) return &known->second;
   load();
-  send_request(Json().set("request", "kernel").set("module", *id_).set("name", name));
-  std::string path = reply_text();
-  if (path.empty()) return nullptr;
-  void* library = dlopen(path.c_str(), RTLD_NOW);
+  auto found = ask(messages::FindKernel{.module = *id_, .name = name}).kernel;
+  if (!found) return nullptr;
+  void* library = dlopen(found->library.c_str(), RTLD_NOW);
   if (!library) refuse(dlerror());
   Kernel& kernel = kernels_[name];
+  static_cast<messages::Kernel&>(kernel) = *found;
   kernel.entry = reinterpret_cast<void (*)(kb_thread*)>(dlsym(library, "kb_kernel"));
   kernel.sweep = reinterpret_cast<decltype(kernel.sweep)>(dlsym(library, "kb_sweep"));
   kernel.saved_words = kernel.sweep ? *static_cast<const u32*>(dlsym(library, "kb_saved_words")) : 0;
-  kernel.schedule = reply_text();
-  for (u32* field :
-       {&kernel.id, &kernel.sites, &kernel.dynamic_shared_start, &kernel.static_shared, &kernel.local_size,
-        &kernel.max_threads, &kernel.architecture, &kernel.float_control, &kernel.is_watched})
-    *field = reply_number();
   if (kernel.static_shared > 48 << 10) refuse(name + " declares more than CUDA's 48 KB of shared memory");
   kernel.max_dynamic_shared = (48 << 10) - kernel.static_shared;
-  kernel.parameters = reply_extents();
-  kernel.shared_variables = reply_extents();
-  kernel.variables.resize(reply_number());
-  for (u64& address : kernel.variables) address = variables_[reply_number()].address;
+  for (u64 number : kernel.variable_numbers) kernel.variables.push_back(variables_[number].address);
   return &kernel;
 }
 
 const Variable* Module::variable(const std::string& name) {
   load();
-  send_request(Json().set("request", "variable").set("module", *id_).set("name", name));
-  u64 index = reply_number();
-  return index < variables_.size() ? &variables_[index] : nullptr;
+  auto number = ask(messages::FindVariable{.module = *id_, .name = name}).number;
+  return number ? &variables_[*number] : nullptr;
 }
 
 }  // namespace kb

@@ -8,36 +8,27 @@
 
 namespace kb {
 
-struct Extent {
-  u64 offset, size;
-};
+using messages::Extent;
 
-struct Kernel {
-  u32 id, sites;
+struct Kernel : messages::Kernel {
   void (*entry)(kb_thread*);
   // In place of `entry` if the kernel is resumable. Returns how many threads it ran.
   u32 (*sweep)(kb_thread* first, u64 stride, u64* saved, u32 count, u32* outcomes);
   u32 saved_words;
-  std::vector<Extent> parameters, shared_variables;
   std::vector<u64> variables;
-  u32 dynamic_shared_start, static_shared, local_size, max_threads, architecture;
   u32 max_dynamic_shared;
   int carveout = -1;  // Only a hint, which can be read back.
-  std::string schedule;
-  u32 float_control;  // The processor's rounding and denormal bits, which experiments vary.
-  u32 is_watched;     // For a snapshot.
 };
 
-struct Variable {
-  u64 address = 0, size;
-  std::string initial;
+struct Variable : messages::Variable {
+  u64 address;
 };
 
 class Module {
  public:
   explicit Module(std::string image) : image_(std::move(image)) {}
   explicit Module(std::vector<const void*> fatbins) : fatbins_(std::move(fatbins)) {}
-  void declare(const std::string& name) { names_ += name + " "; }
+  void declare(const std::string& name) { names_.push_back(name); }
   Kernel* kernel(const std::string& name);
   const Variable* variable(const std::string& name);
   void reset();
@@ -45,7 +36,8 @@ class Module {
  private:
   void load();
   std::vector<const void*> fatbins_;
-  std::string image_, names_;
+  std::string image_;
+  std::vector<std::string> names_;
   std::optional<u64> id_;
   std::vector<Variable> variables_;
   std::map<std::string, Kernel> kernels_;

@@ -65,6 +65,7 @@ void run_up_to(const Clock& clock) {
 }  // namespace
 
 int& sticky_error() { return streams().error; }
+u64 latest_work() { return streams().submitted; }
 Stream& legacy_stream() { return streams().all.front(); }
 const std::deque<Stream>& all_streams() { return streams().all; }
 
@@ -83,16 +84,19 @@ bool streams_can_overlap() {
   return all.size() > 2 || (all.size() == 2 && !all.back().follows_legacy);
 }
 
-void submit(Stream& stream, const char* kind, Json description, std::function<void(const Work&)> run) {
+void submit(Stream& stream, const char* kind, const std::string& name, std::function<void(const Work&)> run,
+            std::optional<messages::Launch> launch) {
   catch_up(stream);
   stream.clock.resize(std::max<size_t>(stream.clock.size(), stream.id + 1));
   stream.clock[stream.id]++;
   Work work{++streams().submitted, &stream, stream.clock, host_stack(), std::move(run)};
-  emit("work", description.set("id", work.id)
-                   .set("kind", kind)
-                   .set("stream", stream.id)
-                   .set("stack", work.stack)
-                   .set("thread", gettid()));
+  emit(messages::Work{.id = work.id,
+                      .kind = kind,
+                      .name = name,
+                      .stream = stream.id,
+                      .stack = work.stack,
+                      .thread = static_cast<u64>(gettid()),
+                      .launch = launch});
   stream.pending.push_back(std::move(work));
   if (settings().schedule != "deferred") run_queued(stream);
   if (stream.pending.size() > kMaxPending) run_up_to(Clock(stream.pending.front().clock));
@@ -100,15 +104,14 @@ void submit(Stream& stream, const char* kind, Json description, std::function<vo
 
 void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans,
                      std::function<void(const Work&)> run) {
-  submit(stream, kind, Json().set("name", name),
-         [spans = std::move(spans), run = std::move(run)](const Work& work) {
-           for (const Span& span : spans) checks::transfer(work, span);
-           run(work);
-         });
+  submit(stream, kind, name, [spans = std::move(spans), run = std::move(run)](const Work& work) {
+    for (const Span& span : spans) checks::transfer(work, span);
+    run(work);
+  });
 }
 
 void record(Event& event, Stream& stream) {
-  submit(stream, "event", Json().set("name", "event"), [seconds = event.seconds](const Work&) {
+  submit(stream, "event", "event", [seconds = event.seconds](const Work&) {
     *seconds = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
   });
   event.clock = stream.clock;

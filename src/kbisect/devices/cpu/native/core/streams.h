@@ -52,9 +52,10 @@ Stream& this_thread_stream();
 Stream& create_stream(bool follows_legacy);
 const std::deque<Stream>& all_streams();
 bool streams_can_overlap();
+u64 latest_work();
 
-// `description` becomes the event that records the work.
-void submit(Stream& stream, const char* kind, Json description, std::function<void(const Work&)> run);
+void submit(Stream& stream, const char* kind, const std::string& name, std::function<void(const Work&)> run,
+            std::optional<messages::Launch> launch = {});
 void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans,
                      std::function<void(const Work&)> run);
 void record(Event& event, Stream& stream);

@@ -41,13 +41,11 @@ void kb_bad_address(kb_thread* t, u64 address, u32 access) {
   using namespace kb;
   bool wild = !in_arena(address);
   if (is_registered(address)) {
-    emit("refusal", Json()
-                        .set("what", "a kernel cannot reach memory from cudaHostRegister on the CPU device")
-                        .set("access", checks::describe(thread_of(t), Access{access}.site()))
-                        .set("stack", the_grid.work->stack));
+    emit(messages::Refusal{.what = "a kernel cannot reach memory from cudaHostRegister on the CPU device",
+                           .access = checks::describe(thread_of(t), Access{access}.site()),
+                           .stack = the_grid.work->stack});
     stop_for_good(125);
   }
-  checks::report(wild ? "wild-access" : "misaligned",
-                 checks::describe_access(thread_of(t), address, {access}));
+  emit(checks::bad_access(wild ? "wild-access" : "misaligned", thread_of(t), address, {access}));
   abandon_launch(wild ? kIllegalAddress : kMisaligned);
 }

@@ -60,11 +60,10 @@ void break_deadlock(Block& block) {
   if (break_collective(block)) return;
   for (const Barrier& barrier : block.barriers) {
     if (barrier.waiting.empty()) continue;
-    checks::report("deadlock",
-                   Json()
-                       .set("access", checks::describe(block.threads[barrier.waiting.first()], barrier.site))
-                       .set("arrived", barrier.arrivals)
-                       .set("expected", barrier.count ? barrier.count : block.live_count));
+    emit(messages::Deadlock{.kind = "deadlock",
+                            .access = checks::describe(block.threads[barrier.waiting.first()], barrier.site),
+                            .arrived = barrier.arrivals,
+                            .expected = barrier.count ? barrier.count : block.live_count});
   }
   stop_for_good(1);
 }

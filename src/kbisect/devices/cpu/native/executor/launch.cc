@@ -50,24 +50,23 @@ u32 blocks_per_multiprocessor(const Kernel& kernel, u64 block_size, u64 dynamic_
 }
 
 LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments, Stream* stream) {
-  Json description;
-  description.set("kernel", kernel.id)
-      .set("grid", shape.grid)
-      .set("block", shape.block)
-      .set("shared", shape.dynamic_shared);
   std::string parameters;
   for (const Extent& parameter : kernel.parameters) {
     parameters.resize(parameter.offset);
     parameters.append(static_cast<const char*>(*arguments++), parameter.size);
   }
   if (auto [problem, why] = find_problem(kernel, shape, stream); problem != LaunchProblem::none) {
-    emit("rejected", description.set("why", why).set("stack", host_stack()));
+    emit(messages::Rejected{.kind = "rejected",
+                            .launch = shape.of(kernel),
+                            .why = why,
+                            .stack = host_stack(),
+                            .work = latest_work()});
     snapshot::launch_begins(kernel, shape, parameters, 0);
     snapshot::launch_ends();
     return problem;
   }
-  submit(*stream, "launch", description,
-         [&kernel, shape, parameters](const Work& work) { run_grid(kernel, shape, parameters, work); });
+  auto run = [&kernel, shape, parameters](const Work& work) { run_grid(kernel, shape, parameters, work); };
+  submit(*stream, "launch", "", run, shape.of(kernel));
   if (settings().blocking_launches) synchronize(*stream);
   return LaunchProblem::none;
 }

@@ -12,6 +12,12 @@ struct Shape {
   u32 grid[3], block[3];
   u64 dynamic_shared;
   bool cooperative;
+  messages::Launch of(const Kernel& kernel) const {
+    return {.kernel = kernel.id,
+            .grid = {grid[0], grid[1], grid[2]},
+            .block = {block[0], block[1], block[2]},
+            .shared = dynamic_shared};
+  }
 };
 
 enum class LaunchProblem { none, stream, shape, bounds, shared_memory, too_large_to_cooperate };

@@ -59,7 +59,6 @@ void report_hang(bool blocks_left) {
   each_live_thread([&](Thread& t) {
     if (is_stuck(t) && !spinning++) spinner = &t;
   });
-  Json access = checks::describe(*spinner, spinner->loop.site);
   bool reads = spinner->loop.flags & KB_READS_MEMORY;
   bool polls = reads && (spinner->loop.flags & KB_POLLS) && !settings().blocking_launches;
   // Deferred work runs only once the host itself is waiting.
@@ -71,16 +70,18 @@ void report_hang(bool blocks_left) {
     rescuer = "the host or another stream, which stand still while it runs; try --schedule deferred";
   if (reads && blocks_left) rescuer = "more blocks than the CPU device can hold at once";
   if (rescuer) {
-    Json refusal = Json().set("what", std::string("the kernel may be waiting for ") + rescuer);
-    emit("refusal", refusal.set("access", access)
-                        .set("stack", the_grid.work->stack)
-                        .set("waits_for_host", waits_for_host));
+    emit(messages::Refusal{.what = std::string("the kernel may be waiting for ") + rescuer,
+                           .access = checks::describe(*spinner, spinner->loop.site),
+                           .stack = the_grid.work->stack,
+                           .waits_for_host = waits_for_host});
     stop_for_good(125);
   }
-  Json finding =
-      Json().set("access", access.set("kind", +KB_READ)).set("threads", spinning).set("reads_memory", reads);
-  if (the_grid.checking && reads) races::add_rival_writer(*spinner, spinner->polled, finding);
-  checks::report("endless-loop", finding);
+  emit(messages::EndlessLoop{
+      .kind = "endless-loop",
+      .access = checks::describe(*spinner, spinner->loop.site, KB_READ),
+      .earlier = the_grid.checking && reads ? races::rival_writer(*spinner, spinner->polled) : std::nullopt,
+      .threads = spinning,
+      .reads_memory = reads});
   stop_for_good(1);
 }
 

@@ -286,6 +286,6 @@ void kb_enter(kb_thread* t, u32 site) {
   using namespace kb;
   u64 stack_left = (static_cast<u8*>(__builtin_frame_address(0)) - scheduler->stacks) % kStackSize;
   if (stack_left > kStackReserve && t->local_top - t->local_base < KB_LOCAL_WINDOW - kPage) return;
-  checks::report("stack-overflow", Json().set("access", checks::describe(thread_of(t), site)));
+  emit(messages::Finding{.kind = "stack-overflow", .access = checks::describe(thread_of(t), site)});
   abandon_launch(kIllegalAddress);
 }

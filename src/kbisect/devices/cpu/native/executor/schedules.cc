@@ -29,7 +29,7 @@ void force_swap(Thread& t, u64 address, Access access) {
   if (swap.done || swap.address - address >= access.size()) return;
   if (swap.second.is(t, access)) {
     swap.done = true;
-    if (release_held_thread()) emit("swapped", Json());
+    release_held_thread();
   } else if (swap.first.is(t, access)) {
     swap.held = &t;
     t.home().ready.remove(t.index);

@@ -67,11 +67,11 @@ u32 kb_printf(kb_thread*, u32, u64 format, u64 argument_buffer) {
 void kb_assert_failed(kb_thread* t, u32 site, u64 message, u64 file, u32 line, u64 function) {
   using namespace kb;
   const u32 *block = t->block->ctaid, *thread = t->tid;
-  checks::report("assert", Json()
-                               .set("access", checks::describe(thread_of(t), site))
-                               .set("expression", device_text(message))
-                               .set("file", device_text(file))
-                               .set("line", line));
+  emit(messages::FailedAssert{.kind = "assert",
+                              .access = checks::describe(thread_of(t), site),
+                              .expression = device_text(message),
+                              .file = device_text(file),
+                              .line = line});
   fprintf(stderr, "%s:%u: %s: block: [%u,%u,%u], thread: [%u,%u,%u] Assertion `%s` failed.\n",
           device_text(file), line, device_text(function), block[0], block[1], block[2], thread[0], thread[1],
           thread[2], device_text(message));
@@ -94,13 +94,13 @@ u64 kb_clock() {
 }
 
 void kb_trap(kb_thread* t, u32 site) {
-  kb::checks::report("trap", kb::Json().set("access", kb::checks::describe(kb::thread_of(t), site)));
+  kb::emit(kb::messages::Finding{.kind = "trap", .access = kb::checks::describe(kb::thread_of(t), site)});
   kb::abandon_launch(kb::kLaunchFailure);
 }
 
 void kb_unsupported(kb_thread* t, u32 site) {
   using namespace kb;
-  emit("refusal",
-       Json().set("access", checks::describe(thread_of(t), site)).set("stack", the_grid.work->stack));
+  emit(messages::Refusal{
+      .what = "", .access = checks::describe(thread_of(t), site), .stack = the_grid.work->stack});
   stop_for_good(125);
 }

@@ -40,26 +40,24 @@ Span span_of(const Dense& d, s64 size, Use use) {
                      d.leading * size, use);
 }
 
-Json describe(const char* request, const Csr& a) {
-  return Json()
-      .set("request", request)
-      .set("rows", a.rows)
-      .set("columns", a.columns)
-      .set("count", a.count)
-      .set("base", static_cast<int>(a.base))
-      .set("size", element_size(a.type));
+messages::SparseMatrix describe(const Csr& a) {
+  return {.rows = u64(a.rows),
+          .columns = u64(a.columns),
+          .count = u64(a.count),
+          .base = a.base,
+          .element_size = u64(element_size(a.type))};
 }
 
 // Sends the spans that are read, and fills those that are written from the reply.
-cusparseStatus_t compute(const Call& call, cusparseHandle_t handle, Json request, std::vector<Span> spans,
+template <class Request>
+cusparseStatus_t compute(const Call& call, cusparseHandle_t handle, Request request, std::vector<Span> spans,
                          std::function<std::string()> scalars) {
   bool queued = queue(call, handle_of(handle).stream, spans, [=] {
     std::string operands = scalars();
     for (const Span& span : spans)
       for (u64 row = 0; !span.writes && row < span.rows; row++)
         operands.append(reinterpret_cast<char*>(storage(span.address + row * span.pitch)), span.width);
-    send_request(request, operands);
-    std::string results = reply_bytes();
+    std::string results = ask(request, operands).results;
     const char* next = results.data();
     for (const Span& span : spans)
       for (u64 row = 0; span.writes && row < span.rows; row++, next += span.width)
@@ -127,7 +125,7 @@ KB_EXPORT cusparseStatus_t cusparseCsr2cscEx2(cusparseHandle_t handle, int rows,
        spans_of({columns, rows, count, out_starts, out_indices, static_cast<char*>(out_values), base, type},
                 kWritten))
     spans.push_back(span);
-  return compute(call, handle, describe("sparse-transpose", a), spans, [] { return ""; });
+  return compute(call, handle, messages::SparseTranspose{.a = describe(a)}, spans, [] { return ""; });
 }
 
 KB_EXPORT cusparseStatus_t cusparseSpMM_bufferSize(cusparseHandle_t, cusparseOperation_t, cusparseOperation_t,
@@ -154,11 +152,11 @@ KB_EXPORT cusparseStatus_t cusparseSpMM(cusparseHandle_t handle, cusparseOperati
   s64 size = element_size(type);
   std::vector<Span> spans = spans_of(a, kRead);
   spans.insert(spans.end(), {span_of(b, size, kRead), span_of(c, size, kRead), span_of(c, size, kWritten)});
-  Json request = describe("sparse-product", a)
-                     .set("flip_a", flip_a)
-                     .set("width", c.columns)
-                     .set("b_by_column", (b.order == CUSPARSE_ORDER_COL) != flip_b)
-                     .set("c_by_column", c.order == CUSPARSE_ORDER_COL);
+  messages::SparseProduct request{.a = describe(a),
+                                  .flip_a = flip_a,
+                                  .width = u64(c.columns),
+                                  .b_by_column = (b.order == CUSPARSE_ORDER_COL) != flip_b,
+                                  .c_by_column = c.order == CUSPARSE_ORDER_COL};
   std::string scalars =
       std::string(static_cast<const char*>(alpha), size).append(static_cast<const char*>(beta), size);
   return compute(call, handle, request, spans, [scalars] { return scalars; });

@@ -36,7 +36,7 @@ Span vector_span(const T* start, s64 count, s64 step, Use use) {
 inline bool queue(const Call& call, cudaStream_t handle, std::vector<Span> spans, std::function<void()> run) {
   for (const Span& span : spans) {
     if (!span.extent() || allocation_holding(span.address, span.extent())) continue;
-    emit("finding", Json().set("kind", "bad-operand").set("call", call.name()).set("stack", host_stack()));
+    emit(messages::BadOperand{.kind = "bad-operand", .call = call.name(), .stack = host_stack()});
     sticky_error() = cudaErrorIllegalAddress;
   }
   return !call.on(handle, [&](Stream& stream) {

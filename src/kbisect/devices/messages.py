@@ -1,0 +1,306 @@
+"""All that the native code and Python say to each other, as lines of JSON. codec.py makes the C++ of it.
+
+A `str` must be UTF-8, so the names of files and whatever else must arrive unchanged are `bytes`.
+"""
+
+from typing import Annotated, ClassVar
+
+from msgspec import Struct
+
+U32 = Annotated[int, "u32"]  # a bare int has 64 bits, and neither has a sign
+Triple = tuple[U32, U32, U32]
+Pairs = tuple[tuple[int, int], ...]
+
+
+class Part(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """A value inside a message."""
+
+
+class Message(Part, tag=True):
+    """One line, whose field `type` names its class."""
+
+
+# Events, which each process appends to a file of its own.
+
+
+class CodeAddress(Part):
+    binary: bytes
+    offset: int
+
+
+class HostStack(Message):
+    id: int
+    frames: list[CodeAddress]
+    python: bytes  # as the agent in a Python process gives them, or empty
+
+
+class Launch(Part):
+    kernel: int
+    grid: Triple
+    block: Triple
+    shared: int
+
+
+class Work(Message):
+    id: int
+    kind: str
+    name: str
+    stream: int
+    stack: int
+    thread: int
+    launch: Launch | None = None
+
+
+class Footprint(Message):
+    work: int
+    reads: Pairs  # starts and ends
+    writes: Pairs
+
+
+class NanDownloaded(Message):
+    work: int
+
+
+class FailedCall(Message):
+    call: str
+    code: int
+    stack: int
+
+
+class Snapshot(Message):
+    launch: Launch
+    cooperative: bool
+    parameters: bytes
+    variables: list[int]
+    allocations: Pairs  # addresses and sizes
+
+
+class Access(Part):
+    """A copy has no kernel, site or thread, and a barrier has no kind."""
+
+    work: int
+    kernel: int | None = None
+    site: int | None = None
+    block: int | None = None
+    thread: int | None = None
+    kind: int | None = None
+
+
+class Refusal(Message, kw_only=True):
+    what: bytes  # empty if the instruction at `access` is not supported
+    access: Access | None = None
+    stack: int
+    waits_for_host: bool = False
+
+
+class Allocation(Part):
+    address: int
+    size: int
+    freed: bool
+    stack: int
+
+
+class Place(Part):
+    space: str
+    address: int
+    allocation: Allocation | None = None
+
+
+class Finding(Message, kw_only=True):
+    kind: str
+    access: Access
+    earlier: Access | None = None
+    place: Place | None = None
+    size: int | None = None
+
+
+class HostOrder(Finding, kw_only=True):
+    stack: int
+    host_writes: bool
+
+
+class BadMask(Finding, kw_only=True):
+    mask: int
+    lanes: int | None = None
+    lane: int | None = None
+
+
+class Deadlock(Finding, kw_only=True):
+    arrived: int
+    expected: int
+
+
+class EndlessLoop(Finding, kw_only=True):
+    threads: int
+    reads_memory: bool
+
+
+class FailedAssert(Finding, kw_only=True):
+    expression: bytes
+    file: bytes
+    line: int
+
+
+class NotFinite(Finding, kw_only=True):
+    operands: str
+
+
+class BadOperand(Message):
+    kind: str
+    call: str
+    stack: int
+
+
+class Rejected(Message):
+    kind: str
+    launch: Launch
+    why: str
+    stack: int
+    work: int  # the latest before it
+
+
+KernelFinding = Finding | HostOrder | BadMask | Deadlock | EndlessLoop | FailedAssert | NotFinite
+AnyFinding = KernelFinding | BadOperand | Rejected
+AnyEvent = HostStack | Work | Footprint | NanDownloaded | FailedCall | Snapshot | Refusal | AnyFinding
+
+
+class LaunchSite(Message):
+    """The one event of a GPU's recorder."""
+
+    kernel: str
+    stack: HostStack
+
+
+# Requests over the socket, each after its reply.
+
+
+class Request(Message, kw_only=True):
+    reply: ClassVar[type[Message]]
+    payload: int = 0  # so many raw bytes follow the line
+
+
+class Problem(Message):
+    """Stands in for any reply, and says why the run must stop."""
+
+    reason: bytes
+
+
+class Variable(Part):
+    size: int
+    managed: bool
+    initial: bytes
+
+
+class Pointer(Part):
+    """In the initial bytes of one variable, to another."""
+
+    holder: int
+    offset: int
+    target: int
+
+
+class Module(Message):
+    id: int
+    variables: list[Variable]
+    pointers: list[Pointer]
+
+
+class LoadModule(Request):
+    """The payload is the module's image."""
+
+    reply = Module
+    program: bytes
+    names: list[str]
+
+
+class Extent(Part):
+    offset: int
+    size: int
+
+
+class Kernel(Part):
+    id: U32
+    library: bytes
+    schedule: str
+    sites: U32
+    dynamic_shared_start: U32
+    static_shared: U32
+    local_size: U32
+    max_threads: U32
+    architecture: U32
+    float_control: U32  # the processor's rounding and denormal bits, which experiments vary
+    is_watched: bool  # for a snapshot
+    parameters: list[Extent]
+    shared_variables: list[Extent]
+    variable_numbers: list[int]
+
+
+class FoundKernel(Message):
+    kernel: Kernel | None
+
+
+class FindKernel(Request):
+    reply = FoundKernel
+    module: int
+    name: str
+
+
+class FoundVariable(Message):
+    number: int | None
+
+
+class FindVariable(Request):
+    reply = FoundVariable
+    module: int
+    name: str
+
+
+class SparseMatrix(Part):
+    rows: int
+    columns: int
+    count: int
+    base: int
+    element_size: int
+
+
+class Computed(Message):
+    results: bytes
+
+
+class SparseTranspose(Request):
+    reply = Computed
+    a: SparseMatrix
+
+
+class SparseProduct(Request):
+    reply = Computed
+    a: SparseMatrix
+    flip_a: bool
+    width: int
+    b_by_column: bool
+    c_by_column: bool
+
+
+class Drained(Message):
+    pass
+
+
+class Drain(Request):
+    """Has kbisect take in a process's events and empty their file, while the process waits."""
+
+    reply = Drained
+    process: int
+
+
+class Hazards(Message):
+    text: bytes
+
+
+class NewHazards(Request):
+    """Those that a process has shown since it last asked."""
+
+    reply = Hazards
+    process: int
+
+
+AnyRequest = LoadModule | FindKernel | FindVariable | SparseTranspose | SparseProduct | Drain | NewHazards
