@@ -124,14 +124,15 @@ class Record:
     def _likeness(self, finding: AnyFinding) -> Hashable:
         if not isinstance(finding, Finding):
             return finding.kind, finding.stack
-        sides, place = _sides(finding), finding.place
+        first, second, place = finding.earlier or finding.access, finding.access, finding.place
         return (
             finding.kind,
             finding.stack if isinstance(finding, messages.HostOrder) else None,
             place and (place.space, place.allocation and place.allocation.stack),
-            len({side.block for side in sides}),
-            len({(side.thread or 0) // 32 for side in sides}),
-            *((side.kind, side.kernel, side.site, self._chain_of(side.work)) for side in sides),
+            first.block == second.block,
+            (first.thread or 0) // 32 == (second.thread or 0) // 32,
+            (first.kind, first.kernel, first.site, self._chain_of(first.work)),
+            (second.kind, second.kernel, second.site, self._chain_of(second.work)),
         )
 
 
