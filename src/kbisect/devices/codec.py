@@ -46,7 +46,9 @@ def _compile(out: Path) -> None:
     lines = ['#include "codec.h"', "namespace kb::messages {"]
     for each in _CLASSES:
         lines += _definitions(each)
-    flags = ["-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique", "-DNDEBUG"]
+    # The program under test may use the same library, and must not get ours.
+    hidden = ["-fvisibility=hidden", "-fvisibility-inlines-hidden", "-fno-gnu-unique"]
+    flags = ["-std=c++17", "-O1", "-fPIC", "-DNDEBUG", *hidden]
     includes = [f"-I{folder}" for folder in (NATIVE, out.parent, nlohmann_json.get_include())]
     tools.output_of(
         ["g++", *flags, *includes, "-c", "-x", "c++", "-", "-o", out], stdin="\n".join([*lines, "}"])
