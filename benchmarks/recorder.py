@@ -4,10 +4,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from kbisect.rig import Rig
-
 from kbisect.code.toolkit import find_toolkit
 from kbisect.devices.gpu.device import GpuDevice
+from kbisect.engine.interfaces import Context
+from kbisect.harness.choice import harness_of
 from kbisect.model import Conditions, Test
 
 PROGRAM = """
@@ -34,10 +34,11 @@ def main():
         program = Path(scratch) / "launches"
         program.with_suffix(".cu").write_text(PROGRAM)
         subprocess.run(["nvcc", program.with_suffix(".cu"), "-o", program], check=True)
-        rig = Rig(GpuDevice(), find_toolkit(), 600, Path(scratch))
+        context = Context(GpuDevice(), find_toolkit(), 600, Path(scratch))
         for depth in (0, 10, 60):
+            test = Test(program, (str(depth),))
             plain, recorded = (
-                float(rig.run(Test(program, (str(depth),)), Conditions(checking=each)).output)
+                float(harness_of(test).run(test, Conditions(checking=each), context).output)
                 for each in (False, True)
             )
             print(f"{depth} calls deep: a launch takes {plain:.2f} µs, and {recorded:.2f} µs when recorded")

@@ -12,10 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from kbisect.examine import Finding, reproduce
-from kbisect.workbench import open_workbench
-
-from kbisect.repair.library import Library
+from kbisect.commands.setup import open_engine
+from kbisect.engine.observe import reproduce
+from kbisect.model import Finding, Variant
 from kbisect.report.progress import Progress
 from kbisect.support.errors import CannotJudge
 from kbisect.support.settings import Settings
@@ -38,36 +37,40 @@ def run_kbisect(root, name, arguments):
     return json.loads(subprocess.run(command, cwd=root, capture_output=True).stdout)
 
 
-def rebuild_and_run(bench, files, test, conditions):
+def rebuild_and_run(engine, files, test, conditions):
     """Only the project's build and the test's own process count: nothing of kbisect's."""
     seconds = 0
     with suppress(CannotJudge):
-        seconds, _ = timed(bench.rebuild, files)
-        bench.screen(files)
-        seconds += bench.cpu.run(test, conditions).seconds
+        seconds, _ = timed(engine.builder.build, Variant(edits=files))
+        seconds += engine.observe(engine.build(Variant(edits=files)), test, conditions).seconds
     return seconds
 
 
 def by_hand(root, name, arguments, report):
     """The floor, the number of candidates, and the time to rebuild and retest with each of them."""
     test = find_test(name, tuple(arguments), root, False)
-    with open_workbench([test], Settings(root, "cpu", timeout=TIMEOUT), Progress(quiet=True)) as bench:
-        bench.prepare()
-        bench.prepare_cpu_device()
-        finding = Finding(reproduce(bench, test))
+    with open_engine([test], Settings(root, "cpu", timeout=TIMEOUT), Progress(quiet=True)) as (
+        engine,
+        builder,
+    ):
+        base = engine.build(Variant())
+        finding = Finding(test, reproduce(engine, base, test))
         conditions = replace(finding.decisive.conditions, checking=False)
         hazards = [each for each in finding.faults if each.cause.is_ordering]
-        library = Library(root)
-        candidates = [each for one in hazards for each in library.candidates(one, hazards, bench.texts())]
+        candidates = (each for one in hazards for each in engine.rules.candidates(one, hazards, base.sources))
         patches = {frozenset(each.files.items()) for each in candidates}
-        edited = (root / report["kernels"][0]["file"]) if report["kernels"] else bench.cuda_sources()[0]
+        edited = (
+            root / report["kernels"][0]["file"]
+            if report["kernels"]
+            else base.sources.with_device_code[0].path
+        )
         text = edited.read_bytes()
         floors = [
-            rebuild_and_run(bench, {edited: text + b"\n" * (count + 1)}, test, conditions)
+            rebuild_and_run(engine, {edited: text + b"\n" * (count + 1)}, test, conditions)
             for count in range(REPEATS)
         ]
-        trials = [rebuild_and_run(bench, dict(files), test, conditions) for files in patches]
-        bench.finish(None)
+        trials = [rebuild_and_run(engine, dict(files), test, conditions) for files in patches]
+        builder.finish()
     return median(floors), len(patches), sum(trials)
 
 

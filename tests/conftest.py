@@ -9,6 +9,7 @@ from support import TESTS, Project
 from kbisect.code.toolkit import find_toolkit
 from kbisect.devices.cpu.device import CpuDevice
 from kbisect.devices.gpu.card import find_card
+from kbisect.harness.account import agent_environment
 from kbisect.harness.native.mi import find_debugger
 from kbisect.model import Conditions
 from kbisect.support.errors import CannotJudge
@@ -72,8 +73,8 @@ def mocks(tmp_path_factory):
 def stand_in(request, mocks):
     """An environment in which the CPU device passes for a card: no hazards, and a new seed for each run."""
     conditions = Conditions(getattr(request, "param", "random"), checking=False)
-    with CpuDevice(find_toolkit()).attend(conditions) as session:
-        ours = session.environment
+    with CpuDevice().attend(conditions, find_toolkit()) as session:
+        ours = session.environment | agent_environment(session.folder)
         yield {
             **ours,
             "LD_PRELOAD": f"{ours['LD_PRELOAD']} {mocks / 'reseed.so'}",

@@ -56,7 +56,7 @@ class Prober:
         environment = dict(os.environ)
         if self._device == "cpu":
             environment |= self._stack.enter_context(
-                CpuDevice(find_toolkit()).attend(Conditions())
+                CpuDevice().attend(Conditions(), find_toolkit())
             ).environment
         command = [sys.executable, Path(__file__).with_name("ptx_worker.py")]
         self._worker = self._stack.enter_context(

@@ -1,9 +1,12 @@
 """The engine on a device that sees hazards and allows experiments."""
 
+from pathlib import Path
+
 import pytest
 from scripted import DIVERGENT, UNCOMPILABLE, Check, Race, World, added, answer, outcomes
 
 from kbisect.model import Untried
+from kbisect.report.terminal import print_reports
 
 
 def one_test(*checks, **more):
@@ -131,3 +134,19 @@ def test_suite_shares_one_patch():
     assert [each.verdict for each in reports] == ["fixed", "fixed", "fixed", "passed"]
     assert ({each.fix.diff for each in reports[:3]}, len(world.builds)) == ({reports[0].fix.diff}, 1)
     assert added(reports[0].fix) == ["cure();"] * 2
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"proposals": {"a": []}}, "No rule has a patch"),
+        ({"proposals": {"a": []}, "diffs": {"mine.DIFF": {"a": "idle();"}}}, "No rule has a patch"),
+        ({"proposals": {"a": ["idle();"]}}, "No patch of kbisect's was right"),
+    ],
+)
+def test_only_tried_patches_are_said_to_be_wrong(capsys, more, words):
+    print_reports(one_test("a", races=[Race("a")], **more).investigate(), Path("report.json"), Path.cwd())
+    said = " ".join(capsys.readouterr().out.split())
+    assert [each for each in ("No rule has a patch", "No patch of kbisect's was right") if each in said] == [
+        words
+    ]

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 from flaky import FLAKY
-from kbisect.rig import Plan, Rig
 from samples import one_file
 from test_cases import CASES
 
@@ -16,8 +15,10 @@ from kbisect.code.toolkit import find_toolkit
 from kbisect.devices.gpu import sanitizer
 from kbisect.devices.gpu.card import find_card
 from kbisect.devices.gpu.device import GpuDevice
+from kbisect.engine.interfaces import Context
+from kbisect.harness.choice import harness_of
 from kbisect.harness.native import mi
-from kbisect.model import Conditions, Kernel, Launch, Test
+from kbisect.model import Conditions, Kernel, Launch, Plan, Test
 
 pytestmark = pytest.mark.gpu
 
@@ -102,6 +103,8 @@ def test_cuda_gdb_catches_the_failing_check(project, tmp_path, monkeypatch, name
     monkeypatch.setattr(mi, "find_debugger", lambda: recording)
     project.write({"app_test.cu": text}).shell("nvcc -g app_test.cu -o app_test")
     plan = Plan(Test(project.root / "app_test", (), project.root))
-    caught = Rig(GpuDevice(), find_toolkit(), 60, tmp_path).debug(plan, Conditions(blocking=True))
+    caught = harness_of(plan.test).catch(
+        plan, Conditions(blocking=True), Context(GpuDevice(), find_toolkit(), 60, tmp_path)
+    )
     assert caught.failure.line == project.line_of("app_test.cu", "== -1")
     assert len(caught.trace.launches) == 1

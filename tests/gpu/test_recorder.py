@@ -4,10 +4,11 @@ import os
 import pickle
 
 import pytest
-from kbisect.rig import Rig
 
 from kbisect.code.toolkit import find_toolkit
 from kbisect.devices.gpu.device import GpuDevice
+from kbisect.engine.interfaces import Context
+from kbisect.harness.choice import harness_of
 from kbisect.model import Conditions, Test
 
 LIBRARY = """\
@@ -25,8 +26,9 @@ MAIN = (
 
 
 def trace(project, *arguments, env=None):
-    rig = Rig(GpuDevice(), find_toolkit(), 60, project.root)
-    return rig.run(Test(project.root / "app", arguments, project.root, env or {}), Conditions()).trace
+    context = Context(GpuDevice(), find_toolkit(), 60, project.root)
+    test = Test(project.root / "app", arguments, project.root, env or {})
+    return harness_of(test).run(test, Conditions(), context).trace
 
 
 def build(project, command):

@@ -4,6 +4,7 @@ import pytest
 
 from kbisect.devices.gpu.sanitizer import read_log
 from kbisect.model import Kernel, Launch
+from kbisect.report.hazards import summary_of
 
 LOGS = Path(__file__).with_name("sanitizer")
 LAUNCH = Launch(1, "launch", "reduce", tuple, Kernel("reduce"))
@@ -39,7 +40,7 @@ def test_each_fault_is_told_once():
         ("barrier", 15),
         ("uninitialized", 9),
     ]
-    assert hazards[0].summary.endswith(
+    assert summary_of(hazards[0]).endswith(
         "by thread (32,0,0) in block (1,0,0), Access to 0x7f0000000400 is out of bounds"
     )
 

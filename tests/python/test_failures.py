@@ -1,10 +1,11 @@
 """What the agent tells of a failed check. NumPy is enough for that, and quick."""
 
 import pytest
-from kbisect.rig import Rig
 
 from kbisect.code.toolkit import find_toolkit
 from kbisect.devices.gpu.device import GpuDevice
+from kbisect.engine.interfaces import Context
+from kbisect.harness.choice import harness_of
 from kbisect.harness.python.discovery import python_test
 from kbisect.harness.python.failures import with_python_frames
 from kbisect.model import Conditions, Failure
@@ -26,10 +27,9 @@ WORST = {"got[worst]": 9.0, "want[worst]": 4.0, "worst": "(1, 1)", "got.shape": 
 
 def failure_of(folder, line, ending):
     (folder / "test_it.py").write_text(f"{HEAD}    {line}\n\n{ending}\n")
-    rig = Rig(GpuDevice(), find_toolkit(), 600, folder)
-    return rig.run(
-        python_test("test_it.py", (), folder, None), Conditions(checking=False)
-    ).trace.account.failure
+    context = Context(GpuDevice(), find_toolkit(), 600, folder)
+    test = python_test("test_it.py", (), folder, None)
+    return harness_of(test).run(test, Conditions(checking=False), context).account.failure
 
 
 @pytest.mark.parametrize("ending", ["def test_it(): work()", "work()"], ids=["pytest", "script"])

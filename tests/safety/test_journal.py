@@ -12,17 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from kbisect.workbench import open_workbench
 
 from kbisect import model
-from kbisect.model import Entry
+from kbisect.commands.setup import open_engine
+from kbisect.model import Entry, Revision, Variant
 from kbisect.report.progress import Progress
 from kbisect.support import tools
 from kbisect.support.errors import CannotJudge
 from kbisect.support.settings import Settings
 from kbisect.workspace.builds.build import custom_build
 from kbisect.workspace.builds.side_ptx import compile_cached
-from kbisect.workspace.builds.versions import open_versions
 from kbisect.workspace.tree import borrowed
 
 ORIGINAL = b"".join(b"line %d\n" % number for number in range(100))
@@ -179,19 +178,19 @@ def test_run_in_an_enclosing_folder_keeps_off_a_patched_one(root):
 
 def test_apply_does_not_write_over_an_edit(root):
     fix = {root / "k.cu": LONGER}
-    with open_workbench(*bench_of(root)) as bench:
-        bench.add_lines()  # so that the fix is built once more at the end
-        bench.rebuild(fix)
+    with open_engine(*bench_of(root)) as (_, builder):
+        builder.with_lines(builder.build(Variant()))  # so that the fix is built once more at the end
+        builder.build(Variant(edits=fix))
         (root / "k.cu").write_bytes(b"mine")
         with pytest.raises(CannotJudge, match="was edited"):
-            bench.finish(fix)
+            builder.finish(fix)
     assert (root / "k.cu").read_bytes() == b"mine"
 
 
 def test_apply_saves_an_edit_that_the_fix_may_not_know(root):
-    with open_workbench(*bench_of(root)) as bench:
+    with open_engine(*bench_of(root)) as (_, builder):
         (root / "k.cu").write_bytes(b"mine")
-        [warning] = bench.finish({root / "k.cu": LONGER})
+        [warning] = builder.finish({root / "k.cu": LONGER})
     [copy] = root.glob(".kbisect/*.original")
     assert (copy.read_bytes(), str(copy) in warning) == (b"mine", True)
 
@@ -199,17 +198,17 @@ def test_apply_saves_an_edit_that_the_fix_may_not_know(root):
 def test_program_with_a_source_that_only_another_version_has_is_out_of_date(root):
     (root / "Makefile").write_text("app: $(wildcard *.c)\n\tgcc $^ -o $@\n")
     (root / "main.c").write_text("int main() {}\n")
-    with open_versions(*bench_of(root, "make")) as versions:
-        versions.first.prepare_cpu_device()
-        versions.build({root / "extra.c": Entry(b"int only_there;\n", FILE)})
+    with open_engine(*bench_of(root, "make")) as (engine, _):
+        engine.build(Variant())
+        engine.build(Variant(Revision({root / "extra.c": Entry(b"int only_there;\n", FILE)})))
         assert b"only_there" in (root / "app").read_bytes()
     assert subprocess.run(["make", "-q"], cwd=root).returncode == 1
 
 
 def test_settings_limit_a_build(root):
     arguments = bench_of(root, "sleep 987", build_timeout=0.5)
-    with pytest.raises(tools.NeverEnds, match=r"0\.5 s"), open_workbench(*arguments) as bench:
-        bench.prepare()
+    with pytest.raises(tools.NeverEnds, match=r"0\.5 s"), open_engine(*arguments) as (_, builder):
+        builder.build(Variant())
 
 
 def test_build_that_prints_for_ever_is_stopped(root):

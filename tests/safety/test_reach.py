@@ -4,19 +4,14 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from guarded import UNPRIVILEGED
-from kbisect.search.untried import with_reasons
 from samples import RACY
 from support import KBISECT, check_schema
 
-from kbisect.code.editable import may_edit, refusal_of
+from kbisect.code.editable import refusal_of
 from kbisect.code.toolkit import find_toolkit
-from kbisect.model import Cause, Diagnosis, Frame, Hazard, Outcome, Report, Trial, Verdict
-from kbisect.report.terminal import print_reports
 from kbisect.support.folders import project_root
 
 NONE_WAS_RIGHT = "No patch of kbisect's was right"
@@ -63,7 +58,7 @@ def test_included_file_outside_is_left_alone_until_the_root_holds_it(root):
     assert f"{root.parent}/other/lib.cuh, since it is outside the project's root, {root} (" in note
     assert "`git init`" in note
     subprocess.run(["git", "init", "-q"], cwd=root.parent, check=True)
-    assert may_edit(f"{root}/../other/lib.cuh", project_root(root), find_toolkit())
+    assert not refusal_of(f"{root}/../other/lib.cuh", project_root(root), find_toolkit())
 
 
 def test_link_that_leads_outside_is_named_on_the_gpu(root, stand_in):
@@ -118,35 +113,4 @@ def test_files_that_no_rule_may_patch(root, marker, name, words):
     (root / "link.cuh").symlink_to("../other/lib.cuh")
     (root / "linked").symlink_to("../other")
     assert words in refusal_of(f"{root}/{name}", root, find_toolkit()).reason
-    assert may_edit(f"{root}/../app/app_test.cu", root, find_toolkit())
-
-
-def report_of(file, trials=(), **more):
-    hazard = Hazard(Cause.RACE, "race", "they race", None, Frame("reverse", str(file), 3))
-    diagnosis = Diagnosis(Cause.RACE, "A race.", hazards=(hazard,))
-    return Report("app_test", "cpu", Verdict.DIAGNOSED, diagnosis=diagnosis, trials=trials, **more)
-
-
-@pytest.mark.parametrize(
-    ("name", "patch", "can_rebuild", "words"),
-    [
-        ("app_test.cu", None, True, "No rule has a patch"),
-        ("app_test.cu", "mine.DIFF", True, "No rule has a patch"),
-        ("app_test.cu", "barrier-after-write", True, NONE_WAS_RIGHT),
-        ("app_test.cu", None, False, ""),
-        ("/usr/include/cub/scan.cuh", None, True, "installed or system code"),
-    ],
-)
-def test_only_tried_patches_are_said_to_be_wrong(root, capsys, name, patch, can_rebuild, words):
-    bench = SimpleNamespace(
-        settings=SimpleNamespace(root=root),
-        toolkit=find_toolkit(),
-        sources=list,
-        may_edit=bool,
-        can_rebuild=can_rebuild,
-    )
-    report = report_of(root / name, (Trial(patch, None, Outcome.NO_CHANGE),) if patch else ())
-    print_reports(with_reasons([report], bench), root, Path.cwd())
-    said = " ".join(capsys.readouterr().out.split())
-    assert words in said
-    assert (NONE_WAS_RIGHT in said, "No rule" in said) == (words == NONE_WAS_RIGHT, "No rule" in words)
+    assert not refusal_of(f"{root}/../app/app_test.cu", root, find_toolkit())

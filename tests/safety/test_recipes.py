@@ -5,11 +5,11 @@ import shlex
 import stat
 
 import pytest
-from kbisect.workbench import open_workbench
 from samples import ASSERTS, RACY
 from support import answer
 
-from kbisect.model import Entry
+from kbisect.commands.setup import open_engine
+from kbisect.model import Entry, Variant
 from kbisect.model import Test as Program
 from kbisect.report.progress import Progress
 from kbisect.support.settings import Settings
@@ -209,20 +209,6 @@ def test_built_in_rule_that_the_makefile_relies_on(project):
     assert lines_of(detect_build(root / "app", root), root) == {(".", "cc app.c -o app")}
 
 
-def test_such_a_program_is_there_until_the_next_build(project):
-    root = built(project, {"a.c": MAIN, "Makefile": "app:\n\tgcc a.c -o app\n"}, "make")
-    patch = {root / "a.c": b"int main() { return 7; }\n"}
-    with open_workbench(
-        [Program(root / "app", (), root)], Settings(root, "cpu"), Progress(quiet=True)
-    ) as bench:
-        bench.show(patch)
-        assert project.shell("./app; echo $?") == "0\n"
-        bench.rebuild(patch)
-        assert project.shell("./app; echo $?") == "7\n"
-        bench.finish(None)
-    assert project.shell("./app; echo $?") == "0\n"
-
-
 def test_listing_ctests_tests_keeps_the_log_of_its_last_run(project):
     cmake = (
         "cmake_minimum_required(VERSION 3.20)\nproject(app NONE)\nenable_testing()\n"
@@ -234,3 +220,20 @@ def test_listing_ctests_tests_keeps_the_log_of_its_last_run(project):
         (("hello",), root / "my build")
     ]
     assert "hello" in (root / "my build/Testing/Temporary/LastTest.log").read_text()
+
+
+def test_such_a_program_is_there_until_the_next_build(project):
+    kernel = "__global__ void k(int* out) {\n  *out = 0;\n}\nint main() { return 0; }\n"
+    root = built(project, {"a.cu": kernel, "Makefile": "app:\n\tnvcc a.cu -o app\n"}, "make")
+    screened, whole = (
+        Variant(edits={root / "a.cu": kernel.replace(old, new).encode()})
+        for old, new in (("= 0", "= 7"), ("return 0", "return 7"))
+    )
+    with open_engine([Program(root / "app", (), root)], Settings(root, "cpu"), Progress(quiet=True)) as (
+        engine,
+        builder,
+    ):
+        assert (engine.build(screened).is_whole, project.shell("./app; echo $?")) == (False, "0\n")
+        assert (engine.build(whole).is_whole, project.shell("./app; echo $?")) == (True, "7\n")
+        builder.finish()
+    assert project.shell("./app; echo $?") == "0\n"

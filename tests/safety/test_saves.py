@@ -7,9 +7,9 @@ import pytest
 from guarded import COMMANDS, each_command
 from hypothesis import given
 from hypothesis import strategies as st
-from kbisect.workbench import open_workbench
 
-from kbisect.model import Conditions
+from kbisect.commands.setup import open_engine
+from kbisect.model import Conditions, Variant
 from kbisect.model import Test as Program
 from kbisect.report.progress import Progress
 from kbisect.support.errors import CannotJudge
@@ -106,11 +106,10 @@ def small(project):
     def build_with_a_patch(meanwhile):
         (project.root / "meanwhile").write_text(meanwhile)
         settings = Settings(project.root, "cpu", "make")
-        with open_workbench(
+        with open_engine(
             [Program(project.root / "app", (), project.root)], settings, Progress(quiet=True)
-        ) as bench:
-            bench.prepare()
-            bench.rebuild({project.root / "a.c": b"patch\n"})
+        ) as (_, builder):
+            builder.build(Variant(edits={project.root / "a.c": b"patch\n"}))
             return (project.root / "app").read_text().split()
 
     return build_with_a_patch
@@ -198,9 +197,9 @@ def test_test_that_reads_its_sources_is_run_again_with_the_patch(tmp_path):
     script.chmod(0o755)
     (file := tmp_path / "k.py").write_text("mine\n")
     test = Program(script, (), tmp_path)
-    with open_workbench([test], Settings(tmp_path, "cpu"), Progress(quiet=True)) as bench:
-        bench.show({file: b"patch\n"})
-        assert bench.cpu.run(test, Conditions()).output == "patch\n"
+    with open_engine([test], Settings(tmp_path, "cpu"), Progress(quiet=True)) as (engine, _):
+        artifact = engine.build(Variant(edits={file: b"patch\n"}))
+        assert engine.observe(artifact, test, Conditions()).output == "patch\n"
 
 
 @each_command

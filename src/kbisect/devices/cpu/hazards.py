@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from kbisect.code import symbols
 from kbisect.code.origins import GENERATED
-from kbisect.devices.cpu.events import EventLog
-from kbisect.devices.cpu.folding import Event, reach_of
+from kbisect.devices.cpu.events import Event, EventLog, reach_of
 from kbisect.model import Access, Cause, Facts, Frame, Hazard, Kind, Launch, Region
 
 _KINDS = {

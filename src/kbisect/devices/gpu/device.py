@@ -6,20 +6,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from kbisect.code.device_code import DeviceCode
 from kbisect.code.origins import compiled_texts
 from kbisect.code.toolkit import Toolkit
-from kbisect.devices.gpu.launches import Recorded, read_launches
+from kbisect.devices.gpu.launches import Recorded, read_launches, recorder
 from kbisect.devices.gpu.sanitizer import TOOLS, Sanitizer, find_sanitizer
 from kbisect.engine.interfaces import Capability
 from kbisect.model import Access, Card, Cause, Conditions, Facts, Hazard, Kind, Trace
-from kbisect.support import tools
-from kbisect.support.cache import cached, digest
 
-_NATIVE = Path(__file__).parent / "native"
 # The runtime and the driver share these numbers.
 _LAUNCH_ERRORS = {
     **dict.fromkeys((1, 9, 701, 720), Cause.LAUNCH),
@@ -28,18 +24,6 @@ _LAUNCH_ERRORS = {
     222: Cause.ENVIRONMENT,
 }
 _KERNEL_FAULTS = {**dict.fromkeys((700, 716, 717), Cause.MEMORY), 702: Cause.HANG, 710: Cause.LOGIC}
-
-
-@cache
-def _recorder() -> Path:
-    sources = sorted([*_NATIVE.iterdir(), *(_NATIVE.parents[1] / "native").iterdir()])
-    flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra"]
-    # Stripped, lest its wrappers be taken for a static runtime.
-    links = ["-s", "-Wl,-Bsymbolic", "-static-libstdc++", "-Wl,--exclude-libs,ALL", "-ldl", "-pthread"]
-    return cached(
-        f"runtime/{digest(*flags, *links, *(path.read_bytes() for path in sources))}/libkbisect-recorder.so",
-        lambda out: tools.output_of(["g++", *flags, _NATIVE / "recorder.cc", "-o", out, *links]),
-    )
 
 
 @dataclass(frozen=True)
@@ -69,7 +53,7 @@ class GpuSession:
         self.environment: dict[str, str] = {}
         if conditions.checking:
             # The loader splits LD_PRELOAD at spaces, which the cache's path may hold.
-            (link := folder / "recorder.so").symlink_to(_recorder())
+            (link := folder / "recorder.so").symlink_to(recorder())
             self.environment |= {
                 "LD_PRELOAD": f"{link} {os.environ.get('LD_PRELOAD', '')}".strip(),
                 "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
