@@ -2,12 +2,13 @@ from pathlib import Path
 
 import pytest
 
+from kbisect.code.symbols import kernel_of
 from kbisect.devices.gpu.sanitizer import read_log
-from kbisect.model import Kernel, Launch
+from kbisect.model import Launch
 from kbisect.report.hazards import summary_of
 
 LOGS = Path(__file__).with_name("sanitizer")
-LAUNCH = Launch(1, "launch", "reduce", tuple, Kernel("reduce"))
+LAUNCH = Launch(1, "launch", "reduce", tuple, kernel_of("reduce"))
 
 
 def read(text):

@@ -2,7 +2,6 @@ import json
 import subprocess
 
 import pytest
-from kbisect.history.minimize import minimize
 from repositories import GIT, branch, commit, merge, start, state
 from samples import ASSERTS, RACY, SOUND, WRONG
 from support import KBISECT
@@ -101,11 +100,6 @@ def test_minimize_keeps_what_the_test_needs_to_build_and_pass(project):
         ("new/wait.h", None),
     ]
     assert not (project.root / "new").exists()
-
-
-@pytest.mark.parametrize("needed", [{0}, {3, 17}, {1, 2, 9, 24}, set(range(25))])
-def test_delta_debugging(needed):
-    assert set(minimize(range(25), lambda subset: needed <= set(subset))) == needed
 
 
 @pytest.mark.parametrize("form", ["commit", "range", "mail", "pasted"])

@@ -36,7 +36,7 @@ def library_with(project, text):
 
 
 def proposed(project, body):
-    hazard = Hazard(Cause.RACE, "race", "", None, Frame("reverse", str(project.root / "lib.cu"), 3))
+    hazard = Hazard(Cause.RACE, "race", None, Frame("reverse", str(project.root / "lib.cu"), 3))
     library = library_with(project, f"def propose(problem):\n    {body}")
     sources = Sources(project.root, find_toolkit(), [], lambda file: b"kept" if file.exists() else None)
     return library.candidates(hazard, [], sources)

@@ -10,12 +10,13 @@ from fuzzing import CHANCE, encoded, mutated, pumped, watchdog
 from hypothesis import strategies as st
 from support import TESTS
 
+from kbisect.code.symbols import kernel_of
 from kbisect.commands.explain import text as explain_text
 from kbisect.commands.explain.legibility import NotText
 from kbisect.commands.explain.reading import explain
 from kbisect.devices.gpu.sanitizer import read_log
 from kbisect.harness.frameworks import framework_of
-from kbisect.model import Kernel, Launch
+from kbisect.model import Launch
 from kbisect.report.document import dumps, failure_entry
 
 
@@ -26,7 +27,7 @@ def logs_in(folder):
 SANITIZER = logs_in("gpu/sanitizer")
 LOGS = logs_in("explain/logs") | SANITIZER
 FRAMED = list(filter(framework_of, LOGS.values()))
-LAUNCH = Launch(1, "launch", "reduce", tuple, Kernel("reduce"))
+LAUNCH = Launch(1, "launch", "reduce", tuple, kernel_of("reduce"))
 
 
 def explained(text):

@@ -64,7 +64,7 @@ def in_streams(*queued, host=None):
 
 
 def hazard_of(cause, kind, accesses, frame=None, **rest):
-    return Hazard(cause=cause, kind=kind, summary="", kernel=None, frame=frame, accesses=accesses, **rest)
+    return Hazard(cause=cause, kind=kind, kernel=None, frame=frame, accesses=accesses, **rest)
 
 
 def after(line, *added):

@@ -11,11 +11,12 @@ from samples import RACY, SOUND
 from support import KBISECT, wait_until
 
 from kbisect.cli import kbisect
+from kbisect.commands.setup import open_engine
+from kbisect.model import Revision, Variant
 from kbisect.model import Test as Program
 from kbisect.report.progress import Progress
 from kbisect.support.entries import read_entry
 from kbisect.support.settings import Settings
-from kbisect.workspace.builds.versions import open_versions
 
 MAKEFILE = b"""\
 include Makefile.config
@@ -157,9 +158,11 @@ def test_file_that_a_script_writes_over_is_not_lost(project, changed, mine, come
     (root / mine).parent.mkdir(parents=True, exist_ok=True)
     project.shell(f"sh build.sh && echo mine > {mine} && sleep 0.02")
     settings = Settings(root, "cpu", "sh build.sh")
-    with open_versions([Program(root / "app", (), root)], settings, Progress(quiet=True)) as versions:
-        versions.build({root / changed: read_entry(root / changed)._replace(data=b"another")})
+    with open_engine([Program(root / "app", (), root)], settings, Progress(quiet=True)) as (_, builder):
+        builder.build(
+            Variant(Revision({root / changed: read_entry(root / changed)._replace(data=b"another")}))
+        )
         assert (root / mine).read_text() == "another"
-        [warning] = versions.put_back()
+        [warning] = builder.finish()
     [place] = [root] if comes_back else root.glob(".kbisect/kept-*/before")
     assert ((place / mine).read_text(), str(root / mine) in warning) == ("mine\n", True)

@@ -9,12 +9,11 @@ from samples import ASSERTS, RACY
 from support import answer
 
 from kbisect.commands.setup import open_engine
-from kbisect.model import Entry, Variant
+from kbisect.model import Entry, Revision, Variant
 from kbisect.model import Test as Program
 from kbisect.report.progress import Progress
 from kbisect.support.settings import Settings
 from kbisect.workspace.builds.build import custom_build, detect_build
-from kbisect.workspace.builds.versions import open_versions
 from kbisect.workspace.builds.watching import watch_compilers
 from kbisect.workspace.discovery import projects_tests
 
@@ -189,10 +188,13 @@ def test_such_a_library_follows_the_version_and_is_never_left_with_it(project):
     )
     root = project.root
     project.shell("make")
-    with open_versions(
-        [Program(root / "app", (), root)], Settings(root, "cpu"), Progress(quiet=True)
-    ) as versions:
-        versions.build({root / "lib/lib.c": Entry(b'char word[] = "theirs";', stat.S_IFREG | 0o644)})
+    with open_engine([Program(root / "app", (), root)], Settings(root, "cpu"), Progress(quiet=True)) as (
+        _,
+        builder,
+    ):
+        builder.build(
+            Variant(Revision({root / "lib/lib.c": Entry(b'char word[] = "theirs";', stat.S_IFREG | 0o644)}))
+        )
         assert project.shell("./app") == "theirs\n"
     assert project.shell("make > /dev/null && ./app") == "mine\n"
 
