@@ -14,13 +14,15 @@ from support import TESTS
 from kbisect.cli import kbisect
 
 ROOT = TESTS.parent
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {
+    page.name: page for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
+}
 TEXTS = {name: page.read_text() for name, page in PAGES.items()}
-SLOW_PAGES = ("history.md", "python.md", "repro.md")
+SLOW_PAGES = ("README.md", "history.md", "python.md", "repro.md")
 
 
 def transcript(page):
-    """Each command, with the output that is shown for it."""
+    """Each command, with the output that is shown for it. That may go on in later blocks."""
     blocks = "".join(re.findall(r"^```console\n(.*?)^```", TEXTS[page], re.S | re.M))
     return [each.split("\n", 1) for each in re.split(r"^\$ ", blocks, flags=re.M)[1:]]
 
@@ -92,3 +94,15 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\((?:docs/)?([\w-]+\.md)", TEXTS["README.md"]))
+    assert PAGES.keys() - linked == {"README.md"}
+
+
+def test_files_that_the_design_names_exist():
+    named = re.findall(r"`(\w[\w/]*(?:/|\.py))`", TEXTS["design.md"])
+    homes = (ROOT / "src/kbisect", ROOT)
+    assert named
+    assert [each for each in named if not any((home / each).exists() for home in homes)] == []
