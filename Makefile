@@ -8,7 +8,10 @@ demo:
 	@cd examples/sparse-matrix && kbisect run cu-sparse-matrix-test || [ $$? = 1 ]
 
 test: dev
-	$(PYTEST) -m "not slow and not gpu"
+	$(PYTEST) -m "not end_to_end and not slow and not gpu"
+
+test-end-to-end: dev
+	$(PYTEST) -m "end_to_end and not slow and not gpu"
 
 # The maths libraries, Slurm and MPI are large, so only this target fetches them.
 test-full:
@@ -37,4 +40,4 @@ bench: dev
 dev:
 	@scripts/setup dev
 
-.PHONY: demo test test-full test-gpu lint bench dev
+.PHONY: demo test test-end-to-end test-full test-gpu lint bench dev

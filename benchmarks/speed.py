@@ -55,8 +55,8 @@ def main():
         print(f"{name:10}{loop:7.4f}{kernel:11.4f}{checked[name][0]:12.3f}{rival[name]:10.1f}")
     print(f"no checks: {geometric_mean(kernel / loop for kernel, loop in plain.values()):.1f} times the loop")
     print(
-        f"all checks: {geometric_mean(rival[name] / checked[name][0] for name in plain):.0f} "
-        "times faster than Oclgrind"
+        "Oclgrind's whole process takes "
+        f"{geometric_mean(rival[name] / checked[name][0] for name in plain):.0f} times our kernel alone"
     )
     for scale, extra in ((1, checked_peak - plain_peak), (10, large_peak - large_plain_peak)):
         touched = scale * 32 * MEGABYTE

@@ -6,13 +6,13 @@ import re
 import jsonschema
 import pytest
 from samples import RACY
+from scripted import Check, World
 from support import SCHEMA, TESTS, check_schema
 
 from kbisect.commands.bisect.notebook import Notebook, Target
-from kbisect.commands.validate.validator import Result
 from kbisect.engine.belief import Evidence
-from kbisect.engine.compare import State
-from kbisect.model import Cause, Entry, Failure, Outcome, Report, Verdict
+from kbisect.engine.compare import Result, State
+from kbisect.model import Cause, Entry, Outcome, Verdict
 from kbisect.report.document import dumps, reports_document
 from kbisect.workspace.journal import Journal
 
@@ -29,7 +29,7 @@ def under(keyword, node):
 
 
 def report(is_suite=False):
-    failed = Report("app_test", "cpu", Verdict.UNDIAGNOSED, failure=Failure("exit", "no"))
+    [failed] = World({"test": [Check(("kernel",), is_wrong=True)]}).investigate()
     return json.loads(dumps(reports_document([failed], is_suite)))
 
 

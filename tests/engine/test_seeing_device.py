@@ -150,3 +150,10 @@ def test_only_tried_patches_are_said_to_be_wrong(capsys, more, words):
     assert [each for each in ("No rule has a patch", "No patch of kbisect's was right") if each in said] == [
         words
     ]
+
+
+def test_later_kernel_is_placed_as_in_the_users_file():
+    [report] = (world := one_test("a", "b", races=[Race("a"), Race("b")])).investigate()
+    lines, second = world.original.decode().split("\n"), report.diagnosis.suspects[1]
+    assert lines[second.kernel.line - 1] == "__global__ void b() {"
+    assert lines[second.evidence[0].frame.line - 1] == "  touch(1);"

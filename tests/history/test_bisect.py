@@ -216,6 +216,22 @@ def test_toolkit_that_broke_it(project, tmp_path, system):
     assert project.run("app_test")["verdict"] == "passed"
 
 
+def test_toolkit_that_broke_a_python_test(project, tmp_path):
+    homes = toolkits(tmp_path, 3)
+    test = """
+        import os
+        from numba import cuda
+
+        def test_it():
+            assert cuda.to_device([1]).copy_to_host()[0] == 1
+            assert os.environ["CUDA_HOME"].endswith("0")
+    """
+    project.write({"test_it.py": test})
+    done = project.kbisect("bisect", "--json", *(f"--toolkit={each}" for each in homes), "test_it.py")
+    report = json.loads(done.stdout or pytest.fail(done.stderr))
+    assert (report["toolkit"], "could not check" in report["notes"][0]) == (homes[1], True)
+
+
 def test_version_1_of_the_search_state_opens(tmp_path):
     target = {
         "identity": ["check", None, "main", "assert(x)"],

@@ -47,7 +47,7 @@ def _partial(case: Case, base: Artifact) -> Patch | None:
         return case.opinion.partial if case.opinion and case.is_explained_by_opinion else None
     has_own_step = any(step.witness.test == case.finding.test for step in attempt.steps)
     steps = attempt.passing or (attempt.steps if has_own_step else ())
-    return patch_of(steps, base.sources) if steps else None
+    return patch_of(steps, base.sources.root) if steps else None
 
 
 def _diagnosis(case: Case, fix: Patch | None) -> Diagnosis | None:
@@ -69,10 +69,7 @@ def _diagnosis(case: Case, fix: Patch | None) -> Diagnosis | None:
     if not fix:
         return replace(own, suspects=suspects_of(leads)) if own.basis == Basis.LEADS else own
     patched = kernels_of(fix.steps)
-    known = (
-        *leads,
-        *(step.target for step in fix.steps if step.target and step.witness.test == finding.test),
-    )
+    known = (*leads, *(lead for each in (attempt.later if attempt else ()) for lead in each.leads))
     if mended := [
         each for each in known if each.kernel and each.definition in patched and each.cause.is_ordering
     ]:

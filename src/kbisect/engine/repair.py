@@ -149,7 +149,7 @@ def _confirmed(
         _conclude(attempt, trial, steps)
     if trial.outcome != Outcome.FIXED:
         return None
-    patch = patch_of(steps, base.sources)
+    patch = patch_of(steps, base.sources.root)
     screened = screened if screened and screened.diff == patch.diff else None
     runs = [run for survey in surveys for run in survey.runs if engine.can(Capability.SCHEDULES)]
     is_proven = any(attempt.is_conclusive for attempt in mended)

@@ -6,12 +6,14 @@ from itertools import islice
 
 from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.judge import Judge, Kernels, left_in
+from kbisect.engine.lines import as_written
 from kbisect.engine.steps import (
     Steps,
     by_hunk,
     edits_check,
     files_of,
     kernels_of,
+    originals_of,
     persists,
     step_for,
     variant_of,
@@ -88,7 +90,7 @@ class Search:
             self._record(trial if is_own else replace(trial, why=Reason.FOR_ANOTHER_TEST))
         if not following:
             return replace(state, steps=steps, artifact=artifact, targets=())
-        attempt.later += [following.finding] * (trial.outcome == Outcome.PROGRESSED)
+        attempt.later += [_as_written(following)] if trial.outcome == Outcome.PROGRESSED else []
         attempt.dead_end = None if following.targets else following.finding
         return following
 
@@ -117,7 +119,7 @@ class Search:
                 continue
             if trial.outcome in (Outcome.FIXED, Outcome.PROGRESSED):
                 attempt.steps, self._budget = following.steps, FRUITLESS_TRIALS
-                attempt.later += [following.finding] * (trial.outcome == Outcome.PROGRESSED)
+                attempt.later += [_as_written(following)] if trial.outcome == Outcome.PROGRESSED else []
                 return trial.outcome == Outcome.FIXED or self._explore(following)
             self._budget += target is not None
             committed = attempt.steps
@@ -226,7 +228,11 @@ class Search:
             if not before:
                 return replace(trial, outcome=Outcome.BROKE, why=Reason.FAILS_NOW), None
             if failure.identity != before.identity:
-                return replace(trial, outcome=Outcome.PROGRESSED, why=failure.frame), following
+                return replace(
+                    trial,
+                    outcome=Outcome.PROGRESSED,
+                    why=as_written(failure.frame, originals_of(steps), files_of(steps)),
+                ), following
             reason = Reason.ONLY_HAZARD_GONE if steps[-1].target else Reason.SAME_FAILURE
             return replace(trial, outcome=Outcome.NO_CHANGE, why=reason), following
         if finding.is_unjudged:
@@ -239,6 +245,16 @@ class Search:
             attempt.passing, attempt.left = steps, left
         outcome = Outcome.STILL_HAZARDOUS if left else Outcome.INCONCLUSIVE
         return replace(trial, outcome=outcome, why=left), following if following.targets else None
+
+
+def _as_written(state: _State) -> Finding:
+    finding = state.finding
+    assert finding.capture
+    seen = (finding.failure, finding.diagnosis, finding.leads)
+    failure, diagnosis, leads = as_written(seen, originals_of(state.steps), files_of(state.steps))
+    return replace(
+        finding, capture=replace(finding.capture, failure=failure), diagnosis=diagnosis, leads=leads
+    )
 
 
 def must_be_clean(finding: Finding) -> set[Definition | None]:

@@ -1,20 +1,20 @@
 """A patch in the making: a sequence of steps, any of which can be taken out again."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kbisect.code.diffs import changes, unified_diff
 from kbisect.code.hunks import Hunk, hunks_of, overlay_of
 from kbisect.code.sources import Sources
+from kbisect.engine.lines import origins
 from kbisect.model import (
     Candidate,
     Cause,
     Definition,
     Entry,
     Failure,
-    Files,
     Frame,
     Hazard,
     Kind,
@@ -34,6 +34,10 @@ def files_of(steps: Sequence[Step]) -> dict[Path, bytes]:
     return {file: data for step in steps for file, data in step.candidate.files.items()}
 
 
+def originals_of(steps: Sequence[Step]) -> dict[Path, bytes]:
+    return {file: data for step in reversed(steps) for file, data in step.before.items()}
+
+
 def kernels_of(steps: Sequence[Step]) -> set[Definition | None]:
     return {kernel for step in steps for kernel in step.kernels}
 
@@ -42,13 +46,13 @@ def variant_of(base: Variant, steps: Sequence[Step]) -> Variant:
     return replace(base, edits={**base.edits, **files_of(steps)})
 
 
-def patch_of(steps: Steps, base: Sources) -> Patch:
-    files = files_of(steps)
-    return Patch(steps, unified_diff(_texts(files, base), files, base.root))
+def patch_of(steps: Steps, root: Path) -> Patch:
+    return Patch(steps, unified_diff(originals_of(steps), files_of(steps), root))
 
 
 def step_for(candidate: Candidate, sources: Sources, witness: Observation, target: Hazard | None) -> Step:
-    step = Step(candidate, _texts(candidate.files, sources), (), witness, target)
+    before = {file: sources.contents(file) or b"" for file in candidate.files}
+    step = Step(candidate, before, (), witness, target)
     return replace(step, kernels=(target.definition,) if target else _edited(step, _hunks(step)))
 
 
@@ -71,10 +75,6 @@ def by_hunk(step: Step) -> Iterator[Step]:
         files[hunk.file] = entry.data
 
 
-def _texts(files: Iterable[Path], sources: Sources) -> Files:
-    return {file: sources.contents(file) or b"" for file in files}
-
-
 def _hunks(step: Step) -> list[Hunk]:
     files = step.candidate.files.items()
     return [
@@ -93,7 +93,7 @@ def _edited(step: Step, hunks: Sequence[Hunk]) -> tuple[Definition | None, ...]:
 
 def only(steps: Steps, kept: Sequence[int]) -> Steps | None:
     """Those at these places. Nothing if one of them builds on a step that is left out."""
-    state = {file: data for step in reversed(steps) for file, data in step.before.items()}
+    state = originals_of(steps)
     result = []
     for step in (steps[place] for place in sorted(kept)):
         before = {file: state[file] for file in step.before}
@@ -120,13 +120,10 @@ def _merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
 
 def persists(target: Hazard, hazards: Iterable[Hazard], step: Step) -> bool:
     """Is the hazard still there after the step, though its lines have moved?"""
-    origins = {file: _origins(step.before[file], data) for file, data in step.candidate.files.items()}
+    origin = origins(step.before, step.candidate.files)
 
     def came_from(new: Frame, old: Frame) -> bool:
-        origin = origins.get(Path(new.file or "").resolve())
-        return new.file == old.file and (
-            old.line in origin(new.line or 0) if origin else new.line == old.line
-        )
+        return new.file == old.file and (old.line or 0) in origin(new.file, new.line or 0)
 
     def matches(hazard: Hazard) -> bool:
         is_alike = hazard.cause == target.cause or hazard.kind == target.kind
@@ -149,20 +146,6 @@ def persists(target: Hazard, hazards: Iterable[Hazard], step: Step) -> bool:
         )
 
     return any(map(matches, hazards))
-
-
-def _origins(old: bytes, new: bytes) -> Callable[[int], range]:
-    hunks = changes(old, new)
-
-    def origin(line: int) -> range:
-        shift = 0
-        for _, first, last, new_first, new_last in hunks:
-            if new_first < line <= new_last:
-                return range(first + 1, last + 1)
-            shift = last - new_last if new_last < line else shift
-        return range(line + shift, line + shift + 1)
-
-    return origin
 
 
 def edits_check(step: Step, failure: Failure | None) -> bool:

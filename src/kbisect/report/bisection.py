@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kbisect.code.hunks import Hunk
 from kbisect.engine.belief import Evidence
+from kbisect.model import Cause
 from kbisect.report.document import Json
 from kbisect.report.hunks import hunk_entry, listing
 from kbisect.report.screen import (
@@ -80,12 +81,13 @@ def _rows(bisection: Bisection, report: Json) -> Iterator[Row]:
     place = f"{Path(failure['file']).name}:{failure['line']}: " if failure["file"] else ""
     yield "Failure", place + (failure["expression"] or failure["message"])[:300]
     if report["kernels"]:
+        doubt = ", so only a suspect" * (report["cause"] in (Cause.LOGIC, Cause.UNKNOWN))
         scope = (
             "Its hunks are below."
             if bisection.hunks_are_blamed
             else "The commit does not edit it." * bool(bisection.hunks)
         )
-        yield "Kernel", f"{report['kernels'][0]['name']} ({report['cause']}). {scope}"
+        yield "Kernel", f"{report['kernels'][0]['name']} ({report['cause']}{doubt}). {scope}"
     evidence = bisection.evidence.values()
     runs, skipped = (
         sum(each.passes + each.failures for each in evidence),

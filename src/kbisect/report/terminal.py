@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.text import Text
 
 from kbisect.code.symbols import plain_name
-from kbisect.engine.steps import files_of
+from kbisect.engine.steps import files_of, originals_of
 from kbisect.model import Cause, Failure, Hazard, Patch, Pattern, Report, Suspect, Verdict
 from kbisect.report.diagnoses import DEVICES, evidence_for, name_of, told, trial_detail, trial_title
 from kbisect.report.hazards import place_of, summary_of
@@ -148,8 +148,7 @@ def _fix_lines(fix: Patch, names_devices: bool) -> Iterator[str]:
 
 def _if_short(fix: Patch) -> list[str]:
     """Its changes, with a line of context."""
-    before = {file: data for step in reversed(fix.steps) for file, data in step.before.items()}
-    listing = []
+    before, listing = originals_of(fix.steps), []
     for file, data in files_of(fix.steps).items():
         old, new = (
             each.decode(errors="replace").replace("\r", "").split("\n") for each in (before[file], data)
