@@ -28,11 +28,8 @@ def program(kernels, main):
     return f"{HEADERS}\n{kernels}{HOST}\nint main(int count, char** words) {{\n{main}\n}}\n"
 
 
-def check(name, variable="got"):
-    return (
-        f"  int {variable} = first_after([](int* data) {{ {name}<<<1, 32>>>(data); }});\n  "
-        f"assert({variable} == 41);\n"
-    )
+def check(name):
+    return f"  int got = first_after([](int* data) {{ {name}<<<1, 32>>>(data); }});\n  assert(got == 41);\n"
 
 
 FLAKY = program(SWAP.format(name="exchange"), check("exchange"))

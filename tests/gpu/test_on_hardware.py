@@ -1,4 +1,4 @@
-"""What only a card can check. The cases' answers are the CPU device's, so a racy one may well pass."""
+"""What only a card can check."""
 
 import json
 import os
@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 from flaky import FLAKY
+from judgement import complaint
 from samples import one_file
 from test_cases import CASES
 
+from kbisect.code.symbols import kernel_of
 from kbisect.code.toolkit import find_toolkit
 from kbisect.devices.gpu import sanitizer
 from kbisect.devices.gpu.card import find_card
@@ -18,7 +20,7 @@ from kbisect.devices.gpu.device import GpuDevice
 from kbisect.engine.interfaces import Context
 from kbisect.harness.choice import harness_of
 from kbisect.harness.native import mi
-from kbisect.model import Conditions, Kernel, Launch, Plan, Test
+from kbisect.model import Conditions, Launch, Plan, Test
 
 pytestmark = pytest.mark.gpu
 
@@ -43,21 +45,14 @@ def _built_for_this_card(monkeypatch):
 
 @pytest.mark.parametrize("option", ["--screen", "--no-screen"])
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
-def test_case_gets_no_wrong_blame_and_no_false_fix(project, folder, option):
+def test_case_gets_its_known_answer(project, folder, option):
     case = json.loads((folder / "case.json").read_text())
-    want, (test, *arguments) = case["expect"], case["test"]
+    test, *arguments = case["test"]
     project.copy(folder / "project").shell(case["setup"])
     # Sixty seconds would let a hang use up the ten minutes that all of this has.
     report = project.run(option, "--runs=10", "--timeout=8", test, "--", *arguments, device="gpu")
     (CAPTURED / f"{folder.name}{option[1:]}.json").write_text(json.dumps(report, indent=1))
-    assert report["card"]
-    if report["verdict"] not in ("passed", "undiagnosed"):
-        assert report["cause"] == want["cause"]
-        assert [each["name"] for each in report["kernels"][:1]] in ([], [want["kernel"]])
-    if report["verdict"] == "fixed":
-        assert want["verdict"] in ("fixed", "latent")
-    if want["verdict"] == "passed":
-        assert report["verdict"] == "passed"
+    assert complaint(case, report, is_screened=option == "--screen") is None
 
 
 @pytest.mark.parametrize("tool", FAULTY)
@@ -68,11 +63,12 @@ def test_sanitizers_real_log_is_understood(project, tmp_path, tool):
     project.with_make({"app_test.cu": one_file(kernel, launch, "")}).shell("make")
     program = sanitizer.find_sanitizer(find_toolkit())
     assert program, "compute-sanitizer is not installed"
-    subprocess.run([program, *sanitizer.arguments(tool, ["faulty"], tmp_path), project.root / "app_test"])
+    arguments = sanitizer.Sanitizer(program, tool).arguments(["faulty"], tmp_path)
+    subprocess.run([program, *arguments, project.root / "app_test"])
     text = "".join(path.read_text() for path in tmp_path.glob("*.log"))
     (CAPTURED / f"{tool}.log").write_text(text)
     inspection = sanitizer.read_log(
-        text, {"faulty": Launch(1, "launch", "faulty", tuple, Kernel("faulty"))}.get
+        text, {"faulty": Launch(1, "launch", "faulty", tuple, kernel_of("faulty"))}.get
     )
     assert inspection.why_unchecked is None
     assert {(each.cause, each.frame.line) for each in inspection.hazards} == {

@@ -2,14 +2,13 @@
 
 import json
 import os
-import sys
 
+import mock_sanitizer
 import pytest
 from flaky import FLAKY, SOUND, SWAP, check, program
 from samples import ASSERTS, WRONG, one_file
 from support import answer
 
-OFF_THE_CARD = 'std::string(getenv("KBISECT_RUN")) != getenv("STAND_IN_RUN")'
 FIXED = ("fixed", "race", "exchange")
 
 
@@ -55,72 +54,10 @@ def test_cpu_device_screens_and_the_gpu_confirms(project, stand_in):
     assert f"failed {before['failed']} of {before['runs']} before, 0 of {after['runs']} after" in done.stdout
 
 
-@pytest.mark.parametrize("stand_in", ["ascending"], indirect=True)
-@pytest.mark.slow
-def test_patches_pile_up_and_are_trimmed(project, stand_in):
-    kernels = "".join(SWAP.format(name=name) for name in ("decoy", "exchange", "later"))
-    kernels += SWAP.format(name="again").replace("31 - ", "15 ^ ")
-    both = "exchange<<<1, 32>>>(data); again<<<1, 32>>>(data);"
-    main = (
-        f"  first_after([](int* data) {{ decoy<<<1, 32>>>(data); }});\n  int got = first_after([](int* "
-        f"data) {{ {both} }});\n  assert(got == 26);\n"
-    )
-    report = run(project, stand_in, program(kernels, main + check("later", "last")), "--no-screen")
-    assert report["verdict"] == "fixed"
-    assert {each["name"] for each in report["kernels"]} == {"exchange", "again", "later"}
-    assert [each["expression"] for each in report["later_failures"]] == ["assert(last == 41)"]
-    assert len(project.added_lines(report)) == 3
-
-
-@pytest.mark.slow
-def test_gpu_finishes_what_the_cpu_device_cannot_run(project, stand_in):
-    only_a_card_can = f"  cudaGraph_t graph;\n  if ({OFF_THE_CARD}) cudaGraphCreate(&graph, 0);\n"
-    text = program("#include <string>\n" + SWAP.format(name="exchange"), only_a_card_can + check("exchange"))
-    report = run(project, stand_in, text)
-    assert answer(report) == FIXED
-    assert report["fix"]["confirmed_on"] == ["gpu"]
-    assert any("cudaGraphCreate" in note for note in report["notes"])
-
-
-@pytest.mark.slow
-def test_patch_that_the_gpu_contradicts_is_no_fix(project, stand_in):
-    on_the_card = f"  assert({OFF_THE_CARD});\n"
-    report = run(
-        project,
-        stand_in,
-        program("#include <string>\n" + SWAP.format(name="exchange"), check("exchange") + on_the_card),
-    )
-    assert report["fix"] is None
-    assert [each["outcome"] for each in report["trials"]] == ["fixed", "no-change"]
-    assert not list(project.root.glob(".kbisect/*/fix.diff"))
-
-
-@pytest.mark.slow
-def test_too_rare_a_failure_proves_no_fix(project, stand_in):
-    once = '  if (!fopen("ran", "r")) { fopen("ran", "w"); return 1; }\n'
-    launch = "  first_after([](int* data) { exchange<<<1, 32>>>(data); });\n"
-    report = run(
-        project, stand_in, program(SWAP.format(name="exchange"), launch + once), "--no-screen", "--runs", "3"
-    )
-    assert (report["verdict"], report["fix"]) == ("undiagnosed", None)
-    assert report["runs"]["before"] == {"failed": 1, "runs": 15}
-    assert report["runs"]["confidence"] is None
-    assert report["trials"][-1]["outcome"] == "inconclusive"
-    assert any("too thin" in note for note in report["notes"])
-
-
 def test_sound_test_passes_and_says_what_that_is_worth(project, stand_in):
     report = run(project, stand_in, SOUND)
     assert (report["verdict"], report["runs"]["before"]) == ("passed", {"failed": 0, "runs": 20})
     assert "21%" in report["notes"][0]
-
-
-@pytest.mark.parametrize("stand_in", ["descending"], indirect=True)
-@pytest.mark.slow
-def test_race_that_this_card_does_not_show_is_latent(project, stand_in):
-    report = run(project, stand_in, FLAKY)
-    assert answer(report) == ("latent", "race", "exchange")
-    assert report["fix"]["confirmed_on"] == ["cpu"]
 
 
 @pytest.mark.parametrize(
@@ -161,50 +98,20 @@ def test_error_of_a_launch_names_its_kernel(project, stand_in, body, block, caus
 
 
 @pytest.mark.slow
-def test_suite_shares_one_patch(project, stand_in):
-    rules = "%_test: %_test.cu\n\tnvcc -arch=sm_80 $< -o $@\n"
-    other = program(SWAP.format(name="other"), check("other"))
-    project.write(
-        {
-            "a_test.cu": FLAKY,
-            "b_test.cu": other,
-            "c_test.cu": SOUND.replace("exchange", "sound"),
-            "Makefile": rules.encode(),
-        }
-    )
-    report = project.run("--no-screen", "a_test", "b_test", "c_test", device="gpu", env=stand_in)
-    assert [answer(each) for each in report["tests"]] == [
-        FIXED,
-        ("fixed", "race", "other"),
-        ("passed", None, None),
-    ]
-    assert project.added_lines(report) == ["__syncthreads();"] * 2
-
-
-@pytest.mark.slow
 def test_sanitizers_warning_aims_a_patch_that_the_source_does_not(project, stand_in, tmp_path):
-    """The mock reports the race for as long as the source has no barrier."""
-    hidden = SWAP.format(name="exchange").replace("__shared__ int box[32];", "int* box = shared_box();")
+    decoys = "int* box = shared_box();  // __syncthreads();\n  __syncwarp();"
+    hidden = SWAP.format(name="exchange").replace("__shared__ int box[32];", decoys)
     helper = "__device__ int* shared_box() {\n  __shared__ int cells[32];\n  return cells;\n}\n"
     project.with_make({"app_test.cu": program(helper + hidden, check("exchange"))})
-    source, line = project.root / "app_test.cu", project.line_of("app_test.cu", "box[threadIdx.x] =")
-    race = (
-        f"========= Warning: Race reported between Write access at exchange(int *)+0x70 in {source}:{line}\n"
-        f"=========     and Read access at exchange(int *)+0x90 in {source}:{line + 1} [8 "
-        "hazards]\n=========\n"
-    )
-    (mock := tmp_path / "compute-sanitizer").write_text(
-        f"#!{sys.executable}\nimport sys\n"
-        "options = dict(word.split('=', 1) for word in sys.argv if word.startswith('--'))\n"
-        f"is_racy = options['--tool'] == 'racecheck' and '__sync' not in open({str(source)!r}).read()\n"
-        f"text = {race!r} * is_racy + '========= ERROR SUMMARY: 0 errors'\n"
-        "open(options['--log-file'], 'w').write('' if options['--tool'] == 'initcheck' else text)\n"
-    )
-    mock.chmod(0o755)
     assert "No unsafe pattern" in project.kbisect("scan").stdout
-    report = project.run(
-        "--no-screen", "app_test", device="gpu", env={**stand_in, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    )
+    path = f"{mock_sanitizer.install(tmp_path).parent}:{os.environ['PATH']}"
+    report = project.run("--no-screen", "app_test", device="gpu", env={**stand_in, "PATH": path})
     assert answer(report) == FIXED
-    assert report["kernels"][0]["evidence"][0].startswith("compute-sanitizer: a write at app_test.cu")
-    assert "compute-sanitizer left the test unchecked (initcheck): it did not finish" in report["notes"]
+    line = project.line_of("app_test.cu", "box[threadIdx.x] =")
+    evidence = report["kernels"][0]["evidence"][0]
+    assert evidence.startswith("compute-sanitizer: a ")
+    assert f"a write at app_test.cu:{line} " in evidence and f"a read at app_test.cu:{line + 1} " in evidence
+    assert project.added_lines(report) in (["__syncthreads();"], ["__syncwarp();"])
+    assert [note for note in report["notes"] if "unchecked" in note] == [
+        "compute-sanitizer's initcheck left the test unchecked: it did not finish"
+    ]

@@ -1,10 +1,13 @@
+import subprocess
 from pathlib import Path
 
+import mock_sanitizer
 import pytest
+from support import compile_program
 
 from kbisect.code.symbols import kernel_of
-from kbisect.devices.gpu.sanitizer import read_log
-from kbisect.model import Launch
+from kbisect.devices.gpu.sanitizer import Sanitizer, read_log
+from kbisect.model import Launch, Observation, Test, Trace
 from kbisect.report.hazards import summary_of
 
 LOGS = Path(__file__).with_name("sanitizer")
@@ -12,7 +15,7 @@ LAUNCH = Launch(1, "launch", "reduce", tuple, kernel_of("reduce"))
 
 
 def read(text):
-    return read_log(text, {"reduce": LAUNCH, "tail": LAUNCH}.get)
+    return read_log(text, dict.fromkeys(("reduce", "ns::reduce", "tail"), LAUNCH).get)
 
 
 def places(hazard):
@@ -57,3 +60,42 @@ def test_each_fault_is_told_once():
 )
 def test_silence_is_not_a_clean_result(text):
     assert read(text).why_unchecked
+
+
+KERNELS = """\
+#define SWAP(before, between) \\
+  __shared__ int box[64]; before; box[threadIdx.x] = 1; between; out[threadIdx.x] = box[63 - threadIdx.x];
+__global__ void sound(int* out) { SWAP(, __syncthreads()) }
+__global__ void commented(int* out) { SWAP(, /* __syncthreads() */) }
+__global__ void too_early(int* out) { SWAP(__syncthreads(), ) }
+__global__ void too_narrow(int* out) { SWAP(, __syncwarp()) }
+__global__ void overrun(int* out) { out[threadIdx.x + 1] = 1; }
+int main() {
+  int* out;
+  cudaMalloc(&out, 64 * sizeof(int));
+  for (auto kernel : {sound, commented, too_early, too_narrow, overrun}) kernel<<<1, 64>>>(out);
+  cudaDeviceSynchronize();
+}
+"""
+
+
+def test_mock_reports_what_the_program_does_and_not_what_its_source_says(tmp_path):
+    (source := tmp_path / "kernels.cu").write_text(KERNELS)
+    test, program = Test(compile_program(source, tmp_path)), mock_sanitizer.install(tmp_path)
+    names = ("sound", "commented", "too_early", "too_narrow", "overrun")
+    launches = {name: Launch(1, "launch", name, tuple, kernel_of(name)) for name in names}
+
+    def run(test):
+        return Observation(test, None, subprocess.run(test.command).returncode, False, Trace())
+
+    def found(tool):
+        inspection = Sanitizer(program, tool).inspect(test, launches, run, tmp_path)
+        assert inspection.why_unchecked is None
+        return {(each.cause, each.kernel_name, each.frame.line) for each in inspection.hazards}
+
+    assert found("racecheck") == {
+        ("race", "commented", 4),
+        ("race", "too_early", 5),
+        ("race", "too_narrow", 6),
+    }
+    assert found("memcheck") == {("memory", "overrun", 7)}
