@@ -12,10 +12,6 @@ from kbisect.support.errors import CannotRun, Obstacle
 HIDES = "sleep();"
 
 
-def fault(reason, raises=AssertionError):
-    return pytest.mark.xfail(strict=True, reason=reason, raises=raises)
-
-
 @dataclass(frozen=True)
 class TimedRace(Race):
     """The line HIDES, in any kernel, keeps it from mattering. It is a hazard all the same."""
@@ -50,14 +46,12 @@ def test_diff_that_only_hides_the_race_is_no_fix():
     assert (report.trials[0].outcome, added(report.fix)) == ("still-hazardous", ["cure();"])
 
 
-@fault("the minimiser does not ask that the blamed kernel stays clean")
 def test_minimiser_keeps_the_hunk_that_cures_and_not_the_one_that_hides():
     diffs = {"mine.diff": {"b": HIDES, "a": "cure();"}}
     [report] = TimedWorld({"test": [Check(("b", "a"))]}, [TimedRace("a")], diffs=diffs).investigate()
     assert "cure();" in added(report.fix)
 
 
-@fault("a diff that gets the test further is not asked whether it left the hazard")
 def test_diff_that_hides_the_first_of_two_failures_is_no_part_of_a_fix():
     tests = {"test": [Check(("a", "c")), Check(("b",))]}
     races = [TimedRace("a"), Race("b", "second();")]
@@ -65,14 +59,12 @@ def test_diff_that_hides_the_first_of_two_failures_is_no_part_of_a_fix():
     assert "cure();" in added(report.fix)
 
 
-@fault("a test that passes with another's patch is not asked whether its own hazard is gone")
 def test_patch_for_another_test_that_hides_the_race_is_no_fix():
     tests = {"one": [Check(("b",))], "other": [Check(("a",))]}
     _, other = TimedWorld(tests, [Race("b", HIDES), TimedRace("a")]).investigate()
     assert "cure();" in added(other.fix)
 
 
-@fault("what the screen saw left in a kernel does not bar the card's patch")
 def test_instance_that_the_screen_sees_racing_bars_the_cards_fix():
     races = [Race("sum<32>", wrong_in=()), Race("sum<64>", "wide();", matters=False, shows_in_source=False)]
     world = one_test("sum<32> sum<64>", races=races, proposals={"sum": ["cure();"]})
@@ -80,7 +72,6 @@ def test_instance_that_the_screen_sees_racing_bars_the_cards_fix():
     assert report.verdict != "fixed"
 
 
-@fault("no tool is run on a test that passed")
 def test_instance_that_the_sanitizer_would_see_in_another_test_bars_the_fix():
     tests = {"one": [Check(("sum<32>",))], "other": [Check(("sum<64>",))]}
     races = [Race("sum<32>"), Race("sum<64>", "wide();", matters=False, shows_in_source=False)]
@@ -88,21 +79,18 @@ def test_instance_that_the_sanitizer_would_see_in_another_test_bars_the_fix():
     assert report.verdict != "fixed"
 
 
-@fault("the screen's diagnosis is taken over though the card needed another patch")
 def test_kernel_whose_patch_stopped_the_failure_on_the_card_is_named():
     races = [Race("a", chance=0), Race("b", "second();", wrong_in=())]
     [report] = one_test("a b", races=races).investigate(on_a_card=True, screen=True)
     assert "b" in answer(report)[2]
 
 
-@fault("every kernel in the patch counts as shown to matter, in the order of launches")
 def test_harmless_race_that_the_screen_patched_is_not_given_as_the_cause():
     races = [Race("decoy", "needless();", matters=False), Race("a", wrong_in=())]
     [report] = one_test("decoy a", races=races).investigate(on_a_card=True, screen=True)
     assert report.verdict != "fixed" or answer(report)[2][0] == "a" or report.cause == Cause.UNKNOWN
 
 
-@fault("every kernel in the patch counts as shown to matter, though its steps are another test's")
 def test_kernel_that_was_patched_for_another_test_is_not_given_as_the_cause():
     tests = {"one": [Check(("a<1>",))], "other": [Check(("a<2>", "b"))]}
     races = [Race("a<1>"), Race("a<2>", matters=False), Race("b", "second();")]
@@ -110,7 +98,6 @@ def test_kernel_that_was_patched_for_another_test_is_not_given_as_the_cause():
     assert answer(other)[2][0] == "b"
 
 
-@fault("an obstacle is caught only during the search", Obstacle)
 def test_job_that_is_killed_while_a_patch_is_trimmed_costs_no_report(monkeypatch):
     world = one_test("decoy a", races=[Race("decoy", "needless();", matters=False), Race("a")])
     killed = Obstacle(Cause.OOM, "Slurm killed the job.", "Raise --mem.")
@@ -119,7 +106,6 @@ def test_job_that_is_killed_while_a_patch_is_trimmed_costs_no_report(monkeypatch
     assert report.failure and report.trials
 
 
-@fault("only a candidate's own trial catches CannotRun", CannotRun)
 @pytest.mark.parametrize("races", [[], [Race("b", "second();")]], ids=["confirming", "resuming"])
 def test_test_that_cannot_run_with_the_patch_costs_the_suite_no_report(monkeypatch, races):
     world = World({"one": [Check(("a",))], "other": [Check(("b",))]}, [Race("a"), *races])
@@ -129,7 +115,6 @@ def test_test_that_cannot_run_with_the_patch_costs_the_suite_no_report(monkeypat
     assert answer(one)[1:] == ("race", ["a"])
 
 
-@fault("steps that remove a hazard cost no budget, so every combination of them is tried")
 def test_wrong_answer_behind_races_with_several_cures_ends_the_search_soon():
     kernels = "abcd"
     proposals = dict.fromkeys(kernels, ("cure();", "cure(); ", "cure();  "))
@@ -138,7 +123,6 @@ def test_wrong_answer_behind_races_with_several_cures_ends_the_search_soon():
     assert len(report.trials) <= 60  # five such kernels take 363
 
 
-@fault("a finding with no failure keeps the leads of the variant before")
 def test_rule_finishes_what_the_users_diff_began_on_a_card():
     races = [Race("a"), Race("a", "second();", matters=False)]
     world = one_test("a", races=races, diffs={"mine.diff": {"a": "cure();"}}, has_sanitizer=True)
@@ -146,14 +130,12 @@ def test_rule_finishes_what_the_users_diff_began_on_a_card():
     assert report.verdict == "fixed"
 
 
-@fault("diffs are not tried again while a later failure has hazards")
 def test_users_diff_is_tried_on_a_later_failure_that_no_rule_mends():
     races, diffs = [Race("a"), Race("b", "second();")], {"mine.diff": {"b": "second();"}}
     [report] = one_test("a", "b", races=races, proposals={"b": []}, diffs=diffs).investigate()
     assert report.verdict == "fixed"
 
 
-@fault("a hunk that the fix does not need has to leave its kernel clean")
 def test_needless_hunk_in_a_kernel_with_a_harmless_race_does_not_cost_the_fix():
     races, diffs = [Race("a"), Race("b", "other();", matters=False)], {"a": "cure();", "b": "idle();"}
     world = one_test("a b", races=races, proposals={"a": [], "b": []}, diffs={"mine.diff": diffs})
@@ -161,14 +143,12 @@ def test_needless_hunk_in_a_kernel_with_a_harmless_race_does_not_cost_the_fix():
     assert report.verdict == "fixed"
 
 
-@fault("later tests start from a patch that is not trimmed yet")
 def test_test_that_the_final_patch_mends_is_called_fixed():
     tests = {"one": [Check(("a",))], "other": [Check(("a", "b"))]}
     reports = World(tests, [Race("a")], diffs={"mine.diff": {"a": "cure();", "b": DIVERGENT}}).investigate()
     assert [each.verdict for each in reports] == ["fixed", "fixed"]
 
 
-@fault("a hazard that only the confirmation finds gets no patch, and costs the suite its fix")
 def test_instance_that_only_a_passing_test_launches_is_mended_too():
     tests = {"one": [Check(("sum<32>",))], "other": [Check(("sum<64>",))]}
     report, _ = World(tests, [Race("sum<32>"), Race("sum<64>", "wide();", matters=False)]).investigate()

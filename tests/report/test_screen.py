@@ -41,10 +41,6 @@ WORLDS = {
 }
 
 
-def fault(*values, reason):
-    return pytest.param(*values, marks=pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason))
-
-
 def reports_of(name):
     checks, more, devices, *_ = WORLDS[name]
     return one_test(*checks, **more).investigate(**devices)
@@ -111,8 +107,8 @@ def test_command_works_from_below_the_projects_root(screen, tmp_path):
     "name",
     [
         "test " + "--option=value " * 12,
-        fault("test_sums.py::TestRows::test_" + "long_" * 16, reason="a long word is never broken"),
-        fault("test " + "合計 " * 30, reason="lines are measured in characters, not in columns"),
+        "test_sums.py::TestRows::test_" + "long_" * 16,
+        "test " + "合計 " * 30,
     ],
     ids=["arguments", "one word", "wide characters"],
 )
@@ -126,7 +122,7 @@ def test_long_name_of_a_test_fits(screen, name):
     "expression",
     [
         "assert(" + " + ".join(["first[row]"] * 12) + " == 0)",
-        fault("assert(" + "+".join(["first[row]"] * 12) + "==0)", reason="a long word is never broken"),
+        "assert(" + "+".join(["first[row]"] * 12) + "==0)",
     ],
     ids=["with spaces", "without"],
 )
@@ -134,7 +130,7 @@ def test_long_check_fits(screen, expression):
     assert too_wide(screen(one_test(Check(("alpha",), expression, is_wrong=True)).investigate())) == []
 
 
-@pytest.mark.parametrize("length", [50, fault(75, reason="a long word is never broken")])
+@pytest.mark.parametrize("length", [50, 75])
 def test_long_kernel_name_and_its_evidence_fit(screen, length):
     name = "k" * length
     assert too_wide(screen(one_test(name, races=[Race(name)]).investigate())) == []
@@ -174,9 +170,7 @@ def test_every_suspect_has_its_evidence(screen, name):
         assert f"- {evidence_for(suspect, report)[0]}" in row
 
 
-@pytest.mark.parametrize(
-    "count", [4, fault(6, reason="the trials name kernels that are among those left to the report")]
-)
+@pytest.mark.parametrize("count", [4, 6])
 def test_no_kernel_is_named_without_evidence(screen, count):
     names = [f"kernel_{number}" for number in range(count)]
     races = [*map(Race, names), Race("kernel_9", matters=False)]

@@ -21,6 +21,8 @@ def test_case(project, folder):
     want = case["expect"]
     report = investigate(project.copy(folder / "project"), case)
     assert answer(report) == (want["verdict"], want["cause"], want["kernel"])
+    if "kernel_line" in case:
+        assert report["kernels"][0]["line"] == case["kernel_line"]
     failure = report["failure"]
     if want["assertion"]:
         assert f"{Path(failure['file']).name}:{failure['line']}" == want["assertion"]
@@ -33,4 +35,4 @@ def test_case(project, folder):
         project.shell(f"git apply {report['fix']['path']}")
         after = investigate(project, case)
         assert after["verdict"] in ("passed", "latent")
-        assert want["kernel"] not in [hazard["kernel"] for hazard in after["hazards"]]
+        assert report["kernels"][0]["instance"] not in [hazard["instance"] for hazard in after["hazards"]]

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from kbisect.engine.case import Case
 from kbisect.engine.diagnose.suspects import suspects_of
 from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.leads import reaches
-from kbisect.engine.repair import Case
 from kbisect.engine.statistics import rarest_ruled_out
 from kbisect.engine.steps import kernels_of, patch_of
 from kbisect.model import Basis, Cause, Diagnosis, Kind, Patch, Pattern, Rates, Report, Suspect
@@ -62,19 +62,27 @@ def _diagnosis(case: Case, fix: Patch | None) -> Diagnosis | None:
     assert own
     if case.judge.engine.can(Capability.EXPERIMENTS):
         return _with_later(own, case, fix)
-    if opinion and opinion.diagnosis and case.is_explained_by_opinion and (fix or not attempt):
-        suspects = tuple(_corroborated(each, case) for each in opinion.diagnosis.suspects)
-        return replace(opinion.diagnosis, suspects=suspects)
     leads = (*finding.leads, *(opinion.hazards if opinion else ()))
-    if not fix:
-        return replace(own, suspects=suspects_of(leads)) if own.basis == Basis.LEADS else own
-    patched = kernels_of(fix.steps)
-    known = (*leads, *(lead for each in (attempt.later if attempt else ()) for lead in each.leads))
-    if mended := [
-        each for each in known if each.kernel and each.definition in patched and each.cause.is_ordering
-    ]:
-        return Diagnosis(mended[0].cause, Basis.RETEST, suspects_of(mended), tuple(mended))
-    return Diagnosis(Cause.UNKNOWN, Basis.USERS_PATCH) if own.basis == Basis.LEADS else own
+    explanation = opinion.diagnosis if opinion and case.is_explained_by_opinion else None
+    if explanation:
+        explanation = replace(
+            explanation, suspects=tuple(_corroborated(each, case) for each in explanation.suspects)
+        )
+    if not attempt or not fix:
+        unproven = replace(own, suspects=suspects_of(leads)) if own.basis == Basis.LEADS else own
+        return explanation if explanation and not attempt else unproven
+    # Only steps that this test was seen to need show that their kernels matter to it.
+    needed = kernels_of(attempt.steps[attempt.given :]) & kernels_of(fix.steps)
+    if explanation and not needed:
+        return explanation
+    known = (*leads, *(lead for each in attempt.later for lead in each.leads))
+    kernels = needed or kernels_of(fix.steps)
+    mended = tuple(
+        each for each in known if each.kernel and each.definition in kernels and each.cause.is_ordering
+    )
+    if len(suspects := suspects_of(mended)) == 1 or (suspects and needed):
+        return Diagnosis(mended[0].cause, Basis.RETEST, suspects, mended)
+    return Diagnosis(Cause.UNKNOWN, Basis.PATCH_ALONE, suspects) if own.basis == Basis.LEADS else own
 
 
 def _corroborated(suspect: Suspect, case: Case) -> Suspect:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from kbisect.engine.case import Case
 from kbisect.engine.conclude import report_of
 from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Artifact
 from kbisect.engine.judge import Judge
 from kbisect.engine.observe import examine_all
-from kbisect.engine.repair import Case, repair
+from kbisect.engine.repair import repair
 from kbisect.engine.untried import why_untried
 from kbisect.model import Diagnosis, Report, Test
 from kbisect.support.errors import CannotJudge
@@ -50,5 +51,6 @@ def _ask_the_screen(
     except CannotJudge as error:
         return dict.fromkeys(cases, str(error))
     for case, opinion in zip(cases, opinions, strict=True):
-        case.opinion = None if opinion.finding.is_unjudged else opinion
+        if not opinion.finding.is_unjudged:
+            case.opinion, case.screen = opinion, Judge(screen, opinion.finding)
     return {case: each.diagnosis for case, each in zip(cases, opinions, strict=True) if not case.opinion}

@@ -59,12 +59,16 @@ class Judge:
             self._leads[key] = with_leads(self.engine, artifact, finding).leads
         return self._leads[key]
 
-    def survey(self, artifact: Artifact) -> Survey:
+    def survey(self, artifact: Artifact, kernels: Kernels) -> Survey:
+        """Tools are slow, so they are run only on a test that launches one of these kernels."""
         if self.engine.can(Capability.SCHEDULES):
             runs = reproduce(self.engine, artifact, self.test)
             return Survey(runs, Finding(self.test, runs).faults)
         retest = self.retest(artifact)
-        leads = () if retest.run.failed else self.leads(artifact, self.baseline)
+        is_wanted = not retest.run.failed and any(
+            each.definition in kernels for each in retest.run.trace.launches if each.kernel
+        )
+        leads = self.leads(artifact, self.baseline) if is_wanted else ()
         return Survey((retest.run,), leads, retest.is_conclusive)
 
     def reexamine(self, artifact: Artifact, before: Finding, retest: Retest) -> Finding:
@@ -78,11 +82,8 @@ class Judge:
             return Finding(self.test, (run,), leads=self.leads(artifact, before))
         finding = before
         # Catching a failure that comes by chance takes many runs, so only one that got further is caught.
-        if not before.failure or run.trace.reach > max(
-            each.trace.reach for each in before.runs if each.failed
-        ):
+        if run.trace.reach > max((each.trace.reach for each in before.runs if each.failed), default=-1):
             capture = engine.capture(artifact, run, [run.conditions], attempts_to_see(retest.tally))
-            finding = (
-                Finding(self.test, (run,), capture) if capture.failure and capture.failure.frame else before
-            )
+            if not before.failure or (capture.failure and capture.failure.frame):
+                finding = Finding(self.test, (run,), capture)
         return replace(finding, diagnosis=None, leads=self.leads(artifact, finding))

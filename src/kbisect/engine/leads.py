@@ -15,13 +15,13 @@ from kbisect.support.errors import Obstacle
 
 
 def with_leads(engine: Engine, artifact: Artifact, finding: Finding, is_thorough: bool = False) -> Finding:
-    """Those in the artifact, for the kernels that ran before the failure, the nearest first.
+    """Those in the artifact, for the kernels that ran before the failure if there is one, the nearest first.
 
     Unless it `is_thorough`, only hazards of order are looked for.
     """
-    if engine.can(Capability.HAZARDS) or not finding.capture:
+    if engine.can(Capability.HAZARDS):
         return finding
-    errors = finding.capture.trace.faults if is_thorough else ()
+    errors = finding.capture.trace.faults if is_thorough and finding.capture else ()
     suspects = _suspects(finding, artifact.sources)
     is_plain = any(each.cause != Cause.MEMORY for each in errors)  # a tool would add nothing
     tools = [] if is_plain or not suspects else engine.device.inspectors(artifact.toolkit)
@@ -45,10 +45,10 @@ def with_leads(engine: Engine, artifact: Artifact, finding: Finding, is_thorough
 
 def _suspects(finding: Finding, sources: Sources) -> list[Launch]:
     """A launch of each kernel: those of the failing function in order, then the rest, latest first."""
-    assert finding.capture and finding.failure
-    launches = finding.capture.trace.launches
+    launches = (finding.capture or finding.decisive).trace.launches
+    near = in_failing_function(launches, finding.failure) if finding.failure else ()
     first: dict[object, Launch] = {}
-    for launch in (*in_failing_function(launches, finding.failure), *reversed(launches)):
+    for launch in (*near, *reversed(launches)):
         first.setdefault(launch.work, launch)
     written = [
         definition_of(qualified_name(function), str(text.path), source.line_of(function))

@@ -1,69 +1,75 @@
 """One patch for all the tests, on one device: searched for, cut down, and confirmed by a real rebuild."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
+from kbisect.engine.case import Case
 from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Artifact, Capability
-from kbisect.engine.judge import Judge, Kernels, left_in
+from kbisect.engine.judge import Kernels, Survey, left_in
 from kbisect.engine.minimise import minimise
-from kbisect.engine.search import Search, must_be_clean
-from kbisect.engine.steps import Steps, kernels_of, only, patch_of, variant_of
-from kbisect.model import Attempt, Cause, Finding, Hazard, Outcome, Patch, Report, Trial, definitions_of
-from kbisect.support.errors import CannotRun, DoesNotCompile
+from kbisect.engine.search import Search
+from kbisect.engine.steps import Steps, files_of, kernels_of, only, patch_of, variant_of
+from kbisect.model import Attempt, Hazard, Observation, Outcome, Patch, Remark, Trial, Variant, definitions_of
+from kbisect.support.errors import CannotJudge, CannotRun, DoesNotCompile, Obstacle
 from kbisect.support.tools import first_error
 
-_BEYOND_PATCHES = (Cause.ARCH, Cause.ENVIRONMENT, Cause.OOM)
 
-
-@dataclass(eq=False)
-class Case:
-    """One test, on its way through the engine."""
-
-    judge: Judge
-    opinion: Report | None = None  # the screening device's
-    attempt: Attempt | None = None
-
-    @property
-    def finding(self) -> Finding:
-        return self.judge.baseline
-
-    @property
-    def is_fixed(self) -> bool:
-        return bool(self.attempt and self.attempt.is_fixed)
-
-    @property
-    def is_beyond_patches(self) -> bool:
-        return self.finding.is_unjudged or any(each.cause in _BEYOND_PATCHES for each in self.finding.faults)
-
-    @property
-    def is_explained_by_opinion(self) -> bool:
-        """Has the screening device found the cause of this very failure?"""
-        ours, opinion, rate = self.finding.failure, self.opinion, self.finding.rate
-        if not (ours and opinion and opinion.failure and opinion.diagnosis) or opinion.cause == Cause.UNKNOWN:
-            return False
-        # A cause with no hazard behind it would make every run fail.
-        can_explain = bool(opinion.diagnosis.hazards) or not rate or rate.failed == rate.runs
-        return can_explain and ours.identity == opinion.failure.identity
+@dataclass
+class _Confirmation:
+    trial: Trial
+    surveys: list[Survey] = field(default_factory=list)
+    unsafe: Case | None = None  # passes, but shows a hazard in a patched kernel
+    obstacle: Remark | None = None
 
 
 def repair(engine: Engine, base: Artifact, cases: Sequence[Case]) -> Patch | None:
     """Gives each case its attempt. Each starts from the patch that mended those before it."""
     screened = next((case.opinion.fix for case in cases if case.opinion and case.opinion.fix), None)
     steps = screened.steps if screened else ()
-    any_fails = any(case.finding.failure for case in cases)
+    settled, any_fails = len(steps), any(case.finding.failure for case in cases)
     for case in cases if engine.builder.can_rebuild else ():
         has_screened_fix = bool(case.opinion and case.opinion.fix)
         if has_screened_fix and not case.finding.failure:
-            case.attempt = Attempt(steps, is_fixed=True, is_conclusive=False)
+            case.attempt = Attempt(steps, len(steps), is_fixed=True, is_conclusive=False)
         elif _wants_search(engine, base, case, any_fails, bool(screened)):
             is_proven = has_screened_fix and case.is_explained_by_opinion
-            case.attempt = Search(case.judge, base, steps, is_proven).run()
-            steps = case.attempt.steps if case.is_fixed else steps
-    if not any(case.is_fixed for case in cases):
+            case.attempt = attempt = Search(case.judge, base, steps, is_proven).run()
+            steps = attempt.steps if attempt.is_fixed else steps
+            if case is not cases[-1] and not all(step.target for step in steps[attempt.given :]):
+                steps = _smallest(
+                    engine, base, [case], steps, attempt.given
+                )  # a stray hunk may harm the next
+    if not (mended := [case.attempt for case in cases if case.attempt and case.is_fixed]):
         return None
-    steps = _smallest(engine, base, cases, steps, len(screened.steps) if screened else 0)
-    return _confirmed(engine, base, cases, steps, screened)
+    while True:
+        steps = _smallest(engine, base, cases, steps, settled)
+        result = _confirm(engine, base, cases, steps)
+        more = Search(result.unsafe.judge, base, steps).run() if result.unsafe else None
+        if not more or not more.is_fixed or len(more.steps) == len(steps):
+            break
+        _conclude(mended[-1], result, steps)
+        mended[-1].trials += (each for each in more.trials if each.outcome != Outcome.STILL_HAZARDOUS)
+        mended[-1].is_fixed, mended[-1].passing, settled, steps = True, (), len(steps), more.steps
+    for attempt in mended:
+        _conclude(attempt, result, steps)
+    if result.trial.outcome != Outcome.FIXED:
+        return None
+    patch, proof = (
+        patch_of(steps, base.sources.root),
+        [engine.device.name] * any(each.is_conclusive for each in mended),
+    )
+    if screened and screened.diff == patch.diff:
+        return replace(screened, confirmed_on=(*screened.confirmed_on, *proof))
+    runs = [run for each in result.surveys for run in each.runs if engine.can(Capability.SCHEDULES)]
+    left = {each.definition: each for survey in result.surveys for each in survey.hazards if each.launches}
+    return replace(
+        patch,
+        confirmed_on=tuple(proof),
+        schedules=tuple(dict.fromkeys(run.conditions.order for run in runs)),
+        left=tuple(left[kernel] for kernel in left if kernel in kernels_of(steps)),
+    )
 
 
 def _wants_search(engine: Engine, base: Artifact, case: Case, any_fails: bool, has_screened: bool) -> bool:
@@ -77,17 +83,14 @@ def _wants_search(engine: Engine, base: Artifact, case: Case, any_fails: bool, h
     return has_lead or has_screened or bool(engine.rules.users_patches(base.sources))
 
 
-def _passing(cases: Sequence[Case]) -> list[Case]:
-    """Those that must pass with the patch."""
-    return [case for case in cases if case.is_fixed or not (case.finding.failure or case.finding.is_unjudged)]
-
-
 def _clean(cases: Sequence[Case], steps: Steps) -> Kernels:
-    return kernels_of(steps).union(*(must_be_clean(case.finding) for case in cases if case.is_fixed))
+    return kernels_of(steps).union(
+        *(case.attempt.required for case in cases if case.attempt and case.is_fixed)
+    )
 
 
-def _smallest(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps, screened: int) -> Steps:
-    """The first `screened` steps have been through this on a device that sees more."""
+def _smallest(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps, settled: int) -> Steps:
+    """The first `settled` steps stay."""
     is_fine = engine.can(Capability.HAZARDS)  # otherwise nothing would show that a kernel is half mended
     groups: dict[object, list[int]] = {}
     for place, step in enumerate(steps):
@@ -97,7 +100,7 @@ def _smallest(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Step
     def is_needed(part: list[int]) -> bool:
         others = [step for place, step in enumerate(steps) if place not in part]
         is_alone = all(step.kernel != steps[part[0]].kernel for step in others)
-        return part[0] < screened or (is_alone and any(steps[place].clears_failure for place in part))
+        return part[0] < settled or (is_alone and any(steps[place].clears_failure for place in part))
 
     def suffices(kept: Sequence[list[int]]) -> bool | None:
         places = [place for part in kept for place in part]
@@ -112,75 +115,71 @@ def _smallest(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Step
                     run = engine.observe(artifact, witness.test, witness.conditions)
                     if run.failed or left_in(kernels, run.trace.faults):
                         return False
-                surveys = (case.judge.survey(artifact) for case in _passing(cases))
+                surveys = (case.judge.survey(artifact, kernels) for case in cases if case.must_pass)
                 return all(
                     each.is_conclusive and not each.failed and not left_in(kernels, each.hazards)
                     for each in surveys
                 )
         except DoesNotCompile:
             return None
-        except CannotRun:
+        except (CannotRun, Obstacle):
             return False
 
     kept = minimise(parts, suffices, [index for index, part in enumerate(parts) if is_needed(part)])
     return only(steps, [place for part in kept for place in part]) or steps
 
 
-def _confirmed(
-    engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps, screened: Patch | None
-) -> Patch | None:
+def _confirm(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps) -> _Confirmation:
     """Has the project's own build make the patch, and runs every test that it bears on."""
-    kernels, passing, device = kernels_of(steps), _passing(cases), engine.device.name
-    # A test that still fails may launch another instance of a patched kernel.
-    others = [case for case in cases if case not in passing and _shows_hazards_of(kernels, case.finding)]
-    trial = Trial(steps[-1].candidate.patch, steps[-1].kernel, Outcome.FIXED, None, True, device)
+    kernels, variant = _clean(cases, steps), variant_of(base.variant, steps)
+    result = _Confirmation(
+        Trial(steps[-1].candidate.patch, steps[-1].kernel, Outcome.FIXED, None, True, engine.device.name)
+    )
+
+    def refuted(outcome: Outcome, why: Hazard | Observation | str) -> _Confirmation:
+        return replace(result, trial=replace(result.trial, outcome=outcome, why=why))
+
     try:
-        artifact = engine.build(variant_of(base.variant, steps), whole=True)
-        surveys = [case.judge.survey(artifact) for case in (*passing, *others)]
-        hazards = [each for survey in surveys for each in survey.hazards if each.definition in kernels]
-        if failed := next((each.failed for each in surveys[: len(passing)] if each.failed), None):
-            trial = replace(trial, outcome=Outcome.BROKE, why=failed)
-        elif left := left_in(kernels, hazards):
-            trial = replace(trial, outcome=Outcome.STILL_HAZARDOUS, why=left)
+        artifact = engine.build(variant, whole=True)
+        # A test that still fails may launch another instance of a patched kernel.
+        for case in (each for each in cases if each.must_pass or _shows_hazards_of(kernels, each)):
+            result.surveys.append(survey := case.judge.survey(artifact, kernels))
+            if case.must_pass and survey.failed:
+                return refuted(Outcome.BROKE, survey.failed)
+            if left := left_in(kernels, survey.hazards) or _left_on_the_screen(case, variant, kernels):
+                return replace(
+                    refuted(Outcome.STILL_HAZARDOUS, left), unsafe=case if case.must_pass else None
+                )
     except DoesNotCompile as error:
-        trial = replace(trial, outcome=Outcome.BUILD_FAILED, why=first_error(str(error)))
-    mended = [case.attempt for case in cases if case.attempt and case.is_fixed]
-    for attempt in mended:
-        _conclude(attempt, trial, steps)
-    if trial.outcome != Outcome.FIXED:
-        return None
-    patch = patch_of(steps, base.sources.root)
-    screened = screened if screened and screened.diff == patch.diff else None
-    runs = [run for survey in surveys for run in survey.runs if engine.can(Capability.SCHEDULES)]
-    is_proven = any(attempt.is_conclusive for attempt in mended)
-    return replace(
-        patch,
-        confirmed_on=(*(screened.confirmed_on if screened else ()), *[device] * is_proven),
-        schedules=screened.schedules
-        if screened
-        else tuple(dict.fromkeys(run.conditions.order for run in runs)),
-        left=screened.left
-        if screened
-        else tuple({each.definition: each for each in hazards if each.launches}.values()),
-    )
+        return refuted(Outcome.BUILD_FAILED, first_error(str(error)))
+    except CannotRun as error:
+        return refuted(Outcome.BROKE, str(error))
+    except Obstacle as obstacle:
+        return replace(refuted(Outcome.INCONCLUSIVE, obstacle.remark.summary), obstacle=obstacle.remark)
+    return result
 
 
-def _shows_hazards_of(kernels: Kernels, finding: Finding) -> bool:
-    return any(
-        kernel in kernels
-        for run in finding.runs
-        if run.trace.faults
-        for kernel in definitions_of(run.trace.launches)
-    )
+def _shows_hazards_of(kernels: Kernels, case: Case) -> bool:
+    launches = (launch for run in case.finding.runs if run.trace.faults for launch in run.trace.launches)
+    return any(kernel in kernels for kernel in definitions_of(launches))
 
 
-def _conclude(attempt: Attempt, final: Trial, steps: Steps) -> None:
+def _left_on_the_screen(case: Case, variant: Variant, kernels: Kernels) -> Hazard | None:
+    """Of a patch that the screening device has not proven itself."""
+    fix = case.opinion.fix if case.opinion else None
+    if case.screen and not (fix and files_of(fix.steps).items() >= variant.edits.items()):
+        with suppress(CannotJudge):
+            return left_in(kernels, case.screen.survey(case.screen.engine.build(variant), kernels).hazards)
+    return None
+
+
+def _conclude(attempt: Attempt, result: _Confirmation, steps: Steps) -> None:
     """The search's last trial stands or falls with the confirmation."""
-    last = attempt.trials[-1] if attempt.trials else None
+    last, final = attempt.trials[-1] if attempt.trials else None, result.trial
     if final.outcome == Outcome.FIXED:
         attempt.trials[-1:] = [replace(last, rebuilt=True)] if last else []
         return
-    attempt.is_fixed = False
+    attempt.is_fixed, attempt.obstacle = False, result.obstacle
     attempt.trials[-1:] = [replace(final, patch=last.patch, kernel=last.kernel) if last else final]
     if isinstance(final.why, Hazard):
         attempt.passing, attempt.left = steps, final.why

@@ -20,9 +20,11 @@ from kbisect.engine.steps import (
 )
 from kbisect.model import (
     Attempt,
+    Basis,
     Candidate,
     Cause,
     Definition,
+    Experiment,
     Finding,
     Hazard,
     Kind,
@@ -64,8 +66,12 @@ class Search:
         """`given` are the steps for other tests or, if it `is_screened`, proven on another device."""
         self._judge, self._engine, self._first, self._base = judge, judge.engine, judge.baseline, base
         self._sees_hazards, self._is_screened = judge.engine.can(Capability.HAZARDS), is_screened
-        self._attempt = Attempt(given)
-        self._budget = FRUITLESS_TRIALS
+        self._attempt = Attempt(given, len(given))
+        if not self._first.failure:  # a test that passes is mended by removing its hazards
+            self._attempt.required = {
+                each.definition for each in self._first.faults if each.cause.is_ordering
+            }
+        self._budget, self._deepest = FRUITLESS_TRIALS, 0
         self._tried: set[object] = set()
 
     def run(self) -> Attempt:
@@ -76,6 +82,8 @@ class Search:
             attempt.is_fixed = attempt.is_fixed or self._explore(state, with_diffs_first=True)
         except Obstacle as obstacle:
             attempt.obstacle = obstacle.remark
+        except CannotRun as error:  # with the given steps
+            self._record(replace(self._trial(attempt.steps[-1]), outcome=Outcome.BROKE, why=str(error)))
         return attempt
 
     def _resume(self, state: _State, steps: Steps) -> _State:
@@ -105,7 +113,10 @@ class Search:
         return _State(steps, artifact, finding, next(showing, finding.decisive), targets)
 
     def _kernels(self, steps: Steps) -> Kernels:
-        return must_be_clean(self._first) | kernels_of(steps)
+        """A device that sees hazards looks at a diff's kernels once its needless hunks are gone."""
+        given, own = steps[: self._attempt.given], steps[self._attempt.given :]
+        aimed = [step for step in own if step.target or not self._sees_hazards]
+        return self._attempt.required | kernels_of([*given, *aimed])
 
     def _explore(self, state: _State, with_diffs_first: bool = False) -> bool:
         attempt = self._attempt
@@ -120,8 +131,9 @@ class Search:
             if trial.outcome in (Outcome.FIXED, Outcome.PROGRESSED):
                 attempt.steps, self._budget = following.steps, FRUITLESS_TRIALS
                 attempt.later += [_as_written(following)] if trial.outcome == Outcome.PROGRESSED else []
-                return trial.outcome == Outcome.FIXED or self._explore(following)
-            self._budget += target is not None
+                return trial.outcome == Outcome.FIXED or self._explore(following, with_diffs_first=True)
+            self._budget += len(following.steps) > self._deepest  # other ways to the same depth cost
+            self._deepest = max(self._deepest, len(following.steps))
             committed = attempt.steps
             if (
                 (is_fixed := self._explore(following))
@@ -206,15 +218,9 @@ class Search:
         trial, following = self._retest(state, (*state.steps, step), artifact, trial)
         if not following or (not step.target and trial.outcome == Outcome.NO_CHANGE):
             return trial, None
-        is_cleared = bool(state.finding.failure) and trial.outcome != Outcome.NO_CHANGE
+        is_cleared = bool(step.target and state.finding.failure) and trial.outcome != Outcome.NO_CHANGE
         step = replace(step, clears_failure=is_cleared)
-        following = replace(following, steps=(*state.steps, *([step] if step.target else by_hunk(step))))
-        if step.target or following.finding.failure or not self._sees_hazards:
-            return trial, following
-        # The user's diff may only have hidden the hazard that the failure came from.
-        if left := left_in({each.definition for each in state.targets}, following.finding.faults):
-            return replace(trial, outcome=Outcome.STILL_HAZARDOUS, why=left), None
-        return trial, following
+        return trial, replace(following, steps=(*state.steps, *([step] if step.target else by_hunk(step))))
 
     def _retest(self, state: _State, steps: Steps, artifact: Artifact, trial: Trial) -> _Result:
         attempt, before = self._attempt, state.finding.failure
@@ -223,6 +229,9 @@ class Search:
         if reason := _worse_end(state.run, retest.run):
             return replace(trial, outcome=Outcome.BROKE, why=reason), None
         finding = self._judge.reexamine(artifact, state.finding, retest)
+        is_cleared = before and (not finding.failure or finding.failure.identity != before.identity)
+        if is_cleared and (len(steps) == attempt.given or not steps[-1].target):
+            attempt.required |= _to_blame(state.finding)  # a patch from elsewhere may only hide their hazards
         following = self._state(steps, artifact, finding)
         if failure := finding.failure:
             if not before:
@@ -257,11 +266,18 @@ def _as_written(state: _State) -> Finding:
     )
 
 
-def must_be_clean(finding: Finding) -> set[Definition | None]:
-    """A test that passes is mended by removing its hazards."""
-    return (
-        set() if finding.failure else {each.definition for each in finding.faults if each.cause.is_ordering}
-    )
+def _to_blame(finding: Finding) -> set[Definition]:
+    """The kernels whose order was shown to matter, or else the likeliest."""
+    if (
+        not (diagnosis := finding.diagnosis)
+        or diagnosis.basis != Basis.HAZARD
+        or not diagnosis.cause.is_ordering
+    ):
+        return set()
+    proven = [
+        each for each in diagnosis.suspects if any(isinstance(one, Experiment) for one in each.evidence)
+    ]
+    return {each.kernel.definition for each in proven or diagnosis.suspects[:1]}
 
 
 def _order_of_work(hazards: Sequence[Hazard]) -> list[Hazard]:

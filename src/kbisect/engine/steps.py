@@ -70,7 +70,6 @@ def by_hunk(step: Step) -> Iterator[Step]:
             candidate=replace(step.candidate, files={hunk.file: entry.data}),
             before={hunk.file: files[hunk.file]},
             kernels=_edited(step, [hunk]),
-            clears_failure=step.clears_failure and len(hunks) == 1,
         )
         files[hunk.file] = entry.data
 

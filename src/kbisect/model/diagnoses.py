@@ -93,7 +93,7 @@ class Basis(Enum):
     UNREPEATABLE = auto()
     OVERLAP = auto()
     RETEST = auto()
-    USERS_PATCH = auto()
+    PATCH_ALONE = auto()
     LEADS = auto()
     UNCHECKED = auto()
     DEAD_ASSERTS = auto()

@@ -71,7 +71,9 @@ class Attempt:
     """The search for one test's patch on one device."""
 
     steps: tuple[Step, ...]  # the furthest that it got
+    given: int = 0  # so many of them it started from
     is_fixed: bool = False
+    required: set[Definition | None] = field(default_factory=set)  # to be clean, patched or not
     trials: list[Trial] = field(default_factory=list)
     later: list[Finding] = field(default_factory=list)  # the failures behind the first
     passing: tuple[Step, ...] = ()  # with these the test passes, but they are no proven fix

@@ -151,7 +151,7 @@ _OTHERS = {
         "Look at what uses each kernel's output next.",
     ),
     Basis.RETEST: ("{kernel} lacks synchronisation: with it added, the test stops failing.", ""),
-    Basis.USERS_PATCH: ("Your patch stops the failure. kbisect could not tell its cause.", ""),
+    Basis.PATCH_ALONE: ("The patch stops the failure. kbisect could not tell its cause.", ""),
     Basis.LEADS: ("The GPU shows the failure but not its cause.{leads}", "{further}"),
     Basis.UNCHECKED: (_UNCHECKED[0] + "{why}.", _UNCHECKED[1]),
     Basis.DEAD_ASSERTS: (

@@ -4,7 +4,6 @@ import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from textwrap import wrap
 
 from rich.console import Console
 from rich.text import Text
@@ -38,7 +37,7 @@ def new_console(stderr: bool = False, quiet: bool = False) -> Console:
 
 def print_headline(console: Console, word: str, style: str, words: str) -> None:
     console.print()
-    for number, line in enumerate(_wrapped(f"{word}  {plain_line(words).plain}", _width(console))):
+    for number, line in enumerate(_wrapped(console, f"{word}  {plain_line(words).plain}", _width(console))):
         text = plain(line)
         text.stylize(style, 0, 0 if number else len(word))
         console.print(text)
@@ -49,7 +48,7 @@ def print_rows(console: Console, rows: list[Row]) -> None:
         console.print()
     for label, text in rows:
         width = max(_width(console) - _LABEL_WIDTH, _MIN_TEXT_WIDTH)
-        lines = (line for paragraph in text.split("\n") for line in _wrapped(paragraph, width))
+        lines = (line for paragraph in text.split("\n") for line in _wrapped(console, paragraph, width))
         for number, line in enumerate(lines):
             heading = plain_line("" if number else label, "label")
             console.print(Text.assemble(heading, " " * (_LABEL_WIDTH - len(heading)), plain(line)))
@@ -74,10 +73,14 @@ def _width(console: Console) -> int:
     return min(console.width, _WIDTH)
 
 
-def _wrapped(text: str, width: int) -> list[str]:
-    """At spaces only, so that a path can be copied."""
-    indent = "  " * text.startswith("- ")
-    return wrap(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+def _wrapped(console: Console, text: str, width: int) -> list[str]:
+    """A file's name stays whole, so that it can be copied."""
+    bullet = "- " * text.startswith("- ")
+    files = [len(word) for word in text.split() if len(word) > width and os.path.exists(word.rstrip(".,:"))]
+    lines = plain(text.removeprefix(bullet)).wrap(console, max([width - len(bullet), *files])) if text else ()
+    return [
+        (" " * len(bullet) if number else bullet) + line.plain.rstrip() for number, line in enumerate(lines)
+    ]
 
 
 def shown(path: str | Path) -> str:

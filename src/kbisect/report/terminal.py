@@ -91,9 +91,8 @@ def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
     if diagnosis := report.diagnosis:
         summary, advice = told(diagnosis, report)
         yield "Cause", f"{diagnosis.cause}: {summary}"
-        yield from (("Kernel", _kernel(each, report, is_brief)) for each in diagnosis.suspects[:_MAX_KERNELS])
-        if (more := len(diagnosis.suspects) - _MAX_KERNELS) > 0:
-            yield "", f"({more} more kernels are in the report)"
+        for number, suspect in enumerate(diagnosis.suspects):
+            yield "Kernel", _kernel(suspect, report, is_brief or number >= _MAX_KERNELS)
         if not diagnosis.suspects and diagnosis.hazards:
             yield "Evidence", summary_of(diagnosis.hazards[0])
         if report.trials and not is_brief:
