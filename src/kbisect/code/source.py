@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING
 import tree_sitter_cuda
 from tree_sitter import Language, Node, Parser
 
-from kbisect.code.symbols import plain_name
-from kbisect.model import Frame, Stack
+from kbisect.model import Frame
 
 if TYPE_CHECKING:
     from kbisect.code.strings import Strings
@@ -37,12 +36,6 @@ def is_generated(frame: Frame) -> bool:
         re.search(r"tmpxft_|\.stub\.c$", frame.file or "")
         or re.search(r"__device_stub_|cudaLaunchKernel", frame.function)
     )
-
-
-def outside_stubs(stack: Stack, kernel: str) -> Stack:
-    """Also without the host function that nvcc makes under the kernel's own name."""
-    frames = tuple(frame for frame in stack if not is_generated(frame))
-    return frames[1:] if frames and plain_name(frames[0].function) == kernel else frames
 
 
 def text_of(node: Node | None) -> str:

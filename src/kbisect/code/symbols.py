@@ -4,8 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from functools import cache
-from itertools import groupby, starmap, takewhile
-from typing import Any
+from itertools import groupby, starmap
 
 from kbisect.model import Definition, Frame, Kernel, Stack
 from kbisect.support import tools
@@ -29,9 +28,8 @@ def plain_name(function: str) -> str:
     name = _UNSTABLE.sub("", function)
     if operator := re.search(r"\boperator\s*(\(\)|[^\w\s(]+)", name):
         return operator[0]
-    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:
-        name = shorter
-    words = [word for word in name.rsplit("::", 1)[-1].split() if word != "const" and not word.endswith("]")]
+    last = _without_arguments(name).rsplit("::", 1)[-1]
+    words = [word for word in last.split() if word != "const" and not word.endswith("]")]
     return words[-1].lstrip("*&") if words else function
 
 
@@ -67,23 +65,15 @@ def _frame(function: str, file: str, line: str) -> Frame:
     )
 
 
-def split_chain(addresses: list[Address], places: list[Any] | None) -> tuple[list[Address], Stack]:
-    """The native frames and Python's. Above Python's, only the user's own extension is worth showing."""
-    if places is None:
-        return addresses, ()
-    own = takewhile(
-        lambda address: not re.search(r"-packages/|python[^/]*$", address[0].replace("cpython", "")),
-        addresses,
-    )
-    return list(own), tuple(starmap(Frame, places))
-
-
 def qualified(function: str) -> str:
     """`void ns::sum<float, 4>(float*)` becomes `ns::sum`."""
-    name = _UNSTABLE.sub("", function)
+    return _without_arguments(_UNSTABLE.sub("", function)).strip().rpartition(" ")[2]
+
+
+def _without_arguments(name: str) -> str:
     while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", name)) != name:
         name = shorter
-    return name.strip().rpartition(" ")[2]
+    return name
 
 
 def definition_of(qualified_name: str, file: str | None, line: int | None) -> Definition:

@@ -4,20 +4,19 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from kbisect.code import source, symbols
+from kbisect.code import symbols
 from kbisect.code.origins import GENERATED
 from kbisect.code.toolkit import Toolkit
 from kbisect.devices import messages
 from kbisect.devices.cpu.record import Record
 from kbisect.devices.cpu.server import LoadedKernel
 from kbisect.devices.cpu.translate.kernel import Site
-from kbisect.devices.host_stack import frames_of
+from kbisect.devices.host_stack import HostStacks
 from kbisect.model import Access, ApiError, CallChain, Frame, Launch, Stack
 from kbisect.model.snapshot import Snapshot
 
@@ -45,24 +44,17 @@ class EventLog:
         self.launches: dict[int, Launch] = {}
         self.launches_dropped = 0
         self.findings: list[Event] = []
-        self.stack = cache(self._stack)
-        # One function for each call chain, shared by the thousands of launches that it makes.
-        self._lookup = cache(lambda number, kernel: CallChain(partial(self._stack, number, kernel)))
-        self._stacks: dict[int, list[symbols.Address]] = {}
-        self._python_stacks: dict[int, Stack] = {}
-        self._unlearnt: set[symbols.Address] = set()
+        self.stacks = HostStacks(_RUNTIME)
         self._errors: list[tuple[int, messages.FailedCall]] = []  # each with the base of its process
         self._refusals: list[tuple[int, messages.Refusal]] = []
         self._snapshot: messages.Snapshot | None = None
-        self._symbolizer = symbols.Symbolizer()
         self._base = -_PROCESS_STRIDE
 
     def add(self, record: Record, findings: Iterable[messages.AnyFinding]) -> None:
         """One more process, with those of its findings that are wanted."""
         self._base = base = self._base + _PROCESS_STRIDE
         for number, stack in record.stacks.items():
-            self._stacks[base + number], self._python_stacks[base + number] = frames_of(stack, _RUNTIME)
-            self._unlearnt.update(self._stacks[base + number])
+            self.stacks.add(base + number, stack)
         for work in record.works.values():
             self.launches[base + work.id] = self._launch(record, work)
         self.launches_dropped += record.launches_dropped
@@ -78,7 +70,7 @@ class EventLog:
             self._base + work.id,
             work.kind,
             kernel.name if kernel else work.name,
-            self._lookup(self._base + work.stack, kernel.name if kernel else ""),
+            self.stacks.chain(self._base + work.stack, kernel.name if kernel else ""),
             kernel,
             grid=work.launch.grid if work.launch else (1, 1, 1),
             block=work.launch.block if work.launch else (1, 1, 1),
@@ -92,17 +84,10 @@ class EventLog:
     def launch(self, rejected: Event) -> Launch:
         """One that never ran has the number of the work before it."""
         kernel = self.kernels[rejected["kernel"]].kernel
-        stack = self._lookup(rejected["stack"], kernel.name)
+        stack = self.stacks.chain(rejected["stack"], kernel.name)
         return Launch(
             rejected["work"], "launch", kernel.name, stack, kernel, rejected["grid"], rejected["block"]
         )
-
-    def _stack(self, number: int, kernel: str = "") -> Stack:
-        if self._unlearnt:
-            self._symbolizer.learn(self._unlearnt)
-            self._unlearnt.clear()
-        native = source.outside_stubs(self._symbolizer.stack(self._stacks.get(number, [])), kernel)
-        return native + self._python_stacks.get(number, ())
 
     def site(self, access: Event) -> Site:
         return self.kernels[access["kernel"]].translation.sites[access["site"]]
@@ -156,11 +141,7 @@ class EventLog:
 
     def errors(self) -> Iterator[ApiError]:
         for base, event in self._errors[-_MAX_ERRORS:]:
-            yield ApiError(event.call, event.code, self.stack(base + event.stack))
-
-    @property
-    def has_python_frames(self) -> bool:
-        return any(self._python_stacks.values())
+            yield ApiError(event.call, event.code, self.stacks.frames(base + event.stack))
 
     @property
     def waits_for_host(self) -> bool:
@@ -170,7 +151,7 @@ class EventLog:
         if not self._refusals:
             return None
         base, event = self._refusals[0]
-        what, frame = os.fsdecode(event.what), self.users_frame(self.stack(base + event.stack))
+        what, frame = os.fsdecode(event.what), self.users_frame(self.stacks.frames(base + event.stack))
         if event.access:
             access = _mapping(event.access, base)
             kernel = self.kernels[access["kernel"]]

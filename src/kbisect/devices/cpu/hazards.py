@@ -122,7 +122,7 @@ def _hazard(log: EventLog, finding: Event) -> Hazard:
         key=lambda each: (not each.launch.kernel, cause == Cause.STREAM and each.action != "read"),
         default=None,
     )
-    host_stack = log.stack(finding["stack"]) if "stack" in finding and kind != Kind.REJECTED else ()
+    host_stack = log.stacks.frames(finding["stack"]) if "stack" in finding and kind != Kind.REJECTED else ()
     if not first or ("stack" in finding and kind != Kind.REJECTED):
         frame = log.users_frame(host_stack)
     else:
@@ -175,14 +175,16 @@ def _region(log: EventLog, finding: Event) -> Region:
     return Region(
         finding["address"] - allocation["address"],
         allocation["size"],
-        allocated_at=None if is_variable else log.users_frame(log.stack(allocation["stack"])) or Frame(""),
+        allocated_at=None
+        if is_variable
+        else log.users_frame(log.stacks.frames(allocation["stack"])) or Frame(""),
         is_freed=bool(allocation.get("freed")),
     )
 
 
 def _step(log: EventLog, launch: Launch) -> tuple[int, int, Frame] | None:
     """Of a Python loop. A compiled program is spared the look-up of its call chains."""
-    if not log.has_python_frames or log.launches_dropped:
+    if not log.stacks.has_python_frames or log.launches_dropped:
         return None
     if not (place := log.users_frame(launch.stack())) or not str(place.file).endswith(".py"):
         return None

@@ -4,16 +4,16 @@ import ctypes
 import re
 import time
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
-from kbisect.code import source, symbols
+from kbisect.code import symbols
 from kbisect.devices import codec
-from kbisect.devices.host_stack import frames_of
+from kbisect.devices.host_stack import HostStacks
 from kbisect.devices.messages import LaunchSite
-from kbisect.model import CallChain, Kernel, Launch, Stack
+from kbisect.model import Launch
 from kbisect.support import tools
 from kbisect.support.cache import cached, digest
 
@@ -74,32 +74,20 @@ def read_launches(records: Path) -> list[Recorded]:
     """The latest launches of one process, the latest from each call chain, and the first that failed."""
     # The process may be running, so its sites are read last: then each record has its own.
     data = records.read_bytes()
-    sites, symbolizer = _sites(records.with_suffix(".sites")), symbols.Symbolizer()
-    addresses = {address for _, chain, _ in sites for address in chain}
-
-    def stack(kernel: str, chain: list[symbols.Address], python: Stack) -> Stack:
-        symbolizer.learn(addresses)
-        return source.outside_stubs(symbolizer.stack(chain), kernel) + python
-
-    @cache
-    def site(index: int) -> tuple[Kernel, CallChain]:
-        symbol, chain, python = sites[index]
-        kernel = symbols.kernel_of(symbol)
-        return kernel, CallChain(partial(stack, kernel.name, chain, python))
-
+    lines = records.with_suffix(".sites").read_bytes().rpartition(b"\n")[0]
+    sites, stacks = msgspec.json.Decoder(LaunchSite).decode_lines(lines), HostStacks(_OURS)
+    for index, site in enumerate(sites):
+        stacks.add(index, site.stack)
+    kernel_of = cache(symbols.kernel_of)
     table = (_Record * (len(data) // ctypes.sizeof(_Record))).from_buffer_copy(data)
     rows = {row.number: row for row in table if row.number}
     streams = dict.fromkeys(_DEFAULT_STREAMS, 0)
     found = []
     for number, row in sorted(rows.items()):
-        kernel, chain = site(row.site)
+        kernel = kernel_of(sites[row.site].kernel)
+        chain = stacks.chain(row.site, kernel.name)
         stream = streams.setdefault(row.stream, len(streams) - 1)
         grid, block = tuple(row.grid), tuple(row.block)
         launch = Launch(number, "launch", kernel.name, chain, kernel, grid, block, stream, thread=row.thread)
         found.append(Recorded(launch, row.error, None if row.has_returned else time.monotonic() - row.began))
     return found
-
-
-def _sites(path: Path) -> list[tuple[str, list[symbols.Address], Stack]]:
-    sites = msgspec.json.Decoder(LaunchSite).decode_lines(path.read_bytes().rpartition(b"\n")[0])
-    return [(site.kernel, *frames_of(site.stack, _OURS)) for site in sites]
