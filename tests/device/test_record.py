@@ -68,7 +68,7 @@ def test_first_and_latest_of_like_findings_stay_with_their_work(tmp_path):
     record.read()
     record.shorten(recent=0)
     log = log_of(record)
-    assert [each["access"]["work"] for each in log.findings] == [10, 50, 90]
+    assert [each.access.work for _, each in log.findings] == [10, 50, 90]
     assert (list(log.launches), log.launches_dropped) == ([1, 10, 50, 90, 100], 95)
 
 

@@ -113,6 +113,11 @@ class Finding(Message, kw_only=True):
     place: Place | None = None
     size: int | None = None
 
+    @property
+    def sides(self) -> list[Access]:
+        """In the order in which they ran."""
+        return [self.earlier, self.access] if self.earlier else [self.access]
+
 
 class HostOrder(Finding, kw_only=True):
     stack: int

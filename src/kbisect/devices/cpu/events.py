@@ -5,9 +5,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from kbisect.code import symbols
 from kbisect.code.origins import GENERATED
@@ -20,22 +17,10 @@ from kbisect.devices.host_stack import HostStacks
 from kbisect.model import Access, ApiError, CallChain, Frame, Launch, Stack
 from kbisect.model.snapshot import Snapshot
 
-Event = dict[str, Any]  # a finding or a part of one, with the fields that messages.py names
-
 _MAX_ERRORS = 20
 _RUNTIME = re.compile(r"/lib(cuda|c|stdc\+\+)\.so")
 # Each process numbers its work and its stacks from the start; this keeps several apart.
 _PROCESS_STRIDE = 1 << 32
-
-
-def reach_of(finding: Event) -> str | None:
-    """How far apart the two threads are."""
-    if finding.get("kind") not in ("race", "endless-loop") or "earlier" not in finding:
-        return None
-    first, second = finding["earlier"], finding["access"]
-    if first.get("block") != second["block"]:
-        return "grid"
-    return "block" if first["thread"] // 32 != second["thread"] // 32 else "warp"
 
 
 class EventLog:
@@ -43,9 +28,9 @@ class EventLog:
         self.kernels, self.toolkit = kernels, toolkit
         self.launches: dict[int, Launch] = {}
         self.launches_dropped = 0
-        self.findings: list[Event] = []
         self.stacks = HostStacks(_RUNTIME)
-        self._errors: list[tuple[int, messages.FailedCall]] = []  # each with the base of its process
+        self.findings: list[tuple[int, messages.AnyFinding]] = []  # each with the base of its process
+        self._errors: list[tuple[int, messages.FailedCall]] = []
         self._refusals: list[tuple[int, messages.Refusal]] = []
         self._snapshot: messages.Snapshot | None = None
         self._base = -_PROCESS_STRIDE
@@ -58,7 +43,7 @@ class EventLog:
         for work in record.works.values():
             self.launches[base + work.id] = self._launch(record, work)
         self.launches_dropped += record.launches_dropped
-        self.findings += [_mapping(finding, base) for finding in findings]
+        self.findings += [(base, each) for each in findings]
         self._errors += [(base, each) for each in record.failed_calls.values()]
         self._refusals += [(base, each) for each in record.refusals]
         self._snapshot = record.snapshot or self._snapshot
@@ -81,22 +66,17 @@ class EventLog:
             carries_nan=work.id in record.nan_downloads,
         )
 
-    def launch(self, rejected: Event) -> Launch:
-        """One that never ran has the number of the work before it."""
-        kernel = self.kernels[rejected["kernel"]].kernel
-        stack = self.stacks.chain(rejected["stack"], kernel.name)
-        return Launch(
-            rejected["work"], "launch", kernel.name, stack, kernel, rejected["grid"], rejected["block"]
-        )
+    def site(self, side: messages.Access) -> Site | None:
+        """A copy has none."""
+        if side.kernel is None or side.site is None:
+            return None
+        return self.kernels[side.kernel].translation.sites[side.site]
 
-    def site(self, access: Event) -> Site:
-        return self.kernels[access["kernel"]].translation.sites[access["site"]]
-
-    def work_of(self, access: Event) -> Launch:
+    def work_of(self, base: int, side: messages.Access) -> Launch:
         """For work that was dropped, or that a parent did before it forked, what is left of its like."""
-        if (number := access["work"]) in self.launches:
+        if (number := base + side.work) in self.launches:
             return self.launches[number]
-        kernel = self.kernels[access["kernel"]].kernel if "kernel" in access else None
+        kernel = None if side.kernel is None else self.kernels[side.kernel].kernel
         alike = (each for each in self.launches.values() if kernel and each.kernel == kernel)
         kind, name = ("launch", kernel.name) if kernel else ("copy", "an earlier copy or launch")
         return min(
@@ -105,12 +85,12 @@ class EventLog:
             default=Launch(number, kind, name, CallChain(tuple), kernel),
         )
 
-    def access(self, fields: Event) -> Access:
-        kind = fields.get("kind")
+    def access(self, base: int, side: messages.Access) -> Access:
+        kind, site = side.kind, self.site(side)
         action = "sync" if kind is None else "atomic" if kind >= 4 else "write" if kind & 1 else "read"
-        frames = self.site(fields).instruction.frames if "site" in fields else ()
+        frames = site.instruction.frames if site else ()
         named = tuple(replace(frame, function=symbols.demangle(frame.function)) for frame in frames)
-        return Access(action, self.work_of(fields), named, fields.get("block"), fields.get("thread"))
+        return Access(action, self.work_of(base, side), named, side.block, side.thread)
 
     def users_frame(self, frames: Stack) -> Frame | None:
         return next(
@@ -152,24 +132,11 @@ class EventLog:
             return None
         base, event = self._refusals[0]
         what, frame = os.fsdecode(event.what), self.users_frame(self.stacks.frames(base + event.stack))
-        if event.access:
-            access = _mapping(event.access, base)
-            kernel = self.kernels[access["kernel"]]
-            what = what or f"{kernel.translation.unsupported[access['site']]} is not supported"
-            what, frame = f"{what}, in the kernel {kernel.kernel.name}", self.place_of(self.access(access))
+        if (side := event.access) and side.kernel is not None and side.site is not None:
+            kernel = self.kernels[side.kernel]
+            what = what or f"{kernel.translation.unsupported[side.site]} is not supported"
+            what, frame = (
+                f"{what}, in the kernel {kernel.kernel.name}",
+                self.place_of(self.access(base, side)),
+            )
         return f"{what} ({frame.place})" if frame and frame.file else what
-
-
-def _mapping(part: messages.Part, base: int) -> Event:
-    """Absent fields are left out, and those of a place or a launch stand among the finding's own."""
-    event: Event = {}
-    for name, value in msgspec.structs.asdict(part).items():
-        if isinstance(value, messages.Place | messages.Launch):
-            event |= _mapping(value, base)
-        elif isinstance(value, messages.Part):
-            event[name] = _mapping(value, base)
-        elif isinstance(value, bytes):
-            event[name] = os.fsdecode(value)
-        elif value is not None:
-            event[name] = base + value if name in ("work", "stack") else value
-    return event

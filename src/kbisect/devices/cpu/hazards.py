@@ -1,11 +1,15 @@
 """Turns the checkers' findings into hazards: merged across launches, with their facts."""
 
+import os
 from dataclasses import replace
 
 from kbisect.code import symbols
 from kbisect.code.origins import GENERATED
-from kbisect.devices.cpu.events import Event, EventLog, reach_of
-from kbisect.model import Access, Cause, Facts, Frame, Hazard, Kind, Launch, Region
+from kbisect.devices import messages
+from kbisect.devices.cpu.events import EventLog
+from kbisect.devices.cpu.translate.kernel import Translation
+from kbisect.devices.messages import Finding
+from kbisect.model import Access, Cause, Facts, Frame, Hazard, Kind, Launch, Region, Stack
 
 _KINDS = {
     Cause.RACE: (Kind.RACE, Kind.SAME_VALUE),
@@ -38,147 +42,159 @@ _PLAIN_FACTS = ("size", "host_writes", "mask", "lanes", "lane", "arrived", "expe
 def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
     merged: dict[object, tuple[Hazard, set[int]]] = {}
     explained = {
-        key
-        for finding in log.findings
-        if finding["kind"] in ("race", "stream-order")
-        for key in _regions(log, finding)
+        _subject(log, finding)
+        for _, finding in log.findings
+        if isinstance(finding, Finding) and finding.kind in (Kind.RACE, Kind.STREAM_ORDER)
     }
-    for finding in log.findings:
-        if not _is_real(log, finding, explained):
-            continue
-        sides = [finding[key] for key in ("earlier", "access") if key in finding]
-        places = frozenset(log.site(side).instruction.frames if "site" in side else None for side in sides)
-        key = (
-            finding["kind"],
-            places,
-            frozenset(log.work_of(side).kernel or log.work_of(side).name for side in sides),
-            reach_of(finding),
-            finding.get("stack"),
-            tuple(log.place_of(log.access(side)) for side in sides if _is_generated(log, side)),
-            all(side.get("kind", 0) & 1 for side in sides),
-        )
-        if key not in merged:
-            merged[key] = _hazard(log, finding), set()
-        merged[key][1].update(log.work_of(side).number for side in sides)
+    for base, finding in log.findings:
+        if not isinstance(finding, Finding):
+            merged.setdefault((finding.kind, base + finding.stack), (_bad_call(log, base, finding), set()))
+        elif _is_real(log, finding, explained):
+            accesses = [log.access(base, side) for side in finding.sides]
+            key = (
+                finding.kind,
+                frozenset(each.frames for each in accesses),
+                frozenset(each.launch.kernel or each.launch.name for each in accesses),
+                _reach(finding),
+                base + finding.stack if isinstance(finding, messages.HostOrder) else None,
+                tuple(log.place_of(each) for each in accesses if _is_generated(each.frames)),
+                all((side.kind or 0) & 1 for side in finding.sides),
+            )
+            if key not in merged:
+                merged[key] = _hazard(log, base, finding, accesses), set()
+            merged[key][1].update(each.launch.number for each in accesses)
     return tuple(replace(hazard, launches=frozenset(launches)) for hazard, launches in merged.values())
 
 
-def _is_generated(log: EventLog, side: Event) -> bool:
+def _reach(finding: Finding) -> str | None:
+    """How far apart the two threads are."""
+    first, second = finding.earlier, finding.access
+    if finding.kind not in (Kind.RACE, Kind.ENDLESS_LOOP) or not first:
+        return None
+    if first.block != second.block:
+        return "grid"
+    return "block" if (first.thread or 0) // 32 != (second.thread or 0) // 32 else "warp"
+
+
+def _is_generated(frames: Stack) -> bool:
     """Is it in one of CuPy's kernels, which serve many lines of Python?"""
-    return "site" in side and any(frame.file == GENERATED for frame in log.site(side).instruction.frames[-1:])
+    return bool(frames) and frames[-1].file == GENERATED
 
 
-def _regions(log: EventLog, finding: Event) -> list[object]:
+def _subject(log: EventLog, finding: Finding) -> object:
     """The variable or allocation that a finding is about."""
-    if finding["space"] == "shared":
-        return [(finding["access"]["kernel"], _shared_name(log, finding))]
-    return [finding.get("allocation", {}).get("address")]
+    place, kernel = finding.place, finding.access.kernel
+    if place and place.space == "shared" and kernel is not None:
+        return kernel, _shared_variable(log.kernels[kernel].translation, place.address)
+    return place.allocation.address if place and place.allocation else None
 
 
-def _is_real(log: EventLog, finding: Event, explained: set[object]) -> bool:
-    if finding["kind"] == "uninitialized":
-        frames = log.site(finding["access"]).instruction.frames
+def _is_real(log: EventLog, finding: Finding, explained: set[object]) -> bool:
+    site, place, kernel = log.site(finding.access), finding.place, finding.access.kernel
+    if finding.kind == Kind.UNINITIALIZED and site and place and kernel is not None:
+        frames = site.instruction.frames
         # CUB reads whole tiles, and throws away what lies past the end.
         in_library = bool(frames) and all(
             log.toolkit.is_system_file(frame.file)
-            for frame in frames[: 1 if finding["space"] == "shared" else None]
+            for frame in frames[: 1 if place.space == "shared" else None]
         )
-        is_cupys = finding["space"] == "global" and _is_generated(log, finding["access"])
+        is_cupys = place.space == "global" and _is_generated(frames)
         # Copying what is unwritten is no fault, by cudaMemcpy or by a kernel.
-        is_cupys &= not log.kernels[finding["access"]["kernel"]].kernel.name.startswith("cupy_copy")
-        return (is_cupys or not in_library) and not explained.intersection(_regions(log, finding))
-    if finding["kind"] == "skipped-barrier":
-        barrier, last = log.site(finding["access"]), log.site(finding["earlier"])
-        flow = barrier.flow
+        is_cupys &= not log.kernels[kernel].kernel.name.startswith("cupy_copy")
+        return (is_cupys or not in_library) and _subject(log, finding) not in explained
+    if finding.kind == Kind.SKIPPED_BARRIER and site and (last := log.site(finding.sides[0])):
+        flow = site.flow
         return (
             flow is last.flow
-            and flow.leads_to(barrier.index, last.index)
-            and not flow.leads_to(last.index, barrier.index)
+            and flow.leads_to(site.index, last.index)
+            and not flow.leads_to(last.index, site.index)
         )
     return True
 
 
-def _shared_name(log: EventLog, finding: Event) -> tuple[str | None, int, int | None]:
-    """The nearest shared variable's name, offset and size."""
-    translation = log.kernels[finding["access"]["kernel"]].translation
-    options = [
-        (symbols.plain_name(symbols.demangle(each.name)), offset, each.size)
-        for each, offset in translation.shared.items()
-    ]
-    before = [option for option in options if option[1] - 64 <= finding["address"]]
-    if finding["address"] >= translation.dynamic_shared_start - 64 or not before:
+def _shared_variable(translation: Translation, address: int) -> tuple[str | None, int, int | None]:
+    """The name, offset and size of the nearest."""
+    before = [(each, offset) for each, offset in translation.shared.items() if offset - 64 <= address]
+    if address >= translation.dynamic_shared_start - 64 or not before:
         return None, translation.dynamic_shared_start, None
-    return before[-1]
+    variable, offset = before[-1]
+    return symbols.plain_name(symbols.demangle(variable.name)), offset, variable.size
 
 
-def _hazard(log: EventLog, finding: Event) -> Hazard:
-    cause = _CAUSES[kind := Kind(finding["kind"])]
-    accesses = [log.access(finding[key]) for key in ("earlier", "access") if key in finding]
-    accesses = [Access("sync", log.launch(finding))] if kind == Kind.REJECTED else accesses
-    is_of_launches = cause in (Cause.STREAM, Cause.LAUNCH)
+def _bad_call(log: EventLog, base: int, finding: messages.BadOperand | messages.Rejected) -> Hazard:
+    """The host asked for work that could not start."""
+    cause = _CAUSES[kind := Kind(finding.kind)]
+    if isinstance(finding, messages.BadOperand):
+        stack, facts = log.stacks.frames(base + finding.stack), Facts(operation=finding.call)
+        return Hazard(cause, kind, None, log.users_frame(stack), host_stack=stack, facts=facts)
+    shape, kernel = finding.launch, log.kernels[finding.launch.kernel].kernel
+    chain = log.stacks.chain(base + finding.stack, kernel.name)
+    # A launch that never ran has the number of the work before it.
+    launch = Launch(base + finding.work, "launch", kernel.name, chain, kernel, shape.grid, shape.block)
+    access = Access("sync", launch, place=log.users_frame(chain()))
+    return Hazard(cause, kind, kernel, access.place, (access,), facts=Facts(quote=finding.why))
+
+
+def _hazard(log: EventLog, base: int, finding: Finding, accesses: list[Access]) -> Hazard:
+    cause = _CAUSES[kind := Kind(finding.kind)]
     # Between streams, the one that reads is the one that gets a wrong answer.
     first = min(
         reversed(accesses),
         key=lambda each: (not each.launch.kernel, cause == Cause.STREAM and each.action != "read"),
-        default=None,
     )
-    host_stack = log.stacks.frames(finding["stack"]) if "stack" in finding and kind != Kind.REJECTED else ()
-    if not first or ("stack" in finding and kind != Kind.REJECTED):
-        frame = log.users_frame(host_stack)
+    host_stack: Stack = ()
+    if isinstance(finding, messages.HostOrder):
+        frame = log.users_frame(host_stack := log.stacks.frames(base + finding.stack))
     else:
         frame = log.place_of(first) if first.frames else log.users_frame(first.launch.stack())
+
+    def placed(access: Access) -> Access:
+        place = log.users_frame(access.launch.stack()) if cause == Cause.STREAM else log.place_of(access)
+        return replace(access, place=place)
+
     return Hazard(
         cause,
         kind,
-        first.launch.kernel if first else None,
+        first.launch.kernel,
         frame,
-        tuple(
-            replace(
-                each, place=log.users_frame(each.launch.stack()) if is_of_launches else log.place_of(each)
-            )
-            for each in accesses
-        ),
-        space=finding.get("space"),
-        reach=reach_of(finding),
+        tuple(map(placed, accesses)),
+        space=finding.place.space if finding.place else None,
+        reach=_reach(finding),
         swap=_swap(finding) if kind == Kind.RACE else None,
         host_stack=host_stack,
         harmless=kind in _HARMLESS,
-        address=finding.get("address"),
-        facts=_facts(log, finding, first),
+        address=finding.place.address if finding.place else None,
+        facts=_facts(log, base, finding, first.launch),
     )
 
 
-def _facts(log: EventLog, finding: Event, access: Access | None) -> Facts:
-    facts = Facts(
-        _region(log, finding) if "space" in finding else None,
-        operation=finding.get("call") or finding.get("expression", ""),
-        quote=finding.get("why", ""),
-        **{name: finding[name] for name in _PLAIN_FACTS if name in finding},
-    )
-    if not access or finding["kind"] not in (Kind.NAN, Kind.INFINITY):
-        return facts
-    return replace(
-        facts,
-        operation=log.site(finding["access"]).instruction.mnemonic,
-        operands=tuple(map(float, finding["operands"].split(","))),
-        step=_step(log, access.launch),
-    )
+def _facts(log: EventLog, base: int, finding: Finding, launch: Launch) -> Facts:
+    plain = {name: value for name in _PLAIN_FACTS if (value := getattr(finding, name, None))}
+    facts = Facts(_region(log, base, finding), **plain)
+    match finding:
+        case messages.FailedAssert():
+            return replace(facts, operation=os.fsdecode(finding.expression))
+        case messages.NotFinite(kind=Kind.NAN | Kind.INFINITY) if site := log.site(finding.access):
+            operands = tuple(map(float, finding.operands.split(",")))
+            return replace(
+                facts, operation=site.instruction.mnemonic, operands=operands, step=_step(log, launch)
+            )
+    return facts
 
 
-def _region(log: EventLog, finding: Event) -> Region:
-    if finding["space"] == "shared":
-        name, start, size = _shared_name(log, finding)
-        return Region(finding["address"] - start, size, name)
-    if not (allocation := finding.get("allocation")):
+def _region(log: EventLog, base: int, finding: Finding) -> Region | None:
+    if not (place := finding.place):
+        return None
+    if place.space == "shared" and (kernel := finding.access.kernel) is not None:
+        name, start, size = _shared_variable(log.kernels[kernel].translation, place.address)
+        return Region(place.address - start, size, name)
+    if not (allocation := place.allocation):
         return Region(0, 0)
-    is_variable = not allocation["stack"] % (1 << 32)
-    return Region(
-        finding["address"] - allocation["address"],
-        allocation["size"],
-        allocated_at=None
-        if is_variable
-        else log.users_frame(log.stacks.frames(allocation["stack"])) or Frame(""),
-        is_freed=bool(allocation.get("freed")),
+    region = Region(place.address - allocation.address, allocation.size, is_freed=allocation.freed)
+    if not allocation.stack:  # a variable
+        return region
+    return replace(
+        region, allocated_at=log.users_frame(log.stacks.frames(base + allocation.stack)) or Frame("")
     )
 
 
@@ -201,7 +217,7 @@ def _step(log: EventLog, launch: Launch) -> tuple[int, int, Frame] | None:
     return (alike.index(launch.number) + 1, len(alike), place) if len(alike) > 1 else None
 
 
-def _swap(finding: Event) -> str:
-    sides = (finding["earlier"], finding["access"])
-    threads = ":".join(f"{side['block']}.{side['thread']}.{side['site']}" for side in sides)
-    return f"swap:{finding['access']['work'] % (1 << 32)}:{finding['address']:x}:{threads}"
+def _swap(finding: Finding) -> str:
+    assert finding.place
+    threads = ":".join(f"{side.block}.{side.thread}.{side.site}" for side in finding.sides)
+    return f"swap:{finding.access.work}:{finding.place.address:x}:{threads}"

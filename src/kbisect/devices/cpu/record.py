@@ -87,8 +87,8 @@ class Record:
             count = max(len(findings) - recent, 0)
             findings[:count] = _ends(findings[:count], self._likeness)
         self.nan_downloads = set(_ends(sorted(self.nan_downloads), self._chain_of))
-        sides = (side for finding in chain(self.told, self.untold) for side in _sides(finding))
-        needed = self.nan_downloads | {side.work for side in sides}
+        in_kernels = (each for each in chain(self.told, self.untold) if isinstance(each, Finding))
+        needed = self.nan_downloads | {side.work for finding in in_kernels for side in finding.sides}
         self.whole = min(self.whole, recent)
         chains: dict[Hashable, list[int]] = defaultdict(list)
         for number in list(self.works)[: len(self.works) - self.whole]:
@@ -124,7 +124,7 @@ class Record:
     def _likeness(self, finding: AnyFinding) -> Hashable:
         if not isinstance(finding, Finding):
             return finding.kind, finding.stack
-        first, second, place = finding.earlier or finding.access, finding.access, finding.place
+        first, second, place = finding.sides[0], finding.access, finding.place
         return (
             finding.kind,
             finding.stack if isinstance(finding, messages.HostOrder) else None,
@@ -134,12 +134,6 @@ class Record:
             (first.kind, first.kernel, first.site, self._chain_of(first.work)),
             (second.kind, second.kernel, second.site, self._chain_of(second.work)),
         )
-
-
-def _sides(finding: AnyFinding) -> list[messages.Access]:
-    return (
-        [side for side in (finding.earlier, finding.access) if side] if isinstance(finding, Finding) else []
-    )
 
 
 def _ends(items: list[T], likeness: Callable[[T], Hashable]) -> list[T]:
