@@ -5,7 +5,7 @@ import re
 import socketserver
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from kbisect.code import symbols
+from kbisect.code.device_code import DeviceCode
 from kbisect.code.origins import GENERATED, with_users_lines
 from kbisect.code.ptx.fatbin import ptx_texts
 from kbisect.code.ptx.module import Function, Module
@@ -23,9 +24,6 @@ from kbisect.devices.cpu.compiler import compile_kernel
 from kbisect.devices.cpu.translate.kernel import Translation, translate
 from kbisect.model import Conditions, Kernel
 from kbisect.support.errors import CannotJudge
-
-# From a program's name and the names that a module declares to its PTX, if the source is known.
-PtxSource = Callable[[str, Sequence[str]], Sequence[str]]
 
 _FLOAT_CONTROL = {None: 0, "down": 0x2000, "up": 0x4000, "flush": 0x8040}
 _REQUESTS = msgspec.json.Decoder(messages.AnyRequest)
@@ -49,16 +47,14 @@ _translate = lru_cache(maxsize=2048)(translate)
 class Server(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
 
-    def __init__(
-        self, folder: Path, conditions: Conditions, source: PtxSource | None, toolkit: Toolkit
-    ) -> None:
+    def __init__(self, folder: Path, conditions: Conditions, code: DeviceCode, toolkit: Toolkit) -> None:
         # A socket's path is limited to about a hundred bytes, and the folder's is not.
         directory = os.open(folder, os.O_PATH)
         super().__init__(f"/proc/self/fd/{directory}/socket", _Connection)
         os.close(directory)
         self.kernels: list[LoadedKernel] = []
         self._toolkit = toolkit
-        self._folder, self._conditions, self._source = folder, conditions, source
+        self._folder, self._conditions, self._code = folder, conditions, code
         self.new_hazards: Callable[[int], Iterable[str]] = lambda _: ()  # of a process, since it last asked
         self.drain: Callable[[int], object] = lambda _: ()  # the events of a process
         self._programs: list[Program] = []
@@ -105,7 +101,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
 
     def _load(self, executable: str, names: list[str], image: bytes) -> messages.Module:
         # Only a module that nvcc's code registers comes with names, and from the project's build.
-        texts = (names and self._source and self._source(executable, names)) or [
+        texts = (names and self._code(executable, names)) or [
             with_users_lines(text, self._folder) for text in ptx_texts(image)
         ]
         if not texts and not names:

@@ -1,10 +1,8 @@
 """One run on the CPU device."""
 
 import os
-import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from kbisect.code.origins import compiled_texts
@@ -13,7 +11,7 @@ from kbisect.devices.cpu import compiler
 from kbisect.devices.cpu.events import EventLog
 from kbisect.devices.cpu.hazards import find_hazards
 from kbisect.devices.cpu.record import Record
-from kbisect.devices.cpu.server import PtxSource, Server
+from kbisect.devices.cpu.server import Server
 from kbisect.model import Conditions, Hazard, Trace
 
 _ARENA = 0x200000000000
@@ -101,18 +99,3 @@ class CpuSession:
             compiled=compiled_texts(self.folder),
             snapshot=log.snapshot(self.folder),
         )
-
-
-@contextmanager
-def attending(conditions: Conditions, toolkit: Toolkit, source: PtxSource | None) -> Iterator[CpuSession]:
-    with (
-        # A child that outlives the test may still be writing there.
-        tempfile.TemporaryDirectory(prefix="kbisect-", ignore_cleanup_errors=True) as folder,
-        Server(Path(folder), conditions, source, toolkit) as server,
-    ):
-        session = CpuSession(toolkit, Path(folder), conditions, server)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield session
-        finally:
-            server.shutdown()
