@@ -14,17 +14,11 @@ from kbisect.support.shell import Command, commands_in
 
 _COMPILER = re.compile(r"(.*-)?(nvcc|g\+\+|gcc|c\+\+|cc|clang\+\+|clang|mpicxx|mpic\+\+)(-[\d.]+)?$")
 SOURCE_SUFFIXES = (".cu", ".cc", ".cpp", ".cxx", ".c", ".C")
-INPUT_FILES = r"[^-].*\.(cu|cc|cpp|cxx|c|C|o|a|so[\d.]*)$"
-_DEPENDENCY_FLAGS = {
-    "-MD": 0,
-    "-MMD": 0,
-    "-MP": 0,
-    "-MF": 1,
-    "-MT": 1,
-    "-MQ": 1,
-    "--generate-dependencies-with-compile": 0,
-    "--dependency-output": 1,
-}
+INPUT_FILES = r"[^-].*\.(cu|cc|cpp|cxx|c|C|o|a|so[\d.]*)"
+_OUTPUTS = r"-o|--output-file|-M[FTQ]|--dependency-output"  # each with a value
+_LISTS_DEPENDENCIES = r"-MM?D|-MP|--generate-dependencies-with-compile"
+_PREPROCESSES = r"-MM?|-E"
+COMPILES_ONLY = r"-c|--compile|-dc|--device-c"
 
 
 @dataclass(frozen=True)
@@ -38,19 +32,7 @@ class Recipe:
 
     @property
     def links(self) -> bool:
-        return not {
-            "-c",
-            "--compile",
-            "-dc",
-            "--device-c",
-            "-dlink",
-            "--device-link",
-            "-M",
-            "-MM",
-            "-E",
-            "-ptx",
-            "-cubin",
-        } & set(self.words)
+        return not self.has(rf"{_PREPROCESSES}|{COMPILES_ONLY}|-dlink|--device-link|-ptx|-cubin")
 
     @cached_property
     def output(self) -> Path | None:
@@ -69,28 +51,25 @@ class Recipe:
 
     @property
     def cuda_sources(self) -> list[Path]:
+        if not self.is_nvcc or self.has(_PREPROCESSES):
+            return []
         all_cuda = re.search(r" -x[ =]?cu\b", " ".join(self.words))
-        return [
-            path
-            for path in self.sources
-            if self.is_nvcc
-            and (all_cuda or path.suffix == ".cu")
-            and not {"-M", "-MM", "-E"} & set(self.words)
-        ]
+        return [path for path in self.sources if all_cuda or path.suffix == ".cu"]
+
+    def has(self, flags: str) -> bool:
+        return any(map(re.compile(flags).fullmatch, self.words))
 
     def path(self, word: str) -> Path:
         return Path(os.path.normpath(self.directory / word))
 
-    def without(self, flags: dict[str, int], pattern: str = "$^") -> list[str]:
-        """The command less its outputs, the flags (each with its number of values) and matching words."""
-        flags = {"-o": 1, "--output-file": 1, **_DEPENDENCY_FLAGS, **flags}
-        kept, skip = [], 0
-        for word in self.words:
-            if skip:
-                skip -= 1
-            elif word in flags:
-                skip = flags[word]
-            elif word.partition("=")[0] not in flags and not re.match(pattern, word):
+    def without(self, alone: str, with_value: str) -> list[str]:
+        """Less its outputs, the words that match `alone`, and the flags that match `with_value`."""
+        alone, with_value = f"{_LISTS_DEPENDENCIES}|{alone}", f"{_OUTPUTS}|{with_value}"
+        kept, remaining = [], iter(self.words)
+        for word in remaining:
+            if re.fullmatch(with_value, word):
+                next(remaining, None)
+            elif not re.fullmatch(f"{alone}|({with_value})=.*", word):
                 kept.append(word)
         return kept
 
@@ -114,13 +93,9 @@ def is_compiler(program: str) -> bool:
 def _expand_response_files(words: Sequence[str], directory: Path) -> Iterator[str]:
     remaining = iter(words)
     for word in remaining:
-        name = (
-            next(remaining, "")
-            if word in ("--options-file", "-optf")
-            else word[1:]
-            if word.startswith("@")
-            else None
-        )
+        name = word[1:] if word.startswith("@") else ""
+        if word in ("--options-file", "-optf"):
+            name = next(remaining, "")
         if name and (directory / name).is_file():
             yield from shlex.split((directory / name).read_text(errors="surrogateescape"))
         else:

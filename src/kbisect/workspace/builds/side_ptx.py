@@ -21,29 +21,10 @@ from kbisect.support import cache, tools
 from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.support.errors import DoesNotCompile
 from kbisect.workspace.builds.build import run_compiler
-from kbisect.workspace.builds.recipes import INPUT_FILES, Recipe, sources_behind
+from kbisect.workspace.builds.recipes import COMPILES_ONLY, INPUT_FILES, Recipe, sources_behind
 
-_ARCHITECTURE_FLAGS = dict.fromkeys(
-    ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"), 1
-)
-_DROPPED_FLAGS = dict.fromkeys(
-    (
-        "-c",
-        "--compile",
-        "-dc",
-        "--device-c",
-        "-shared",
-        "--shared",
-        "-G",
-        "--device-debug",
-        "-v",
-        "--verbose",
-        "-dlto",
-        "--keep",
-        "-keep",
-    ),
-    0,
-)
+_ARCHITECTURES = r"-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code"
+_DROPPED = rf"{INPUT_FILES}|{COMPILES_ONLY}|--?shared|-G|--device-debug|-v|--verbose|-dlto|--?keep"
 
 
 def compile_cached(
@@ -122,7 +103,7 @@ def _job(recipe: Recipe, source: Path) -> tuple[tuple[str, ...], Path, Path, boo
     line = " ".join(recipe.words)
     relocatable = bool(re.search(r" (-dc|--device-c|(-rdc|--relocatable-device-code)[ =]true)\b", line))
     offered = [int(number) for number in re.findall(r"(?:arch|architecture)[ =](?:compute|sm)_(\d+)", line)]
-    command = recipe.without(_ARCHITECTURE_FLAGS | _DROPPED_FLAGS, INPUT_FILES) + ["-rdc=true"] * relocatable
+    command = recipe.without(_DROPPED, _ARCHITECTURES) + ["-rdc=true"] * relocatable
     command += [f"-arch=compute_{best_architecture(offered)}"] if offered else []
     return tuple(command), recipe.directory, source, relocatable
 

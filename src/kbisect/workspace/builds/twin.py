@@ -13,7 +13,7 @@ from kbisect.workspace.builds.checks import is_test_code
 from kbisect.workspace.builds.recipes import INPUT_FILES, Recipe
 from kbisect.workspace.builds.side_ptx import compile_cached
 
-_OPTIMISATION = r"-O\w*$|-s$|-g0$|-flto|-Wl,(-s|--strip-\w+)$"
+_OPTIMISATION = r"-O\w*|-s|-g0|-flto.*|-Wl,(-s|--strip-\w+)"
 
 
 class Twins:
@@ -48,7 +48,7 @@ class Twins:
         link = self._recipes.get(program)
         if not link or not link.links:
             return None
-        words = link.without({"--optimize": 1}, _OPTIMISATION)
+        words = link.without(_OPTIMISATION, "--optimize")
         objects = [self._unoptimised(link, word) for word in words]
         if not any(objects):
             return None
@@ -71,7 +71,7 @@ class Twins:
             if recipe.is_nvcc
             else ["-g", "-O0", "-U_FORTIFY_SOURCE", "-w"]
         )
-        command = recipe.without({"-c": 0, "--optimize": 1}, f"{_OPTIMISATION}|{INPUT_FILES}")
-        mode = [] if {"-dc", "--device-c"} & set(command) else ["-c"]
+        command = recipe.without(f"-c|{_OPTIMISATION}|{INPUT_FILES}", "--optimize")
+        mode = [] if recipe.has("-dc|--device-c") else ["-c"]
         spelling = next(each for each in recipe.words if recipe.path(each) == file)
         return compile_cached([*command, *flags, *mode, spelling], recipe.directory, ".o", self._seconds)[0]
