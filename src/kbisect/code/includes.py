@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from kbisect.code import source
@@ -17,7 +18,7 @@ class Includes:
         self._by_name: dict[str, list[Path]] = defaultdict(list)
         for file in files:
             self._by_name[file.name].append(file)
-        self._direct: dict[Path, list[Path]] = {}
+        self._included_by = cache(self._read)
 
     def behind(self, unit: Path) -> set[Path]:
         found, pending = {unit}, [unit]
@@ -27,11 +28,9 @@ class Includes:
             pending += fresh
         return found
 
-    def _included_by(self, file: Path) -> list[Path]:
-        if file not in self._direct:
-            includes = _INCLUDE.findall(file.read_bytes()) if file.is_file() else []
-            names = [Path(name.decode(errors="surrogateescape")).name for name, _ in includes]
-            if any(macro for _, macro in includes):
-                names = [name for name in self._by_name if name.endswith(source.HEADER_SUFFIXES)]
-            self._direct[file] = [each for name in names for each in self._by_name.get(name, ())]
-        return self._direct[file]
+    def _read(self, file: Path) -> list[Path]:
+        includes = _INCLUDE.findall(file.read_bytes()) if file.is_file() else []
+        names = [Path(name.decode(errors="surrogateescape")).name for name, _ in includes]
+        if any(macro for _, macro in includes):
+            names = [name for name in self._by_name if name.endswith(source.HEADER_SUFFIXES)]
+        return [each for name in names for each in self._by_name.get(name, ())]

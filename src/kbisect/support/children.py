@@ -22,9 +22,9 @@ class _Process(NamedTuple):
     start: int  # tells it from a later one of the same number
 
 
-def kill_group(leader: int, number: signal.Signals = signal.SIGKILL) -> None:
+def kill_group(leader: int) -> None:
     with suppress(ProcessLookupError):
-        os.killpg(leader, number)
+        os.killpg(leader, signal.SIGKILL)
 
 
 def stop_marked(mark: str) -> None:

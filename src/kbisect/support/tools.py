@@ -16,6 +16,8 @@ from kbisect.support.errors import CannotJudge
 
 _ROUND_SECONDS = 0.5
 _MOST_OUTPUT = 256 << 20
+_TELLING_LINES = 12
+_ERROR = re.compile(r"\berror:|\bfatal\b|undefined reference")
 _PACKAGES = {
     "gcc": "build-essential",
     "g++": "build-essential",
@@ -91,18 +93,12 @@ def output_of(command: Sequence[str | Path], cwd: Path | None = None, stdin: str
     return done.stdout
 
 
-def telling_lines(log: str, count: int = 12) -> str:
+def telling_lines(log: str) -> str:
     """From the first error on or, without one, the end."""
     lines = log.strip().splitlines()
-    start = next(
-        (
-            number
-            for number, line in enumerate(lines)
-            if re.search(r"\berror:|\bfatal\b|undefined reference", line)
-        ),
-        -count,
-    )
-    return "\n".join(line[:300] for line in lines[start:][:count])
+    errors = (number for number, line in enumerate(lines) if _ERROR.search(line))
+    start = next(errors, -_TELLING_LINES)
+    return "\n".join(line[:300] for line in lines[start:][:_TELLING_LINES])
 
 
 def first_error(log: str) -> str:
