@@ -4,8 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,15 +25,6 @@ _RUN_SCRIPT = (
     "runpy.run_path(sys.argv[0], run_name='__main__')"
 )
 _TRIES = 4  # of one piece of work, over whose sources someone keeps saving
-_RESAVES = 2  # after so many with the same bytes, it is the build that touches the file
-
-
-class Edited(CannotJudge):
-    def __init__(self, file: Path) -> None:
-        super().__init__(
-            f"{file} was edited during the run, so its results cannot be compared. Run it again. "
-            "If your build writes that file, take it out of git and ignore it."
-        )
 
 
 class Tree:
@@ -50,40 +39,34 @@ class Tree:
         self._check_interrupt = check_interrupt
         self._journal, self._mark, self.scratch, self._say = log, mark, scratch, say
         self._patches: Mapping[Path, bytes] = {}
-        self._vigil, self._resaves = Vigil(), Counter[Path]()
-        self._is_generated: Callable[[Path], bool] = lambda _: False
-        self._targets: Set[Path] = frozenset()
         self._overlay: Overlay = {}
-        self._remade: set[Path] = set()  # files that this version lacks, and its build has made
+        self._vigil = Vigil(log)
         self.unsaid: list[str] = []  # warnings that an interrupt must not lose
-        self._start = time.time_ns()
-        self._saved_meanwhile: set[Path] = set()  # by the user, so a patch may stem from older text
 
     def read(self, variant: Variant, file: Path) -> bytes | None:
         """Whichever variant is on the disk."""
         if (file := file.resolve()) in variant.edits:
             return variant.edits[file]
         holders = (each for each in (variant.revision.overlay, self._journal.originals) if file in each)
-        holder = None if file in self._remade else next(holders, None)
+        holder = None if file in self._vigil.remade else next(holders, None)
         entry = holder[file] if holder else read_entry(file)
         return entry.data if entry else None
 
     def lay(self, overlay: Overlay) -> list[Path]:
         """Puts another version of the project under the patches. Returns the files that it had to write."""
-        self._overlay, self._remade = overlay, set()
+        self._overlay, self._vigil.remade = overlay, {}
         return self.show({})
 
     def show(self, files: Mapping[Path, bytes]) -> list[Path]:
         """Makes these the only patches to the sources. Returns the files that it had to write."""
-        wanted = {**self._journal.originals, **self._overlay}
+        wanted = {**self._journal.originals, **self._overlay, **self._vigil.remade}
         wanted |= {file.resolve(): Entry(data, file.stat().st_mode) for file, data in files.items()}
         self._patches = files
         changed = {file: entry for file, entry in wanted.items() if read_entry(file) != entry}
         for file in changed:
+            self._vigil.admit(file)
             if file not in self._journal.originals:
-                self._admit(file)
-            elif not self._journal.is_ours(file):
-                raise Edited(file)
+                self._require_no_other_run(file)
         if changed:
             with children.uninterrupted():
                 self._journal.write(changed)
@@ -97,8 +80,7 @@ class Tree:
 
         `targets` are the files that the build has a rule for.
         """
-        self._vigil.watch(file.resolve() for file in sources)
-        self._is_generated, self._targets = is_generated, targets
+        self._vigil.watch(map(Path.resolve, sources), is_generated, targets)
 
     def steadily(self, work: Callable[[], T], discard: Callable[[], object] = lambda: None) -> T:
         """The work is discarded, and done again, if anybody wrote a source between its start and its end."""
@@ -120,56 +102,22 @@ class Tree:
 
     def _set_right(self) -> list[Path]:
         """Puts back what an editor's older text has replaced, and returns the files that others wrote."""
-        written = []
-        for file in self._vigil.written():
-            is_patched = file in self._journal.originals
-            if not is_patched and (self._journal.spared.is_likely(file) or self._is_generated(file)):
-                self._vigil.expect({file: read_entry(file)})
-            elif not self._vigil.is_altered(file):
-                self._resaves[file] += 1
-                written += [file] * (self._resaves[file] <= _RESAVES)
-                self._vigil.forgive([file])
-            elif is_patched and self._is_remade(file):
-                self._journal.adopt(file, entry := read_entry(file))
-                self._overlay = {**self._overlay, file: entry}
-                self._remade.add(file)
-                self._vigil.expect({file: entry})
-            elif is_patched:
-                written.append(file)
-            else:
-                raise Edited(file)
-        if written:
+        if written := self._vigil.saved_over(self._overlay):
             self.show(self._patches)
             # Anything may have been built from the other text, and be newer than it.
             self.touch(file for file in {*written, *self._journal.touched} if not file.is_symlink())
         return written
 
-    def _is_remade(self, file: Path) -> bool:
-        """One version may track a file that the build of another generates."""
-        original = self._journal.originals[file]
-        is_absent = file in self._remade or not self._overlay.get(file, original)
-        return is_absent and (not original or file in self._targets)
-
     def spare(self, files: Iterable[Path], is_likely: bool = True) -> None:
         """Copies them before a build can write over them. One that a build just made is left out."""
-        self._journal.spared.add(
-            (
-                file
-                for file in set(files) - self._journal.originals.keys()
-                if file.stat().st_ctime_ns < self._start or file in self._journal.touched
-            ),
-            is_likely,
-        )
+        unpatched = set(files) - self._journal.originals.keys()
+        self._journal.spared.add(filter(self._vigil.is_from_before, unpatched), is_likely)
 
-    def _admit(self, file: Path) -> None:
-        if self._vigil.is_altered(file) and not self._is_generated(file):
-            raise Edited(file)
-        # A submodule has a lock of its own, and a patch made under that must not pass for an original.
+    def _require_no_other_run(self, file: Path) -> None:
+        """A submodule has a lock of its own, and a patch made under that must not pass for an original."""
         for folder in file.parents:
             if folder != self._journal.root and os.path.exists(folder / ".kbisect" / JOURNAL):
                 raise CannotJudge(f"another kbisect is at work in {folder}, or was cut off there")
-        if file.is_file() and file not in self._journal.touched and file.stat().st_mtime_ns > self._start:
-            self._saved_meanwhile.add(file)
 
     def touch(self, files: Iterable[Path]) -> None:
         """Has the build remake them, now and again after the sources are put back."""
@@ -191,17 +139,19 @@ class Tree:
         warnings = [
             f"{file} changed during the run, and the fix may have undone that. As it was, it is in "
             f"{self._journal.rescue.keep_copy(file, original.data, 'original')}."
-            for file in self._saved_meanwhile
+            for file in self._vigil.saved_meanwhile
             if (original := self._journal.originals.get(file)) and original != read_entry(file)
         ]
         self._journal.forget()
-        self._patches, self._vigil = {}, Vigil()
+        self._vigil.forget()
+        self._patches = {}
         return warnings
 
     def restore(self, is_last: bool = True) -> list[str]:
         with children.uninterrupted():
             children.stop_marked(self._mark)
-            self._overlay, self._patches, self._vigil = {}, {}, Vigil()
+            self._overlay, self._patches = {}, {}
+            self._vigil.forget()
             return self._journal.roll_back(is_last)
 
     def settle(self, rebuild: Callable[[], object], keeps: bool = False) -> list[str]:
@@ -216,7 +166,7 @@ class Tree:
             is_overwritten = self._journal.spared.is_overwritten()
             self.unsaid += self._journal.spared.put_back(is_built=True)
             if is_overwritten:
-                self._vigil = Vigil()
+                self._vigil.forget()
                 rebuild()
             self._journal.forget()
         except CannotJudge as error:
