@@ -128,3 +128,32 @@ def test_an_edit_to_a_signature_is_still_in_its_kernel():
 def test_qualified_name(text, name):
     [function] = source.walk(source.Source(Path("k.cu"), text.encode()).root, "function_definition")
     assert qualified_name(function) == name
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "{} __global__ void",
+        "__global__ {} void",
+        "__global__ void {}",
+        "template <int N> __global__ void\n{}\n",
+    ],
+)
+@pytest.mark.parametrize(
+    "attribute",
+    [
+        "__cluster_dims__(2, 1, 1)",
+        "__launch_bounds__(128)",
+        "__launch_bounds__(int(N * (2 + 1)), 2,\n  1)",
+        "__launch_bounds__(64) __cluster_dims__(2)",
+        "__maxnreg__(32)",
+    ],
+)
+def test_a_kernel_is_found_wherever_its_attributes_stand(head, attribute):
+    text = head.format(attribute) + " swap(int* data) {\n  data[0] = 1;\n}\n"
+    parsed = source.Source(Path("k.cu"), text.encode())
+    [kernel] = parsed.device_functions
+    assert qualified_name(kernel) == "swap"
+    assert attribute in text[kernel.start_byte : kernel.end_byte]
+    assert list(map(source.declared_name, source.parameters_of(kernel))) == ["data"]
+    assert source.text_of(parsed.statement_at(text.count("\n") - 1)) == "data[0] = 1;"

@@ -28,6 +28,10 @@ DEVICE_CODE = re.compile(rb"__global__|__device__|threadIdx|__shared__")
 _NOT_SOURCES = ("CMakeFiles", "site-packages", "node_modules")
 _SIMPLE = ("expression_statement", "declaration", "return_statement")
 _LANGUAGE = Language(tree_sitter_cuda.language())
+_PRAGMA = re.compile(rb"^[ \t]*#[ \t]*pragma\b[^\r\n]*", re.M)
+_ATTRIBUTE = re.compile(
+    rb"\b__(cluster_dims|block_size|launch_bounds|maxnreg)__\s*\(([^()]|\(([^()]|\([^()]*\))*\))*\)"
+)
 
 
 def is_generated(frame: Frame) -> bool:
@@ -117,7 +121,7 @@ class Source:
     def root(self) -> Node:
         return (
             Parser(_LANGUAGE)
-            .parse(_only_macro(self.data, self.macro) if self.macro else _without_pragmas(self.data))
+            .parse(_only_macro(self.data, self.macro) if self.macro else _for_the_grammar(self.data))
             .root_node
         )
 
@@ -184,16 +188,19 @@ class Source:
 def _only_macro(data: bytes, macro: range) -> bytes:
     """At the same offsets as in the file."""
     body = re.sub(rb"\\(?=\r?\n)", b" ", data[macro.start : macro.stop])
-    return (
-        re.sub(rb"[^\n]", b" ", data[: macro.start])
-        + body
-        + (b"" if body.rstrip().endswith((b";", b"}")) else b";")
-    )
+    return _blank(data[: macro.start]) + body + (b"" if body.rstrip().endswith((b";", b"}")) else b";")
 
 
-def _without_pragmas(data: bytes) -> bytes:
-    """Blanks them: `#pragma unroll` between an `if` and its loop would be parsed as the `if`'s body."""
-    return re.sub(rb"^[ \t]*#[ \t]*pragma\b[^\r\n]*", lambda found: b" " * len(found[0]), data, flags=re.M)
+def _for_the_grammar(data: bytes) -> bytes:
+    """Without what it would misread, and with all else at the same offsets."""
+    # `#pragma unroll` between an `if` and its loop would be parsed as the `if`'s body.
+    data = _PRAGMA.sub(lambda found: _blank(found[0]), data)
+    # A kernel's attribute would pass for its name. As a keyword, it stays a part of the definition.
+    return _ATTRIBUTE.sub(lambda found: b"inline" + _blank(found[0])[len("inline") :], data)
+
+
+def _blank(text: bytes) -> bytes:
+    return re.sub(rb"[^\n]", b" ", text)
 
 
 @lru_cache(maxsize=32)
