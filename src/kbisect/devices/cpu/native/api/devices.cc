@@ -9,98 +9,64 @@ using kb::Call;
 
 namespace {
 
-const std::map<cudaDeviceAttr, int>& attributes() {
-  static const auto* table = new std::map<cudaDeviceAttr, int>{
-      {cudaDevAttrMaxThreadsPerBlock, 1024},
-      {cudaDevAttrMaxBlockDimX, 1024},
-      {cudaDevAttrMaxBlockDimY, 1024},
-      {cudaDevAttrMaxBlockDimZ, 64},
-      {cudaDevAttrMaxGridDimX, 0x7fffffff},
-      {cudaDevAttrMaxGridDimY, 65535},
-      {cudaDevAttrMaxGridDimZ, 65535},
-      {cudaDevAttrMaxSharedMemoryPerBlock, 48 << 10},
-      {cudaDevAttrMaxSharedMemoryPerBlockOptin, kb::kMaxSharedPerBlock},
-      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, kb::kSharedPerMultiprocessor},
-      {cudaDevAttrReservedSharedMemoryPerBlock, 1024},
-      {cudaDevAttrTotalConstantMemory, 64 << 10},
-      {cudaDevAttrWarpSize, 32},
-      {cudaDevAttrMaxPitch, 0x7fffffff},
-      {cudaDevAttrMaxRegistersPerBlock, 65536},
-      {cudaDevAttrMaxRegistersPerMultiprocessor, 65536},
-      {cudaDevAttrClockRate, 1000000},
-      {cudaDevAttrMemoryClockRate, 1000000},
-      {cudaDevAttrGlobalMemoryBusWidth, 512},
-      {cudaDevAttrL2CacheSize, 4 << 20},
-      {cudaDevAttrTextureAlignment, 512},
-      {cudaDevAttrTexturePitchAlignment, 32},
-      {cudaDevAttrMultiProcessorCount, kb::kMultiprocessors},
-      {cudaDevAttrMaxThreadsPerMultiProcessor, kb::kThreadsPerMultiprocessor},
-      {cudaDevAttrMaxBlocksPerMultiprocessor, kb::kBlocksPerMultiprocessor},
-      {cudaDevAttrComputeCapabilityMajor, 8},
-      {cudaDevAttrComputeCapabilityMinor, 0},
-      {cudaDevAttrGpuOverlap, 1},
-      {cudaDevAttrAsyncEngineCount, 2},
-      {cudaDevAttrConcurrentKernels, 1},
-      {cudaDevAttrCanMapHostMemory, 1},
-      {cudaDevAttrUnifiedAddressing, 1},
-      {cudaDevAttrManagedMemory, 1},
-      {cudaDevAttrConcurrentManagedAccess, 1},
-      {cudaDevAttrStreamPrioritiesSupported, 1},
-      {cudaDevAttrCooperativeLaunch, 1},
-      {cudaDevAttrMemoryPoolsSupported, 1},
-      {cudaDevAttrHostRegisterSupported, 1},
-      {cudaDevAttrSingleToDoublePrecisionPerfRatio, 2}};
-  return *table;
-}
+// A program can ask for most of it in two ways. A feature that is not listed is one that the device lacks.
+struct Description {
+  cudaDeviceProp properties = {};
+  std::map<cudaDeviceAttr, int> attributes;
 
-// A feature that is not listed is one that the device lacks.
-int attribute(cudaDeviceAttr name) { return attributes().count(name) ? attributes().at(name) : 0; }
-
-cudaDeviceProp properties() {
-  cudaDeviceProp device = {};
-  strcpy(device.name, "kbisect CPU device");
-  device.totalGlobalMem = kb::kDeviceMemory;
-  for (int axis = 0; axis < 3; axis++) {
-    device.maxThreadsDim[axis] = attribute(static_cast<cudaDeviceAttr>(cudaDevAttrMaxBlockDimX + axis));
-    device.maxGridSize[axis] = attribute(static_cast<cudaDeviceAttr>(cudaDevAttrMaxGridDimX + axis));
-  }
-#define KB_COPY(field, name) device.field = attribute(cudaDevAttr##name)
-  KB_COPY(maxThreadsPerBlock, MaxThreadsPerBlock);
-  KB_COPY(sharedMemPerBlock, MaxSharedMemoryPerBlock);
-  KB_COPY(sharedMemPerBlockOptin, MaxSharedMemoryPerBlockOptin);
-  KB_COPY(sharedMemPerMultiprocessor, MaxSharedMemoryPerMultiprocessor);
-  KB_COPY(reservedSharedMemPerBlock, ReservedSharedMemoryPerBlock);
-  KB_COPY(totalConstMem, TotalConstantMemory);
-  KB_COPY(warpSize, WarpSize);
-  KB_COPY(memPitch, MaxPitch);
-  KB_COPY(regsPerBlock, MaxRegistersPerBlock);
-  KB_COPY(regsPerMultiprocessor, MaxRegistersPerMultiprocessor);
-  KB_COPY(memoryBusWidth, GlobalMemoryBusWidth);
-  KB_COPY(l2CacheSize, L2CacheSize);
-  KB_COPY(textureAlignment, TextureAlignment);
-  KB_COPY(texturePitchAlignment, TexturePitchAlignment);
-  KB_COPY(multiProcessorCount, MultiProcessorCount);
-  KB_COPY(maxThreadsPerMultiProcessor, MaxThreadsPerMultiProcessor);
-  KB_COPY(maxBlocksPerMultiProcessor, MaxBlocksPerMultiprocessor);
-  KB_COPY(major, ComputeCapabilityMajor);
-  KB_COPY(minor, ComputeCapabilityMinor);
-  KB_COPY(asyncEngineCount, AsyncEngineCount);
-  KB_COPY(concurrentKernels, ConcurrentKernels);
-  KB_COPY(canMapHostMemory, CanMapHostMemory);
-  KB_COPY(unifiedAddressing, UnifiedAddressing);
-  KB_COPY(managedMemory, ManagedMemory);
-  KB_COPY(concurrentManagedAccess, ConcurrentManagedAccess);
-  KB_COPY(streamPrioritiesSupported, StreamPrioritiesSupported);
-  KB_COPY(cooperativeLaunch, CooperativeLaunch);
-  KB_COPY(memoryPoolsSupported, MemoryPoolsSupported);
+  Description() {
+    cudaDeviceProp& it = properties;
+    auto set = [&](cudaDeviceAttr name, auto& property, int value) { property = attributes[name] = value; };
+    strcpy(it.name, "kbisect CPU device");
+    it.totalGlobalMem = kb::kDeviceMemory;
+    set(cudaDevAttrMaxThreadsPerBlock, it.maxThreadsPerBlock, 1024);
+    set(cudaDevAttrMaxBlockDimX, it.maxThreadsDim[0], 1024);
+    set(cudaDevAttrMaxBlockDimY, it.maxThreadsDim[1], 1024);
+    set(cudaDevAttrMaxBlockDimZ, it.maxThreadsDim[2], 64);
+    set(cudaDevAttrMaxGridDimX, it.maxGridSize[0], 0x7fffffff);
+    set(cudaDevAttrMaxGridDimY, it.maxGridSize[1], 65535);
+    set(cudaDevAttrMaxGridDimZ, it.maxGridSize[2], 65535);
+    set(cudaDevAttrMaxSharedMemoryPerBlock, it.sharedMemPerBlock, 48 << 10);
+    set(cudaDevAttrMaxSharedMemoryPerBlockOptin, it.sharedMemPerBlockOptin, kb::kMaxSharedPerBlock);
+    set(cudaDevAttrMaxSharedMemoryPerMultiprocessor, it.sharedMemPerMultiprocessor,
+        kb::kSharedPerMultiprocessor);
+    set(cudaDevAttrReservedSharedMemoryPerBlock, it.reservedSharedMemPerBlock, 1024);
+    set(cudaDevAttrTotalConstantMemory, it.totalConstMem, 64 << 10);
+    set(cudaDevAttrWarpSize, it.warpSize, 32);
+    set(cudaDevAttrMaxPitch, it.memPitch, 0x7fffffff);
+    set(cudaDevAttrMaxRegistersPerBlock, it.regsPerBlock, 65536);
+    set(cudaDevAttrMaxRegistersPerMultiprocessor, it.regsPerMultiprocessor, 65536);
+    set(cudaDevAttrGlobalMemoryBusWidth, it.memoryBusWidth, 512);
+    set(cudaDevAttrL2CacheSize, it.l2CacheSize, 4 << 20);
+    set(cudaDevAttrTextureAlignment, it.textureAlignment, 512);
+    set(cudaDevAttrTexturePitchAlignment, it.texturePitchAlignment, 32);
+    set(cudaDevAttrMultiProcessorCount, it.multiProcessorCount, kb::kMultiprocessors);
+    set(cudaDevAttrMaxThreadsPerMultiProcessor, it.maxThreadsPerMultiProcessor,
+        kb::kThreadsPerMultiprocessor);
+    set(cudaDevAttrMaxBlocksPerMultiprocessor, it.maxBlocksPerMultiProcessor, kb::kBlocksPerMultiprocessor);
+    set(cudaDevAttrComputeCapabilityMajor, it.major, 8);
+    set(cudaDevAttrComputeCapabilityMinor, it.minor, 0);
+    set(cudaDevAttrAsyncEngineCount, it.asyncEngineCount, 2);
+    set(cudaDevAttrConcurrentKernels, it.concurrentKernels, 1);
+    set(cudaDevAttrCanMapHostMemory, it.canMapHostMemory, 1);
+    set(cudaDevAttrUnifiedAddressing, it.unifiedAddressing, 1);
+    set(cudaDevAttrManagedMemory, it.managedMemory, 1);
+    set(cudaDevAttrConcurrentManagedAccess, it.concurrentManagedAccess, 1);
+    set(cudaDevAttrStreamPrioritiesSupported, it.streamPrioritiesSupported, 1);
+    set(cudaDevAttrCooperativeLaunch, it.cooperativeLaunch, 1);
+    set(cudaDevAttrMemoryPoolsSupported, it.memoryPoolsSupported, 1);
+    attributes[cudaDevAttrClockRate] = 1000000;
+    attributes[cudaDevAttrMemoryClockRate] = 1000000;
+    attributes[cudaDevAttrGpuOverlap] = 1;
+    attributes[cudaDevAttrHostRegisterSupported] = 1;
+    attributes[cudaDevAttrSingleToDoublePrecisionPerfRatio] = 2;
 #if CUDART_VERSION < 13000
-  KB_COPY(clockRate, ClockRate);
-  KB_COPY(memoryClockRate, MemoryClockRate);
-  KB_COPY(deviceOverlap, GpuOverlap);
+    it.clockRate = attributes[cudaDevAttrClockRate];
+    it.memoryClockRate = attributes[cudaDevAttrMemoryClockRate];
+    it.deviceOverlap = attributes[cudaDevAttrGpuOverlap];
 #endif
-#undef KB_COPY
-  return device;
-}
+  }
+};
 
 struct Limits {
   std::map<cudaLimit, size_t> values{
@@ -147,11 +113,15 @@ KB_EXPORT cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value) {
 }
 
 KB_EXPORT cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int device) {
-  return device ? Call().fail(cudaErrorInvalidDevice) : Call().answer(out, properties());
+  Call call;
+  return device ? call.fail(cudaErrorInvalidDevice)
+                : call.answer(out, kb::immortal<Description>().properties);
 }
 
 KB_EXPORT cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr name, int device) {
-  return device ? Call().fail(cudaErrorInvalidDevice) : Call().answer(value, attribute(name));
+  Call call;
+  if (device) return call.fail(cudaErrorInvalidDevice);
+  return call.answer(value, kb::immortal<Description>().attributes[name]);
 }
 
 KB_EXPORT cudaError_t cudaDeviceSynchronize() {
