@@ -124,22 +124,14 @@ def _snippets(file: str, data: bytes) -> Iterator[list[_Fragment]]:
     for numbers in snippets:
         fragments, follows_gap = [], True
         for number in numbers:
-            cuts = [
-                0,
-                *(end for found in PLACEHOLDER.finditer(lines[number]) for end in found.span()),
-                len(lines[number]),
-            ]
+            holes = (end for found in PLACEHOLDER.finditer(lines[number]) for end in found.span())
+            cuts = [0, *holes, len(lines[number])]
             for start, end in zip(cuts[::2], cuts[1::2], strict=True):
                 follows_gap |= start > 0
                 if columns := [column for column in range(start, end) if not lines[number][column].isspace()]:
                     letters = "".join(lines[number][column] for column in columns)
-                    fragments.append(
-                        _Fragment(
-                            letters,
-                            tuple(Origin(file, number + 1, column + 1) for column in columns),
-                            follows_gap,
-                        )
-                    )
+                    origins = tuple(Origin(file, number + 1, column + 1) for column in columns)
+                    fragments.append(_Fragment(letters, origins, follows_gap))
                     follows_gap = False
         if fragments:
             yield fragments

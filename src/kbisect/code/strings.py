@@ -103,11 +103,8 @@ class Strings:
                 cuda = self._read(self._python[number][start:end], spelling)
                 if left := lines.get(number):
                     between = self._python[number][left.end : start]
-                    joint = (
-                        ""
-                        if re.fullmatch(r"""(\\n)?["']+[\s+]*\w*["']+""", between)
-                        else self._placeholder(between)
-                    )
+                    only_joins = re.fullmatch(r"""(\\n)?["']+[\s+]*\w*["']+""", between)
+                    joint = "" if only_joins else self._placeholder(between)
                     lines[number] = replace(left, end=end, cuda=left.cuda + joint + cuda)
                 else:
                     lines[number] = _Line(start, end, cuda, spelling)

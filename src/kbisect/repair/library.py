@@ -64,22 +64,16 @@ class Library:
     def sightings(self, texts: Iterable[Source]) -> Iterator[tuple[Pattern, Sighting]]:
         texts = list(texts)
         callers_of = source.callers_in(texts)
-        for text in texts:
-            for function in text.device_functions:
-                name = source.declared_name(function)
-                lines: set[int] = set()
-                for rule in self.rules:
-                    for sighting in rule.scan(text, function):
-                        if (line := source.line_of(sighting.node)) not in lines:
-                            lines.update(range(line, sighting.node.end_point[0] + 2))
-                            frame, callers = (
-                                Frame(qualified_name(function), str(text.path), line),
-                                callers_of(name),
-                            )
-                            yield (
-                                Pattern(rule.name, name, frame, sighting.summary, callers, sighting.cause),
-                                sighting,
-                            )
+        functions = [(text, each) for text in texts for each in text.device_functions]
+        for text, function in functions:
+            name, lines = source.declared_name(function), set[int]()
+            for rule in self.rules:
+                for seen in rule.scan(text, function):
+                    if (line := source.line_of(seen.node)) not in lines:
+                        lines.update(range(line, seen.node.end_point[0] + 2))
+                        frame = Frame(qualified_name(function), str(text.path), line)
+                        pattern = Pattern(rule.name, name, frame, seen.summary, callers_of(name), seen.cause)
+                        yield pattern, seen
 
 
 def mend_within(root: Path, sightings: Iterable[Sighting]) -> tuple[dict[Path, bytes], list[Refusal]]:

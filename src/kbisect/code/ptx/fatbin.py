@@ -117,10 +117,8 @@ def _entries(image: bytes, start: int, end: int) -> Iterator[_Entry]:
         start += header_size + size
         if kind in (_PTX, _CUBIN):
             suffix = "a" if flags & _ONE_CARD else "f" if flags & _ONE_FAMILY else ""
-            target, data = (
-                Target(architecture, kind == _PTX, suffix, (major, minor)),
-                image[start - size : start],
-            )
+            target = Target(architecture, kind == _PTX, suffix, (major, minor))
+            data = image[start - size : start]
             is_packed = flags & (_ZSTD | _LZ4)
             yield _Entry(target, flags, *((data[:packed_size], plain_size) if is_packed else (data, size)))
 

@@ -119,10 +119,8 @@ def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
         [*_CXX, *api_flags, "-E", "-P", "-x", "c++", "-"],
         stdin="".join(f"#include <{header}>\n" for header in headers),
     )
-    refused = {name for name in _DECLARATION.findall(declarations) if not _HOST_ONLY.match(name)} - set(
-        defined
-    )
-    (folder / "entries.s").write_text(_entries(defined, sorted(refused)))
+    needed = {name for name in _DECLARATION.findall(declarations) if not _HOST_ONLY.match(name)}
+    (folder / "entries.s").write_text(_entries(defined, sorted(needed - set(defined))))
     link_flags = ["-shared", "-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-Wl,-z,now", "-ldl", "-pthread"]
     tools.output_of(["g++", *objects, folder / "entries.s", "-o", out, *link_flags])
 
@@ -150,16 +148,9 @@ def _compile(source: str, flags: Sequence[str], out: Path) -> Path:
 
 def _runtime_errors(toolkit: Toolkit, folder: Path) -> str:
     """NVIDIA's own names and texts, copied from the user's runtime. Asking it later would wake the driver."""
-    tools.output_of(
-        [
-            toolkit.nvcc,
-            NATIVE / "api" / "error_texts.cpp",
-            f"-L{toolkit.include.with_name('lib')}",
-            "-o",
-            folder / "error_texts",
-        ]
-    )
-    return tools.output_of([folder / "error_texts"])
+    program, libraries = folder / "error_texts", toolkit.include.with_name("lib")
+    tools.output_of([toolkit.nvcc, NATIVE / "api" / "error_texts.cpp", f"-L{libraries}", "-o", program])
+    return tools.output_of([program])
 
 
 def _driver_errors(toolkit: Toolkit) -> str:

@@ -41,9 +41,8 @@ class Revisions:
             for folder in {folder for name in self._checkout.sparse for folder in Path(name).parents}
             if not (self._root / folder).exists()
         }
-        self._versions: dict[str, set[Blob]] = defaultdict(
-            set
-        )  # of each path that a belonging is in the way of
+        # Of each path that a belonging is in the way of.
+        self._versions: dict[str, set[Blob]] = defaultdict(set)
         self._kept: set[str] = set()  # those of them at which some commit has something else
         self._added: set[Path] = set()  # laid at some time, where the user has nothing
         self._laid: Overlay = {}

@@ -51,9 +51,9 @@ messages::SparseMatrix describe(const Csr& a) {
 // Sends the spans that are read, and fills those that are written from the reply.
 template <class Request>
 cusparseStatus_t compute(const Call& call, cusparseHandle_t handle, Request request, std::vector<Span> spans,
-                         std::function<std::string()> scalars) {
+                         std::string scalars = "") {
   bool queued = queue(call, handle_of(handle).stream, spans, [=] {
-    std::string operands = scalars();
+    std::string operands = scalars;
     for (const Span& span : spans)
       for (u64 row = 0; !span.writes && row < span.rows; row++)
         operands.append(reinterpret_cast<char*>(storage(span.address + row * span.pitch)), span.width);
@@ -125,7 +125,7 @@ KB_EXPORT cusparseStatus_t cusparseCsr2cscEx2(cusparseHandle_t handle, int rows,
        spans_of({columns, rows, count, out_starts, out_indices, static_cast<char*>(out_values), base, type},
                 kWritten))
     spans.push_back(span);
-  return compute(call, handle, messages::SparseTranspose{.a = describe(a)}, spans, [] { return ""; });
+  return compute(call, handle, messages::SparseTranspose{.a = describe(a)}, spans);
 }
 
 KB_EXPORT cusparseStatus_t cusparseSpMM_bufferSize(cusparseHandle_t, cusparseOperation_t, cusparseOperation_t,
@@ -159,5 +159,5 @@ KB_EXPORT cusparseStatus_t cusparseSpMM(cusparseHandle_t handle, cusparseOperati
                                   .c_by_column = c.order == CUSPARSE_ORDER_COL};
   std::string scalars =
       std::string(static_cast<const char*>(alpha), size).append(static_cast<const char*>(beta), size);
-  return compute(call, handle, request, spans, [scalars] { return scalars; });
+  return compute(call, handle, request, spans, scalars);
 }
