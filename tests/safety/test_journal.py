@@ -218,7 +218,7 @@ def test_build_that_prints_for_ever_is_stopped(root):
 
 def test_server_that_a_build_starts_neither_holds_it_up_nor_outlives_the_run(root):
     with borrowed(root, pytest.fail):
-        server = Path("/proc", custom_build("setsid sleep 987 & echo $!", root).run().log.strip(), "cmdline")
+        server = Path("/proc", custom_build("setsid sleep 987 & echo $!", root).run().strip(), "cmdline")
         assert server.read_bytes()
     assert not server.exists() or not server.read_bytes()
 
