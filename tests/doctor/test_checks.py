@@ -221,6 +221,8 @@ def test_auditor_is_not_run(project, asked_by):
     with chdir(project.root):
         load(project.root / "a.out", {"LD_AUDIT": str(library)} if asked_by == "the environment" else {})
     assert not (project.root / "ran").exists()
+    project.shell(f"LD_AUDIT={library} ./a.out" if asked_by == "the environment" else "./a.out")
+    assert (project.root / "ran").exists()
 
 
 def test_architecture_and_run_path_reach_the_projects_own_library(built):

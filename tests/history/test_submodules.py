@@ -3,6 +3,7 @@ import json
 import pytest
 from repositories import GIT, commit, git_files, head, laid, merge, start, state
 from samples import RACY, SOUND
+from scripted import World
 from support import KBISECT, Project
 
 from kbisect.commands.bisect.follower import Follower
@@ -217,7 +218,7 @@ def test_commit_on_a_merged_branch_whose_submodule_is_lost_is_skipped(project, l
     merge(project, "side")
     found, notebook = revisions(project, old), Notebook(tmp_path / "bisect.json", {}, TARGET)
     assert found.differ(old, lost, Inputs())
-    Follower(notebook, found.prepare, str, print).run(lost)
+    Follower(World({}).engine(), notebook, found.prepare, str).run(lost)
     assert "111111111 of the submodule sub" in notebook.evidence[lost].why_skipped
     assert " fetch origin 111" in found.absences([old, lost])[0]
 

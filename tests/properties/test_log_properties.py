@@ -18,6 +18,7 @@ from kbisect.devices.gpu.sanitizer import read_log
 from kbisect.harness.frameworks import framework_of
 from kbisect.model import Launch
 from kbisect.report.document import dumps, failure_entry
+from kbisect.report.hazards import summary_of
 
 
 def logs_in(folder):
@@ -85,7 +86,7 @@ def test_damaged_sanitizer_log_is_read(fuzz):
     @fuzz(300, CHANCE)
     def holds(chance):
         hazards = inspected(mutated(chance.choice(list(SANITIZER.values())), chance)).hazards
-        assert all(each.kernel_name == "reduce" and each.accesses for each in hazards)
+        assert all(each.frame.place in summary_of(each) for each in hazards)
 
 
 def test_sanitizers_line_number_of_thousands_of_digits():

@@ -24,6 +24,7 @@ def test_cases_are_flagged_exactly_where_their_synchronisation_is_wrong(project)
         ("abs_sum", "syncwarp-reduction-tail"),
         ("row_sums", "syncwarp-reduction-tail"),
         ("foldLastWarp", "syncwarp-reduction-tail"),
+        ("kernel", "barrier-after-write"),
     }
 
 
