@@ -9,7 +9,7 @@ from support import answer
 from unruly_runs import line_of, unruly_in
 
 from kbisect.code.symbols import Symbolizer
-from kbisect.harness.frameworks.catch2 import Catch2
+from kbisect.harness.frameworks import Catch2
 from kbisect.report.progress import Progress
 from kbisect.workspace.builds.build import detect_build
 

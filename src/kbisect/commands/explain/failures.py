@@ -8,10 +8,7 @@ from typing import Any
 import re2
 
 from kbisect.code.symbols import plain_name
-from kbisect.harness.frameworks import Framework
-from kbisect.harness.frameworks.catch2 import Catch2
-from kbisect.harness.frameworks.doctest import Doctest
-from kbisect.harness.frameworks.googletest import GoogleTest
+from kbisect.harness.frameworks import Catch2, Doctest, Framework, GoogleTest
 from kbisect.harness.native.values import parse_value
 from kbisect.model import Failure, Frame, Stack, Value
 

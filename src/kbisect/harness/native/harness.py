@@ -72,7 +72,7 @@ class NativeHarness:
     ) -> Iterator[Capture]:
         plan = plan if isinstance(plan, GdbPlan) else GdbPlan(plan.test, plan.seconds)
         test, framework = plan.test, plan.framework
-        command = [*test.command, *(framework.break_arguments if framework else ())]
+        command = [*test.command, framework.break_argument] if framework else test.command
         with (
             attended(test, conditions, context) as (session, environment, log),
             debugging(
