@@ -2,18 +2,15 @@
 
 import json
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from kbisect.model import Failure, Frame, Stack
+import msgspec
+
+from kbisect.model import Failure
 from kbisect.support import cache
 
 AGENT = Path(__file__).with_name("python") / "agent"
-
-_COMPILE_ERRORS = ("CompileException", "TypingError", "NvvmError", "SyntaxError", "IndentationError")
-_DUMPED_FRAME = re.compile(r'^  File "(/.*\.py)", line (\d+) in (.*)$', re.M)
 
 
 @dataclass(frozen=True)
@@ -22,7 +19,6 @@ class Account:
 
     failure: Failure | None = None
     exception: str | None = None  # the name of its class
-    does_not_compile: bool = False
     why_unchecked: str | None = None
 
 
@@ -37,46 +33,7 @@ def agent_environment(folder: Path) -> dict[str, str]:
 
 
 def read_account(folder: Path) -> Account:
-    failure, counts = (
-        json.loads(path.read_text()) if path.exists() else None
-        for path in (folder / "failure.json", folder / "counts.json")
-    )
-    if failure:
-        return Account(_failure(failure), failure["exception"], failure["exception"] in _COMPILE_ERRORS)
-    if counts and not counts["passed"]:
-        return Account(
-            why_unchecked=f"every test was skipped ({counts['skipped'][0]})"
-            if counts["skipped"]
-            else "no test ran"
-        )
+    for path in (folder / "failure.json", folder / "unchecked.json"):
+        if path.exists():
+            return msgspec.convert(json.loads(path.read_text()), Account)  # its own parser takes no NaN
     return Account()
-
-
-def _stack(places: list[Any]) -> Stack:
-    return tuple(Frame(*place) for place in places)
-
-
-def dumped_stack(output: str) -> Stack:
-    """The user's frames in what Python prints as it dies of a signal."""
-    dump = output.rpartition("Current thread 0x")[2].partition("\n\n")[0]
-    frames = (Frame(function, file, int(line)) for file, line, function in _DUMPED_FRAME.findall(dump))
-    return tuple(
-        frame for frame in frames if not re.search(r"/lib/python[\d.]+/|/python/agent/", frame.file or "")
-    )
-
-
-def _failure(fields: dict[str, Any]) -> Failure:
-    stack = _stack(fields["stack"])
-    return Failure(
-        fields["kind"],
-        fields["message"],
-        stack[fields["level"]] if stack else None,
-        fields["expression"],
-        fields["values"],
-        fields["unreadable"],
-        fields["sizes"],
-        stack,
-        fields["test_case"],
-        ordinal=fields["ordinal"],
-        shows_all_operands=bool(fields["values"]) and not fields["unreadable"],
-    )

@@ -8,28 +8,24 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
-from kbisect.harness.account import dumped_stack
 from kbisect.harness.output import is_verdict, last_words, matching_lines
 from kbisect.harness.process import Run
-from kbisect.model import Cause, Failure, Stack, Test
+from kbisect.model import Cause, Failure, Frame, Stack, Test
 from kbisect.support.errors import CannotRun
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_DUMPED_FRAME = re.compile(r'^  File "(/.*\.py)", line (\d+) in (.*)$', re.M)
 
 
 def tests_to_catch(run: Run) -> Iterator[Test]:
     """The quickest first."""
     test, failure = run.test, run.account.failure
+    verdict = next(matching_lines(run.output, is_verdict), None)
     if failure and failure.test_case and failure.stack and test.program.is_file():
         yield replace(test, case=failure.test_case)
-    elif (
-        test.is_script
-        and (verdict := next(matching_lines(run.output, is_verdict), None))
-        and not run.account.exception
-    ):
-        shape = r"\S+".join(
-            map(re.escape, re.split(r"[-+]?(?:\d[\w.+-]*|\bnan\b|\binf\b)", verdict[1][:200]))
-        )
+    elif test.is_script and verdict and not run.account.exception:
+        words = re.split(r"[-+]?(?:\d[\w.+-]*|\bnan\b|\binf\b)", verdict[1][:200])
+        shape = r"\S+".join(map(re.escape, words))
         yield replace(test, environment={**test.environment, "KBISECT_COMPLAINT": shape})
     yield test
 
@@ -40,18 +36,25 @@ def failure_of(run: Run) -> Failure | None:
     if stuck := next((each for each in run.trace.faults if each.cause == Cause.HANG), None):
         stack = tuple(frame for frame in stuck.accesses[-1].launch.stack() if frame.file)
         return _at(stack, "hang", "a kernel never ends")
-    return (
-        Failure("exit", last_words(run.output) or f"the test ended with status {run.status}")
-        if run.status
-        else None
-    )
+    message = last_words(run.output) or f"the test ended with status {run.status}"
+    return Failure("exit", message) if run.status else None
 
 
 def with_python_frames(crash: Failure, output: str) -> Failure:
     """gdb's frames of the interpreter give way to the Python lines that they were running."""
     native = tuple(takewhile(lambda frame: not re.match("_?Py|ffi_call", frame.function), crash.stack))
-    failure = _at(dumped_stack(output), "signal", crash.message)
+    failure = _at(_dumped_stack(output), "signal", crash.message)
     return replace(failure, stack=native + failure.stack)
+
+
+def _dumped_stack(output: str) -> Stack:
+    """The user's frames in what Python prints as it dies of a signal."""
+    dump = output.rpartition("Current thread 0x")[2].partition("\n\n")[0]
+    return tuple(
+        Frame(function, file, int(line))
+        for file, line, function in _DUMPED_FRAME.findall(dump)
+        if not re.search(r"/lib/python[\d.]+/|/python/agent/", file)
+    )
 
 
 def _at(stack: Stack, kind: str, message: str) -> Failure:

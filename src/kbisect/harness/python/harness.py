@@ -13,11 +13,13 @@ from kbisect.harness.python import failures
 from kbisect.model import Capture, Conditions, Failure, Observation, Plan, Test
 from kbisect.support.errors import TooSlow
 
+_COMPILE_ERRORS = ("CompileException", "TypingError", "NvvmError", "SyntaxError", "IndentationError")
+
 
 class PythonHarness(NativeHarness):
     def run(self, test: Test, conditions: Conditions, context: Context) -> Run:
         failures.require_started(run := super().run(test, conditions, context))
-        failure = run.account.failure if run.account.does_not_compile else None
+        failure = run.account.failure if run.account.exception in _COMPILE_ERRORS else None
         return replace(run, compile_error=failure.message if failure else None)
 
     def is_wrapper(self, test: Test) -> bool:

@@ -61,20 +61,21 @@ def end_at(
     if users:
         operands.note_sizes(users[level][0])
     check, ordinal = _check_at(users[level][1]) if users else (None, 0)
+    stack = [dict(zip(("function", "file", "line", "column"), place, strict=True)) for _, place in users]
     failure = {
         "kind": kind,
         "message": message.strip()[:_MAX_MESSAGE],
-        "exception": exception,
         "test_case": test_case,
-        "stack": [place for _, place in users],
-        "level": level,
+        "stack": stack,
+        "frame": stack[level] if stack else None,
         "expression": ast.unparse(check) if check else None,
         "ordinal": ordinal,
         "values": operands.values,
         "unreadable": operands.unreadable,
         "sizes": operands.sizes,
+        "shows_all_operands": bool(operands.values) and not operands.unreadable,
     }
-    run.write("failure", failure)
+    run.write("failure", {"failure": failure, "exception": exception})
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         stream.flush()
     os._exit(1)

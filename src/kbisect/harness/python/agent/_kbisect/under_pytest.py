@@ -53,4 +53,5 @@ pytest_collectreport = pytest_runtest_logreport
 
 
 def pytest_sessionfinish() -> None:
-    run.write("counts", {"passed": len(_passed), "skipped": _skipped[:1]})
+    why = f"every test was skipped ({_skipped[0]})" if _skipped else "no test ran"
+    run.write("unchecked", {"why_unchecked": None if _passed else why})
