@@ -12,7 +12,7 @@ from kbisect.code.toolkit import find_toolkit
 from kbisect.harness.log import collecting
 from kbisect.harness.native.capture import describe
 from kbisect.harness.native.check import check_at
-from kbisect.harness.native.stops import Traps, debugging
+from kbisect.harness.native.stops import Debuggee, Traps, debugging
 from kbisect.model import Frame
 
 GOT = "  int got = first_of_reversed();\n"
@@ -215,10 +215,8 @@ def compiled(folder, text, level):
 def caught(program, argument):
     no_device = SimpleNamespace(overhead=0, own_faults=())
     command, environment = [str(program), argument], dict(os.environ)
-    with (
-        collecting() as log,
-        debugging(command, program.parent, environment, no_device, log, Traps(), False) as debuggee,
-    ):
+    with collecting() as log, debugging(command, program.parent, environment, log) as gdb:
+        debuggee = Debuggee(gdb, no_device, log, Traps(), is_rank=False)
         return describe(debuggee, debuggee.advance(60), None, find_toolkit(), ())
 
 

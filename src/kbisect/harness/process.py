@@ -49,11 +49,9 @@ def run_to_the_end(test: Test, conditions: Conditions, context: Context) -> Run:
         trace, printed, account = session.trace(), log.read(), read_account(session.folder)
     if trace.waits_for_host:
         return run_to_the_end(test, replace(conditions, schedule="deferred"), context)
-    text = printed.text
-    failed = status != 0 or (not test.is_under_pytest and _says_it_failed(text))
-    run = Run(
-        test, conditions, status, failed, accepted(trace), text, seconds, printed=printed, account=account
-    )
+    trace, output = accepted(trace), printed.text
+    failed = status != 0 or (not test.is_under_pytest and _says_it_failed(output))
+    run = Run(test, conditions, status, failed, trace, output, seconds, printed=printed, account=account)
     return replace(run, why_unchecked=_why_unchecked(run))
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from kbisect.code import source
 from kbisect.code.source import text_of
@@ -30,17 +29,11 @@ def describe(
 ) -> Failure:
     """`launching` names the functions that have given the device work."""
     stack = debuggee.stack(stop)
-    kind = _kind(stop, stack, reading)
-    failure = Failure(
-        kind, _message(kind, stop, debuggee.output, reading), test_case=reading.test_case if reading else None
-    )
-    failure = replace(failure, stack=tuple(frame for frame in stack if is_users(frame, toolkit)))
+    kind, test_case = _kind(stop, stack, reading), reading.test_case if reading else None
+    message = _message(kind, stop, debuggee.output, reading)
     if (level := failing_level(stack, toolkit, launching)) is None:
-        return replace(
-            failure,
-            kind="exit" if kind == "check" else kind,
-            stack=tuple(each for each in stack if each.function != "??"),
-        )
+        named = tuple(each for each in stack if each.function != "??")
+        return Failure("exit" if kind == "check" else kind, message, stack=named, test_case=test_case)
     scope = Scope(debuggee.gdb, stop.thread, level, stack[level])
     inner = [each for each in range(level) if is_users(stack[each], toolkit)]
     check = check_at(stack[level], plain_name(stack[inner[-1]].function) if inner else "")
@@ -50,7 +43,7 @@ def describe(
             helper = Scope(debuggee.gdb, stop.thread, each, stack[each])
             found += [*helper.arguments(), *_operands(helper, check_at(stack[each]))]
     own = list(_operands(scope, check))
-    found += [*own, *scope.macro_locals(), *_printed(failure.message, reading)]
+    found += [*own, *scope.macro_locals(), *_printed(message, reading)]
     values: dict[str, Value] = {}
     for name, value in found:
         if value is not None and not isinstance(value, GdbError):
@@ -58,10 +51,11 @@ def describe(
     unreadable = {
         name: str(value) for name, value in found if isinstance(value, GdbError) and name not in values
     }
-    if kind == "exception" and _thrown_by_user(stack, toolkit):
-        failure = replace(failure, kind="check")
-    return replace(
-        failure,
+    return Failure(
+        "check" if kind == "exception" and _thrown_by_user(stack, toolkit) else kind,
+        message,
+        stack=tuple(frame for frame in stack if is_users(frame, toolkit)),
+        test_case=test_case,
         frame=stack[level],
         expression=check.expression,
         ordinal=check.ordinal,
@@ -83,9 +77,7 @@ def stands_still(debuggee: Debuggee, stop: Stop, toolkit: Toolkit) -> Stop | Non
     for _ in range(_SAMPLES):
         if (stop := debuggee.advance(_SAMPLE_SECONDS)).reason != "timeout":
             return None
-        users = [
-            (level, frame) for level, frame in enumerate(debuggee.stack(stop)) if is_users(frame, toolkit)
-        ]
+        users = [each for each in enumerate(debuggee.stack(stop)) if is_users(each[1], toolkit)]
         states.append((debuggee.log.size, [Scope(debuggee.gdb, stop.thread, *each).state for each in users]))
     return stop if states[0][1] and states.count(states[0]) == len(states) else None
 
@@ -121,14 +113,11 @@ def _message(kind: str, stop: Stop, output: str, reading: Reading | None) -> str
     if kind == "hang":
         return "the test stopped making progress"
     if kind == "signal":
-        return f"the test was ended by {stop.detail}" + (
-            f": {_SIGNALS[stop.detail]}" if stop.detail in _SIGNALS else ""
-        )
-    return (
-        stop.detail
-        if stop.reason == "print"
-        else last_words(output) or f"the test ended with {stop.reason} {stop.detail}"
-    )
+        meaning = f": {_SIGNALS[stop.detail]}" if stop.detail in _SIGNALS else ""
+        return f"the test was ended by {stop.detail}{meaning}"
+    if stop.reason == "print":
+        return stop.detail
+    return last_words(output) or f"the test ended with {stop.reason} {stop.detail}"
 
 
 def _operands(scope: Scope, check: Check) -> Iterator[tuple[str, Value | GdbError | None]]:

@@ -30,6 +30,8 @@ _MATH = re.compile(
 _COMPARISON = re.compile(
     r"diff|err|approx|same|match|ulp|^(set(w|precision|fill)|distance|strcmp|c?begin|c?end|size)$", re.I
 )
+_SIMPLE_STATEMENTS = ("expression_statement", "return_statement", "throw_statement", "declaration")
+_STREAMS = ("stderr", "stdout", "std::endl", "endl")
 _OPERANDS = (
     "identifier",
     "subscript_expression",
@@ -50,17 +52,18 @@ class Check:
 def is_users(frame: Frame, toolkit: Toolkit) -> bool:
     if not frame.file or toolkit.is_system_file(frame.file) or source.is_generated(frame):
         return False
-    return not (
-        _FRAMEWORK_FILE.match(Path(frame.file).name)
-        or _FRAMEWORK_FUNCTION.match(frame.function)
-        or _is_kernel(frame)
-    )
+    is_frameworks = _FRAMEWORK_FILE.match(Path(frame.file).name) or _FRAMEWORK_FUNCTION.match(frame.function)
+    return not is_frameworks and not _is_kernel(frame)
+
+
+def function_of(frame: Frame) -> Node | None:
+    text = source.read(frame.file)
+    return text.function_at(frame.line or 0) if text else None
 
 
 def _is_kernel(frame: Frame) -> bool:
     """On the host, that is only the function which nvcc makes to launch it."""
-    text = source.read(frame.file) if (frame.file or "").endswith(source.CUDA_SUFFIXES) else None
-    function = text.function_at(frame.line or 0) if text else None
+    function = function_of(frame) if (frame.file or "").endswith(source.CUDA_SUFFIXES) else None
     return bool(function and any(child.type == "__global__" for child in function.children))
 
 
@@ -79,18 +82,12 @@ def failing_level(stack: Stack, toolkit: Toolkit, launching: Functions) -> int |
 
 
 def is_helper(frame: Frame, launching: Functions) -> bool:
-    text = source.read(frame.file)
-    function, name = text.function_at(frame.line or 0) if text else None, plain_name(frame.function)
-    if (
-        not function
-        or name in ("main", "TestBody")
-        or (frame.file, name) in launching
-        or not source.parameters_of(function)
-    ):
+    function, name = function_of(frame), plain_name(frame.function)
+    if not function or name in ("main", "TestBody") or (frame.file, name) in launching:
         return False
     calls = (call for call in walk(function, "call_expression") if not _is_method_call(call))
     own = {source.declared_name(parameter) for parameter in source.parameters_of(function)}
-    return all(
+    return bool(own) and all(
         name in own
         or name.isupper()
         or any(each.search(name) for each in (_CHECK, _REPORT, _COMPARISON))
@@ -115,25 +112,15 @@ def check_at(frame: Frame, callee: str = "") -> Check:
     ]
     ranked = [call for call in calls if _CHECK.search(callee_of(call)) or _REPORT.search(callee_of(call))]
     ranked += [call for call in calls if callee_of(call) == callee or callee_of(call).isupper()]
-    simple = [
-        each
-        for each in walk(
-            statement, "expression_statement", "return_statement", "throw_statement", "declaration"
-        )
-        if source.line_of(each) <= frame.line
-    ]
+    simple = [each for each in walk(statement, *_SIMPLE_STATEMENTS) if source.line_of(each) <= frame.line]
     node = ranked[0] if ranked else simple[-1] if simple else statement
-    is_call = node.type == "call_expression"
-    operands = [
-        operand
-        for argument in (arguments_of(node) if is_call else _streamed(node))
-        for operand in _operands(argument)
-    ]
-    only_reports = (
-        (_REPORT.search(callee_of(node)) and not _CHECK.search(callee_of(node)))
-        if is_call
-        else node.type == "throw_statement" or _streamed(node)
-    )
+    if is_call := node.type == "call_expression":
+        arguments = arguments_of(node)
+        only_reports = bool(_REPORT.search(callee_of(node))) and not _CHECK.search(callee_of(node))
+    else:
+        arguments = _streamed(node)
+        only_reports = node.type == "throw_statement" or bool(arguments)
+    operands = [operand for argument in arguments for operand in _operands(argument)]
     in_handler = source.enclosing(node, "catch_clause") is not None
     if (only_reports or (is_call and not operands)) and (condition := _guard(node)):
         node, operands = condition, [*_operands(condition), *operands]
@@ -172,25 +159,20 @@ def _guard(node: Node) -> Node | None:
 
 
 def _streamed(node: Node) -> list[Node]:
-    shifts = (each for each in walk(node, "binary_expression") if text_of(each.children[1]) == "<<")
-    return (
-        [each.children[2] for each in shifts][::-1] if re.search(r"\bc(out|err|log)\b", text_of(node)) else []
-    )
+    shifts = [each for each in walk(node, "binary_expression") if text_of(each.children[1]) == "<<"]
+    is_output = re.search(r"\bc(out|err|log)\b", text_of(node))
+    return [each.children[2] for each in reversed(shifts)] if is_output else []
 
 
 def _operands(node: Node) -> Iterator[Node]:
-    if node.type == "call_expression" and _MATH.match(callee_of(node)):
-        if _is_method_call(node):
-            yield from _operands(node.children[0].children[0])
-        for argument in arguments_of(node):
-            yield from _operands(argument)
-    elif node.type == "call_expression" and _CHECK.search(callee_of(node)):
+    callee = callee_of(node) if node.type == "call_expression" else ""
+    if _MATH.match(callee) and _is_method_call(node):
+        yield from _operands(node.children[0].children[0])
+    if _MATH.match(callee) or _CHECK.search(callee):
         for argument in arguments_of(node):
             yield from _operands(argument)
     elif node.type in (*_OPERANDS, "call_expression"):
-        if text_of(node) not in ("stderr", "stdout", "std::endl", "endl") and not text_of(node).startswith(
-            ("__", "&")
-        ):
+        if text_of(node) not in _STREAMS and not text_of(node).startswith(("__", "&")):
             yield node
     elif node.type not in ("lambda_expression", "type_descriptor"):
         for child in node.named_children:

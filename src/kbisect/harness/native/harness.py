@@ -54,10 +54,8 @@ class NativeHarness:
             yield plan
         for predicate in (is_complaint, looks_like(last_words(run.output))):
             if (before := run.printed.bytes_before(predicate)) is not None:
-                unwatched = (
-                    before - min(before // 4, _MAX_LEEWAY) - 4096
-                )  # another run may print a little less
-                yield replace(plan, traps=Traps(predicate, unwatched))
+                leeway = min(before // 4, _MAX_LEEWAY) + 4096  # another run may print a little less
+                yield replace(plan, traps=Traps(predicate, before - leeway))
                 return
 
     def catch(self, plan: Plan, conditions: Conditions, context: Context) -> Capture:
@@ -75,10 +73,9 @@ class NativeHarness:
         command = [*test.command, framework.break_argument] if framework else test.command
         with (
             attended(test, conditions, context) as (session, environment, log),
-            debugging(
-                command, test.directory, environment, session, log, plan.traps, bool(test.launcher)
-            ) as debuggee,
+            debugging(command, test.directory, environment, log) as gdb,
         ):
+            debuggee = Debuggee(gdb, session, log, plan.traps, is_rank=bool(test.launcher))
             start = time.monotonic()
             stop = debuggee.advance(min(plan.seconds, context.timeout * DEBUGGER_SLOWDOWN))
             seconds = time.monotonic() - start - session.overhead
@@ -97,9 +94,9 @@ class NativeHarness:
             stacks = {each.stack for each in trace.launches}
             launching = {(frame.file, plain_name(frame.function)) for stack in stacks for frame in stack()}
             failure = capture.describe(debuggee, stop, reading, context.toolkit, launching)
-            failure = replace(
-                self.complete(failure, debuggee), signal=stop.detail if stop.reason == "signal" else None
-            )
+            failure = self.complete(failure, debuggee)
+            if stop.reason == "signal":
+                failure = replace(failure, signal=stop.detail)
             if any(each.cause == Cause.HANG for each in trace.faults):
                 failure = replace(failure, kind="hang", message="a kernel never ends")
             is_silent = failure.kind == "exit" and not output.strip()

@@ -72,10 +72,8 @@ class Gdb:
         return int(self.evaluate(f"(unsigned long)({expression})"))
 
     def add_breakpoint(self, function: str, condition: str = "") -> str:
-        reply = self.ask(
-            f"-break-insert -f --qualified {f'-c {quote(condition)}' if condition else ''} {function}"
-        )
-        return str(reply["bkpt"]["number"])
+        when = f"-c {quote(condition)}" if condition else ""
+        return str(self.ask(f"-break-insert -f --qualified {when} {function}")["bkpt"]["number"])
 
     def next_stop(self) -> Record:
         while not self._stops:

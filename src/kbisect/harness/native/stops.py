@@ -30,6 +30,7 @@ _SETTINGS = (
     "handle SIGSEGV SIGBUS SIGFPE SIGILL SIGABRT SIGTERM stop pass",
     "handle SIGSTOP stop nopass",
 )
+_FAULT_ADDRESS = "$_siginfo._sifields._sigfault.si_addr"
 _NEVER = 1 << 30
 _LAST_WORDS_SECONDS = 2
 _MAX_READ = 256 << 10  # of one write
@@ -151,10 +152,7 @@ class Debuggee:
             return None
         if name == "SIGSTOP":
             return Stop("timeout", thread="1")
-        if (
-            name == "SIGSEGV"
-            and self.gdb.number("$_siginfo._sifields._sigfault.si_addr") in self._session.own_faults
-        ):
+        if name == "SIGSEGV" and self.gdb.number(_FAULT_ADDRESS) in self._session.own_faults:
             return None
         match self._breakpoints.get(event.get("bkptno", "")):
             case "exit":
@@ -175,9 +173,8 @@ class Debuggee:
         reply = self.gdb.ask(f"-data-read-memory-bytes -o {skipped} $rsi {min(size, _MAX_READ)}")
         pending = (b"" if skipped else self.log.open_line) + bytes.fromhex(reply["memory"][0]["contents"])
         lines = pending.decode(errors="replace").rpartition("\n")[0]
-        return next(
-            (Stop("print", line, thread) for _, line in matching_lines(lines, self._traps.printed)), None
-        )
+        found = next(matching_lines(lines, self._traps.printed), None)
+        return Stop("print", found[1], thread) if found else None
 
 
 def _frame(fields: Record) -> Frame:
@@ -188,15 +185,7 @@ def _frame(fields: Record) -> Frame:
 
 
 @contextmanager
-def debugging(
-    command: list[str],
-    directory: Path,
-    environment: dict[str, str],
-    session: Session,
-    log: Log,
-    traps: Traps,
-    is_rank: bool,
-) -> Iterator[Debuggee]:
+def debugging(command: list[str], directory: Path, environment: dict[str, str], log: Log) -> Iterator[Gdb]:
     """A script starts the test, so its arguments never pass through gdb, nor its output through MI."""
     settings = (
         f"export {shlex.quote(f'{name}={value}')}"
@@ -214,4 +203,4 @@ def debugging(
     with gdb_on(Path(command[0])) as gdb:
         # gdb adds the program's path to this shell command and leaves ` and | unquoted: # hides it.
         gdb.console(f"set exec-wrapper /bin/sh {shlex.quote(str(script))} #")
-        yield Debuggee(gdb, session, log, traps, is_rank)
+        yield gdb

@@ -9,10 +9,12 @@ from tree_sitter import Node
 
 from kbisect.code import source
 from kbisect.code.source import arguments_of, callee_of, text_of, walk
+from kbisect.harness.native.check import function_of
 from kbisect.harness.native.mi import Gdb, GdbError
 from kbisect.model import Frame, Value
 
 _NUMBER = re.compile(r"(?:@0x\w+: )?(-?(?:\d[\d.]*(?:e[-+]?\d+)?|nan|inf))f?(?:\(0x\w+\)| '.*'| \(0x\w+\))?$")
+_INTERNAL = re.compile(r"_[_A-Z]|gtest_|DOCTEST|this$")
 # Where libstdc++ keeps a container's elements: no call is needed to read them.
 _ELEMENTS = ("{}._M_impl._M_start[{}]", "{}._M_elems[{}]", "{}[{}]")
 _ACCESSORS = ("at", "get", "size", "front", "back", "value", "rows", "cols")
@@ -33,8 +35,7 @@ class Scope:
     def __init__(self, gdb: Gdb, thread: str, level: int, frame: Frame) -> None:
         self._gdb, self._frame, self._options = gdb, frame, f"--thread {thread} --frame {level}"
         self._variables = gdb.ask(f"-stack-list-variables {self._options} --simple-values")["variables"]
-        text = source.read(frame.file)
-        self._function = text.function_at(frame.line or 0) if text else None
+        self._function = function_of(frame)
 
     @property
     def state(self) -> list[str | None]:
@@ -42,21 +43,16 @@ class Scope:
 
     def arguments(self) -> Iterator[tuple[str, Value | GdbError]]:
         for variable in self._variables:
-            if (
-                "arg" in variable
-                and "char" not in variable["type"]
-                and variable["name"] != "line"
-                and (value := self._read(variable["name"], [variable["name"]], variable["type"])) is not None
-            ):
-                yield variable["name"], value
+            name, declared = variable["name"], variable["type"]
+            is_wanted = "arg" in variable and "char" not in declared and name != "line"
+            if is_wanted and (value := self._read(name, [name], declared)) is not None:
+                yield name, value
 
     def macro_locals(self) -> Iterator[tuple[str, Value]]:
         """Variables that the function's text does not name: a check macro made them to hold its operands."""
         named = set(re.findall(r"\w+", text_of(self._function)))
         for variable in self._variables if named else ():
-            is_foreign = variable["name"] not in named and not re.match(
-                r"_[_A-Z]|gtest_|DOCTEST|this$", variable["name"]
-            )
+            is_foreign = variable["name"] not in named and not _INTERNAL.match(variable["name"])
             if is_foreign and (value := self._plain(variable)) is not None:
                 yield variable["name"], value
 
@@ -72,19 +68,17 @@ class Scope:
 
     def operand(self, node: Node) -> Value | GdbError | None:
         """Nothing if it is no single number."""
-        if any(True for _ in walk(node, "update_expression", "assignment_expression")) or not all(
-            map(self._is_accessor, walk(node, "call_expression"))
-        ):
+        has_effects = any(walk(node, "update_expression", "assignment_expression"))
+        if has_effects or not all(map(self._is_accessor, walk(node, "call_expression"))):
             return GdbError("it is computed by a call, and the result was not kept")
         declared = next((each["type"] for each in self._variables if each["name"] == text_of(node)), "")
         return self._read(text_of(node), list(islice(_spellings(node), _MAX_SPELLINGS)), declared)
 
     def _is_accessor(self, call: Node) -> bool:
-        is_method = call.children[0].type == "field_expression"
-        is_indexing = any(
-            each["name"] == callee_of(call) and "{" not in each["type"] for each in self._variables
-        ) and arguments_of(call)
-        return callee_of(call) in _ACCESSORS if is_method else bool(is_indexing)
+        if call.children[0].type == "field_expression":
+            return callee_of(call) in _ACCESSORS
+        indexable = {each["name"] for each in self._variables if "{" not in each["type"]}
+        return callee_of(call) in indexable and bool(arguments_of(call))
 
     def _plain(self, variable: dict[str, str]) -> Value | None:
         return _typed(parse_value(variable.get("value", "")), variable["type"])
@@ -106,11 +100,8 @@ class Scope:
     def _type_of(self, expression: str) -> str:
         """gdb prints the float 3.0 as 3."""
         with suppress(GdbError):
-            return (
-                "float"
-                if self._gdb.evaluate(f"(({expression}) * 0 + 1) / 2", self._options) != "0"
-                else "int"
-            )
+            half = self._gdb.evaluate(f"(({expression}) * 0 + 1) / 2", self._options)
+            return "int" if half == "0" else "float"
         return ""
 
 
@@ -126,9 +117,7 @@ def _spellings(node: Node) -> Iterator[str]:
             for index in _spellings(indices[0]) if indices else ():
                 yield from (form.format(array, index) for form in _ELEMENTS)
     elif node.type == "field_expression":
-        yield from (
-            owner + text_of(node.children[1]) + text_of(node.children[-1])
-            for owner in _spellings(node.children[0])
-        )
+        member = text_of(node.children[1]) + text_of(node.children[-1])
+        yield from (owner + member for owner in _spellings(node.children[0]))
     else:
         yield " ".join(text_of(node).split())

@@ -16,12 +16,8 @@ def programs_behind(script: Test, run: Callable[[Test], object]) -> list[Test]:
     starts = starts_during(lambda ours: run(replace(script, environment={**script.environment, **ours})))
     tests = [behind_launcher(_as_test(start)) for start in starts]
     if script.launcher:
-        tests = list(
-            {
-                test.program: replace(test, launcher=script.launcher, environment=script.environment)
-                for test in tests
-            }.values()
-        )
+        one_rank = {test.program: test for test in tests}.values()
+        tests = [replace(test, launcher=script.launcher, environment=script.environment) for test in one_rank]
     ranks = {test.program for test in tests if test.launcher}
     return [
         test

@@ -17,6 +17,7 @@ _COMPARING = re.compile(r"(all|is)close|array_equal|assert_?\w*(close|equal)\w*"
 _WRAPPING = re.compile(r"all|any|bool|get|item|assertTrue|assertFalse")
 _PARAMETERS = (("actual", "desired"), ("first", "second"), ("x", "y"))  # of NumPy's and unittest's checks
 _TOLERANCES = ("rtol", "atol", "rel_tol", "abs_tol", "delta")
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _CLOSE_BY_DEFAULT = {"rtol": 1e-5, "atol": 1e-8}
 _MAX_SIZES, _MAX_NAME = 12, 40
 _UNREADABLE = object()
@@ -55,38 +56,27 @@ class Operands:
             list(seen) if seen and len(nodes) == 2 else [self._evaluate(node, frame) for node in nodes]
         )
         if isinstance(core, ast.Call) and is_comparing and not limits:
-            limits = (
-                dict(_CLOSE_BY_DEFAULT) if re.search(r"\w(p|py)\.\w+close$", ast.unparse(core.func)) else {}
-            )
-            limits |= {
-                each.arg: self._evaluate(each.value, frame)
-                for each in core.keywords
-                if each.arg in _TOLERANCES
-            }
+            if re.search(r"\w(p|py)\.\w+close$", ast.unparse(core.func)):
+                limits |= _CLOSE_BY_DEFAULT
+            given = (each for each in core.keywords if each.arg in _TOLERANCES)
+            limits |= {each.arg: self._evaluate(each.value, frame) for each in given if each.arg}
         for index, side in enumerate(sides):
             if type(side).__name__.startswith("Approx"):
-                sides[index], limits = (
-                    side.expected,
-                    {"rtol": side.rel or 1e-6 * (not side.abs), "atol": side.abs or 1e-12},
-                )
-        if (
-            isinstance(core, ast.Compare)
-            and isinstance(core.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
-            and isinstance(nodes[1], ast.Constant)
-        ):
+                sides[index] = side.expected
+                limits = {"rtol": side.rel or 1e-6 * (not side.abs), "atol": side.abs or 1e-12}
+        is_ordering = isinstance(core, ast.Compare) and isinstance(core.ops[0], _ORDERINGS)
+        if is_ordering and isinstance(nodes[1], ast.Constant):
             names[1] = "limit"
         limits = {name: float(value) for name, value in limits.items() if isinstance(value, (int, float))}
-        self._describe(
-            {name: side for name, side in zip(names, sides, strict=True) if side is not _UNREADABLE}, limits
-        )
+        readable = {name: side for name, side in zip(names, sides, strict=True) if side is not _UNREADABLE}
+        self._describe(readable, limits)
         self.values |= limits
 
     def _evaluate(self, node: ast.expr, frame: FrameType) -> Any:
         calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
         if all(_PURE.fullmatch(_callee(each)) for each in calls):
-            return eval(
-                compile(ast.Expression(node), "<check>", "eval"), {**frame.f_globals, **frame.f_locals}
-            )
+            code = compile(ast.Expression(node), "<check>", "eval")
+            return eval(code, {**frame.f_globals, **frame.f_locals})
         self.unreadable[ast.unparse(node)] = "it is computed by a call, and the result was not kept"
         return _UNREADABLE
 
@@ -116,19 +106,17 @@ class Operands:
             f"{name}[worst]" if arrays[name].ndim else name: _plain(each.flat[worst].item())
             for name, each in zip(arrays, elements, strict=True)
         }
-        place = (
-            {"worst": str(tuple(map(int, np.unravel_index(worst, excess.shape))))} if excess.ndim > 1 else {}
-        )
-        self.values = {**found, **place, **limits, **shapes}
+        if excess.ndim > 1:
+            found["worst"] = str(tuple(map(int, np.unravel_index(worst, excess.shape))))
+        self.values = {**found, **limits, **shapes}
 
 
 def _seen_by_library(frames: Sequence[FrameType]) -> tuple[Compared | None, dict[str, Any]]:
     for frame in reversed(frames):
         for names in _PARAMETERS if _COMPARING.fullmatch(frame.f_code.co_name) else ():
             if (known := frame.f_locals).keys() >= set(names):
-                return (known[names[0]], known[names[1]]), {
-                    name: known[name] for name in _TOLERANCES if name in known
-                }
+                limits = {name: known[name] for name in _TOLERANCES if name in known}
+                return (known[names[0]], known[names[1]]), limits
     return None, {}
 
 
