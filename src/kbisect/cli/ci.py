@@ -18,13 +18,10 @@ _FILE = click.Path(dir_okay=False, writable=True, readable=False, path_type=Path
 
 
 class CiFiles:
-    def __init__(self, junit: Path | None, sarif: Path | None) -> None:
-        self._junit, self._sarif = junit, sarif
-        self._is_written = False
-
-    def prepare(self, out: Path | None) -> None:
+    def __init__(self, junit: Path | None, sarif: Path | None, out: Path | None) -> None:
         """A bad path shows before the work, and no earlier run's answer can pass for this one's."""
-        named = {"--junit": self._junit, "--sarif": self._sarif}
+        self._junit, self._sarif, self._is_written = junit, sarif, False
+        named = {"--junit": junit, "--sarif": sarif}
         if paths := {option: path for option, path in named.items() if path}:
             from kbisect.cli.named_file import make_way
 
@@ -35,7 +32,7 @@ class CiFiles:
         if not (self._junit or self._sarif):
             return
         from kbisect.cli.named_file import deliver
-        from kbisect.cli.posting import command_scrubber
+        from kbisect.cli.session import command_scrubber
         from kbisect.report.checks import scrubbed
         from kbisect.report.document import dumps
         from kbisect.report.junit import junit
@@ -66,7 +63,7 @@ def ci_options(command: Callable[..., int]) -> Callable[..., int]:
     @click.option("--sarif", type=_FILE, help="Also write the alerts here, as SARIF.")
     @functools.wraps(command)
     def with_files(junit: Path | None, sarif: Path | None, **options: Any) -> int:
-        (ci := CiFiles(junit, sarif)).prepare(options.get("out"))
+        ci = CiFiles(junit, sarif, options.get("out"))
         try:
             return command(ci=ci, **options)
         except (Exception, KeyboardInterrupt) as error:

@@ -24,9 +24,8 @@ def command(
     names: tuple[str, ...], test_only: bool, out: Path | None, as_json: bool, ci: CiFiles, **options: Any
 ) -> int:
     """Find out why tests fail, and try patches. With no TEST, take those of ctest or `make test`."""
-    from kbisect.cli.posting import command_scrubber
     from kbisect.cli.results import ResultsFolder, save
-    from kbisect.cli.session import publish, settings_and_tests
+    from kbisect.cli.session import command_scrubber, publish, settings_and_tests
     from kbisect.commands.repro.record import record_file, remember_as_last
     from kbisect.commands.run import run
     from kbisect.model import Cause

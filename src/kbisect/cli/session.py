@@ -1,5 +1,6 @@
 """What the commands that build and run tests have in common."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +13,10 @@ from kbisect.cli.results import save
 from kbisect.harness.python.discovery import python_test, python_tests
 from kbisect.model import Test
 from kbisect.report.document import Json, dumps
+from kbisect.report.privacy.scrubber import Scrubber
 from kbisect.report.progress import Progress
 from kbisect.support.errors import CannotJudge
+from kbisect.support.folders import project_root
 from kbisect.support.settings import Settings
 from kbisect.workspace.discovery import find_test, projects_tests
 from kbisect.workspace.lock import locked
@@ -23,27 +26,38 @@ def settings_and_tests(
     names: Sequence[str], launcher: tuple[str, ...], **options: Any
 ) -> tuple[Settings, list[Test]]:
     """With no names, the project's own tests."""
-    settings = Settings(Path.cwd(), **{name: value for name, value in options.items() if value is not None})
+    here = Path.cwd()
+    settings = Settings(here, **{name: value for name, value in options.items() if value is not None})
     arguments = click.get_current_context().meta["test_arguments"]
     if arguments and not names:
         raise click.UsageError("Name the test that the arguments after -- are for.")
     if settings.slurm is not None and settings.device == "cpu":
         raise click.UsageError("--slurm is for GPUs. The CPU device runs where kbisect does.")
     with locked(settings.root, Progress().say):  # a killed run may have left another version's makefile
-        tests = (
-            [
-                python_test(name, arguments, settings.directory, settings.python)
-                or find_test(name, arguments, settings.directory, bool(settings.build))
-                for name in dict.fromkeys(names)
-            ]
-            or projects_tests(settings.directory)
-            or python_tests(settings.directory, settings.python)
-        )
+        named = [
+            python_test(name, arguments, here, settings.python)
+            or find_test(name, arguments, here, bool(settings.build))
+            for name in dict.fromkeys(names)
+        ]
+        tests = named or projects_tests(here) or python_tests(here, settings.python)
     if not tests:
         raise CannotJudge(
             "no tests were found through ctest, `make test` or pytest. Name one: kbisect run TEST"
         )
     return settings, [replace(test, launcher=launcher or test.launcher) for test in tests]
+
+
+def command_scrubber(tests: Sequence[Test]) -> Scrubber:
+    """For what the running command was given."""
+    context = click.get_current_context()
+    given = context.params  # with what stands in kbisect.toml
+    return Scrubber(
+        project_root(Path.cwd()),
+        Path.cwd(),
+        arguments=context.meta.get("test_arguments") or given.get("arguments", ()),
+        commands=[given.get("build"), given.get("slurm"), shlex.join(given.get("launcher", ()))],
+        tests=tests,
+    )
 
 
 def publish(document: Json, folder: Path, as_json: bool, print_answer: Callable[[Path], object]) -> None:

@@ -33,9 +33,8 @@ def command(
 
     CHANGE is a pull request's number or URL, a branch, a commit, a range or a patch file.
     """
-    from kbisect.cli.posting import command_scrubber
     from kbisect.cli.results import ResultsFolder, save
-    from kbisect.cli.session import publish, settings_and_tests
+    from kbisect.cli.session import command_scrubber, publish, settings_and_tests
     from kbisect.commands.validate.change import find_change
     from kbisect.commands.validate.validator import validate
     from kbisect.engine.compare import Result
