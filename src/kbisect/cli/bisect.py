@@ -1,9 +1,10 @@
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from kbisect.cli.options import FILE_NAME, SplitsAtDashes, testing_options
+from kbisect.cli.options import FILE_NAME, FOLDER, SplitsAtDashes, testing_options
 
 
 @click.command("bisect", cls=SplitsAtDashes)
@@ -16,7 +17,7 @@ from kbisect.cli.options import FILE_NAME, SplitsAtDashes, testing_options
     "--toolkit",
     "toolkits",
     multiple=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=FOLDER,
     help="A CUDA toolkit's folder. Repeat it, oldest first.",
 )
 @click.argument("name", metavar="TEST [-- ARGS]", type=FILE_NAME)
@@ -51,10 +52,6 @@ def command(
         bisection = bisect_commits(test, (older, bad or fixed or "HEAD"), bool(broken), settings, Progress())
     else:
         bisection = bisect_toolkits(test, homes, settings, Progress())
-    publish(
-        bisection_document(bisection, settings.root),
-        folder,
-        as_json,
-        lambda saved: print_bisection(bisection, settings.root, saved),
-    )
+    document = bisection_document(bisection, settings.root)
+    publish(document, folder, as_json, partial(print_bisection, bisection, settings.root))
     return 0 if len(bisection.candidates) == 1 else 125

@@ -5,17 +5,13 @@ from pathlib import Path
 import click
 
 from kbisect.cli.ci import CiFiles, ci_options
-from kbisect.cli.options import FILE_NAME, schedule_options
+from kbisect.cli.options import FILE_NAME, defaulted_option, schedule_options
 from kbisect.cli.output import say
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--check",
-    type=click.Choice(["all", "none"]),
-    default="all",
-    show_default=True,
-    help="Look for hazards, or only run.",
+@defaulted_option(
+    "--check", type=click.Choice(["all", "none"]), default="all", help="Look for hazards, or only run."
 )
 @schedule_options
 @ci_options

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,10 @@ _SWAP = re.compile(r"swap:\d+:[0-9a-f]+(:\d+\.\d+\.\d+){2}")
 
 # Any text, which the shell completes as a file's name.
 FILE_NAME = click.Path(readable=False)
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+OUT_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+defaulted_option = partial(click.option, show_default=True)
 
 
 class SplitsAtDashes(click.Command):
@@ -88,6 +93,15 @@ def _find_python(_context: click.Context, _option: click.Parameter, name: str | 
     return os.path.abspath(found)  # not resolved: the link is what makes it that environment's
 
 
+_seconds_option = partial(click.option, type=FiniteRange(0, min_open=True), metavar="SECONDS")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only the report, as JSON.")
+patches_option = click.option(
+    "--patches", multiple=True, type=FOLDER, help="A folder of rules and diffs, besides ./patches."
+)
+out_option = click.option(
+    "--out", type=OUT_FOLDER, help="Where results go.  [default: a new folder under .kbisect]"
+)
 schedule_options = _together(
     click.option(
         "--schedule",
@@ -100,32 +114,29 @@ schedule_options = _together(
         "--seed", type=click.IntRange(0, 2**63), default=0, metavar="N", help="For the random schedule."
     ),
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print only the report, as JSON.")
-patches_option = click.option(
-    "--patches",
-    multiple=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="A folder of rules and diffs, besides ./patches.",
-)
-out_option = click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where results go.  [default: a new folder under .kbisect]",
-)
-_gpu_options = _together(
-    click.option(
+testing_options = _together(
+    defaulted_option(
+        "--device",
+        type=click.Choice(["auto", "gpu", "cpu"]),
+        default="auto",
+        help="auto: the GPU if there is one, else the CPU device.",
+    ),
+    click.option("--build", metavar="CMD", help="How to rebuild the tests.  [default: detected]"),
+    patches_option,
+    out_option,
+    _seconds_option("--timeout", default=DEFAULT_TIMEOUT, show_default=True, help="For one run of a test."),
+    _seconds_option("--build-timeout", help=f"For one build.  [default: {DEFAULT_BUILD_TIMEOUT:g}]"),
+    defaulted_option(
         "--runs",
         type=click.IntRange(1, 10_000),
         default=DEFAULT_RUNS,
-        show_default=True,
         metavar="N",
         help="On a GPU, the passes after which a test counts as passing.",
     ),
-    click.option(
+    defaulted_option(
         "--confidence",
         type=FiniteRange(0.5, 1, max_open=True),
         default=DEFAULT_CONFIDENCE,
-        show_default=True,
         help="How sure to be of an answer about a flaky test.",
     ),
     click.option(
@@ -137,41 +148,9 @@ _gpu_options = _together(
         callback=_check_slurm,
         help="Run tests as Slurm jobs, with these options of sbatch.",
     ),
-    click.option(
-        "--jobs",
-        type=click.IntRange(1),
-        default=DEFAULT_JOBS,
-        show_default=True,
-        metavar="N",
-        help="Slurm jobs at a time.",
+    defaulted_option(
+        "--jobs", type=click.IntRange(1), default=DEFAULT_JOBS, metavar="N", help="Slurm jobs at a time."
     ),
-)
-testing_options = _together(
-    click.option(
-        "--device",
-        type=click.Choice(["auto", "gpu", "cpu"]),
-        default="auto",
-        show_default=True,
-        help="auto: the GPU if there is one, else the CPU device.",
-    ),
-    click.option("--build", metavar="CMD", help="How to rebuild the tests.  [default: detected]"),
-    patches_option,
-    out_option,
-    click.option(
-        "--timeout",
-        type=FiniteRange(0, min_open=True),
-        default=DEFAULT_TIMEOUT,
-        show_default=True,
-        metavar="SECONDS",
-        help="For one run of a test.",
-    ),
-    click.option(
-        "--build-timeout",
-        type=FiniteRange(0, min_open=True),
-        metavar="SECONDS",
-        help=f"For one build.  [default: {DEFAULT_BUILD_TIMEOUT:g}]",
-    ),
-    _gpu_options,
     click.option(
         "--launcher",
         metavar="CMD",

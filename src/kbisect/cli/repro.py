@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from kbisect.cli.options import FiniteRange, json_option
+from kbisect.cli.options import FOLDER, OUT_FOLDER, FiniteRange, defaulted_option, json_option
 from kbisect.cli.output import print_json
 
 # Not the program that the user's make builds there: that is theirs, and make sees when it is out of date.
@@ -19,28 +19,16 @@ _WRITTEN = (
 
 
 @click.command("repro")
-@click.option(
-    "--out",
-    "folder",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where to write it.  [default: RUN_DIR/repro]",
-)
-@click.option(
-    "--budget",
-    type=FiniteRange(0),
-    default=20,
-    show_default=True,
-    metavar="SECONDS",
-    help="For shrinking.",
-)
+@click.option("--out", type=OUT_FOLDER, help="Where to write it.  [default: RUN_DIR/repro]")
+@defaulted_option("--budget", type=FiniteRange(0), default=20, metavar="SECONDS", help="For shrinking.")
 @json_option
-@click.argument("run_dir", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path))
-def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: bool) -> int:
+@click.argument("run_dir", required=False, type=FOLDER)
+def command(run_dir: Path | None, out: Path | None, budget: float, as_json: bool) -> int:
     """Write a report to post, and a small program that shows the bug.
 
     With no RUN_DIR, it takes the last run.
     """
-    from kbisect.cli.results import matching, require_free, require_writable, save
+    from kbisect.cli.results import in_the_way, matching, require_free, require_writable, save
     from kbisect.commands.repro.making import make_program
     from kbisect.commands.repro.pages import holdings, page_files
     from kbisect.commands.repro.record import last_run, load_record
@@ -50,11 +38,13 @@ def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: b
 
     runs.use(run_dir := run_dir.absolute() if run_dir else last_run(Path.cwd()))
     record = load_record(run_dir)
-    is_chosen, folder = bool(folder), folder.absolute() if folder else record.folder / "repro"
-    _require_folders([folder / "data"] if is_chosen else [folder, folder / "data"])
+    folder = out.absolute() if out else record.folder / "repro"
+    for path in [folder / "data"] if out else [folder, folder / "data"]:
+        if path.is_symlink() or (path.exists() and not path.is_dir()):
+            raise in_the_way(path, "is a symbolic link" if path.is_symlink() else "is not a folder", "--out")
     require_free(matching(folder, _WRITTEN), "--out", [record.fix] if record.fix else [])
     require_writable(folder)
-    if is_chosen:
+    if out:
         runs.keep(folder)
     program = make_program(record, budget, Progress())
     files = program.files | page_files(record, program)
@@ -70,24 +60,12 @@ def command(run_dir: Path | None, folder: Path | None, budget: float, as_json: b
         }
         print_json(record.report | {"repro": entry})
         return 0
+    made = f"{shown(written['repro.cu'])}; `make` builds it" if program.files else f"None: {program.why_none}"
     rows = [
         ("Report", f"{shown(written['report.md'])}, to paste\n{shown(written['report.html'])}, to look at"),
-        (
-            "Program",
-            f"None: {program.why_none}"
-            if program.why_none
-            else f"{shown(written['repro.cu'])}; `make` builds it",
-        ),
+        ("Program", made),
         ("Checked", "\n".join(["On the CPU device:", *program.checks]) if program.checks else ""),
         ("Privacy", holdings(program, record)),
     ]
     print_rows(new_console(), rows)
     return 0
-
-
-def _require_folders(paths: list[Path]) -> None:
-    from kbisect.cli.results import in_the_way
-
-    for path in paths:
-        if path.is_symlink() or (path.exists() and not path.is_dir()):
-            raise in_the_way(path, "is a symbolic link" if path.is_symlink() else "is not a folder", "--out")
