@@ -6,6 +6,15 @@ import click
 from kbisect.cli.options import json_option
 from kbisect.cli.output import print_json
 
+_LABELS = {
+    "gpu": "GPU",
+    "driver": "Driver",
+    "nvcc": "nvcc",
+    "built_by": "Built by",
+    "runtime": "Runtime",
+    "code": "Code",
+}
+
 
 def _architecture(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
     if text is None:
@@ -34,18 +43,13 @@ def _architecture(_context: click.Context, _option: click.Parameter, text: str |
 def command(binary: Path | None, gpu_arch: int | None, job: int | None, cupy: bool, as_json: bool) -> int:
     """Check the machine, and a program or shared library against it."""
     from kbisect.commands.doctor.checkup import check_up
-    from kbisect.report.remarks import exit_status, remark_rows, remarks_document
-    from kbisect.report.screen import new_console, print_rows
+    from kbisect.report.remarks import exit_status, print_remarks, remarks_document
+    from kbisect.report.screen import plain
 
-    checkup = check_up(binary, gpu_arch, str(job) if job else None, cupy)
+    facts, findings = check_up(binary, gpu_arch, str(job) if job else None, cupy)
     if as_json:
-        facts = {name.lower().replace(" ", "_"): text for name, text in checkup.facts.items()}
-        print_json(remarks_document(checkup.findings) | {"facts": facts})
-        return exit_status(checkup.findings)
-    console = new_console()
-    print_rows(console, list(checkup.facts.items()))
-    for remark in checkup.findings:
-        print_rows(console, list(remark_rows(remark)))
-    if not checkup.findings:
-        console.print("\nNothing is wrong that kbisect can see.", style="good")
-    return exit_status(checkup.findings)
+        print_json(remarks_document(findings) | {"facts": facts})
+    else:
+        rows = [(_LABELS[key], text) for key, text in facts.items()]
+        print_remarks(rows, findings, plain("\nNothing is wrong that kbisect can see.", "good"))
+    return exit_status(findings)

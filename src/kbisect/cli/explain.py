@@ -19,8 +19,8 @@ def command(log: BinaryIO, as_json: bool) -> int:
     from kbisect.commands.explain.legibility import NotText
     from kbisect.commands.explain.reading import explain
     from kbisect.report.document import failure_entry
-    from kbisect.report.remarks import exit_status, remark_rows, remarks_document
-    from kbisect.report.screen import new_console, print_rows
+    from kbisect.report.remarks import exit_status, print_remarks, remarks_document
+    from kbisect.report.screen import plain
     from kbisect.report.terminal import failure_lines
 
     if log.isatty():
@@ -31,27 +31,14 @@ def command(log: BinaryIO, as_json: bool) -> int:
         raise click.ClickException(str(error)) from None
     if result.is_empty:
         raise click.UsageError("The log is empty.")
+    failure, tests = result.failure, result.failed_tests
     if as_json:
-        more = {
-            "failure": result.failure and failure_entry(result.failure),
-            "failed_tests": result.failed_tests,
-        }
+        more = {"failure": failure and failure_entry(failure), "failed_tests": tests}
         print_json(remarks_document(result.findings) | more)
-        return exit_status(result.findings)
-    console, tests = new_console(), result.failed_tests
-    failed = ", ".join(tests[:_MAX_LISTED]) + f" and {len(tests) - _MAX_LISTED} more" * (
-        len(tests) > _MAX_LISTED
-    )
-    if result.failure or tests:
-        print_rows(
-            console,
-            [
-                ("Failure", "\n".join(failure_lines(result.failure)) if result.failure else ""),
-                ("Failed", failed),
-            ],
-        )
-    for remark in result.findings:
-        print_rows(console, list(remark_rows(remark)))
-    if not result.findings:
-        console.print("The log shows no failure that kbisect knows.")
+    else:
+        rows = [("Failure", "\n".join(failure_lines(failure)))] if failure else []
+        if tests:
+            rest = f" and {len(tests) - _MAX_LISTED} more" if len(tests) > _MAX_LISTED else ""
+            rows.append(("Failed", ", ".join(tests[:_MAX_LISTED]) + rest))
+        print_remarks(rows, result.findings, plain("The log shows no failure that kbisect knows."))
     return exit_status(result.findings)

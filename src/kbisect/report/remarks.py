@@ -1,10 +1,12 @@
 """The findings of `doctor` and `explain`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+
+from rich.text import Text
 
 from kbisect.model import Cause, Remark
 from kbisect.report.document import SCHEMA, Json
-from kbisect.report.screen import Row
+from kbisect.report.screen import Row, new_console, print_rows
 
 
 def remarks_document(remarks: Sequence[Remark]) -> Json:
@@ -20,10 +22,14 @@ def remarks_document(remarks: Sequence[Remark]) -> Json:
     return {"schema": SCHEMA, "cause": remarks[0].cause if remarks else None, "findings": findings}
 
 
-def remark_rows(remark: Remark) -> Iterator[Row]:
-    yield "Cause", f"{remark.cause}: {remark.summary}"
-    yield "Evidence", remark.evidence
-    yield "Next", remark.remedy
+def print_remarks(rows: list[Row], remarks: Sequence[Remark], all_clear: Text) -> None:
+    """`rows` come first, and `all_clear` stands for no remarks."""
+    print_rows(console := new_console(), rows)
+    for each in remarks:
+        cause = f"{each.cause}: {each.summary}"
+        print_rows(console, [("Cause", cause), ("Evidence", each.evidence), ("Next", each.remedy)])
+    if not remarks:
+        console.print(all_clear)
 
 
 def exit_status(remarks: Sequence[Remark]) -> int:

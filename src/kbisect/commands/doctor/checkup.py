@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from kbisect.code.toolkit import Toolkit, Version, dotted, find_toolkit
@@ -17,14 +16,10 @@ from kbisect.workspace.builds.build import detect_build
 from kbisect.workspace.builds.recipes import Recipe
 
 
-@dataclass(frozen=True)
-class Checkup:
-    facts: dict[str, str]
-    findings: list[Remark]
-
-
-def check_up(binary: Path | None, card: int | None, job_id: str | None, with_cupy: bool) -> Checkup:
-    """With `card`, the GPU is elsewhere, so this machine's is not asked."""
+def check_up(
+    binary: Path | None, card: int | None, job_id: str | None, with_cupy: bool
+) -> tuple[dict[str, str], list[Remark]]:
+    """Facts and findings. With `card`, the GPU is elsewhere, so this machine's is not asked."""
     toolkit = None
     with ThreadPoolExecutor() as pool:
         asking = None if card else pool.submit(ask, with_smoke_test=True)
@@ -54,7 +49,7 @@ def check_up(binary: Path | None, card: int | None, job_id: str | None, with_cup
         if toolkit and not any(recipe.is_nvcc and "/" in recipe.words[0] for recipe in recipes):
             findings += machine.other_toolkit(toolkit, loaded.built_with)
     findings.sort(key=lambda each: (not each.is_fatal, not (job_id and each.cause == Cause.OOM)))
-    return Checkup(dict(_facts(toolkit, driver, loaded)), findings)
+    return dict(_facts(toolkit, driver, loaded)), findings
 
 
 def binary_problems(
@@ -79,15 +74,15 @@ def _facts(
 ) -> Iterator[tuple[str, str]]:
     if driver:
         card = f"{driver.name}, sm_{driver.architecture}; {driver.count} visible"
-        yield "GPU", card if driver.name else "none that can be used"
+        yield "gpu", card if driver.name else "none that can be used"
     if driver and driver.cuda_version:
         support = f"{driver.release or 'It'} supports up to CUDA {dotted(driver.cuda_version)}."
-        yield "Driver", f"{support} nvidia-smi shows that number; it is no toolkit's."
+        yield "driver", f"{support} nvidia-smi shows that number; it is no toolkit's."
     yield "nvcc", f"CUDA {dotted(toolkit.release)}, {toolkit.nvcc}" if toolkit else "not found"
     if loaded:
         built_with = loaded.built_with
-        yield "Built by", f"CUDA {dotted(built_with)}" if built_with else "a toolkit that left no mark"
-        yield "Runtime", str(loaded.runtime or "linked in, or none")
+        yield "built_by", f"CUDA {dotted(built_with)}" if built_with else "a toolkit that left no mark"
+        yield "runtime", str(loaded.runtime or "linked in, or none")
         holders = (each for each in loaded.files if each.modules)
         code = (f"{each.path.name}: {architecture.listed(each.modules)}" for each in holders)
-        yield "Code", "\n".join(code) or "no kernels"
+        yield "code", "\n".join(code) or "no kernels"
