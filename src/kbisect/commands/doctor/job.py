@@ -2,12 +2,11 @@
 
 import os
 import re
-import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 
 from kbisect.model import Cause, Remark
+from kbisect.support import tools
 from kbisect.support.errors import CannotJudge
 
 _RANKS_ON_NODE = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE")
@@ -49,10 +48,9 @@ def memory_limit(job: str, must_exist: bool) -> Iterator[Remark]:
     rows = [line.split("|") for line in accounted.splitlines() if line.count("|") == 2]
     asked = re.search(r"TRES=\S*\bmem=([\w.]+)", shown)
     limit = _megabytes(asked[1] if asked else rows[0][1] if rows else "")
-    peaks = [
-        *(row[2] for row in rows),
-        *(_ask("sstat", "-anP", "-o", "MaxRSS", "-j", job).split() if shown else ()),
-    ]
+    peaks = [row[2] for row in rows]
+    if shown:
+        peaks += _ask("sstat", "-anP", "-o", "MaxRSS", "-j", job).split()
     used, was_killed = max(map(_megabytes, peaks), default=0), "OUT_OF_ME" in accounted + shown
     if was_killed or 0 < _NEAR_THE_LIMIT * limit <= used:
         yield Remark(
@@ -65,11 +63,8 @@ def memory_limit(job: str, must_exist: bool) -> Iterator[Remark]:
 
 
 def _ask(*command: str) -> str:
-    with suppress(subprocess.TimeoutExpired):
-        if shutil.which(command[0]):
-            return subprocess.run(
-                command, capture_output=True, text=True, errors="replace", timeout=_SECONDS
-            ).stdout
+    with suppress(CannotJudge):  # it is not installed, or does not answer
+        return tools.attempt(command, seconds=_SECONDS).stdout
     return ""
 
 

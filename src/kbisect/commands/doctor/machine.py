@@ -3,10 +3,10 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from kbisect.code.toolkit import Toolkit, Version, dotted
@@ -16,7 +16,7 @@ from kbisect.support import tools
 from kbisect.support.errors import Obstacle
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
-_NVIDIA_DISPLAY = ("0x10de", "0x03")  # PCI vendor and class
+_NVIDIA_DISPLAY = {"vendor": "0x10de", "class": "0x03"}
 _CUPY_SECONDS = 60
 _NO_CARD = (
     "This machine has no GPU. Programs then report error 35, an insufficient driver, but no "
@@ -31,12 +31,7 @@ def driver_problems(driver: Driver, runtime: Version | None) -> Iterator[Remark]
         yield _no_gpu(driver, why)
     except Obstacle as obstacle:
         holders = f"It is held by process {', '.join(map(str, driver.holders))}." if driver.holders else ""
-        yield Remark(
-            Cause.ENVIRONMENT,
-            obstacle.remark.summary,
-            obstacle.remark.remedy,
-            holders or f"The driver is {driver.library}.",
-        )
+        yield replace(obstacle.remark, evidence=holders or f"The driver is {driver.library}.")
     else:
         if driver.smoke_error:
             yield Remark(
@@ -74,10 +69,7 @@ def _where_to_find_one() -> str:
 
 def _has_card() -> bool:
     return any(
-        all(
-            (device / name).read_text().startswith(start)
-            for name, start in zip(("vendor", "class"), _NVIDIA_DISPLAY, strict=True)
-        )
+        all((device / name).read_text().startswith(start) for name, start in _NVIDIA_DISPLAY.items())
         for device in _PCI_DEVICES.glob("*")
     )
 
@@ -111,12 +103,9 @@ def other_toolkit(toolkit: Toolkit, built_with: Version | None) -> Iterator[Rema
 
 def cupy_problems() -> Iterator[Remark]:
     problem = f"It did not finish in {_CUPY_SECONDS} s."
-    with suppress(subprocess.TimeoutExpired):
+    with suppress(tools.NeverEnds):
         command = [sys.executable, "-P", "-c", "import cupy; assert int((cupy.arange(4) * 2).sum()) == 12"]
-        done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=_CUPY_SECONDS
-        )
-        if not done.returncode:
+        if not (done := tools.attempt(command, seconds=_CUPY_SECONDS)).returncode:
             return
         problem = done.stderr.strip().rpartition("\n")[2]
     yield Remark(
