@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from kbisect.code.symbols import demangle
 from kbisect.commands.repro.kernel import SlicedKernel
-from kbisect.commands.repro.scene import C_TYPES, RAMP, Argument, Buffer, Pointer, Scene
+from kbisect.commands.repro.scene import C_TYPES, RAMP, Argument, Pointer, Scene
 from kbisect.commands.repro.shrinking import ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE, Showing
 from kbisect.commands.repro.templating import render
 from kbisect.model import Cause
@@ -22,40 +23,34 @@ _C_NAMES = {np.dtype(code): name for name, code in C_TYPES.items()}
 
 
 def program_files(showing: Showing, kernel: SlicedKernel, title: str, scrubber: Scrubber) -> dict[str, bytes]:
-    scene = showing.scene
-    arrays = {f"data/{each.name}.npy": each.values for each in scene.buffers}
-    arrays |= {
-        f"data/{scene.buffers[index].name}.expected.npy": values for index, values in showing.expected.items()
-    }
-    finite = (
-        [scene.buffers[index] for index in sorted(showing.wrong)] if showing.hazard.cause == Cause.NAN else []
+    scene, cause = showing.scene, showing.hazard.cause
+    expected = {scene.buffers[index].name: values for index, values in showing.expected.items()}
+    fill = partial(
+        render,
+        title=" ".join(printable(title).split()),
+        kernel=kernel,
+        scene=scene,
+        expected=expected,
+        finite=[scene.buffers[index] for index in sorted(showing.wrong) if cause == Cause.NAN],
+        is_wrong=bool(showing.wrong),
+        is_refused=cause == Cause.LAUNCH,
+        ramp=RAMP,
+        tolerances=(RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE),
+        c_types=_C_NAMES,
+        c_name=_c_name,
+        vector=_vector,
     )
-    facts = {
-        "title": " ".join(printable(title).split()),
-        "kernel": kernel,
-        "scene": scene,
-        "compared": [scene.buffers[index] for index in showing.expected],
-        "finite": finite,
-        "ramp": RAMP,
-        "tolerances": (RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE),
-    }
-    main = list(_main(showing, kernel, finite))
+    in_c = [_c_argument(each, scene) for each in scene.arguments]
+    in_python = [_python_argument(each, scene) for each in scene.arguments]
     texts = {
-        "repro.cu": render(
-            "repro.cu", main=main, uses=set(re.findall(r"repro::(\w+)", "".join(main))), **facts
-        ),
-        "Makefile": render("Makefile", **facts),
-        "repro.py": render(
-            "repro.py",
-            setup=list(_python_setup(scene)),
-            arguments=[_python_argument(each, scene) for each in scene.arguments],
-            **facts,
-        ),
+        "repro.cu": fill("repro.cu", arguments=in_c, address=_address),
+        "Makefile": fill("Makefile"),
+        "repro.py": fill("repro.py", arguments=in_python, address=_python_address),
     }
     # Expanded macros can bring in a path, or a secret from the build's command.
-    return {name: scrubber.source(text).encode(errors="surrogateescape") for name, text in texts.items()} | {
-        name: _npy(values) for name, values in arrays.items()
-    }
+    files = {name: scrubber.source(text).encode(errors="surrogateescape") for name, text in texts.items()}
+    files |= {f"data/{each.name}.npy": _npy(each.values) for each in scene.buffers}
+    return files | {f"data/{name}.expected.npy": _npy(values) for name, values in expected.items()}
 
 
 def holds_captured_data(scene: Scene) -> bool:
@@ -67,78 +62,7 @@ def _npy(values: NDArray[Any]) -> bytes:
     return file.getvalue()
 
 
-def _main(showing: Showing, kernel: SlicedKernel, finite: list[Buffer]) -> Iterator[str]:
-    scene = showing.scene
-    for buffer in scene.buffers:
-        values = _vector(buffer.values, f"data/{buffer.name}.npy", buffer.is_ramp)
-        spans = buffer.set_spans(scene.keeps_unset)
-        kind, size = _C_NAMES[buffer.values.dtype], len(buffer.values)
-        if buffer.symbol:
-            yield (
-                f"{kind}* {buffer.name} = repro::put({values}, "
-                f"repro::address_of<{kind}>({_c_name(buffer.symbol)}));"
-            )
-        elif spans == [(0, size)]:
-            yield f"{kind}* {buffer.name} = repro::put({values});"
-        else:
-            yield f"{kind}* {buffer.name};"
-            yield (
-                f"cudaMalloc(&{buffer.name}, {size} * sizeof({kind}));  // "
-                f"{'only partly' if spans else 'never'} set"
-            )
-            yield from (
-                (
-                    f"cudaMemcpy({buffer.name} + {start}, {values}.data() + {start}, {end - start} * "
-                    f"sizeof({kind}), cudaMemcpyDefault);"
-                )
-                for start, end in spans
-            )
-    for buffer in scene.buffers:
-        for at, pointer in buffer.pointers.items():
-            yield f"repro::put<void*>({{{_address(pointer, scene)}}}, (void**)((char*){buffer.name} + {at}));"
-    arguments = [_c_argument(each, scene) for each in scene.arguments]
-    shape = ", ".join(
-        [f"dim3{scene.grid}", f"dim3{scene.block}", *([str(scene.shared)] * bool(scene.shared))]
-    )
-    if scene.cooperative:
-        yield from (
-            f"{each.c_type} argument{index} = {text};"
-            for index, (each, text) in enumerate(zip(scene.arguments, arguments, strict=True))
-        )
-        addresses = ", ".join(f"(void*)&argument{index}" for index in range(len(arguments)))
-        yield f"void* arguments[] = {{{addresses}}};"
-        yield (
-            f"cudaLaunchCooperativeKernel((void*){kernel.instance}, dim3{scene.grid}, dim3{scene.block}, "
-            f"arguments, {scene.shared});"
-        )
-    else:
-        if scene.shared > 48 << 10 and showing.hazard.cause != Cause.LAUNCH:
-            yield (
-                f"cudaFuncSetAttribute({kernel.instance}, cudaFuncAttributeMaxDynamicSharedMemorySize, "
-                f"{scene.shared});"
-            )
-        yield f"{kernel.instance}<<<{shape}>>>({', '.join(arguments)});"
-    yield "cudaDeviceSynchronize();"
-    yield (
-        'if (cudaError_t error = cudaGetLastError()) return printf("FAIL: CUDA error: %s\\n", '
-        "cudaGetErrorString(error)), 1;"
-    )
-    for index, right in showing.expected.items():
-        name = scene.buffers[index].name
-        values = _vector(right, f"data/{name}.expected.npy")
-        yield f'if (repro::differs("{name}", {name}, {values})) return 1;'
-    yield from (
-        f'if (repro::is_not_finite("{each.name}", {each.name}, {len(each.values)})) return 1;'
-        for each in finite
-    )
-    yield (
-        'puts("ok");'
-        if showing.wrong or showing.hazard.cause == Cause.LAUNCH
-        else 'puts("No wrong result is known for this hazard. `kbisect exec ./repro` shows it.");'
-    )
-
-
-def _vector(values: NDArray[Any], file: str, is_ramp: bool = False) -> str:
+def _vector(values: NDArray[Any], name: str, is_ramp: bool = False) -> str:
     kind = _C_NAMES[values.dtype]
     if not values.any():
         return f"std::vector<{kind}>({len(values)})"
@@ -146,7 +70,7 @@ def _vector(values: NDArray[Any], file: str, is_ramp: bool = False) -> str:
         return f"repro::ramp<{kind}>({len(values)})"
     if len(values) <= _MAX_INLINE and np.isfinite(values).all():
         return f"std::vector<{kind}>{{{', '.join(map(_literal, values))}}}"
-    return f'repro::load<{kind}>("{file}", {len(values)})'
+    return f'repro::load<{kind}>("data/{name}.npy", {len(values)})'
 
 
 def _literal(value: np.generic) -> str:
@@ -166,16 +90,9 @@ def _c_argument(argument: Argument, scene: Scene) -> str:
     if "*" in argument.c_type and not argument.c_type.endswith(">"):
         if not (pointer := argument.pointers.get(0)):
             return f"({argument.c_type}){int.from_bytes(argument.data, 'little')}ul"
-        is_exact = (
-            argument.c_type.replace("const", "").strip(" *")
-            == _C_NAMES[scene.buffers[pointer.buffer].values.dtype]
-            and argument.c_type.count("*") == 1
-        )
-        return (
-            _address(pointer, scene)
-            if is_exact and not pointer.offset
-            else f"({argument.c_type})({_address(pointer, scene)})"
-        )
+        address, kind = _address(pointer, scene), _C_NAMES[scene.buffers[pointer.buffer].values.dtype]
+        fits = argument.c_type.count("*") == 1 and argument.c_type.replace("const", "").strip(" *") == kind
+        return address if fits and not pointer.offset else f"({argument.c_type})({address})"
     if (number := _number(argument)) is not None:
         return f"/*{argument.name}=*/{_literal(number)}"
     addresses = {at: f"(size_t)({_address(pointer, scene)})" for at, pointer in argument.pointers.items()}
@@ -191,56 +108,23 @@ def _number(argument: Argument) -> np.generic | None:
 
 def _words(argument: Argument, addresses: Mapping[int, str], cast: str) -> Iterator[str]:
     """A structure as 32-bit words."""
-    for index, word in enumerate(
-        np.frombuffer(argument.data + bytes(-len(argument.data) % 4), np.uint32).tolist()
-    ):
+    padded = argument.data + bytes(-len(argument.data) % 4)
+    for index, word in enumerate(np.frombuffer(padded, np.uint32).tolist()):
         if address := addresses.get(index // 2 * 8):
             yield f"{cast}({address} {'>> 32' if index % 2 else '& 0xFFFFFFFF'})"
         else:
             yield str(word) if word < 1 << 24 else hex(word)
 
 
-def _python_name(buffer: Buffer) -> str:
-    return f"{buffer.name}_"  # never a keyword, nor one of the script's own
-
-
 def _python_address(pointer: Pointer, scene: Scene) -> str:
-    return f"{_python_name(scene.buffers[pointer.buffer])}.data.ptr" + f" + {pointer.offset}" * bool(
-        pointer.offset
-    )
-
-
-def _python_setup(scene: Scene) -> Iterator[str]:
-    for buffer in scene.buffers:
-        name, values, spans = (
-            _python_name(buffer),
-            f'load("{buffer.name}")',
-            buffer.set_spans(scene.keeps_unset),
-        )
-        if buffer.symbol:
-            yield (
-                f'{name} = cp.ndarray({len(buffer.values)}, "{buffer.values.dtype}", '
-                f'module.get_global("{buffer.symbol}"))'
-            )
-            yield f"{name}.set({values})"
-        elif spans == [(0, len(buffer.values))]:
-            yield f"{name} = cp.asarray({values})"
-        else:
-            yield f'{name} = cp.empty({len(buffer.values)}, "{buffer.values.dtype}")'
-            yield from (f"{name}[{start}:{end}].set({values}[{start}:{end}])" for start, end in spans)
-    for buffer in scene.buffers:
-        for at, pointer in buffer.pointers.items():
-            address = f"np.uint64([{_python_address(pointer, scene)}]).view(np.uint8)"
-            yield f"{_python_name(buffer)}.view(np.uint8)[{at}:{at + 8}].set({address})"
+    start = f"{scene.buffers[pointer.buffer].name}_.data.ptr"
+    return f"{start} + {pointer.offset}" if pointer.offset else start
 
 
 def _python_argument(argument: Argument, scene: Scene) -> str:
     if len(argument.data) == 8 and (pointer := argument.pointers.get(0)):
-        return (
-            f"np.uint64({_python_address(pointer, scene)})"
-            if pointer.offset
-            else _python_name(scene.buffers[pointer.buffer])
-        )
+        array = f"{scene.buffers[pointer.buffer].name}_"
+        return f"np.uint64({_python_address(pointer, scene)})" if pointer.offset else array
     if (number := _number(argument)) is not None:
         return f"np.{number.dtype}({number})"
     addresses = {at: f"({_python_address(pointer, scene)})" for at, pointer in argument.pointers.items()}
