@@ -3,7 +3,7 @@
 import importlib.util
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,14 +16,13 @@ from kbisect.commands.repro.shrinking import SCHEDULES, Showing, Shrinker, scene
 from kbisect.commands.setup import open_engine
 from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Artifact, Context
-from kbisect.harness.choice import harness_of, python_of
-from kbisect.harness.python.environment import toolkit_for
+from kbisect.harness.choice import harness_of, python_of, run_time_toolkit
 from kbisect.model import Cause, Conditions, Files, Hazard, Observation, Test, Variant
 from kbisect.model.snapshot import FIRST_LAUNCH, Snapshot
 from kbisect.repair.diffs import candidate_from
 from kbisect.report.progress import Progress
-from kbisect.support import tools
 from kbisect.support.errors import CannotJudge
+from kbisect.support.tools import first_error, output_of
 
 FIX = "repro-fix.diff"
 
@@ -72,15 +71,9 @@ class _Maker:
         self._context = Context(engine.device, toolkit, engine.settings.timeout, engine.workspace.scratch)
 
     def make(self, seconds: float) -> None:
-        engine, program, report, scratch = (
-            self._engine,
-            self._program,
-            self._record.report,
-            self._context.scratch,
-        )
-        if report["cause"] == Cause.STREAM or not any(
-            each["blamed"] and each["kernel"] for each in report["hazards"]
-        ):
+        engine, program, report = self._engine, self._program, self._record.report
+        blames_a_kernel = any(each["blamed"] and each["kernel"] for each in report["hazards"])
+        if report["cause"] == Cause.STREAM or not blames_a_kernel:
             raise NoProgram(_WITHOUT_A_LAUNCH.get(report["cause"], "no single launch shows the failure"))
         broken, mended = self._versions(engine.build(Variant()))
         artifact = engine.build(Variant(edits=broken))
@@ -89,11 +82,11 @@ class _Maker:
         assert hazard.kernel and run.trace.snapshot
         program.hazard, program.snapshot = hazard, run.trace.snapshot
         with self._step(f"Cutting {hazard.kernel.name} out of the project"):
-            kernel, patched = sliced_kernel(artifact, hazard.kernel, run.trace, scratch), None
+            kernel, patched = sliced_kernel(artifact, hazard.kernel, run.trace, self._context.scratch), None
             if mended is not None:
                 artifact = engine.build(Variant(edits=mended))
                 trace = self._run(artifact).trace if run.trace.compiled else run.trace
-                patched = sliced_kernel(artifact, hazard.kernel, trace, scratch)
+                patched = sliced_kernel(artifact, hazard.kernel, trace, self._context.scratch)
                 patched = patched if patched.text != kernel.text else None
         with self._step("Shrinking the launch"):
             shrinker = Shrinker(self._context, kernel, patched, hazard)
@@ -122,18 +115,15 @@ class _Maker:
 
     def _catch(self, artifact: Artifact) -> tuple[Observation, Hazard]:
         report = self._record.report
-        suspect = report["kernels"][0]
-        lines = {
-            each["line"]
-            for each in report["hazards"]
-            if each["kernel"] == suspect["name"] and each["cause"] == report["cause"]
-        }
+        suspect, cause = report["kernels"][0], report["cause"]
+        blamed = (suspect["name"], cause)
+        lines = {each["line"] for each in report["hazards"] if (each["kernel"], each["cause"]) == blamed}
 
         def sighting(hazards: Iterable[Hazard]) -> Hazard:
             alike = [
                 each
                 for each in hazards
-                if (each.kernel_name, each.cause) == (suspect["name"], report["cause"])
+                if (each.kernel_name, each.cause) == blamed
                 and (not each.kernel or suspect.get("instance", each.kernel.instance) == each.kernel.instance)
                 and (not each.harmless or each.kind in ("nan", "infinity"))
             ]
@@ -149,13 +139,9 @@ class _Maker:
 
         numbers = _numbers(sighting(self._run(artifact).trace.hazards))
         reported = (suspect["launch"] or {}).get("number")
-        number = (
-            0
-            if report["cause"] == Cause.LAUNCH
-            else reported
-            if reported in numbers
-            else min(numbers, default=FIRST_LAUNCH)
-        )
+        number = reported if reported in numbers else min(numbers, default=FIRST_LAUNCH)
+        if cause == Cause.LAUNCH:  # a launch that is refused gets no number
+            number = 0
         if not (run := self._run(artifact, (suspect["name"], number))).trace.snapshot:
             raise NoProgram("the test does not make the same launches in each run")
         return run, sighting(each for each in run.trace.hazards if not number or number in _numbers(each))
@@ -165,18 +151,15 @@ class _Maker:
         title = f"{showing.hazard.kernel_name}: {cause}. One launch, cut out by kbisect. See report.md."
         program.files = files = program_files(showing, kernel, title, self._record.scrubber)
         folder = self._built(files, "broken")
-        runs = self._runs(Test(folder / "repro", directory=folder))
-        if not any(each.cause == cause for run in runs for each in run.trace.hazards):
+        if not (outcome := _outcome(self._runs(folder / "repro"), cause)):
             raise NoProgram("the program that was cut out does not show the bug")
-        program.checks.append(f"`./repro` {_outcome(runs, cause)}.")
+        program.checks.append(f"`./repro` {outcome}.")
         if patched:
             mended = program_files(showing, patched, title, self._record.scrubber)
             file = folder / "repro.cu"
             files[FIX] = unified_diff({file: files["repro.cu"]}, {file: mended["repro.cu"]}, folder)
-            other = self._built(mended, "mended")
-            if any(
-                run.failed or run.trace.faults for run in self._runs(Test(other / "repro", directory=other))
-            ):
+            runs = self._runs(self._built(mended, "mended") / "repro")
+            if any(run.failed or run.trace.faults for run in runs):
                 raise NoProgram("the program that was cut out does not pass with the fix")
             program.checks.append(f"With `{FIX}` it passes in {', '.join(SCHEDULES)} order, with no hazard.")
         program.checks.append(self._check_python(folder, cause))
@@ -186,41 +169,37 @@ class _Maker:
         if python == sys.executable and not importlib.util.find_spec("cupy"):
             return "`repro.py` was not run, since CuPy is not installed here."
         try:
-            context = replace(self._context, toolkit=toolkit_for(python))
-            runs = list(
-                self._until_failure(
-                    context, Test(folder / "repro.py", directory=folder, interpreter=(python,))
-                )
-            )
-            if any(each.cause == cause for run in runs for each in run.trace.hazards):
-                return f"`repro.py` {_outcome(runs, cause)}."
-            problem = (
-                tools.first_error(runs[-1].compile_error or runs[-1].output)
-                if runs[-1].failed
-                else "it shows nothing"
-            )
+            runs = self._runs(folder / "repro.py", python)
+            if outcome := _outcome(runs, cause):
+                return f"`repro.py` {outcome}."
+            last = runs[-1]
+            problem = first_error(last.compile_error or last.output) if last.failed else "it shows nothing"
         except CannotJudge as error:
             problem = str(error)
         del self._program.files["repro.py"]
         return f"There is no repro.py: {problem}"
 
     def _built(self, files: Mapping[str, bytes], name: str) -> Path:
-        _write_files(folder := self._context.scratch / name, files)
-        toolkit = self._context.toolkit
+        folder, toolkit = self._context.scratch / name, self._context.toolkit
+        (folder / "data").mkdir(parents=True, exist_ok=True)
+        for file, data in files.items():
+            (folder / file).write_bytes(data)
         # The nvcc of a wheel does not find its own libraries.
         nvcc = shlex.join([str(toolkit.nvcc), f"-L{toolkit.include.with_name('lib')}"])
-        tools.output_of(["make", f"NVCC={nvcc}"], folder)
+        output_of(["make", f"NVCC={nvcc}"], folder)
         return folder
 
-    def _runs(self, test: Test) -> list[Observation]:
-        return list(self._until_failure(self._context, test))
-
-    def _until_failure(self, context: Context, test: Test) -> Iterator[Observation]:
+    def _runs(self, program: Path, python: str | None = None) -> list[Observation]:
+        """Under one schedule after another, until it fails."""
         assert self._program.showing
+        test = Test(program, directory=program.parent, interpreter=(python,) if python else ())
+        context = replace(self._context, toolkit=run_time_toolkit([test]) or self._context.toolkit)
+        runs = []
         for schedule in SCHEDULES if self._program.showing.expected else SCHEDULES[:1]:
-            yield (run := harness_of(test).run(test, Conditions(schedule), context))
-            if run.failed:
-                return
+            runs.append(harness_of(test).run(test, Conditions(schedule), context))
+            if runs[-1].failed:
+                break
+        return runs
 
 
 def _numbers(hazard: Hazard) -> set[int]:
@@ -228,13 +207,10 @@ def _numbers(hazard: Hazard) -> set[int]:
     return {number % (1 << 32) for number in hazard.launches}
 
 
-def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    for name, data in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
-
-
-def _outcome(runs: list[Observation], cause: Cause) -> str:
+def _outcome(runs: list[Observation], cause: Cause) -> str | None:
+    """Nothing unless they show the cause."""
+    if not any(each.cause == cause for run in runs for each in run.trace.hazards):
+        return None
     if runs[-1].failed:
         return f"fails in {runs[-1].conditions.schedule} order, and shows the `{cause}`"
     return f"exits with 0, but `kbisect exec` shows the `{cause}` and exits with 1"
