@@ -48,4 +48,4 @@ def replay(
 
 if __name__ == "__main__":
     with open(sys.argv[1], "rb") as file:
-        replay(*marshal.load(file))
+        replay(**marshal.load(file))

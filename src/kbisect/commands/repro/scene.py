@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ _OTHER_NAMES = {
 }  # fmt: skip
 _MAX_BYTES = 64 << 20
 _ALIGNMENT = 16
+_GIVEN = READ | WAS_SET
 RAMP = 7  # simplified data counts from 1 to this, again and again
 
 Bytes = NDArray[np.uint8]
@@ -47,6 +49,10 @@ class Argument:
         """Nothing unless it is one number."""
         return None if "*" in self.c_type else dtype_of(self.c_type)
 
+    @property
+    def buffers(self) -> set[int]:
+        return {pointer.buffer for pointer in self.pointers.values()}
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -64,9 +70,7 @@ class Buffer:
     @property
     def inputs(self) -> NDArray[np.bool_]:
         """Which values the kernel is given. The others do not matter."""
-        return np.asarray(
-            (self.uses & (READ | WAS_SET) == READ | WAS_SET).reshape(len(self.values), -1).any(axis=1)
-        )
+        return self._values_used_as(_GIVEN)
 
     @property
     def ramp(self) -> NDArray[Any]:
@@ -78,11 +82,12 @@ class Buffer:
 
     def set_spans(self, keeps_unset: bool) -> list[tuple[int, int]]:
         """The values to copy to the device: with `keeps_unset`, not those that are read unset."""
-        is_set = ~(self.uses & (READ | WAS_SET) == READ).reshape(len(self.values), -1).any(axis=1) | (
-            not keeps_unset
-        )
+        is_set = ~(self._values_used_as(READ) & keeps_unset)
         edges = np.flatnonzero(np.diff(is_set, prepend=False, append=False)).tolist()
         return list(zip(edges[::2], edges[1::2], strict=True))
+
+    def _values_used_as(self, uses: int) -> NDArray[np.bool_]:
+        return np.asarray((self.uses & _GIVEN == uses).reshape(len(self.values), -1).any(axis=1))
 
 
 @dataclass(frozen=True)
@@ -131,12 +136,10 @@ def scene_of(
     first = snapshots[0]
     if len(parameters) != len(first.parameters):
         raise NoProgram("the kernel's parameters could not be read from its source")
-    aimed = [dict(_pointers_in(data, first.allocations)) for data in first.parameters]
+    aimed = [_pointers_in(data, first) for data in first.parameters]
     chunks = first.chunks
     stored = np.where(chunks["uses"] & READ, chunks["before"], 0).tobytes()
-    targets = {address for each in aimed for address in each.values()} | {
-        address for _, address in _pointers_in(stored, first.allocations)
-    }
+    targets = {address for each in (*aimed, _pointers_in(stored, first)) for address in each.values()}
     spans = list(_spans(snapshots, targets, overrun))
     if sum(end - start for start, end in spans) > _MAX_BYTES:
         raise NoProgram(f"its data spans more than {_MAX_BYTES >> 20} MB")
@@ -153,56 +156,42 @@ def scene_of(
     )
     buffers: list[Buffer] = []
     for index, (start, end) in enumerate(spans):
-        uses = np.bitwise_or.reduce([image_of(each, "uses", start, end - start) for each in snapshots])
-        before = np.bitwise_or.reduce([image_of(each, "before", start, end - start) for each in snapshots])
-        data = np.where(uses & (READ | WAS_SET) == READ | WAS_SET, before, 0).astype(np.uint8)
-        owner = next(
-            (
-                each
-                for each in arguments
-                if any(pointer.buffer == index for pointer in each.pointers.values())
-            ),
-            None,
-        )
-        symbol = first.variables.get(start)
-        wanted = (
-            f"{owner.name}_data" if owner and "*" not in owner.c_type else owner.name if owner else "data"
-        )
-        wanted = f"{re.split('::', demangle(symbol))[-1]}_data" if symbol else wanted
-        name = wanted + (str(index) if any(each.name == wanted for each in buffers) else "")
-        pointers = located(dict(_pointers_in(data.tobytes(), first.allocations)))
-        sample = np.where(uses & WRITTEN, image_of(snapshots[-1], "after", start, end - start), data).astype(
-            np.uint8
-        )
-        dtype = (dtype_of(owner.c_type) if owner and "*" in owner.c_type else None) or _guess(
-            sample, first, start, end
-        )
-        buffer = Buffer(
-            name,
-            data.view(dtype if not len(data) % dtype.itemsize else np.uint8),
-            uses,
-            pointers,
-            start,
-            symbol,
-        )
-        is_ramp = (
-            buffer.inputs.any()
-            and (buffer.values == buffer.ramp)[buffer.inputs].all()
-            and len(buffer.values) > 1
-        )
+        image = partial(image_of, start=start, size=end - start)
+        uses = np.bitwise_or.reduce([image(each, "uses") for each in snapshots])
+        before = np.bitwise_or.reduce([image(each, "before") for each in snapshots])
+        data = np.where(uses & _GIVEN == _GIVEN, before, 0).astype(np.uint8)
+        owner = next((each for each in arguments if index in each.buffers), None)
+        name = _name_for(owner, symbol := first.variables.get(start))
+        if any(each.name == name for each in buffers):
+            name += str(index)
+        sample = np.where(uses & WRITTEN, image(snapshots[-1], "after"), data).astype(np.uint8)
+        declared = dtype_of(owner.c_type) if owner and "*" in owner.c_type else None
+        dtype = declared or _guess(sample, first, start, end)
+        values = data if len(data) % dtype.itemsize else data.view(dtype)
+        buffer = Buffer(name, values, uses, located(_pointers_in(data.tobytes(), first)), start, symbol)
+        is_ramp = len(values) > 1 and buffer.inputs.any() and (values == buffer.ramp)[buffer.inputs].all()
         buffers.append(replace(buffer, values=buffer.ramp) if is_ramp else buffer)
     return Scene(
         first.grid, first.block, first.shared, first.cooperative, arguments, tuple(buffers), keeps_unset
     )
 
 
-def _pointers_in(data: bytes, allocations: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """The device's addresses are so high that no other word looks like one."""
+def _name_for(owner: Argument | None, symbol: str | None) -> str:
+    if symbol:
+        return f"{demangle(symbol).rpartition('::')[2]}_data"
+    if not owner:
+        return "data"
+    return owner.name if "*" in owner.c_type else f"{owner.name}_data"
+
+
+def _pointers_in(data: bytes, snapshot: Snapshot) -> dict[int, int]:
+    """By their offsets. The device's addresses are so high that no other word looks like one."""
     words = np.frombuffer(data[: len(data) // 8 * 8], np.uint64)
-    for start, size in allocations:
-        yield from (
-            (8 * int(at), int(words[at])) for at in np.flatnonzero((words >= start) & (words <= start + size))
-        )
+    return {
+        8 * int(at): int(words[at])
+        for start, size in snapshot.allocations
+        for at in np.flatnonzero((words >= start) & (words <= start + size))
+    }
 
 
 def _spans(
@@ -229,17 +218,13 @@ def _spans(
         cuts = [each for each in aligned if not ends_within(each - CHUNK_SIZE, each)]
         for low, high in pairwise([start, *cuts, end + 1]):
             if used := ends_within(low, min(high, end)) + [each for each in pointers if low <= each < high]:
-                yield (
-                    min(used) // _ALIGNMENT * _ALIGNMENT,
-                    max(min(max(used) // 8 * 8 + 8, end), max(used) + 1),
-                )
+                first, last = min(used), max(used)
+                yield first // _ALIGNMENT * _ALIGNMENT, max(min(last // 8 * 8 + 8, end), last + 1)
 
 
 def _touched(snapshot: Snapshot) -> NDArray[np.int64]:
-    addresses: NDArray[np.int64] = snapshot.chunks["address"][:, None].astype(np.int64) + np.arange(
-        CHUNK_SIZE
-    )
-    return np.extract(snapshot.chunks["uses"] & (READ | WRITTEN), addresses)
+    starts: NDArray[np.int64] = snapshot.chunks["address"][:, None].astype(np.int64)
+    return np.extract(snapshot.chunks["uses"] & (READ | WRITTEN), starts + np.arange(CHUNK_SIZE))
 
 
 def _guess(data: Bytes, snapshot: Snapshot, start: int, end: int) -> np.dtype[Any]:
@@ -252,9 +237,7 @@ def _guess(data: Bytes, snapshot: Snapshot, start: int, end: int) -> np.dtype[An
         return np.dtype(f"u{size if not len(data) % size else 1}")
     floats = data.view(f"f{size}")
     with np.errstate(invalid="ignore"):
-        is_sensible = ((abs(floats) > 1e-12) & (abs(floats) < 1e12)) | (
-            ~np.isfinite(floats) & ~np.signbit(floats)
-        )
-    return np.dtype(
-        f"{'f' if is_sensible.sum() > 0.6 * np.count_nonzero(data.view(f'u{size}')) else 'i'}{size}"
-    )
+        is_moderate = (abs(floats) > 1e-12) & (abs(floats) < 1e12)
+        is_sensible = is_moderate | (~np.isfinite(floats) & ~np.signbit(floats))
+    is_float = is_sensible.sum() > 0.6 * np.count_nonzero(data.view(f"u{size}"))
+    return np.dtype(f"f{size}" if is_float else f"i{size}")

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from kbisect.commands.repro import replay
 from kbisect.commands.repro.kernel import NoProgram, SlicedKernel
-from kbisect.commands.repro.scene import Pointer, Scene, image_of, scene_of
+from kbisect.commands.repro.scene import Buffer, Pointer, Scene, image_of, scene_of
 from kbisect.engine.interfaces import Context
 from kbisect.harness.process import run_to_the_end
 from kbisect.model import Cause, Conditions, Hazard, Test, Trace
@@ -42,11 +43,8 @@ class Shrinker:
     def __init__(
         self, context: Context, kernel: SlicedKernel, patched: SlicedKernel | None, hazard: Hazard
     ) -> None:
-        self._context, self._kernel, self._patched = (
-            replace(context, timeout=_SECONDS_FOR_ONE),
-            kernel,
-            patched,
-        )
+        self._context = replace(context, timeout=_SECONDS_FOR_ONE)
+        self._kernel, self._patched = kernel, patched
         self._target, self._schedule = hazard, SCHEDULES[0]
         self._places: frozenset[object] | None = None
         self.ran_out_of_time = False
@@ -80,13 +78,13 @@ class Shrinker:
                 found.append((self._schedule, showing))
         if not found:
             raise NoProgram("the launch does not show the bug by itself")
-        self._schedule = found[0][0]
-        return found[0][1]
+        self._schedule, first = found[0]
+        return first
 
     def _without_unsteady_outputs(self, best: Showing) -> Showing:
         """A sound kernel may still fill a list in any order."""
-        trace = self._replay(self._patched, best.scene, "descending") if self._patched else None
-        if not trace or not trace.snapshot:
+        trace = self._replay(self._patched, best.scene, "descending") if self._patched else Trace()
+        if not trace.snapshot:
             return best
         other = _outputs(scene_for(best.hazard, [trace.snapshot], self._kernel), trace.snapshot)
         steady = {
@@ -98,46 +96,31 @@ class Shrinker:
 
     def _show(self, scene: Scene) -> Showing | None:
         trace = self._replay(self._kernel, scene, self._schedule)
-        if (
-            not trace
-            or not trace.snapshot
-            or not (hazard := next(filter(self._is_target, trace.hazards), None))
-        ):
+        if not trace.snapshot or not (hazard := next(filter(self._is_target, trace.hazards), None)):
             return None
         snapshots = [trace.snapshot]
         if self._patched:
             mended = self._replay(self._patched, scene, SCHEDULES[0])
-            if not mended or not mended.snapshot or mended.faults:
+            if not mended.snapshot or mended.faults:
                 return None
             snapshots.append(mended.snapshot)
         self._places = _places(hazard)
         trimmed = scene_for(hazard, snapshots, self._kernel)
-        got, expected = (
-            _outputs(trimmed, snapshots[0]),
-            _outputs(trimmed, snapshots[-1]) if self._patched else {},
-        )
+        got = _outputs(trimmed, trace.snapshot)
+        expected = _outputs(trimmed, snapshots[-1]) if self._patched else {}
         wrong = {index for index in expected if not _agree(got[index], expected[index])}
         if hazard.cause == Cause.NAN:
             wrong = {index for index, values in got.items() if not np.isfinite(values).all()}
-        return Showing(
-            trimmed,
-            hazard,
-            trace.snapshot,
-            expected,
-            frozenset(wrong),
-            frozenset(each.cause for each in trace.faults),
-        )
+        causes = frozenset(each.cause for each in trace.faults)
+        return Showing(trimmed, hazard, trace.snapshot, expected, frozenset(wrong), causes)
 
     def _is_target(self, hazard: Hazard) -> bool:
-        if (hazard.cause, hazard.kind, hazard.space) != (
-            self._target.cause,
-            self._target.kind,
-            self._target.space,
-        ):
+        target = self._target
+        if (hazard.cause, hazard.kind, hazard.space) != (target.cause, target.kind, target.space):
             return False
         if self._places is not None:
             return _places(hazard) == self._places
-        wanted = self._target.frame
+        wanted = target.frame
         # Text that CuPy compiled has other lines than the Python file.
         if hazard.cause == Cause.LAUNCH or not wanted or str(wanted.file).endswith(".py"):
             return True
@@ -147,46 +130,34 @@ class Shrinker:
         is_elsewhere = all(each is None or each[0].endswith("/compiled.cu") for each in origins)
         return is_elsewhere or (str(Path(wanted.file or "").resolve()), wanted.line) in origins
 
-    def _replay(self, kernel: SlicedKernel, scene: Scene, schedule: str) -> Trace | None:
-        def listed(pointers: Mapping[int, Pointer]) -> list[tuple[int, ...]]:
-            return [(at, *pointer) for at, pointer in pointers.items()]
-
-        buffers = [
-            (
-                each.values.tobytes(),
-                listed(each.pointers),
-                [
-                    (start * each.values.itemsize, end * each.values.itemsize)
-                    for start, end in each.set_spans(scene.keeps_unset)
-                ],
-                each.symbol and each.symbol.encode(),
-            )
-            for each in scene.buffers
-        ]
-        arguments = [(each.data, listed(each.pointers)) for each in scene.arguments]
-        shape = [*scene.grid, *scene.block, scene.shared]
-        (plan := self._context.scratch / "replay").write_bytes(
-            marshal.dumps(
-                (
-                    kernel.ptx.encode(errors="surrogateescape"),
-                    kernel.symbol.encode(),
-                    shape,
-                    scene.cooperative,
-                    self._target.cause != Cause.LAUNCH,
-                    arguments,
-                    buffers,
-                )
-            )
-        )
+    def _replay(self, kernel: SlicedKernel, scene: Scene, schedule: str) -> Trace:
+        """Empty if the launch cannot be run."""
+        launch = {
+            "ptx": kernel.ptx.encode(errors="surrogateescape"),
+            "symbol": kernel.symbol.encode(),
+            "shape": [*scene.grid, *scene.block, scene.shared],
+            "cooperative": scene.cooperative,
+            "is_accepted": self._target.cause != Cause.LAUNCH,
+            "arguments": [(each.data, _listed(each.pointers)) for each in scene.arguments],
+            "buffers": [_for_replay(each, scene.keeps_unset) for each in scene.buffers],
+        }
+        (plan := self._context.scratch / "replay").write_bytes(marshal.dumps(launch))
         test = Test(Path(sys.executable), ("-I", "-S", replay.__file__, str(plan)))
+        conditions = Conditions(schedule, snapshot=(self._target.kernel_name or "", FIRST_LAUNCH))
         try:
-            return run_to_the_end(
-                test,
-                Conditions(schedule, snapshot=(self._target.kernel_name or "", FIRST_LAUNCH)),
-                self._context,
-            ).trace
+            return run_to_the_end(test, conditions, self._context).trace
         except CannotRun:
-            return None
+            return Trace()
+
+
+def _for_replay(buffer: Buffer, keeps_unset: bool) -> tuple[object, ...]:
+    size = buffer.values.itemsize
+    spans = [(start * size, end * size) for start, end in buffer.set_spans(keeps_unset)]
+    return buffer.values.tobytes(), _listed(buffer.pointers), spans, buffer.symbol and buffer.symbol.encode()
+
+
+def _listed(pointers: Mapping[int, Pointer]) -> list[tuple[int, ...]]:
+    return [(at, *pointer) for at, pointer in pointers.items()]
 
 
 def scene_for(hazard: Hazard, snapshots: list[Snapshot], kernel: SlicedKernel) -> Scene:
@@ -202,12 +173,9 @@ def _outputs(scene: Scene, snapshot: Snapshot) -> dict[int, NDArray[Any]]:
     found = {}
     for index, buffer in enumerate(scene.buffers):
         if buffer.is_output and not buffer.pointers:
-            uses, after = (
-                image_of(snapshot, field, buffer.address, buffer.values.nbytes) for field in ("uses", "after")
-            )
-            found[index] = np.where(uses & WRITTEN, after, buffer.values.view(np.uint8)).view(
-                buffer.values.dtype
-            )
+            image = partial(image_of, snapshot, start=buffer.address, size=buffer.values.nbytes)
+            data = np.where(image("uses") & WRITTEN, image("after"), buffer.values.view(np.uint8))
+            found[index] = data.view(buffer.values.dtype)
     return found
 
 
@@ -236,12 +204,9 @@ def _simpler(scene: Scene) -> Iterator[tuple[object, Scene]]:
             # A float's bits, read as an integer, are larger than any size that is worth the try.
             for smaller in _smaller(word) if at // 2 * 8 not in argument.pointers and word < 1 << 28 else ():
                 data = argument.data[: 4 * at] + smaller.to_bytes(4, "little") + argument.data[4 * at + 4 :]
-                arguments = (
-                    *scene.arguments[:index],
-                    replace(argument, data=data),
-                    *scene.arguments[index + 1 :],
-                )
-                yield ("size", index, at, smaller), replace(scene, arguments=arguments)
+                arguments = list(scene.arguments)
+                arguments[index] = replace(argument, data=data)
+                yield ("size", index, at, smaller), replace(scene, arguments=tuple(arguments))
 
 
 def _smaller(size: int) -> list[int]:
