@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kbisect.code import source
+from tree_sitter import Node
+
 from kbisect.code.ptx.module import Module
 from kbisect.code.ptx.program import Program
+from kbisect.code.source import declared_name, text_of, walk
 from kbisect.code.symbols import demangle, plain_name
 from kbisect.code.toolkit import Toolkit
-from kbisect.commands.repro.slicing import Line, Place, slice_of, users_lines
+from kbisect.commands.repro.slicing import Line, Place, parsed, slice_of, users_lines
 from kbisect.engine.interfaces import Artifact
 from kbisect.model import Kernel, Trace
 from kbisect.support import tools
@@ -75,18 +77,13 @@ def sliced_kernel(artifact: Artifact, kernel: Kernel, trace: Trace, scratch: Pat
     flags = tuple(
         each for each in words if _DEVICE_FLAGS.match(each) and not re.search(r"\+\+(0|11|14)", each)
     )
+    flags = flags if any("std=" in each for each in flags) else ("-std=c++17", *flags)
+    architecture = max(int(offered[1]) if offered else 0, OLDEST_ARCHITECTURE)
     executed, problem = _places_in(unit.ptx, kernel.symbol), "it was not found in the source"
     for lines in _slices(artifact.toolkit, unit, kernel.name, executed):
         if (parameters := _parameters(lines, kernel)) is None:
             continue
-        instance = kernel.instance
-        sliced = SlicedKernel(
-            tuple(lines),
-            instance,
-            parameters,
-            flags if any("std=" in each for each in flags) else ("-std=c++17", *flags),
-            max(int(offered[1]) if offered else 0, OLDEST_ARCHITECTURE),
-        )
+        sliced = SlicedKernel(tuple(lines), kernel.instance, parameters, flags, architecture)
         try:
             return _compiled(sliced, artifact.toolkit, scratch, kernel.name)
         except CannotJudge as error:
@@ -130,14 +127,8 @@ def _slices(toolkit: Toolkit, unit: _Unit, name: str, executed: Collection[Place
         done = tools.attempt([*unit.command, "-E", *options, unit.file], unit.directory)
         lines = users_lines(done.stdout, unit.directory, toolkit.is_system_file)
         files = dict.fromkeys(Path(line.origin[0]) for line in lines if line.origin)
-        libraries = list(
-            dict.fromkeys(
-                header
-                for file in files
-                if file.is_file()
-                for header in _LIBRARY_HEADER.findall(file.read_text(errors="replace"))
-            )
-        )
+        texts = (file.read_text(errors="replace") for file in files if file.is_file())
+        libraries = dict.fromkeys(header for text in texts for header in _LIBRARY_HEADER.findall(text))
         for body in dict.fromkeys(tuple(slice_of(lines, name, executed, prunes)) for prunes in (True, False)):
             text = "\n".join(line.text for line in body)
             standard = [header for header, use in _STANDARD_HEADERS.items() if re.search(use, text)]
@@ -151,35 +142,23 @@ def _slices(toolkit: Toolkit, unit: _Unit, name: str, executed: Collection[Place
 
 
 def _parameters(lines: Sequence[Line], kernel: Kernel) -> tuple[tuple[str, str], ...] | None:
-    text = source.Source(Path(), "\n".join(line.text for line in lines).encode(errors="surrogateescape"))
-    functions = [
-        each
-        for each in source.walk(text.root, "function_definition")
-        if source.declared_name(each) == kernel.name
-    ]
-    if not functions:
+    functions = walk(parsed(lines).root, "function_definition")
+    if not (function := next((each for each in functions if declared_name(each) == kernel.name), None)):
         return None
-    listed = next(
-        source.walk(functions[0].child_by_field_name("declarator") or functions[0], "parameter_list")
-    )
-    nodes = [
-        each for each in listed.named_children if each.type != "comment" and source.text_of(each) != "void"
-    ]
-    names = [source.declared_name(each) if each.child_by_field_name("declarator") else "" for each in nodes]
-    written = [
-        re.sub(rf"\b({name or ' '}|__restrict__)\b|=.*", " ", source.text_of(each)).replace("[]", "*")
-        for each, name in zip(nodes, names, strict=True)
-    ]
+    listed = next(walk(function.child_by_field_name("declarator") or function, "parameter_list"))
+    nodes = [each for each in listed.named_children if each.type != "comment" and text_of(each) != "void"]
+    names = [declared_name(each) if each.child_by_field_name("declarator") else "" for each in nodes]
     # The symbol's types have their template arguments and typedefs resolved.
-    types = (
-        _types_in(kernel.symbol)
-        if kernel.symbol.startswith("_Z")
-        else [" ".join(each.split()) for each in written]
-    )
+    types = _types_in(kernel.symbol) if kernel.symbol.startswith("_Z") else map(_written_type, nodes, names)
     return tuple(
         (kind, names[index] if index < len(names) and names[index] else f"argument{index}")
         for index, kind in enumerate(types)
     )
+
+
+def _written_type(parameter: Node, name: str) -> str:
+    text = re.sub(rf"\b({name or ' '}|__restrict__)\b|=.*", " ", text_of(parameter))
+    return " ".join(text.replace("[]", "*").split())
 
 
 def _types_in(symbol: str) -> list[str]:
@@ -200,17 +179,8 @@ def _compiled(sliced: SlicedKernel, toolkit: Toolkit, scratch: Path, name: str) 
     file.write_text(
         f"{sliced.text}\nvoid* instance() {{ return (void*){sliced.instance}; }}\n", errors="surrogateescape"
     )
-    tools.output_of(
-        [
-            toolkit.nvcc,
-            *sliced.flags,
-            f"-arch=compute_{sliced.architecture}",
-            "-lineinfo",
-            "-ptx",
-            file,
-        ],
-        scratch,
-    )
+    arch = f"-arch=compute_{sliced.architecture}"
+    tools.output_of([toolkit.nvcc, *sliced.flags, arch, "-lineinfo", "-ptx", file], scratch)
     ptx = file.with_suffix(".ptx").read_text(errors="surrogateescape")
     symbols = [each for each in re.findall(r"\.entry\s+([\w$]+)", ptx) if plain_name(demangle(each)) == name]
     if len(symbols) != 1:

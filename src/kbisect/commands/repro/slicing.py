@@ -16,8 +16,10 @@ _MARKER = re.compile(r'# (\d+) "(.*)"')
 _ON_DEVICE = re.compile(
     r"\b(__(global|device|constant|shared|managed)__|constexpr)\b|__attribute__\(\((global|device|constant)"
 )
+_DEVICE_MACRO = re.compile(r"\b[A-Z_]*(DEVICE|HD|GLOBAL|KERNEL)[A-Z_]*\b")
 _TYPES = ("struct_specifier", "class_specifier", "union_specifier", "enum_specifier")
 _MACROS = ("preproc_def", "preproc_function_def", "preproc_call")
+_LIBRARY_NAMESPACES = {"cub", "nvcuda", "wmma", "cooperative_groups"}
 
 Place = tuple[str, int]
 
@@ -32,10 +34,8 @@ def users_lines(preprocessed: str, directory: Path, is_system: Callable[[str], b
     lines, file, number, is_wanted = [], "", 0, False
     for text in preprocessed.split("\n"):
         if marker := _MARKER.match(text):
-            number, file = (
-                int(marker[1]),
-                marker[2] if marker[2].startswith("<") else str((directory / marker[2]).resolve()),
-            )
+            number = int(marker[1])
+            file = marker[2] if marker[2].startswith("<") else str((directory / marker[2]).resolve())
             is_wanted = file == "<command-line>" or not is_system(file)
             continue
         if is_wanted and text.strip() and not text.startswith("#define __"):
@@ -79,81 +79,64 @@ class _Item:
         kind = core if core.type in _TYPES else core.child_by_field_name("type")
         names = set()
         if kind and kind.type in _TYPES and core.type != "function_definition":
-            names = {
-                declared_name(kind),
-                *map(declared_name, walk(kind, "enumerator") if kind.type == "enum_specifier" else ()),
-            }
+            enumerators = walk(kind, "enumerator") if kind.type == "enum_specifier" else ()
+            names = set(map(declared_name, (kind, *enumerators)))
         if core.type in ("function_definition", "declaration") and not self._is_for_device:
             return names - {""}
         owners = (
-            text_of(each).partition("<")[0]
+            text_of(each).partition("<")[0].partition("::")[0]
             for part in declarators
             for each in walk(part, "qualified_identifier")
             if core.type == "function_definition" and each.parent == part and each == part.children[0]
         )
-        return {
-            *names,
-            declared_name(core),
-            *map(declared_name, declarators),
-            *(each.partition("::")[0] for each in owners),
-        } - {""}
+        return {*names, *map(declared_name, (core, *declarators)), *owners} - {""}
 
     @property
     def _is_for_device(self) -> bool:
         head = re.sub(r"//.*", "", self.text).partition("{")[0]
-        if self.core.type == "declaration" and "__global__" in head:
-            return False
-        is_constant = self.core.type == "declaration" and re.match(r"[^(=]*\bconst\b[^(=]*(=|$)", head)
-        return bool(
-            _ON_DEVICE.search(head)
-            or is_constant
-            or (
-                self.core.type == "function_definition"
-                and re.search(r"\b[A-Z_]*(DEVICE|HD|GLOBAL|KERNEL)[A-Z_]*\b", head)
-            )
-        )
+        if self.core.type == "declaration":
+            is_constant = re.match(r"[^(=]*\bconst\b[^(=]*(=|$)", head)
+            return "__global__" not in head and bool(is_constant or _ON_DEVICE.search(head))
+        return bool(_ON_DEVICE.search(head) or _DEVICE_MACRO.search(head))
+
+    @property
+    def has_code(self) -> bool:
+        return any(walk(self.node, "function_definition"))
 
     def holds_any(self, places: Collection[Place]) -> bool:
         return any(line.origin in places for line in self.lines)
 
 
+def parsed(lines: Sequence[Line]) -> Source:
+    return Source(Path(), "\n".join(line.text for line in lines).encode(errors="surrogateescape"))
+
+
 def slice_of(lines: Sequence[Line], kernel: str, executed: Collection[Place], prunes: bool) -> list[Line]:
     """`executed` are the places in the kernel's PTX. With `prunes`, overloads that have none are left out."""
-    source = Source(Path(), "\n".join(line.text for line in lines).encode(errors="surrogateescape"))
+    source = parsed(lines)
     items = list(_items(source.root, (), source, lines))
     running = [each for each in items if each.holds_any(executed) and each.core.type not in _MACROS]
     kept, wanted = set(running), {kernel}
-    definitions = Counter(name for each in items if _has_code(each) for name in each.names)
+    definitions = Counter(name for each in items if each.has_code for name in each.names)
     rivals = {name for each in running for name in each.names if definitions[name] > 1} if prunes else set()
     while True:
         wanted |= {word for each in kept for word in each.words}
         more = {
-            each for each in items if each.names & wanted and not (each.names & rivals and _has_code(each))
+            each for each in items if each.names & wanted and not (each.names & rivals and each.has_code)
         } - kept
         if not more:
             break
         kept |= more
     spaces = {name for each in kept for name in each.namespaces}
     own = {name for each in items for name in each.namespaces}
-    kept |= {
-        each
-        for each in items
-        if each.text.lstrip().startswith("using namespace")
-        and each.names & {"cub", "nvcuda", "wmma", "cooperative_groups"}
-    }
-    kept = {
-        each
-        for each in kept
-        if not each.text.lstrip().startswith("using namespace") or not each.names & (own - spaces)
-    }
-    kept |= {
-        each for each in items if each.text.lstrip().startswith("using namespace") and each.names & spaces
-    }
+    for each in items:
+        if not each.text.lstrip().startswith("using namespace"):
+            continue
+        if each.names & (own - spaces):  # nothing is left of that namespace
+            kept.discard(each)
+        elif each.names & (spaces | _LIBRARY_NAMESPACES):
+            kept.add(each)
     return list(_laid_out([each for each in items if each in kept]))
-
-
-def _has_code(item: _Item) -> bool:
-    return any(True for _ in walk(item.node, "function_definition"))
 
 
 def _items(
