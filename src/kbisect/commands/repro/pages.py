@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from kbisect.code.toolkit import dotted
 from kbisect.commands.repro.making import FIX, Program
 from kbisect.commands.repro.picture import picture_of
-from kbisect.commands.repro.program import holds_captured_data
 from kbisect.commands.repro.record import Record
 from kbisect.commands.repro.templating import render
 from kbisect.report.document import Json
@@ -70,24 +70,19 @@ def _scrubbed(value: Any, scrubber: Scrubber, field: str = "") -> Any:
 
 def holdings(program: Program, record: Record) -> str:
     """What of the user's the folder gives away."""
-    quotes_source = record.report["fix"] or any(_listings(record))
-    parts = [
-        "one kernel's source, with lines near it and near the fix"
-        if program.files
-        else "lines of source"
-        if quotes_source
-        else ""
-    ]
+    parts = []
+    if program.files:
+        parts.append("one kernel's source, with lines near it and near the fix")
+    elif record.report["fix"] or any(_listings(record)):
+        parts.append("lines of source")
     if program.showing:
-        parts.append(
-            "data captured from the test"
-            if holds_captured_data(program.showing.scene)
-            else "the launch's sizes, but only made-up arrays"
-        )
+        is_captured = any(each.values.any() and not each.is_ramp for each in program.showing.scene.buffers)
+        made_up = "the launch's sizes, but only made-up arrays"
+        parts.append("data captured from the test" if is_captured else made_up)
     variables = [f"`{name}`" for name in reported(record.environment)]
     kept = ["the commit", "the command as it is shown", *variables]
     return (
-        f"This folder holds {', and '.join(filter(None, parts)) or 'no source and no data'}. "
+        f"This folder holds {', and '.join(parts) or 'no source and no data'}. "
         f"{record.scrubber.statement(kept)} Read it before you post it."
     )
 
@@ -109,10 +104,9 @@ def _listings(record: Record) -> Iterator[Json]:
             continue
         notes: dict[int, list[str]] = {}
         for place, access in (each for each in places if each[0]["file"] == file):
-            is_threads = access.get("thread") is not None
-            notes.setdefault(place["line"], []).extend(
-                [f"thread {access['thread']}: {access['action']}"] if is_threads else []
-            )
+            said = notes.setdefault(place["line"], [])
+            if access.get("thread") is not None:
+                said.append(f"thread {access['thread']}: {access['action']}")
         lines = enumerate(path.read_text("utf-8-sig", errors="replace").split("\n"), 1)
         near = [
             (number, text.rstrip(), notes.get(number))
@@ -132,14 +126,7 @@ def _timeline(report: Json, kernel: Json | None) -> Iterator[Json]:
     launches = report["launches"]
     if guilty and all(each["number"] != guilty["number"] for each in launches):
         launches = sorted([*launches, guilty], key=lambda each: each["number"])
-
-    def key(launch: Json) -> tuple[object, ...]:
-        return (
-            launch["kernel"],
-            launch["stream"],
-            bool(guilty and (launch["number"], launch["kernel"]) == (guilty["number"], guilty["kernel"])),
-        )
-
-    for (_, _, is_guilty), group in groupby(launches, key):
-        first, *rest = group
-        yield {**first, "count": 1 + len(rest), "is_guilty": is_guilty}
+    identity = itemgetter("number", "kernel")
+    marked = (each | {"is_guilty": guilty and identity(each) == identity(guilty)} for each in launches)
+    for _, (first, *rest) in groupby(marked, itemgetter("kernel", "stream", "is_guilty")):
+        yield first | {"count": 1 + len(rest)}

@@ -53,10 +53,6 @@ def program_files(showing: Showing, kernel: SlicedKernel, title: str, scrubber: 
     return files | {f"data/{name}.expected.npy": _npy(values) for name, values in expected.items()}
 
 
-def holds_captured_data(scene: Scene) -> bool:
-    return any(each.values.any() and not each.is_ramp for each in scene.buffers)
-
-
 def _npy(values: NDArray[Any]) -> bytes:
     np.save(file := io.BytesIO(), values)
     return file.getvalue()

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from kbisect.model import Test
 from kbisect.report.document import SCHEMA, Json
@@ -84,53 +85,33 @@ def last_run(start: Path) -> Path:
 
 
 def load_record(folder: Path) -> Record:
-    run, document = (
-        _read(folder / "run.json", "version", VERSION),
-        _read(folder / "report.json", "schema", SCHEMA),
-    )
+    run = _read(folder / "run.json", "version", VERSION)
+    document = _read(folder / "report.json", "schema", SCHEMA)
     try:
-        faulty = [
-            each
-            for each in zip(document.get("tests", [document]), run["tests"], strict=True)
-            if each[0]["cause"]
-        ]
-        if not faulty:
+        tests = msgspec.convert(run["tests"], list[Test], dec_hook=lambda _, text: Path(text))
+        pairs = zip(document.get("tests", [document]), tests, strict=True)
+        if not (faulty := [(report, test) for report, test in pairs if report["cause"]]):
             raise CannotJudge(f"the run in {folder} found nothing wrong, so there is nothing to report")
         report, test = faulty[0]
         settings = Settings(Path(run["directory"]), "cpu", run["build"], timeout=run["timeout"])
-        return Record(
-            folder,
-            report,
-            _test(**test),
-            settings,
-            run["command"],
-            run["commit"],
-            run["driver"],
-            run["environment"],
-            _scrubber(run, report, settings),
+        command, environment = run["command"], run["environment"]
+        operands = secret_operands((report["failure"] or {}).get("values", {}))
+        scrubber = Scrubber(
+            settings.root,
+            settings.directory,
+            arguments=command[command.index("--") + 1 :] if "--" in command else (),
+            commands=[settings.build],
+            tests=tests,
+            environment=environment,
+            known_secrets=[*run.get("secrets", ()), *operands],
+            hosts=run.get("hosts", ()),
         )
-    except (KeyError, TypeError, ValueError) as error:
+        commit, driver = run["commit"], run["driver"]
+    except (KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
         raise CannotJudge(
             f"the run in {folder} is damaged ({error!r}). Make it again with `kbisect run`."
         ) from None
-
-
-def _scrubber(run: Json, report: Json, settings: Settings) -> Scrubber:
-    command = run["command"]
-    cut = command.index("--") if "--" in command else len(command)
-    return Scrubber(
-        settings.root,
-        settings.directory,
-        arguments=command[cut + 1 :],
-        commands=[settings.build],
-        tests=[_test(**each) for each in run["tests"]],
-        environment=run["environment"],
-        known_secrets=[
-            *run.get("secrets", ()),
-            *secret_operands((report["failure"] or {}).get("values", {})),
-        ],
-        hosts=run.get("hosts", ()),
-    )
+    return Record(folder, report, test, settings, command, commit, driver, environment, scrubber)
 
 
 def _read(path: Path, key: str, newest: int) -> Json:
@@ -145,10 +126,3 @@ def _read(path: Path, key: str, newest: int) -> Json:
     if version > newest:
         raise CannotJudge(f"{path} is from a newer kbisect")
     return content
-
-
-def _test(program: str, directory: str, **rest: Any) -> Test:
-    fields: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in rest.items()
-    }
-    return Test(Path(program), directory=Path(directory), **fields)
