@@ -2,9 +2,11 @@
 
 import json
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from kbisect.engine.belief import Evidence
 from kbisect.support.entries import write_whole
@@ -38,30 +40,20 @@ class Notebook:
     @classmethod
     def open(cls, path: Path, question: dict[str, Any]) -> "Notebook":
         """Empty, unless the same question was asked before and not answered."""
-        notebook = cls(path, question)
         if not path.exists():
-            return notebook
+            return cls(path, question)
         try:
             stored = json.loads(path.read_bytes())
             if stored["version"] > VERSION:
                 raise CannotJudge(f"{path} was written by a newer kbisect")
             if stored["question"].get("checkout") != question.get("checkout"):
-                return notebook  # the same commits were built from other files
-            notebook.target, notebook.builds = Target(**stored["target"]), stored["builds"]
-            notebook.evidence.update({name: Evidence(**each) for name, each in stored["evidence"].items()})
-            notebook.inputs = Inputs(**{name: frozenset(each) for name, each in stored["inputs"].items()})
-        except (ValueError, KeyError, TypeError, AttributeError):
+                return cls(path, question)  # the same commits were built from other files
+            notebook = msgspec.convert(stored | {"path": path}, cls)
+        except (ValueError, KeyError, TypeError, AttributeError, msgspec.ValidationError):
             raise CannotJudge(f"{path} is damaged. Delete it to start again.") from None
-        return notebook
+        return replace(notebook, evidence=defaultdict(Evidence, notebook.evidence))
 
     def save(self) -> None:
         assert self.target
-        stored = {
-            "version": VERSION,
-            "question": self.question,
-            "target": asdict(self.target),
-            "evidence": {name: asdict(each) for name, each in self.evidence.items()},
-            "inputs": {name: sorted(each) for name, each in asdict(self.inputs).items()},
-            "builds": self.builds,
-        }
-        write_whole(self.path, json.dumps(stored).encode())
+        stored = {name: value for name, value in vars(self).items() if name != "path"}
+        write_whole(self.path, json.dumps({"version": VERSION, **msgspec.to_builtins(stored)}).encode())
