@@ -18,15 +18,8 @@ def describe_bump(bump: Bump, project: Project, is_mending: bool) -> str:
     if not is_checked_out(folder):
         return f"{news} To go on inside it, check out that commit with its submodules."
     [test], (older, newer) = project.tests, ("--broken", "--fixed") if is_mending else ("--good", "--bad")
-    words = [
-        "kbisect",
-        "bisect",
-        os.path.relpath(test.program, folder),
-        older,
-        bump.old[:9],
-        newer,
-        bump.new[:9],
-    ]
+    program = os.path.relpath(test.program, folder)
+    words = ["kbisect", "bisect", program, older, bump.old[:9], newer, bump.new[:9]]
     words += ["--build", _build_from(folder, project), *["--"] * bool(test.arguments), *test.arguments]
     return f"{news} To go on inside it, run: cd {shlex.quote(os.path.relpath(folder))} && {shlex.join(words)}"
 

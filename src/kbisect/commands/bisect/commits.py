@@ -62,24 +62,16 @@ class CommitSearch:
         return not self._repository.first_parents(tip, commit)
 
     def _along(self, line: Sequence[str], risk: float) -> Culprit:
-        follower, groups = self._follower, [list(line)]
+        follower, evidence, groups = self._follower, self._follower.notebook.evidence, [list(line)]
 
         def versions() -> list[Evidence]:
             groups[:] = self._groups(line)[:: -1 if self._is_mending else 1]
-            return [
-                _together(
-                    [follower.notebook.evidence[each] for each in group if each in follower.notebook.evidence]
-                )
-                for group in groups
-            ]
+            return [_together([evidence[each] for each in group if each in evidence]) for group in groups]
 
         def run(place: int) -> None:
-            known = [each for each in groups[place] if each in follower.notebook.evidence]
-            follower.run(
-                follower.built
-                if follower.built in groups[place] and follower.built
-                else (known or groups[place])[0]
-            )
+            """The commit that is built already, or else one that has been run before."""
+            options = [*(each for each in groups[place] if each in evidence), *groups[place]]
+            follower.run(follower.built if follower.built in options else options[0])
 
         answer = search(versions, run, 1 - risk, follower.patience)
         if answer.places.start == 0:

@@ -17,6 +17,7 @@ from kbisect.workspace.lock import locked
 
 _REQUEST_URL = re.compile(r"(\w+://.+?)/(?:-/)?(?:pulls?|merge_requests)/(\d+)(?:[/?#.].*)?")
 _REQUEST_REFS = ("refs/pull/{}/head", "refs/merge-requests/{}/head")
+_ONLY_OBJECTS = ("--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap=")
 _NEEDS_GIT = re.compile(
     rb"^((---|\+\+\+) /dev/null|(rename|copy) from |(new|deleted) (file )?mode |GIT binary)", re.M
 )
@@ -58,9 +59,8 @@ def _from_file(path: Path, start: Path, root: Path) -> Overlay:
 def _from_git(repository: Repository, name: str, remote: str | None) -> Change:
     if url := _REQUEST_URL.fullmatch(name.strip("<>")):
         return _from_request(repository, remote or _remote_for(repository, url[1]), url[2])
-    is_branch = bool(
-        repository.ask("for-each-ref", *(f"refs/{kind}/{name}" for kind in ("heads", "remotes", "tags")))
-    ) and repository.commit(name)
+    refs = (f"refs/{kind}/{name}" for kind in ("heads", "remotes", "tags"))
+    is_branch = repository.ask("for-each-ref", *refs) and repository.commit(name)
     if (number := re.fullmatch(r"[#!]?(\d{1,6})", name)) and not is_branch:
         return _from_request(repository, remote or _remote_for(repository, None), number[1])
     ends = [repository.commit(each or "HEAD") for each in re.split(r"\.{2,3}", name, maxsplit=1)]
@@ -79,14 +79,11 @@ def _remote_for(repository: Repository, url: str | None) -> str:
 
     remotes = repository.ask("remote").split()
     if url:
-        return next(
-            (each for each in remotes if place(repository.ask("config", f"remote.{each}.url")) == place(url)),
-            url,
-        )
+        places = ((each, place(repository.ask("config", f"remote.{each}.url"))) for each in remotes)
+        return next((name for name, each in places if each == place(url)), url)
     # In a fork, pull requests are the upstream project's.
-    if not (
-        choice := [each for each in ("upstream", "origin") if each in remotes] or remotes[: len(remotes) == 1]
-    ):
+    choice = remotes if len(remotes) == 1 else [each for each in ("upstream", "origin") if each in remotes]
+    if not choice:
         raise CannotJudge("say which remote has the pull request, with --remote, or give its URL")
     return choice[0]
 
@@ -97,29 +94,15 @@ def _from_request(repository: Repository, remote: str, number: str) -> Change:
     known = dict(zip(listed[1::2], listed[::2], strict=True))
     if not (ref := next((each for each in refs if each in known), None)):
         raise CannotJudge(f"{remote} has no pull request {number}")
-    repository.ask(
-        "fetch",
-        "--no-tags",
-        "--no-write-fetch-head",
-        "--no-recurse-submodules",
-        "--refmap=",
-        "--end-of-options",
-        remote,
-        ref,
-        *({"HEAD"} & known.keys()),
-    )
+    repository.ask("fetch", *_ONLY_OBJECTS, "--end-of-options", remote, ref, *({"HEAD"} & known.keys()))
     tip, title = known[ref], f"pull request {number}"
     base = _base_of_request(repository, tip, known.get("HEAD"))
     commits = repository.ask("log", "-20", "--format=  %h %s (%an)", f"{base}..{tip}")
     files = repository.ask(
         "diff-tree", "-r", "--ignore-submodules=none", "--stat=100", "--stat-count=40", base, tip
     )
-    return Change(
-        title,
-        overlay_of_commits(repository, base, tip, title),
-        tip,
-        f"Fetched {title} from {remote}:\n{commits}\n{files}",
-    )
+    fetched = f"Fetched {title} from {remote}:\n{commits}\n{files}"
+    return Change(title, overlay_of_commits(repository, base, tip, title), tip, fetched)
 
 
 def _base_of_request(repository: Repository, tip: str, main: str | None) -> str:
