@@ -25,13 +25,11 @@ Reader = Callable[[str, str, Match], Failure]
 
 def _plain(_before: str, _after: str, found: Match) -> Failure:
     fields = found.groupdict()
-    frame = Frame(
-        plain_name(fields.get("function") or ""), fields.get("file"), int(fields.get("line") or 0) or None
-    )
+    frame = _frame(fields.get("function"), fields.get("file"), fields.get("line"))
     message = re.split(r"\[ Stack-Trace|\s{3,}", fields.get("message") or found[0])[0]
     pair = re2.search(r"Check failed: (.+) [<>=!]=? (.+) \((\S+) vs\. (\S+)\)", message)
     values = _numbers({pair[1]: pair[3], pair[2]: pair[4]}) if pair else {}
-    return Failure("check", message.strip()[:_MAX_MESSAGE], frame, fields.get("expression"), values)
+    return Failure("check", message.strip(), frame, fields.get("expression"), values)
 
 
 def _by(framework: Framework) -> Reader:
@@ -39,7 +37,7 @@ def _by(framework: Framework) -> Reader:
         failure = _plain(before, after, found)
         if not (reading := framework.first_failure(before + after)):
             return failure
-        message = " ".join(reading.message.split())[:_MAX_MESSAGE]
+        message = " ".join(reading.message.split())
         return replace(failure, message=message, values=_numbers(reading.values), test_case=reading.test_case)
 
     return read
@@ -53,7 +51,7 @@ def _python(_before: str, after: str, found: Match) -> Failure:
     )
     stack = tuple(Frame(function, file, int(line)) for file, line, function in reversed(places))
     frame = next((each for each in stack if not re2.search(r"-packages/|/lib/python", each.file or "")), None)
-    message = ending[1].strip()[:_MAX_MESSAGE] if ending else "a Python exception"
+    message = ending[1].strip() if ending else "a Python exception"
     return Failure("exception", message, frame, values=_array_values(text), stack=stack)
 
 
@@ -70,13 +68,8 @@ def _pytest(before: str, after: str, found: Match) -> Failure:
     frame = place and Frame(titles[-1] if titles else "", place[1], int(place[2]))
     pair = re2.search(rf"assert (?:np\.\w+\()?({_NUMBER})\)? [<>=!]=? (?:np\.\w+\()?({_NUMBER})", message)
     values = _numbers({"left": pair[1], "right": pair[2]}) if pair else _array_values(after)
-    return Failure(
-        "check",
-        (message or after[found.start() :].partition("\n")[0])[:_MAX_MESSAGE],
-        frame,
-        values=values,
-        test_case=titles[-1] if titles else None,
-    )
+    message = message or after[found.start() :].partition("\n")[0]
+    return Failure("check", message, frame, values=values, test_case=titles[-1] if titles else None)
 
 
 def _array_values(text: str) -> dict[str, Value]:
@@ -133,6 +126,7 @@ def read_failure(pattern: str, before: str, after: str) -> Failure | None:
     if not (found := re2.search(pattern, after)):
         return None
     failure = READERS[pattern](before, after, found)
+    failure = replace(failure, message=failure.message[:_MAX_MESSAGE])
     frames = list(_gdb_frames(after)) or [(frame, {}) for frame in _printed_frames(after)]
     own = next((index for index, (frame, _) in enumerate(frames) if not _is_plumbing(frame)), None)
     if own is None or failure.test_case:
@@ -152,35 +146,34 @@ def read_failure(pattern: str, before: str, after: str) -> Failure | None:
 
 
 def _is_system(frame: Frame) -> bool:
-    return bool(re2.search(r"^/usr/|sysdeps/|nptl/|stdlib/", frame.file or "")) or frame.function.startswith(
-        "__"
-    )
+    is_in_system_file = re2.search(r"^/usr/|sysdeps/|nptl/|stdlib/", frame.file or "")
+    return bool(is_in_system_file) or frame.function.startswith("__")
 
 
 def _is_plumbing(frame: Frame) -> bool:
-    return (
-        _is_system(frame)
-        or (bool(_NOT_THE_TEST.search(frame.function)) and not re2.search("[Tt]est", frame.function))
-        or frame.function.startswith("operator")
-    )
+    is_helper = _NOT_THE_TEST.search(frame.function) and not re2.search("[Tt]est", frame.function)
+    return bool(is_helper) or _is_system(frame) or frame.function.startswith("operator")
 
 
 def _gdb_frames(text: str) -> Iterator[tuple[Frame, dict[str, Value]]]:
     for number, entry in enumerate(re.split(r"\s(?=#\d+\s)", text)[1:]):
         entry = re.split(r"\n(?![ \t]{2,}\S)", entry.replace("\n\n", "\n"))[0]
-        if not entry.startswith(f"#{number}") or not (
-            found := re2.match(_GDB_FRAME, re.split(r"\s\(gdb\)", entry)[0])
-        ):
+        found = re2.match(_GDB_FRAME, re.split(r"\s\(gdb\)", entry)[0])
+        if not found or not entry.startswith(f"#{number}"):
             return
         arguments = dict(re2.findall(r"(\w+)=(?:\w+@entry=)?([^\s,]+)(?:,|$)", found[2]))
         arguments.pop("line", None)
-        yield Frame(plain_name(found[1]), found[3], int(found[4] or 0) or None), _numbers(arguments)
+        yield _frame(found[1], found[3], found[4]), _numbers(arguments)
 
 
 def _printed_frames(text: str) -> Stack:
     """Those of glibc's backtrace_symbols(), demangled."""
     names = re2.findall(r"\S\((\w[^\n]*?)\+0x[0-9a-f]+\)\s*\[0x", text)
     return tuple(Frame(plain_name(name.rpartition("] ")[2])) for name in names)
+
+
+def _frame(function: str | None, file: str | None, line: str | None) -> Frame:
+    return Frame(plain_name(function or ""), file, int(line or 0) or None)
 
 
 def _numbers(printed: Mapping[str, str]) -> dict[str, Value]:

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -46,10 +46,10 @@ _IN_A_NAME = re.compile(
     rb"(\.py::[\w:]*(\[[^]\n]*)?|(RUN|OK|FAILED) +\] \S+|(Test +#|Start +)\d+: [\w -]*)\Z"
 )
 # Catch2 puts a test's name between two rules.
-_RULE, _UNDER_A_RULE = (
-    re.compile(rb"\n[^\n]{0,80}-{79} *\n"),
-    re.compile(rb"-{79} *\n([^\n]*\w[^\n]*\n)?[^\n]*\Z"),
-)
+_RULE = re.compile(rb"\n[^\n]{0,80}-{79} *\n")
+_UNDER_A_RULE = re.compile(rb"-{79} *\n([^\n]*\w[^\n]*\n)?[^\n]*\Z")
+_OPTIONS = re2.Options()
+_OPTIONS.encoding, _OPTIONS.max_mem = re2.Options.Encoding.LATIN1, 24 << 20
 _NEXT = "Run `kbisect run TEST` where it fails, or ask for the report of `kbisect repro`."
 
 
@@ -87,15 +87,9 @@ def explain(log: BinaryIO) -> Explanation:
     return result
 
 
-def _options() -> Any:
-    options = re2.Options()
-    options.encoding, options.max_mem = re2.Options.Encoding.LATIN1, 24 << 20
-    return options
-
-
 @cache
 def _compiled(pattern: str) -> Any:
-    return re2.compile(pattern.encode(), _options())
+    return re2.compile(pattern.encode(), _OPTIONS)
 
 
 def _tolerant(signature: Signature) -> str:
@@ -117,7 +111,7 @@ class _Reader:
         self._passed_at = -1
         self._failures: list[tuple[int, Failure] | None] = [None, None]  # the first fatal and survivable ones
         # One pass tells which patterns a piece holds at all.
-        self._all = re2.Set.SearchSet(_options())
+        self._all = re2.Set.SearchSet(_OPTIONS)
         for pattern in self._patterns:
             self._all.Add(pattern.encode())
         self._all.Compile()
@@ -133,23 +127,21 @@ class _Reader:
                 [each for each in present if each in readers], piece
             )
         if _FAILED_TEST in present and len(self._failed) < MAX_FAILED_TESTS:
-            for found in islice(_matches(_FAILED_TEST, piece), 4 * MAX_FAILED_TESTS):
+            for found in _matches(_FAILED_TEST, piece, 4 * MAX_FAILED_TESTS):
                 self._failed[next(filter(None, found.groups())).decode(errors="replace").strip()] = None
         for pattern in NAMING if len(self._failed) < MAX_FAILED_TESTS else ():
-            for found in islice(_matches(pattern, piece), _MAX_LOOKS // 4 * (pattern in present)):
+            for found in _matches(pattern, piece, _MAX_LOOKS // 4) if pattern in present else ():
                 if (failure := read_failure(pattern, *piece.around(found.start()))) and failure.test_case:
                     self._failed[failure.test_case] = None
         if _ALL_PASSED in present:
-            for found in islice(_matches(_ALL_PASSED, piece), _MAX_LOOKS):
+            for found in _matches(_ALL_PASSED, piece):
                 self._passed_at = piece.offset + found.start()
 
     def _look_for(self, signature: Signature, pattern: str, piece: Piece) -> None:
-        for found in islice(_matches(pattern, piece), _MAX_LOOKS):
+        for found in _matches(pattern, piece):
             if signature.weight == "silent" or _counts(piece, found.start(), signature.even_if_passed):
-                self._sightings[signature] = (
-                    piece.offset + found.start(),
-                    piece.line_at(found.start()).strip(),
-                )
+                line = piece.line_at(found.start()).strip()
+                self._sightings[signature] = piece.offset + found.start(), line
                 return
 
     def conclude(self) -> Explanation:
@@ -164,15 +156,10 @@ class _Reader:
         by_weight: dict[str, list[Remark]] = {}
         for signature, (position, line) in sorted(self._sightings.items(), key=lambda each: each[1]):
             # A test that passes may well print the errors that it provokes.
-            if (
-                has_failed
-                or signature.even_if_passed
-                or signature.weight == "silent"
-                or position > self._passed_at
-            ):
-                by_weight.setdefault(signature.weight, []).append(
-                    Remark(Cause(signature.cause), signature.summary, signature.remedy, line)
-                )
+            is_excused = position <= self._passed_at and not has_failed and not signature.even_if_passed
+            if signature.weight == "silent" or not is_excused:
+                remark = Remark(Cause(signature.cause), signature.summary, signature.remedy, line)
+                by_weight.setdefault(signature.weight, []).append(remark)
         causes = (
             by_weight.get("cause")
             or by_weight.get("number")
@@ -182,11 +169,9 @@ class _Reader:
         return result
 
 
-def _matches(pattern: str, piece: Piece) -> Iterator[Any]:
-    for found in _compiled(pattern).finditer(piece.data, piece.start):
-        if found.start() >= piece.end:
-            return
-        yield found
+def _matches(pattern: str, piece: Piece, most: int = _MAX_LOOKS) -> Iterator[Any]:
+    matches = islice(_compiled(pattern).finditer(piece.data, piece.start), most)
+    return takewhile(lambda found: found.start() < piece.end, matches)
 
 
 def _counts(piece: Piece, position: int, even_if_passed: bool = False) -> bool:
@@ -208,11 +193,7 @@ def _counts(piece: Piece, position: int, even_if_passed: bool = False) -> bool:
 
 
 def _first_failure(patterns: list[str], piece: Piece) -> tuple[int, Failure] | None:
-    starts = [
-        (found.start(), pattern)
-        for pattern in patterns
-        for found in islice(_matches(pattern, piece), _MAX_LOOKS)
-    ]
+    starts = [(found.start(), pattern) for pattern in patterns for found in _matches(pattern, piece)]
     for start, pattern in sorted(starts):
         if _counts(piece, start) and (failure := read_failure(pattern, *piece.around(start))):
             return piece.offset + start, failure
@@ -232,14 +213,9 @@ def _from_values(failure: Failure | None) -> Remark:
     apart = abs(floats[0] - floats[1]) / max(abs(floats[0]), abs(floats[1]))
     if apart < _ROUNDING:
         summary = f"The values differ by only {apart:.1g} of their size, which is most likely rounding."
-        return Remark(
-            Cause.ROUNDOFF,
-            summary,
-            "`kbisect run TEST` measures how far rounding moves them, and suggests a tolerance.",
-        )
-    far = (
-        f" The values are {apart:.0%} apart, which is not rounding."
-        if apart > 0.01 and abs(floats[0] - floats[1]) > 1e-3
-        else ""
-    )
-    return replace(unknown, summary=unknown.summary + far)
+        remedy = "`kbisect run TEST` measures how far rounding moves them, and suggests a tolerance."
+        return Remark(Cause.ROUNDOFF, summary, remedy)
+    if apart > 0.01 and abs(floats[0] - floats[1]) > 1e-3:
+        far = f"The values are {apart:.0%} apart, which is not rounding."
+        return replace(unknown, summary=f"{unknown.summary} {far}")
+    return unknown

@@ -74,9 +74,8 @@ class Piece:
 
     def _line_bounds(self, position: int) -> tuple[int, int]:
         last = self.data.find(b"\n", position + 1, position + _AFTER)
-        return self.data.rfind(
-            b"\n", max(position - _AFTER, 0), position + 1
-        ) + 1, last if last >= 0 else len(self.data)
+        first = self.data.rfind(b"\n", max(position - _AFTER, 0), position + 1) + 1
+        return first, last if last >= 0 else len(self.data)
 
 
 def pieces(log: BinaryIO, legibility: Legibility) -> Iterator[Piece]:
