@@ -25,12 +25,7 @@ def command(patches: tuple[Path, ...], as_json: bool) -> int:
         entries = [dict(zip(("name", "from", "summary"), row, strict=True)) for row in rows]
         print_json({"schema": SCHEMA, "patches": entries})
         return 0
-    formatter = click.HelpFormatter()
-    formatter.write_dl(
-        [
-            (name, summary if origin == "built in" else f"{summary} ({origin})")
-            for name, origin, summary in rows
-        ]
-    )
+    listed = [(name, text if origin == "built in" else f"{text} ({origin})") for name, origin, text in rows]
+    (formatter := click.HelpFormatter()).write_dl(listed)
     say(formatter.getvalue().rstrip("\n"))
     return 0
