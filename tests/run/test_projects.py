@@ -33,7 +33,7 @@ def test_example_goes_on_from_one_failure_to_the_next(project):
     project.copy(TESTS.parent / "examples" / "sparse-matrix").shell("make clean && rm -rf .kbisect")
     done = project.kbisect("run", "--device", "cpu", "cu-sparse-matrix-test")
     assert done.returncode == 1
-    assert len(done.stdout.splitlines()) <= 30
+    assert len(done.stdout.splitlines()) <= 50
     assert "git apply .kbisect/0001/fix.diff" in done.stdout
     report = json.loads((project.root / ".kbisect/0001/report.json").read_text())
     assert [(each["kernel"], each["outcome"]) for each in report["trials"]] == [

@@ -152,7 +152,6 @@ _OTHERS = {
     ),
     Basis.RETEST: ("{kernel} lacks synchronisation: with it added, the test stops failing.", ""),
     Basis.PATCH_ALONE: ("The patch stops the failure. kbisect could not tell its cause.", ""),
-    Basis.LEADS: ("The GPU shows the failure but not its cause.{leads}", "{further}"),
     Basis.UNCHECKED: (_UNCHECKED[0] + "{why}.", _UNCHECKED[1]),
     Basis.DEAD_ASSERTS: (
         _UNCHECKED[0] + "its only checks are `assert`s, and NDEBUG removes them.",
@@ -198,48 +197,49 @@ def gencode_advice(card: int) -> str:
 
 def told(diagnosis: Diagnosis, report: Report) -> tuple[str, str]:
     """Its summary, and the advice that goes with it."""
-    detail, card = diagnosis.detail, report.finding.card
-    if isinstance(detail, Remark):
+    if isinstance(remark := diagnosis.detail, Remark):
         during = " This was during a retest, so that patch is not judged." * bool(report.failure)
-        return f"{detail.summary} {detail.evidence}".strip() + during, detail.remedy
+        return f"{remark.summary} {remark.evidence}".strip() + during, remark.remedy
+    if diagnosis.basis == Basis.LEADS:
+        return _of_leads(diagnosis, report)
     tables = {Basis.HAZARD: _OF_HAZARDS, Basis.LAUNCH_ERROR: _OF_LAUNCH_ERRORS, Basis.FAILED_CALL: _OF_CALLS}
-    table = tables.get(diagnosis.basis)
-    top = next(iter(diagnosis.hazards), None)
-    stand_in = (
-        "a copy"
-        if diagnosis.basis == Basis.LATENT
-        else "A copy"
-        if diagnosis.cause.is_ordering
-        else "A library call"
-    )
-    place, is_asked = top.frame if top else diagnosis.place, report.opinion or report.why_no_opinion
-    words = {
-        "kernel": name_of(diagnosis.suspects[0], report)
-        if diagnosis.suspects and (not top or top.kernel)
-        else stand_in,
+    table, blanks = tables.get(diagnosis.basis), _blanks(diagnosis, report)
+    summary, advice = table[diagnosis.cause] if table else _OTHERS[diagnosis.basis]
+    return summary.format_map(blanks), advice.format_map(blanks)
+
+
+def _of_leads(diagnosis: Diagnosis, report: Report) -> tuple[str, str]:
+    summary = "The GPU shows the failure but not its cause."
+    if diagnosis.suspects:
+        summary += " These kernels have hazards, but nothing shows that the failure depends on them."
+    if report.opinion or report.why_no_opinion:
+        return summary, "Put a patch of your own in ./patches to have it tried."
+    return summary, "Without --no-screen, the CPU device looks for the cause."
+
+
+def _blanks(diagnosis: Diagnosis, report: Report) -> dict[str, object]:
+    detail, card, top = diagnosis.detail, report.finding.card, next(iter(diagnosis.hazards), None)
+    place = top.frame if top else diagnosis.place
+    is_infinite = top and top.kind in (Kind.INFINITY, Kind.STORED_INFINITY)
+    blanks: dict[str, object] = {
+        "kernel": "A copy" if diagnosis.cause.is_ordering else "A library call",
         "place": place_of(place),
         "within": f" in {place.function} at {place.place}" if place else "",
-        "born": "an infinity"
-        if top and top.kind in (Kind.INFINITY, Kind.STORED_INFINITY)
-        else "a NaN (not a number)",
+        "born": "an infinity" if is_infinite else "a NaN (not a number)",
         "how": "on this GPU" if card else "under every schedule tried",
         "gencode": gencode_advice(card.architecture) if card else "",
-        "leads": " These kernels have hazards, but nothing shows that the failure depends on them."
-        * bool(diagnosis.suspects),
-        "further": "Put a patch of your own in ./patches to have it tried."
-        if is_asked
-        else "Without --no-screen, the CPU device looks for the cause.",
         "why": detail,
     }
+    if diagnosis.suspects and (not top or top.kernel):
+        blanks["kernel"] = name_of(diagnosis.suspects[0], report)
+    elif diagnosis.basis == Basis.LATENT:
+        blanks["kernel"] = "a copy"
     if isinstance(detail, ApiError):
-        words |= {
-            "call": detail.call + (f" at {detail.stack[0].place}" if detail.stack else ""),
-            "code": str(detail.code),
-        }
+        at = f" at {detail.stack[0].place}" if detail.stack else ""
+        blanks |= {"call": detail.call + at, "code": detail.code}
     if isinstance(detail, Rounding):
-        words["tolerance"] = _tolerance(detail)
-    summary, advice = table[diagnosis.cause] if table else _OTHERS[diagnosis.basis]
-    return summary.format_map(words), advice.format_map(words)
+        blanks["tolerance"] = _tolerance(detail)
+    return blanks
 
 
 def name_of(subject: Suspect | Hazard, report: Report) -> str:
