@@ -68,7 +68,7 @@ def test_job_from_the_manual(project):
     assert subprocess.run(["sh", "-ec", script], cwd=project.root).returncode == 1
 
     found = alerts(project.root / STEPS["github/codeql-action/upload-sarif"]["with"]["sarif_file"])
-    assert found == [("race", "error", "cu-kernels.cu", line) for line in (21, 41)]
+    assert found == [("race", "error", "cu-kernels.cu", line) for line in (21, 40)]
     artifact = project.root / STEPS["actions/upload-artifact"]["with"]["path"]
     [(name, failure)] = cases(artifact / "junit.xml").items()
     assert (name, type(failure), failure.type) == ("cu-sparse-matrix-test", junitparser.Failure, "race")

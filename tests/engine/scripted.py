@@ -97,7 +97,6 @@ class World:
         return investigate(engine, artifact, artifact.tests)
 
     def with_line(self, text, kernel, line):
-        """Far enough from the kernel's other lines for git to merge them apart."""
         mark = f"// {kernel} {sum(line.encode()) % 3}\n".encode()
         return text.replace(mark, mark + f"  {line}\n".encode())
 

@@ -26,6 +26,7 @@ class Hunk:
     function: str | None = None
     qualified_name: str | None = None  # of that function
     is_in_device_function: bool = False  # be it in the signature, or in one that the host runs too
+    is_in_kernel: bool = False
     is_device_code: bool = False  # it can change nothing else, so the host code needs no rebuild
     is_whole_file: bool = False  # added, deleted, binary, or of another mode
 
@@ -50,6 +51,7 @@ class _Holder(NamedTuple):
     function: str | None = None
     qualified_name: str | None = None
     is_device_function: bool = False
+    is_kernel: bool = False
 
 
 def hunks_of(file: Path, old: Entry | None, new: Entry | None) -> Iterator[Hunk]:
@@ -75,7 +77,10 @@ def _holder(text: source.Source, data: bytes, first: int, last: int) -> _Holder:
     """The function around these lines."""
     for each in functions_around(text, first, last):
         if each.type == "function_definition":
-            return _Holder(source.declared_name(each), qualified_name(each), each in text.device_functions)
+            is_kernel = any(child.type == "__global__" for child in each.children)
+            return _Holder(
+                source.declared_name(each), qualified_name(each), each in text.device_functions, is_kernel
+            )
     return _python_holder(data, first, last) if text.python else _Holder()
 
 
@@ -87,7 +92,7 @@ def _python_holder(data: bytes, first: int, last: int) -> _Holder:
                 and node.lineno <= max(last, first)
                 and first <= (node.end_lineno or 0)
             ):
-                return _Holder(node.name, node.name, is_numba_kernel(node))
+                return _Holder(node.name, node.name, is_numba_kernel(node), is_numba_kernel(node))
     return _Holder()
 
 

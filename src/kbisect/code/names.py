@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from kbisect.code.source import ancestors, text_of
+from kbisect.code.source import Source, ancestors, declared_name, line_of, text_of
 
 _SCOPES = ("namespace_definition", "class_specifier", "struct_specifier", "union_specifier")
 
@@ -27,3 +27,12 @@ def _parts(node: Node | None) -> Iterator[str]:
         yield text_of(node)
     else:
         yield from _parts(node.child_by_field_name("declarator") or node.child_by_field_name("name"))
+
+
+def overload_at(text: Source, line: int) -> int:
+    """How many device functions of the same name stand above the one at that line."""
+    above = [each for each in text.device_functions if line_of(each) <= line]
+    if not above or line > (function := above.pop()).end_point[0] + 1:
+        return 0
+    alike = (each for each in above if declared_name(each) == declared_name(function))
+    return sum(qualified_name(each) == qualified_name(function) for each in alike)

@@ -1,11 +1,11 @@
 """A patch in the making: a sequence of steps, any of which can be taken out again."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
-from kbisect.code.diffs import changes, unified_diff
+from kbisect.code.diffs import changes, split_lines, unified_diff
 from kbisect.code.hunks import Hunk, hunks_of, overlay_of
 from kbisect.code.sources import Sources
 from kbisect.engine.lines import origins
@@ -25,7 +25,6 @@ from kbisect.model import (
     definitions_of,
     named,
 )
-from kbisect.support import tools
 
 Steps = tuple[Step, ...]
 
@@ -86,7 +85,7 @@ def _edited(step: Step, hunks: Sequence[Hunk]) -> tuple[Definition | None, ...]:
     kernels: list[Definition] = []
     for hunk in hunks:
         if name := hunk.qualified_name:  # one that ran only after the failure is known by its name alone
-            kernels += named(launched, name) or [Definition(name)] * hunk.is_in_device_function
+            kernels += named(launched, name) or [Definition(name)] * hunk.is_in_kernel
     return tuple(dict.fromkeys(kernels))
 
 
@@ -105,16 +104,19 @@ def only(steps: Steps, kept: Sequence[int]) -> Steps | None:
     return tuple(result)
 
 
-def _merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    if base == ours:
-        return theirs
-    with tempfile.TemporaryDirectory() as scratch:
-        paths = [Path(scratch) / name for name in ("ours", "base", "theirs")]
-        for path, data in zip(paths, (ours, base, theirs), strict=True):
-            path.write_bytes(data)
-        return (
-            None if tools.attempt(["git", "merge-file", "-q", *paths]).returncode else paths[0].read_bytes()
-        )
+def _merge(base: bytes, *sides: bytes) -> bytes | None:
+    """Unlike git's merge, it takes changes to neighbouring lines: steps often add theirs at one place."""
+    edits = sorted(
+        (first, last, split_lines(side)[start:end])
+        for side in sides
+        for _, first, last, start, end in changes(base, side)
+    )
+    if any(later[0] < earlier[1] for earlier, later in pairwise(edits)):
+        return None
+    lines = split_lines(base)
+    for first, last, new in reversed(edits):
+        lines[first:last] = new
+    return b"".join(lines)
 
 
 def persists(target: Hazard, hazards: Iterable[Hazard], step: Step) -> bool:

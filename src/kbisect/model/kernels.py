@@ -17,12 +17,14 @@ class Definition:
     file: str | None = None
     line: int | None = None
     real_file: str | None = None  # with links resolved
+    overload: int = 0  # its place among those of that name in the file
 
     def __eq__(self, other: object) -> bool:
         """A device that sees only symbols cannot tell the file, so an unknown one matches any."""
         if not isinstance(other, Definition) or self.qualified_name != other.qualified_name:
             return False
-        return self.real_file == other.real_file or None in (self.real_file, other.real_file)
+        is_same = (self.real_file, self.overload) == (other.real_file, other.overload)
+        return is_same or None in (self.real_file, other.real_file)
 
     def __hash__(self) -> int:
         return hash(self.qualified_name)

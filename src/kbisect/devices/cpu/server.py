@@ -6,14 +6,15 @@ import socketserver
 import threading
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 
-from kbisect.code import symbols
+from kbisect.code import source, symbols
 from kbisect.code.device_code import DeviceCode
+from kbisect.code.names import overload_at
 from kbisect.code.origins import GENERATED, with_users_lines
 from kbisect.code.ptx.fatbin import ptx_texts
 from kbisect.code.ptx.module import Function, Module
@@ -155,7 +156,14 @@ def _kernel_of(function: Function, toolkit: Toolkit) -> Kernel:
     place = next(places, (None, None))
     if place[0] == GENERATED:  # CuPy wrote its head
         place = next((each for each in places if not toolkit.is_system_file(each[0])), (None, None))
-    return symbols.kernel_of(function.name, *place)
+    kernel, (file, line) = symbols.kernel_of(function.name, *place), place
+    text = (
+        source.read(file)
+        if file and source.is_c_like(Path(file)) and not toolkit.is_system_file(file)
+        else None
+    )
+    overload = overload_at(text, line) if text and line else 0
+    return replace(kernel, definition=replace(kernel.definition, overload=overload))
 
 
 def _problem(reason: str) -> messages.Problem:

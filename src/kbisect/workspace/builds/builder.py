@@ -184,6 +184,8 @@ class TreeBuilder:
             self.project = replace(project, watched=watched)
             with suppress(DoesNotCompile):
                 self._compile_kernels(title)
+        if self._code.is_ambiguous:  # only the program's own PTX is sure to be the right one
+            self._code = DeviceCode()
         if project.builds and not self._code.units:
             number = architecture_of(project.tests[0].program, project.settings.root)
             self._add_flags(f"-gencode arch=compute_{number},code=compute_{number} -lineinfo -g")

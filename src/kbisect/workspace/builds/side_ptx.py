@@ -11,12 +11,11 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 from kbisect.code.device_code import DeviceCode, Unit
 from kbisect.code.ptx.fatbin import best_architecture
-from kbisect.code.ptx.program import stable_name
 from kbisect.support import cache, tools
 from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.support.errors import DoesNotCompile
@@ -95,7 +94,8 @@ def compile_device_code(
     finally:
         # An interrupt does not wait for the compilers: they are stopped as the sources are put back.
         pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
-    code = DeviceCode([unit for unit, _ in made], partial(sources_behind, recipes=recipes))
+    names = {recipe.output.name for recipe in recipes if recipe.output and recipe.links}
+    code = DeviceCode([unit for unit, _ in made], {name: sources_behind(name, recipes) for name in names})
     return code, any(is_fresh for _, is_fresh in made)
 
 
@@ -115,8 +115,4 @@ def _compile(
         (*command, "-ptx", "-lineinfo", str(source)), directory, ".ptx", seconds
     )
     text = path.read_text(errors="surrogateescape")
-    names = re.findall(
-        r"\.entry\s+([\w$]+)|^(?:\.\w+ )?\.(?:global|const)\s[^=;\[]*?([\w$]+)\s*[=;\[]", text, re.M
-    )
-    stable = frozenset(stable_name(entry or variable) for entry, variable in names)
-    return Unit(source, inputs, text, stable, relocatable, command, directory), is_fresh
+    return Unit(source, inputs, text, relocatable, command, directory), is_fresh
