@@ -115,6 +115,8 @@ def test_math_libraries(tmp_path, monkeypatch):
     ]
     program = compile_program(PROGRAMS / "math_libraries.cu", tmp_path, f"-L{toolkit}/lib", *names)
     assert_right(execute(program))
+    monkeypatch.setenv("HOST_SCALAR", "1")
+    assert "memory: cublasSscal at math_libraries.cu" in execute(program).stderr
 
 
 def test_huge_allocation_costs_only_what_is_touched(tmp_path):

@@ -144,7 +144,8 @@ def _waits(access: Access) -> str:
 
 def _work(access: Access) -> str:
     launch = access.launch
-    return f"{launch.name} (stream {launch.stream}, from {place_of(access.place)}) {_VERBS[access.action]}"
+    verb = {"allocation": "allocates", "free": "frees"}.get(launch.kind) or _VERBS[access.action]
+    return f"{launch.name} (stream {launch.stream}, from {place_of(access.place)}) {verb}"
 
 
 def _memory(hazard: Hazard) -> str:

@@ -26,6 +26,19 @@ int main() {
   CHECK(cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, n, n, n, &one, a, n - 1, b, n, &zero, c, n) ==
         CUBLAS_STATUS_INVALID_VALUE);
 
+  // TF32 keeps ten bits after the point, and cublasDestroy waits.
+  float *fine = managed<float>(1), *products = managed<float>(2), *scalars = managed<float>(2);
+  *fine = 1 + 0x1p-12f, scalars[0] = 1;
+  cublasSetPointerMode(blas, CUBLAS_POINTER_MODE_DEVICE);
+  if (getenv("HOST_SCALAR")) return cublasSscal(blas, 1, &one, fine, 1), 0;
+  for (int i = 0; i < 2; i++) {
+    cublasSetMathMode(blas, i ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH);
+    CHECK(!cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, scalars, fine, 1, scalars, 1, scalars + 1,
+                       products + i, 1));
+  }
+  cublasDestroy(blas);
+  CHECK(products[0] == *fine && products[1] == 1);
+
   // A sparse matrix that swaps the first two rows, doubling one, and drops the others.
   int *starts = managed<int>(n + 1), *columns = managed<int>(2);
   float* values = managed<float>(2);

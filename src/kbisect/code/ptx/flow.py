@@ -8,11 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from kbisect.code.ptx.syntax import Body, Group, Instruction, Malformed, Name, Register, registers_in
+from kbisect.code.ptx.syntax import Body, Instruction, Malformed, Name, Register, registers_in
+from kbisect.code.ptx.uses import ENDS, JUMPS, Uses, inputs_of, results_of
 
-_JUMPS = ("bra", "brx")
-_ENDS = (*_JUMPS, "ret", "exit", "trap")
-_WITHOUT_RESULT = (*_ENDS, "st", "red", "cp", "call", "nanosleep", "prefetch")
 _FROM_ELSEWHERE = (
     "ld",
     "ldu",
@@ -37,23 +35,11 @@ class Loop:
     polls: bool
 
 
-def results_of(instruction: Instruction) -> list[Register]:
-    if instruction.opcode in _WITHOUT_RESULT or not instruction.operands:
-        return []
-    first = instruction.operands[0]
-    return registers_in(first) if isinstance(first, Register | Group) else []
-
-
-def inputs_of(instruction: Instruction) -> list[Register]:
-    operands = instruction.operands[bool(results_of(instruction)) :]
-    return [register for operand in (*operands, instruction.guard) for register in registers_in(operand)]
-
-
 class Flow:
     def __init__(self, body: Body) -> None:
         self._body = body
         self._code = code = body.instructions
-        after_jumps = (index + 1 for index, instruction in enumerate(code) if instruction.opcode in _ENDS)
+        after_jumps = (index + 1 for index, instruction in enumerate(code) if instruction.opcode in ENDS)
         self._starts = sorted({0, len(code), *body.labels.values(), *after_jumps})
         self._next = [self._successors(block) for block in range(len(self._starts) - 1)] + [[]]
         self._previous: dict[int, list[int]] = defaultdict(list)
@@ -82,7 +68,7 @@ class Flow:
         )
         if nest not in self._states:
             code = self._instructions(nest)
-            deciding = _slice((each for each in code if each.opcode in _ENDS), code)
+            deciding = _slice((each for each in code if each.opcode in ENDS), code)
             state = {register for each in deciding for register in results_of(each)}
             reads = any(each.opcode in _FROM_ELSEWHERE for each in deciding)
             self._states[nest] = sorted(state, key=lambda register: register.name), reads
@@ -111,6 +97,20 @@ class Flow:
                 live_in[block] = live
                 pending |= dict.fromkeys(self._previous[block])
         return live_in
+
+    @cached_property
+    def uses(self) -> Uses:
+        return Uses(self._code)
+
+    def follows_a_wait(self, index: int) -> bool:
+        """Does it come after, and outside, a loop that polls one address?"""
+        for back_edge, polls in self._polls.items():
+            if polls and self.leads_to(back_edge, index) and not self.leads_to(index, back_edge):
+                loop = self._code[self._back_edges[back_edge] : back_edge]
+                changing = {register for each in loop for register in results_of(each)}
+                if any(changing.isdisjoint(registers_in(each.operands[1])) for each in polls):
+                    return True
+        return False
 
     @cached_property
     def signal_reads(self) -> set[Instruction]:
@@ -173,7 +173,7 @@ class Flow:
         ]
 
     def _targets(self, instruction: Instruction) -> list[int]:
-        if instruction.opcode not in _JUMPS:
+        if instruction.opcode not in JUMPS:
             return []
         match instruction.opcode, instruction.operands:
             case "bra", (Name(label),):
@@ -190,7 +190,7 @@ class Flow:
     def _successors(self, block: int) -> list[int]:
         last = self._code[self._starts[block + 1] - 1]
         jumps = [self._block_of(target) for target in self._targets(last)]
-        if last.opcode not in _ENDS:
+        if last.opcode not in ENDS:
             return [block + 1]
         leaves = [] if jumps else [len(self._starts) - 1]
         return jumps + leaves + ([block + 1] if last.guard else [])

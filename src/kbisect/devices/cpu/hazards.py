@@ -36,6 +36,7 @@ _KINDS = {
 }
 _CAUSES = {kind: cause for cause, kinds in _KINDS.items() for kind in kinds}
 _HARMLESS = (Kind.SAME_VALUE, Kind.ABSENT_LANE, *_KINDS[Cause.NAN])
+_VOLATILE_READ, _VOLATILE_WRITE, _ATOMIC_WRITE, _BLOCK_WRITE = 2, 3, 5, 7  # of kb_access_kind
 _PLAIN_FACTS = ("size", "host_writes", "mask", "lanes", "lane", "arrived", "expected", "reads_memory")
 
 
@@ -44,7 +45,9 @@ def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
     explained = {
         _subject(log, finding)
         for _, finding in log.findings
-        if isinstance(finding, Finding) and finding.kind in (Kind.RACE, Kind.STREAM_ORDER)
+        if isinstance(finding, Finding)
+        and finding.kind in (Kind.RACE, Kind.STREAM_ORDER)
+        and not _is_flag(log, finding)
     }
     for base, finding in log.findings:
         if not isinstance(finding, Finding):
@@ -109,7 +112,21 @@ def _is_real(log: EventLog, finding: Finding, explained: set[object]) -> bool:
             and flow.leads_to(site.index, last.index)
             and not flow.leads_to(last.index, site.index)
         )
-    return True
+    return finding.kind not in (Kind.RACE, Kind.SAME_VALUE, Kind.STREAM_ORDER) or not _is_flag(log, finding)
+
+
+def _is_flag(log: EventLog, finding: Finding) -> bool:
+    """Is one side a volatile store that the other only checks for? Data needs order, and a flag none."""
+    store, other = sorted(finding.sides, key=lambda side: side.kind != _VOLATILE_WRITE)
+    if store.kind != _VOLATILE_WRITE or not (site := log.site(other)):
+        return False
+    uses = site.flow.uses
+    if other.kind == _VOLATILE_READ:
+        # Within a block, this is the warp-synchronous bug.
+        is_far = finding.kind == Kind.STREAM_ORDER or store.block != other.block
+        return is_far and uses.only_decides(site.instruction) and not site.flow.follows_a_wait(site.index)
+    is_in_scope = other.kind == _ATOMIC_WRITE or (other.kind == _BLOCK_WRITE and store.block == other.block)
+    return is_in_scope and uses.decides(site.instruction)
 
 
 def _shared_variable(translation: Translation, address: int) -> tuple[str | None, int, int | None]:

@@ -9,6 +9,7 @@ from kbisect.code.ptx.module import Function, Module
 from kbisect.code.ptx.program import Program
 from kbisect.code.ptx.syntax import Instruction, Variable
 from kbisect.devices.cpu.translate.function import FunctionWriter, aligned
+from kbisect.devices.cpu.translate.memory import host_reach
 from kbisect.devices.cpu.translate.resumable import SWEEP
 from kbisect.support.errors import CannotJudge
 
@@ -62,9 +63,11 @@ class KernelWriter:
             writers.append(FunctionWriter(self, function))
             bodies.append(writers[-1].write())
         dynamic_start = aligned(self._shared_end, 128)
+        reach = {host_reach(each) or "0" for writer in writers for each in writer.body.instructions}
         lines = [
             '#include "matrix.h"',
             f"#define DYNAMIC_SHARED {dynamic_start}",
+            f"const u32 kb_host_reach = {' | '.join(sorted({'0', *reach}))};",
             *(writer.signature() + ";" for writer in writers),
         ]
         points = writers[0].resume_points

@@ -1,11 +1,11 @@
 """Loads, stores, atomics, fences and asynchronous copies."""
 
-from kbisect.code.ptx.syntax import Address, Literal, Name, Operand, Register, Unsupported
+from kbisect.code.ptx.syntax import Address, Instruction, Literal, Name, Operand, Register, Unsupported
 from kbisect.devices.cpu.translate.floats import decode, encode
 from kbisect.devices.cpu.translate.op import PRED, U32, U64, Op, c_type, handles, items_of
 
 _SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
-_SCOPES = ("cta", "gpu", "sys")
+_SCOPES = {"cta": "KB_BLOCK", "gpu": "KB_DEVICE", "sys": "KB_SYSTEM"}
 
 
 def take_space(op: Op) -> str:
@@ -28,16 +28,27 @@ def _vector_length(op: Op) -> int:
 def _class_of(op: Op) -> tuple[str, str]:
     """How the race checker sees a load or store, and the fence that precedes it."""
     order, scope = op.take("weak", "volatile", "relaxed", "acquire", "release"), op.take(*_SCOPES)
-    # Bypassing the first-level cache is how older libraries pass flags between blocks.
-    bypasses = op.take("ca", "cs", "lu", "wb", "cg", "cv", "wt") in ("cg", "cv", "wt")
+    bypasses = op.take("ca", "cs", "lu", "wb", "cg", "cv", "wt") in ("cg", "wt")
     op.take("nc")
     if scope:
-        return "BLOCK_" if scope == "cta" else "ATOMIC_", f"kb_fence(t, {scope == 'cta':d}); " * (
-            order == "release"
-        )
+        return "BLOCK_" if scope == "cta" else "ATOMIC_", _fence(scope) * (order == "release")
     if op.instruction in op.function.flow.signal_reads:
         return "ATOMIC_", ""
-    return "VOLATILE_" * (order == "volatile" or bypasses), ""
+    # PTX ISA, "Cache Operators": they are only hints. But older libraries poll what a bypassing store wrote.
+    return "VOLATILE_" * (order == "volatile" or (bypasses and op.opcode == "st")), ""
+
+
+def _fence(scope: str) -> str:
+    return f"kb_fence(t, {_SCOPES[scope]}); "
+
+
+def host_reach(instruction: Instruction) -> str | None:
+    """How it could tell the host something while its kernel runs."""
+    if "sys" in instruction.modifiers:
+        return "KB_SYSTEM_SCOPE"
+    is_volatile_store = instruction.opcode == "st" and "volatile" in instruction.modifiers
+    stays_on_chip = {"shared", "shared::cta", "local"} & set(instruction.modifiers)
+    return "KB_VOLATILE_STORES" if is_volatile_store and not stays_on_chip else None
 
 
 def _parameter(op: Op, operand: Operand, space: str) -> str | None:
@@ -94,7 +105,7 @@ UPDATES = {
 
 @handles("atom", "red")
 def atomic(op: Op) -> str:
-    space, in_block, action = take_space(op), op.take(*_SCOPES) == "cta", op.need(*UPDATES)
+    space, scope, action = take_space(op), op.take(*_SCOPES) or "gpu", op.need(*UPDATES)
     releases = op.take("relaxed", "acquire", "release", "acq_rel") in ("release", "acq_rel")
     op.take_prefixed("L2::", "noftz")
     address, *values = op.operands[op.opcode == "atom" :]
@@ -112,20 +123,28 @@ def atomic(op: Op) -> str:
             f"kb_watch(t, {op.site}, {decode('new', type_)}, 2, {decode('old', type_)}, "
             f"{decode('b', type_)}, 0);"
         )
-    access = f"KB_ACCESS({op.site}, {type_.size}, KB_{'BLOCK' if in_block else 'ATOMIC'}_WRITE)"
+    is_used = op.function.flow.uses.is_used(op.instruction)
+    kind = ("KB_BLOCK_WRITE" if scope == "cta" else "KB_ATOMIC_WRITE") + " | KB_OBSERVES" * is_used
+    target = f"t, {generic_address(op, address, space)}, KB_ACCESS({op.site}, {type_.size}, {kind})"
     operands = ", ".join(f"{name} = {op.read(value)}" for name, value in zip("bc", values, strict=False))
+    # An exchange whose result goes nowhere is a store: what was there before does not matter.
+    place = f"kb_target({target}, &b)" if action == "exch" and not is_used else f"kb_atomic({target})"
+    update = f"memcpy(&old, place, sizeof old); new = {new};"
+    if scope == "sys":  # the host may be updating it too
+        swap = f"__sync_bool_compare_and_swap(({c_type(type_)}*)place, old, new)"
+        update = f"do {{ {update} }} while (!{swap}); t->changed |= old != new;"
+    else:
+        update += " kb_put(t, place, &new, sizeof new, 1);"
     return (
-        f"kb_fence(t, {in_block:d}); " * releases
-        + f"void* place = kb_atomic(t, {generic_address(op, address, space)}, {access}); "
-        + f"{c_type(type_)} old, {operands}; memcpy(&old, place, sizeof old); {c_type(type_)} new = {new}; "
-        + f"kb_put(t, place, &new, sizeof new, 1); {watch} {op.write('old') if op.opcode == 'atom' else ''}"
+        f"{_fence(scope) * releases}{c_type(type_)} old, new, {operands}; void* place = {place}; "
+        f"{update} {watch} {op.write('old') if op.opcode == 'atom' else ''}"
     )
 
 
 @handles("membar", "fence")
 def fence(op: Op) -> str:
     op.take("sc", "acq_rel", "acquire", "release")
-    return f"kb_fence(t, {op.need('gl', *_SCOPES) == 'cta':d});"
+    return _fence(op.need("gl", *_SCOPES).replace("gl", "gpu"))
 
 
 @handles("prefetch", "prefetchu", "applypriority")

@@ -1,6 +1,7 @@
 """Barriers, warp collectives and matrix instructions."""
 
 import re
+import zlib
 
 from kbisect.code.ptx.syntax import Operand, Type, Unsupported, type_named
 from kbisect.devices.cpu.translate.memory import UPDATES, generic_address, take_space
@@ -14,7 +15,7 @@ _ELEMENTS = ("f16", "bf16", "tf32", "f32", "f64", "s4", "u4", "s8", "u8", "s32")
 def barrier(op: Op) -> str:
     if op.take("warp"):
         op.need("sync")
-        return f"kb_collective(t, {op.site}, {op.read(0, U32)}, 0, 0);"
+        return f"kb_collective(t, {op.site}, KB_SYNC_WARP, {op.read(0, U32)}, 0, 0);"
     op.take("cta")
     action, aligned = op.need("sync", "arrive", "red"), bool(op.take("aligned")) or op.opcode == "bar"
     number, *count = (
@@ -42,6 +43,11 @@ def barrier(op: Op) -> str:
     return f"u32 votes = {call}; {op.write(results[op.need(*results)])}"
 
 
+def _exchange(op: Op) -> str:
+    """The first arguments of a collective. The last is the same for the same instruction and qualifiers."""
+    return f"t, {op.site}, KB_EXCHANGE + {zlib.crc32(op.instruction.mnemonic.encode()) >> 2}"
+
+
 def _mask(op: Op) -> str:
     return op.read(-1, U32) if op.take("sync") else f"kb_converge(t, {op.site})"
 
@@ -54,21 +60,21 @@ def active_mask(op: Op) -> str:
 @handles("shfl")
 def shuffle(op: Op) -> str:
     mode = op.need("up", "down", "bfly", "idx").upper()
-    call = f"kb_shuffle(t, {op.site}, KB_SHUFFLE_{mode}, {', '.join(op.inputs()[:3])}, {_mask(op)})"
+    call = f"kb_shuffle({_exchange(op)}, KB_SHUFFLE_{mode}, {', '.join(op.inputs()[:3])}, {_mask(op)})"
     return f"u64 got = {call}; " + op.write_each(["got", "got >> 32"])
 
 
 @handles("vote")
 def vote(op: Op) -> str:
     results = {"ballot": "yes", "any": "yes != 0", "all": "yes == lanes", "uni": "!yes || yes == lanes"}
-    call = f"kb_match(t, {op.site}, {op.read(1, PRED)}, 1, {_mask(op)})"
+    call = f"kb_match({_exchange(op)}, {op.read(1, PRED)}, 1, {_mask(op)})"
     return f"u64 got = {call}; u32 yes = got, lanes = got >> 32; " + op.write(results[op.need(*results)])
 
 
 @handles("match")
 def match(op: Op) -> str:
     code = (
-        f"u64 got = kb_match(t, {op.site}, {op.read(1)}, {op.read(1)}, {_mask(op)}); u32 same = got, "
+        f"u64 got = kb_match({_exchange(op)}, {op.read(1)}, {op.read(1)}, {_mask(op)}); u32 same = got, "
         "all = same == got >> 32; "
     )
     return code + op.write_each(
@@ -80,7 +86,7 @@ def match(op: Op) -> str:
 def reduce(op: Op) -> str:
     word, update = c_type(op.type), UPDATES[op.need("add", "min", "max", "and", "or", "xor")]
     return (
-        f"{word} old = {op.read(1)}; const kb_exchange* all = kb_collective(t, {op.site}, "
+        f"{word} old = {op.read(1)}; const kb_exchange* all = kb_collective({_exchange(op)}, "
         f"{_mask(op)}, (u32[]){{old}}, 1); "
         f"KB_EACH_LANE(lane, all->lanes & ~(1u << t->index % 32)) {{ {word} b = all->words[lane][0]; "
         f"old = {update}; }} {op.write('old')}"

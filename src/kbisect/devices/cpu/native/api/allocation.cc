@@ -1,5 +1,6 @@
 // Allocating and freeing memory, and asking what a pointer is.
 #include "api/call.h"
+#include "checks/lifetimes.h"
 
 using namespace kb;
 
@@ -11,15 +12,23 @@ cudaError_t hand_out(const Call& call, void** pointer, size_t size, Memory kind)
   return size && !*pointer ? call.fail(cudaErrorMemoryAllocation) : call.done();
 }
 
-bool can_free(void* pointer, bool pinned) {
+const Allocation* freeable(void* pointer, bool pinned) {
   const Allocation* found = allocation_holding(address_of(pointer), 0);
-  return found && found->address == address_of(pointer) && !found->survives_reset &&
-         (found->kind == Memory::pinned) == pinned;
+  bool is_own = found && found->address == address_of(pointer) && !found->survives_reset &&
+                found->kind != Memory::heap && (found->kind == Memory::pinned) == pinned;
+  return is_own ? found : nullptr;
 }
 
 cudaError_t take_back(const Call& call, void* pointer, bool pinned) {
-  if (!pointer || !can_free(pointer, pinned)) return call.require(!pointer);
-  synchronize_device();
+  if (!pointer || !freeable(pointer, pinned)) return call.require(!pointer);
+  run_all(all_work());
+  const Allocation* found = freeable(pointer, pinned);  // What has run may have freed it.
+  if (!found) return call.require(false);
+  // The runtime's manual of cudaFree: it does not wait if the memory is from cudaMallocAsync.
+  if (found->kind == Memory::pooled)
+    lifetimes::host_frees(*found);
+  else
+    synchronize_device();
   release(address_of(pointer));
   return call.done();
 }
@@ -29,8 +38,13 @@ cudaError_t take_back(const Call& call, void* pointer, bool pinned) {
 KB_EXPORT cudaError_t cudaMalloc(void** pointer, size_t size) {
   return hand_out(Call(), pointer, size, Memory::device);
 }
-KB_EXPORT cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t) {
-  return hand_out(Call(), pointer, size, Memory::device);
+KB_EXPORT cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t handle) {
+  Call call;
+  if (cudaError_t error = hand_out(call, pointer, size, Memory::pooled); error || !size) return error;
+  return call.on(handle, [&](Stream& stream) {
+    submit(stream, "allocation", call.name(), [](const Work&) {});
+    lifetimes::starts(*freeable(*pointer, false), stream);
+  });
 }
 KB_EXPORT cudaError_t cudaMallocHost(void** pointer, size_t size) {
   return hand_out(Call(), pointer, size, Memory::pinned);
@@ -58,11 +72,13 @@ KB_EXPORT cudaError_t cudaMalloc3D(cudaPitchedPtr* out, cudaExtent extent) {
 
 KB_EXPORT cudaError_t cudaFreeAsync(void* pointer, cudaStream_t handle) {
   Call call;
-  if (!pointer || !can_free(pointer, false)) return call.require(!pointer);
+  const Allocation* found = freeable(pointer, false);
+  if (!found) return call.require(!pointer);
   return call.on(handle, [&](Stream& stream) {
     submit(stream, "free", call.name(), [pointer](const Work&) {
-      if (can_free(pointer, false)) release(address_of(pointer));
+      if (freeable(pointer, false)) release(address_of(pointer));
     });
+    lifetimes::ends(*found, stream);
   });
 }
 

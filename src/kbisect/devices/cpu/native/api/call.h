@@ -37,7 +37,7 @@ class Call {
  private:
   bool per_thread_ = std::exchange(kb_per_thread_default, false);
   PythonCaller caller_;
-  std::lock_guard<std::recursive_mutex> lock_{device_lock()};
+  std::lock_guard<DeviceLock> lock_{device_lock()};
   const char* name_;
 };
 

@@ -11,7 +11,14 @@ namespace {
 
 bool fits(const Span& span, bool must_be_device) {
   if (!in_arena(span.address)) return span.address && !must_be_device;
-  return allocation_holding(span.address, span.extent());
+  const Allocation* found = allocation_holding(span.address, span.extent());
+  return found && found->kind != Memory::heap;
+}
+
+bool is_pageable(u64 address) { return !in_arena(address) && !is_registered(address); }
+
+bool is_host_memory(u64 address) {
+  return !in_arena(address) || allocation_near(address)->kind == Memory::pinned;
 }
 
 bool is_device_only(u64 address) { return in_arena(address) && !is_mapped(address); }
@@ -42,18 +49,22 @@ cudaError_t copy_rows(const Call& call, void* to, size_t to_pitch, const void* f
       !fits(source, within || kind == cudaMemcpyDeviceToHost))
     return call.require(false);
   return call.on(handle, [&](Stream& stream) {
+    // Even cudaMemcpy returns once pageable data is staged, which may be before it is on the device.
+    bool is_staged = is_pageable(source.address) && is_device_only(target.address);
+    bool stays_on_device = is_device_only(target.address) && is_device_only(source.address);
+    bool stays_on_host = is_host_memory(target.address) && is_host_memory(source.address);
+    bool waits_for_end = stays_on_host || is_pageable(target.address) ||
+                         (waits == Waits::yes && !stays_on_device && !is_staged);
+    if (is_staged && waits == Waits::yes) synchronize(stream);
     std::shared_ptr<std::string> staged;
-    if (waits == Waits::no && !in_arena(source.address) && !is_registered(source.address) &&
-        settings().schedule == "deferred") {
+    if (is_pageable(source.address) && !waits_for_end && work_may_be_late()) {
       staged = std::make_shared<std::string>(static_cast<const char*>(from), source.extent());
       source.address = address_of(staged->data());
     }
     bool to_host = !is_device_only(target.address) && !within;
     submit_transfer(stream, to_host ? "download" : "copy", call.name(), {source, target},
                     [target, source, staged](const Work& work) { move_rows(target, source, work); });
-    bool stays_on_device = is_device_only(target.address) && is_device_only(source.address);
-    if (waits == Waits::yes ? !stays_on_device : !in_arena(target.address) && !is_registered(target.address))
-      synchronize(stream);
+    if (waits_for_end) synchronize(stream);
   });
 }
 

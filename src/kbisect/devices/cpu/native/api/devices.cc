@@ -69,10 +69,13 @@ struct Description {
 };
 
 struct Limits {
-  std::map<cudaLimit, size_t> values{
-      {cudaLimitStackSize, 1024}, {cudaLimitPrintfFifoSize, 1 << 20}, {cudaLimitMallocHeapSize, 8 << 20}};
+  std::map<cudaLimit, size_t> values{{cudaLimitStackSize, 1024}, {cudaLimitPrintfFifoSize, 1 << 20}};
   unsigned flags = 0;
 };
+
+size_t& value_of(cudaLimit limit) {
+  return limit == cudaLimitMallocHeapSize ? kb::kernel_heap().size : kb::immortal<Limits>().values[limit];
+}
 
 }  // namespace
 
@@ -104,12 +107,12 @@ KB_HINT(cudaProfilerStop)
 
 KB_EXPORT cudaError_t cudaDeviceGetLimit(size_t* value, cudaLimit limit) {
   Call call;
-  return call.answer(value, kb::immortal<Limits>().values[limit]);
+  return call.answer(value, value_of(limit));
 }
 
 KB_EXPORT cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value) {
   Call call;
-  return call.answer(&kb::immortal<Limits>().values[limit], value);
+  return call.answer(&value_of(limit), value);
 }
 
 KB_EXPORT cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int device) {

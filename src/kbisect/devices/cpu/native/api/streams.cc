@@ -14,10 +14,8 @@ Event* event_of(cudaEvent_t handle) {
   return live_events().count(event) ? event : nullptr;
 }
 
-cudaError_t call_back(const Call& call, cudaStream_t handle, std::function<void()> function) {
-  return call.on(handle, [&](Stream& stream) {
-    submit(stream, "callback", call.name(), [function](const Work& work) { as_part_of(work, function); });
-  });
+cudaError_t call_back(const Call& call, cudaStream_t handle, std::function<void(int)> function) {
+  return call.on(handle, [&](Stream& stream) { submit_callback(stream, call.name(), function); });
 }
 
 }  // namespace
@@ -37,7 +35,11 @@ KB_EXPORT cudaError_t cudaStreamDestroy(cudaStream_t handle) {
 KB_EXPORT cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   return Call().on(handle, [](Stream& stream) { synchronize(stream); });
 }
-KB_EXPORT cudaError_t cudaStreamQuery(cudaStream_t handle) { return cudaStreamSynchronize(handle); }
+KB_EXPORT cudaError_t cudaStreamQuery(cudaStream_t handle) {
+  bool is_done = true;
+  cudaError_t error = Call().on(handle, [&](Stream& stream) { is_done = query(stream); });
+  return error || is_done ? error : cudaErrorNotReady;
+}
 KB_EXPORT cudaError_t cudaStreamGetPriority(cudaStream_t handle, int* out) {
   return Call().on(handle, [&](Stream& stream) { *out = stream.priority; });
 }
@@ -65,12 +67,15 @@ KB_EXPORT cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest
 }
 
 KB_EXPORT cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t function, void* data) {
-  return call_back(Call(), handle, [=] { function(data); });
+  return call_back(Call(), handle, [=](int error) {
+    if (!error) function(data);
+  });
 }
 
 KB_EXPORT cudaError_t cudaStreamAddCallback(cudaStream_t handle, cudaStreamCallback_t function, void* data,
                                             unsigned) {
-  return call_back(Call(), handle, [=] { function(handle, cudaSuccess, data); });
+  return call_back(Call(), handle,
+                   [=](int error) { function(handle, static_cast<cudaError_t>(error), data); });
 }
 
 KB_EXPORT cudaError_t cudaEventCreateWithFlags(cudaEvent_t* out, unsigned flags) {
@@ -110,13 +115,17 @@ KB_EXPORT cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return call.done();
 }
 
-KB_EXPORT cudaError_t cudaEventQuery(cudaEvent_t event) { return cudaEventSynchronize(event); }
+KB_EXPORT cudaError_t cudaEventQuery(cudaEvent_t event) {
+  Call call;
+  if (!event_of(event)) return call.fail(cudaErrorInvalidResourceHandle);
+  return query(event_of(event)->clock) ? call.done() : cudaErrorNotReady;
+}
 
 KB_EXPORT cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t first, cudaEvent_t last) {
   Call call;
   for (Event* event : {event_of(first), event_of(last)}) {
     if (!event || !event->timed || !event->recorded) return call.fail(cudaErrorInvalidResourceHandle);
-    synchronize(event->clock);
+    if (!query(event->clock)) return cudaErrorNotReady;
   }
   return call.answer(milliseconds, (*event_of(last)->seconds - *event_of(first)->seconds) * 1000);
 }

@@ -2,6 +2,7 @@
 
 #include "checks/findings.h"
 #include "checks/footprint.h"
+#include "checks/lifetimes.h"
 
 namespace kb::bounds {
 
@@ -49,10 +50,17 @@ bool look_up(Thread& t, u64 address, Access access, bool reads) {
   std::optional<Extent> home;
   bool shared = is_shared(address);
   u64 at = shared ? address - t.block->shared : address;
-  if (shared)
+  if (shared) {
     home = shared_variable_holding(at, access.size());
-  else if (const Allocation* found = allocation_holding(address, access.size()))
-    home = {found->address, found->size};
+  } else if (const Allocation* found = allocation_near(address);
+             found && found->holds(address, access.size())) {
+    bool is_in_order =
+        lifetimes::use(*found, *the_grid.work, checks::describe(t, access.site(), access.kind()));
+    if (!found->freed)
+      home = {found->address, found->size};
+    else if (!is_in_order)
+      return false;  // The missing wait has been reported, and is the fault.
+  }
   if (!home) {
     // A GPU survives a small overrun too.
     report(t, address, access, shared ? at >= KB_SHARED_WINDOW - 32 : !allocation_near(address));

@@ -5,6 +5,7 @@
 #include "checks/footprint.h"
 #include "checks/host_guard.h"
 #include "checks/initialized.h"
+#include "checks/lifetimes.h"
 #include "checks/order.h"
 #include "checks/races.h"
 #include "checks/snapshot.h"
@@ -18,6 +19,7 @@ void lane_outside_mask(const Thread& t, u32 site, u32 mask);
 void lane_absent(const Thread& t, u32 site, u32 lane);
 using bounds::local_access;
 using host_guard::host_caught_up;
+using order::lanes_exchange;
 using order::lanes_meet;
 
 inline void work_begins(const Work& work) {
@@ -29,6 +31,8 @@ inline void work_ends(const Work& work) { footprint::work_ends(work); }
 
 inline void transfer(const Work& work, const Span& span) {
   if (!settings().checking || !in_arena(span.address) || !span.extent()) return;
+  if (const Allocation* allocation = allocation_near(span.address))
+    lifetimes::use(*allocation, work, {.work = work.id, .kind = span.writes});
   races::transfer(work, span);
   footprint::add(span.address, span.address + span.extent(), span.writes);
   if (span.writes)

@@ -13,7 +13,8 @@ namespace kb::host_guard {
 namespace {
 
 struct Guard {
-  u64 start, end, work, tick;
+  u64 start, end, work;
+  Clock clock;
   u32 stream;
   bool writes;
 };
@@ -41,10 +42,15 @@ void on_fault(int, siginfo_t* info, void* context) {
     return;
   }
   bool host_writes = static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & 2;
+  std::vector<Clock> signalled;
   for (const Guard& guard : guards()) {
     if (address < guard.start || address >= guard.end || !(guard.writes || host_writes)) continue;
     // A kernel's range is only the hull of what it touched.
-    if (order::was_launch(guard.work) && !races::touched_by(guard.work, address, !host_writes)) continue;
+    using races::Rival;
+    Rival rival =
+        order::was_launch(guard.work) ? races::rival_of_host(guard.work, address, host_writes) : Rival::data;
+    if (rival == Rival::flag_after_fence) signalled.push_back(guard.clock);
+    if (rival != Rival::data) continue;
     emit(messages::HostOrder{.kind = "host-order",
                              .access = {.work = guard.work, .kind = guard.writes},
                              .place = checks::describe_address(address),
@@ -53,6 +59,7 @@ void on_fault(int, siginfo_t* info, void* context) {
     protect(guard.start, guard.end, PROT_READ | PROT_WRITE);
     break;
   }
+  for (const Clock& clock : signalled) query(clock);
   protect(address, address + 1, PROT_READ | PROT_WRITE);
 }
 
@@ -65,7 +72,7 @@ void watch(const Work& work, u64 start, u64 end, bool writes) {
   ours.sa_flags = SA_SIGINFO;
   sigaction(SIGSEGV, &ours, &current);
   if (current.sa_sigaction != on_fault) earlier_handler = current;
-  Guard guard{start, end, work.id, work.clock[work.stream->id], work.stream->id, writes};
+  Guard guard{start, end, work.id, work.clock, work.stream->id, writes};
   auto same = std::find_if(guards().begin(), guards().end(), [&](const Guard& other) {
     return other.start == start && other.end == end && other.stream == guard.stream && other.writes == writes;
   });
@@ -78,8 +85,9 @@ void watch(const Work& work, u64 start, u64 end, bool writes) {
 
 void host_caught_up(const Clock& clock) {
   auto& all = guards();
-  auto over = std::stable_partition(
-      all.begin(), all.end(), [&](const Guard& guard) { return ticks(clock, guard.stream) < guard.tick; });
+  auto over = std::stable_partition(all.begin(), all.end(), [&](const Guard& guard) {
+    return ticks(clock, guard.stream) < guard.clock[guard.stream];
+  });
   if (over == all.end()) return;
   for (auto guard = over; guard != all.end(); ++guard)
     protect(guard->start, guard->end, PROT_READ | PROT_WRITE);

@@ -103,6 +103,7 @@ void work_begins(const Work& work) {
 void launch_begins() {
   History& past = history();
   past.work.back().kernel = the_grid.kernel->id;
+  past.work.back().names_system_scope = the_grid.kernel->host_reach & KB_SYSTEM_SCOPE;
   past.runs.clear();
   past.flags = {};
   knowledge::forget_all();
@@ -115,7 +116,7 @@ void block_begins(Block& block) {
   block.known = nullptr;
   block.released = {};
   for (Warp& warp : block.warps) warp.epoch = 0, warp.lane_epochs.clear();
-  for (Thread& t : block.threads) t.epoch = 0, t.known = nullptr, t.released = {};
+  for (Thread& t : block.threads) t.epoch = t.last_exchange = 0, t.known = nullptr, t.released = {};
 }
 
 void barrier_opens(Block& block, const Barrier& barrier) {
@@ -155,9 +156,20 @@ void lanes_meet(Block& block, u32 warp_index, u32 lanes) {
   each_bit(lanes, [&](u32 lane) { threads[lane].known = known, threads[lane].released = released; });
 }
 
-void fence(Thread& t, bool block_only) {
+// CUDA C++ Programming Guide, "Warp Shuffle Functions": they, votes and matches order no memory.
+void lanes_exchange(Block& block, u32 warp, u32 lanes) {
+  u32 epoch = new_epoch(block);
+  each_bit(lanes, [&](u32 lane) {
+    Thread& t = block.threads[warp * 32 + lane];
+    t.epoch = t.last_exchange = epoch;
+  });
+}
+
+void fence(Thread& t, kb_scope scope) {
   t.released.block = snapshot(t);
-  if (!block_only) t.released.device = t.released.block;
+  if (scope != KB_BLOCK) t.released.device = t.released.block;
+  u32& first = history().work.back().first_system_fence;
+  if (scope == KB_SYSTEM) first = std::min(first, t.epoch);
 }
 
 void publish(Thread& t, u64 address) {

@@ -22,7 +22,8 @@ void work_begins(const Work& work);
 void block_begins(Block& block);
 void barrier_opens(Block& block, const Barrier& barrier);
 void lanes_meet(Block& block, u32 warp, u32 lanes);
-void fence(Thread& t, bool block_only);
+void lanes_exchange(Block& block, u32 warp, u32 lanes);
+void fence(Thread& t, kb_scope scope);
 void publish(Thread& t, u64 address);
 void acquire(Thread& t, u64 address);
 
@@ -30,6 +31,8 @@ struct PastWork {
   u32 first_epoch, stream;
   u64 tick, id;
   s64 kernel;  // Negative for a copy or a library call.
+  bool names_system_scope = false;
+  u32 first_system_fence = -1u;  // Its epoch.
 };
 void launch_begins();
 const PastWork& work_at(u32 epoch);

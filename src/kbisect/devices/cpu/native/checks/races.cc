@@ -50,11 +50,30 @@ __attribute__((noinline)) void report(const Thread& t, u64 word, Record earlier,
   emit(found);
 }
 
+// A shuffle orders no write. But a lane that offers a value has finished reading, and the others wait for it.
+bool read_before_exchange(Record earlier, const Thread& t) {
+  return !earlier.writes() && earlier.thread() / 32 == t.warp() && in_same_block(earlier, t) &&
+         earlier.epoch() < std::min(t.last_exchange, t.home().threads[earlier.thread()].last_exchange);
+}
+
+// PTX ISA, "Causality Order": an atomic or volatile write precedes what is done after it was observed. So
+// whoever takes the last ticket, or polls until all have come, may use the counter as it likes.
+inline bool can_be_observed(Record earlier) {
+  return earlier.writes() && !earlier.is_plain() && earlier.epoch() > order::timeline.work_start;
+}
+
+// Is all that `earlier` could still be needed for known from `now`, which is unordered with it?
+inline bool retires(Record now, bool observes, Record earlier) {
+  if (!now.writes() || now.is_plain() || (earlier.bytes() & ~now.bytes())) return false;
+  bool is_stale_poll = earlier.kind() == KB_ATOMIC_READ && earlier.epoch() > order::timeline.work_start;
+  return is_stale_poll || (observes && can_be_observed(earlier));
+}
+
 // The slow half: some record of the word is unordered with this access, and one of the two writes.
 __attribute__((noinline)) void judge(const Thread& t, u64 word, Record now, u32 floor, bool unchanged) {
   Record suspects[kShadowPlanes];
   u32 count = 0;
-  bool wrote_it_too = false, rival_write = false;
+  bool wrote_it_too = false, rival_write = false, polled_it = false;
   for (u32 plane = 0; plane < kShadowPlanes; plane++) {
     Record earlier = *record_at(word, plane);
     if (!earlier.bytes()) break;
@@ -62,14 +81,17 @@ __attribute__((noinline)) void judge(const Thread& t, u64 word, Record now, u32 
     if (order::precedes(earlier.epoch(), earlier.thread(), t)) {
       wrote_it_too |= earlier.kind() == KB_WRITE && earlier.thread() == t.index &&
                       earlier.epoch() == now.epoch() && !(now.bytes() & ~earlier.bytes());
-    } else if (conflict(earlier, now, in_same_block(earlier, t))) {
+      polled_it |= earlier.kind() == KB_ATOMIC_READ && earlier.epoch() > order::timeline.work_start;
+    } else if (conflict(earlier, now, in_same_block(earlier, t)) && !read_before_exchange(earlier, t)) {
       suspects[count++] = earlier;
       rival_write |= earlier.writes();
     }
   }
   // Reading back one's own store adds nothing: that store was judged against its rivals.
   if (wrote_it_too && !now.writes()) return;
-  for (u32 i = 0; i < count; i++) report(t, word, suspects[i], now, unchanged && rival_write);
+  for (u32 i = 0; i < count; i++)
+    if (!polled_it || !can_be_observed(suspects[i]))
+      report(t, word, suspects[i], now, unchanged && rival_write);
 }
 
 // Of many unordered accesses of one kind two are kept, as far apart as possible, so that any later access
@@ -81,7 +103,7 @@ inline bool replaces_peer(const Thread& t, Record first, Record second, Record n
 }
 
 inline __attribute__((always_inline)) void check_word(Thread& t, u64 word, Record now, u32 floor,
-                                                      const u8* value) {
+                                                      const u8* value, bool observes) {
   Record *room = nullptr, *peers[2] = {};
   bool suspicious = false;
   u32 superseded = 0;
@@ -100,6 +122,7 @@ inline __attribute__((always_inline)) void check_word(Thread& t, u64 word, Recor
       suspicious |= (earlier.writes() || now.writes()) &&
                     (earlier.kind() != KB_ATOMIC_WRITE || now.kind() != KB_ATOMIC_WRITE);
       if (earlier.kind() == now.kind() && earlier.bytes() == now.bytes()) peers[peers[0] != nullptr] = cell;
+      superseded |= static_cast<u32>(retires(now, observes, earlier)) << plane;
     }
   }
   if (KB_UNLIKELY(suspicious)) {
@@ -148,7 +171,7 @@ inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access
                           t.index, order::epoch_of(t));
   auto* bytes = static_cast<const u8*>(value);
   for (u32 done = 0; done < size; done += 4)
-    check_word(t, (address & ~3ull) + done, now, floor, bytes ? bytes + done : nullptr);
+    check_word(t, (address & ~3ull) + done, now, floor, bytes ? bytes + done : nullptr, access.observes());
 }
 
 std::optional<messages::Access> rival_writer(const Thread& t, u64 address) {
@@ -161,13 +184,22 @@ std::optional<messages::Access> rival_writer(const Thread& t, u64 address) {
   return {};
 }
 
-bool touched_by(u64 work, u64 address, bool written_only) {
+// CUDA C++ Programming Guide, "Memory Fence Functions" and "Atomic Functions": a kernel's volatile accesses,
+// and its atomics at system scope, are meant to meet the host's.
+Rival rival_of_host(u64 work, u64 address, bool host_writes) {
+  Rival worst = Rival::none;
   for (u32 plane = 0; plane < kShadowPlanes; plane++) {
     Record record = *record_at(address, plane);
-    bool counts = record.epoch() && (record.bytes() >> address % 4 & 1) && (record.writes() || !written_only);
-    if (counts && order::work_at(record.epoch()).id == work) return true;
+    if (!record.epoch() || !(record.bytes() >> address % 4 & 1) || !(record.writes() || host_writes))
+      continue;
+    const order::PastWork& past = order::work_at(record.epoch());
+    if (past.id != work) continue;
+    bool is_flag = record.is_volatile() || record.kind() == KB_ATOMIC_READ ||
+                   (record.kind() == KB_ATOMIC_WRITE && past.names_system_scope);
+    bool is_fenced = record.writes() && record.epoch() >= past.first_system_fence;
+    worst = std::max(worst, !is_flag ? Rival::data : is_fenced ? Rival::flag_after_fence : Rival::flag);
   }
-  return false;
+  return worst;
 }
 
 void transfer(const Work& work, const Span& span) {

@@ -22,12 +22,13 @@ struct Record {
   bool is_block_atomic() const { return kind() >= KB_BLOCK_READ; }
 };
 
-// The rule, for two unordered accesses. Volatile ones pass as flags between blocks, but do not make
-// neighbours' reads and writes safe: that is the warp-synchronous bug.
+// The rule, for two unordered accesses. A volatile store may be a flag, which kbisect tells from what the
+// other side does with the value.
 inline bool conflict(Record a, Record b, bool same_block) {
   if (!a.writes() && !b.writes()) return false;
   if (a.is_plain() || b.is_plain()) return true;
-  if (a.is_volatile() && b.is_volatile()) return same_block || (a.writes() && b.writes());
+  if (a.is_volatile() && b.is_volatile()) return true;
+  if (a.writes() && b.writes() && (a.is_volatile() || b.is_volatile())) return true;
   return !same_block && (a.is_block_atomic() || b.is_block_atomic());
 }
 
@@ -36,6 +37,9 @@ inline void access(Thread& t, u64 address, Access access, const void* value);
 // A write in this launch that may have replaced the value that a stuck thread waits for.
 std::optional<messages::Access> rival_writer(const Thread& t, u64 address);
 void transfer(const Work& work, const Span& span);
-bool touched_by(u64 work, u64 address, bool written_only);
+
+enum class Rival { none, flag, flag_after_fence, data };
+// What a launch's accesses to a byte are to the host, which touches it without having waited.
+Rival rival_of_host(u64 work, u64 address, bool host_writes);
 
 }  // namespace kb::races

@@ -102,6 +102,7 @@ void fill_with_junk(u8* bytes, u64 size, u64 salt) {
 u64 allocate(u64 size, Memory kind, u32 stack) {
   Heap& all = heap();
   if (size > (kind == Memory::pinned ? kDeviceMemory : free_memory())) return 0;
+  if (kind == Memory::heap && kernel_heap().used + size > kernel_heap().size) return 0;
   Allocation made{0, size, kind, stack};
   u64 span = round_up(std::max<u64>(size, 1), kPage);
   made.address = made.host_visible() ? all.find_room(span, kMappedStart, kMappedEnd, all.mapped_cursor)
@@ -112,6 +113,7 @@ u64 allocate(u64 size, Memory kind, u32 stack) {
   else
     map_junk(made.address, span);
   if (kind != Memory::pinned) all.used += size;
+  if (kind == Memory::heap) kernel_heap().used += size;
   all.allocations[made.address] = made;
   return made.address;
 }
@@ -122,6 +124,7 @@ void release(u64 address) {
   u64 span = round_up(std::max<u64>(gone.size, 1), kPage), offset = address - KB_ARENA;
   gone.freed = true;
   if (gone.kind != Memory::pinned) all.used -= gone.size;
+  if (gone.kind == Memory::heap) kernel_heap().used -= gone.size;
   if (gone.host_visible()) map_at(address, span, PROT_NONE, MAP_PRIVATE | MAP_FIXED);
   map_at(address + KB_STORAGE, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED);
   if (settings().checking) {

@@ -2,6 +2,7 @@
 #pragma once
 #include <cstddef>
 #include <map>
+#include <memory>
 
 #include "core/channel.h"
 
@@ -19,13 +20,17 @@ constexpr u64 kDeviceMemory = 40 * kGiB;
 constexpr u64 kWrittenBits = KB_ARENA + 2 * KB_STORAGE, kShadow = KB_ARENA + 3 * KB_STORAGE;
 constexpr u64 kShadowPlanes = 4, kShadowPlaneSize = 2 * KB_ARENA_SIZE + 17 * 64;
 
-enum class Memory { device, managed, pinned };
+// Pooled memory is from cudaMallocAsync, and that of the heap from malloc() in a kernel.
+enum class Memory { device, managed, pinned, pooled, heap };
+
+struct Lifetime;
 
 struct Allocation {
   u64 address, size;
   Memory kind;
   u32 stack;
   bool freed = false, survives_reset = false;
+  mutable std::shared_ptr<Lifetime> lifetime = nullptr;
   bool host_visible() const { return kind == Memory::managed || kind == Memory::pinned; }
   bool holds(u64 at, u64 length) const { return at - address <= size && length <= size - (at - address); }
 };
@@ -51,6 +56,12 @@ inline bool is_registered(u64 address) {
   return after != registered_host_memory().begin() &&
          address - std::prev(after)->first < std::prev(after)->second;
 }
+
+// What malloc() in a kernel draws on (CUDA C++ Programming Guide, "Heap Memory Allocation").
+struct KernelHeap {
+  u64 size = 8 << 20, used = 0;
+};
+inline KernelHeap& kernel_heap() { return immortal<KernelHeap>(); }
 
 void reserve_arena();
 u64 allocate(u64 size, Memory kind, u32 stack);  // Zero when the device is full.

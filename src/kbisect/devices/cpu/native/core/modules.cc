@@ -72,6 +72,7 @@ Kernel* Module::kernel(const std::string& name) {
   kernel.entry = reinterpret_cast<void (*)(kb_thread*)>(dlsym(library, "kb_kernel"));
   kernel.sweep = reinterpret_cast<decltype(kernel.sweep)>(dlsym(library, "kb_sweep"));
   kernel.saved_words = kernel.sweep ? *static_cast<const u32*>(dlsym(library, "kb_saved_words")) : 0;
+  kernel.host_reach = *static_cast<const u32*>(dlsym(library, "kb_host_reach"));
   if (kernel.static_shared > 48 << 10) refuse(name + " declares more than CUDA's 48 KB of shared memory");
   kernel.max_dynamic_shared = (48 << 10) - kernel.static_shared;
   for (u64 number : kernel.variable_numbers) kernel.variables.push_back(variables_[number].address);

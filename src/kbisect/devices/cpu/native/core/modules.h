@@ -14,7 +14,7 @@ struct Kernel : messages::Kernel {
   void (*entry)(kb_thread*);
   // In place of `entry` if the kernel is resumable. Returns how many threads it ran.
   u32 (*sweep)(kb_thread* first, u64 stride, u64* saved, u32 count, u32* outcomes);
-  u32 saved_words;
+  u32 saved_words, host_reach;
   std::vector<u64> variables;
   u32 max_dynamic_shared;
   int carveout = -1;  // Only a hint, which can be read back.

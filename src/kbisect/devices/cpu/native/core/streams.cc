@@ -4,20 +4,24 @@
 
 #include <algorithm>
 #include <chrono>
+#include <thread>
 
 #include "checks/checks.h"
+#include "core/patience.h"
 
 namespace kb {
 namespace {
 
 // A GPU's queue is bounded too: the host waits when it is full.
 constexpr size_t kMaxPending = 4096;
+// Runs repeat themselves if callbacks return within this. One that does not may be waiting for its caller.
+constexpr std::chrono::milliseconds kCallbackGrace{50};
 
 struct Streams {
   std::deque<Stream> all{Stream{0, false, 0, {}, 0, {}}};
   Clock host;
   u64 submitted = 0;
-  int error = 0;
+  int error = 0, callbacks_running = 0;
 };
 
 Streams& streams() { return immortal<Streams>(); }
@@ -38,12 +42,58 @@ void catch_up(Stream& stream) {
 
 bool can_start(const Work& work) {
   return std::all_of(streams().all.begin(), streams().all.end(), [&](const Stream& other) {
-    return &other == work.stream || other.finished >= ticks(work.clock, other.id);
+    return &other == work.stream ? !other.in_callback : other.finished >= ticks(work.clock, other.id);
   });
 }
 
-// Runs only what `clock` needs, latest first: the order that a missing wait is least likely to survive.
-void run_up_to(const Clock& clock) {
+void host_learns(const Clock& clock) {
+  join(streams().host, clock);
+  checks::host_caught_up(streams().host);
+}
+
+// On a thread of its own, as in CUDA: the caller may hold a lock that the callback needs.
+void call_back(Work work) {
+  // The callback may tell the host, by means that cannot be seen, that its stream has come this far.
+  host_learns(work.clock);
+  Stream& stream = *work.stream;
+  u64 before = stream.finished;
+  stream.in_callback = true;
+  streams().callbacks_running++;
+  auto is_left_behind = std::make_shared<bool>();
+  std::thread([work = std::move(work), &stream, is_left_behind] {
+    work.run(work);
+    std::lock_guard lock(device_lock());
+    stream.in_callback = false;
+    stream.finished++;
+    streams().callbacks_running--;
+    device_lock().wake_all();
+    if (*is_left_behind && settings().schedule != "deferred") run_ready(all_work());
+  }).detach();
+  *is_left_behind = !device_lock().wait_for(kCallbackGrace, [&] { return stream.finished > before; });
+}
+
+void enqueue(Stream& stream, const char* kind, const std::string& name, std::function<void(const Work&)> run,
+             std::optional<messages::Launch> launch, bool is_callback) {
+  catch_up(stream);
+  stream.clock.resize(std::max<size_t>(stream.clock.size(), stream.id + 1));
+  stream.clock[stream.id]++;
+  Work work{++streams().submitted, &stream, stream.clock, host_stack(), std::move(run), is_callback};
+  emit(messages::Work{.id = work.id,
+                      .kind = kind,
+                      .name = name,
+                      .stream = stream.id,
+                      .stack = work.stack,
+                      .thread = static_cast<u64>(gettid()),
+                      .launch = launch});
+  stream.pending.push_back(std::move(work));
+  if (settings().schedule != "deferred") run_ready(Clock(stream.clock));
+  if (stream.pending.size() > kMaxPending) run_ready(Clock(stream.pending.front().clock));
+}
+
+}  // namespace
+
+// Only what `clock` needs, latest first: the order that a missing wait is least likely to survive.
+void run_ready(const Clock& clock) {
   for (;;) {
     Stream* chosen = nullptr;
     for (Stream& stream : streams().all) {
@@ -56,16 +106,29 @@ void run_up_to(const Clock& clock) {
     Work work = std::move(chosen->pending.front());
     chosen->pending.pop_front();
     checks::work_begins(work);
+    if (work.is_callback) {
+      call_back(std::move(work));
+      continue;
+    }
     if (!sticky_error()) work.run(work);
     checks::work_ends(work);
     chosen->finished++;
   }
 }
 
-}  // namespace
+void run_all(Clock clock) {
+  for (run_ready(clock); !has_run(clock); run_ready(clock)) device_lock().wait();
+}
+
+bool has_run(const Clock& clock) {
+  return std::all_of(streams().all.begin(), streams().all.end(),
+                     [&](const Stream& stream) { return stream.finished >= ticks(clock, stream.id); });
+}
 
 int& sticky_error() { return streams().error; }
 u64 latest_work() { return streams().submitted; }
+bool work_may_be_late() { return settings().schedule == "deferred" || streams().callbacks_running; }
+const Clock& host_clock() { return streams().host; }
 Stream& legacy_stream() { return streams().all.front(); }
 const std::deque<Stream>& all_streams() { return streams().all; }
 
@@ -86,20 +149,13 @@ bool streams_can_overlap() {
 
 void submit(Stream& stream, const char* kind, const std::string& name, std::function<void(const Work&)> run,
             std::optional<messages::Launch> launch) {
-  catch_up(stream);
-  stream.clock.resize(std::max<size_t>(stream.clock.size(), stream.id + 1));
-  stream.clock[stream.id]++;
-  Work work{++streams().submitted, &stream, stream.clock, host_stack(), std::move(run)};
-  emit(messages::Work{.id = work.id,
-                      .kind = kind,
-                      .name = name,
-                      .stream = stream.id,
-                      .stack = work.stack,
-                      .thread = static_cast<u64>(gettid()),
-                      .launch = launch});
-  stream.pending.push_back(std::move(work));
-  if (settings().schedule != "deferred") run_queued(stream);
-  if (stream.pending.size() > kMaxPending) run_up_to(Clock(stream.pending.front().clock));
+  enqueue(stream, kind, name, std::move(run), launch, false);
+}
+
+void submit_callback(Stream& stream, const std::string& name, std::function<void(int error)> callback) {
+  enqueue(
+      stream, "callback", name, [callback](const Work&) { callback(sticky_error()); }, {}, true);
+  patience::host_may_await(stream.clock);
 }
 
 void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans,
@@ -120,29 +176,34 @@ void record(Event& event, Stream& stream) {
 
 void wait_for(Stream& stream, const Event& event) { join(stream.clock, event.clock); }
 
-void synchronize(const Clock& clock) {
-  run_up_to(clock);
-  join(streams().host, clock);
-  checks::host_caught_up(streams().host);
+bool query(Clock clock) {
+  run_ready(clock);
+  if (!has_run(clock)) return false;
+  host_learns(clock);
+  return true;
+}
+
+bool query(Stream& stream) {
+  catch_up(stream);
+  return query(stream.clock);
+}
+
+void synchronize(Clock clock) {
+  run_all(clock);
+  host_learns(clock);
 }
 
 void synchronize(Stream& stream) {
   catch_up(stream);
-  synchronize(Clock(stream.clock));
+  synchronize(stream.clock);
 }
 
-// The callback may touch whatever its stream has finished with.
-void as_part_of(const Work& work, const std::function<void()>& callback) {
-  checks::host_caught_up(work.clock);
-  callback();
-}
-
-void run_queued(Stream& stream) { run_up_to(Clock(stream.clock)); }
-
-void synchronize_device() {
+Clock all_work() {
   Clock everything;
   for (Stream& stream : streams().all) join(everything, stream.clock);
-  synchronize(everything);
+  return everything;
 }
+
+void synchronize_device() { synchronize(all_work()); }
 
 }  // namespace kb

@@ -3,9 +3,9 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "core/lock.h"
 #include "core/memory.h"
 
 namespace kb {
@@ -28,6 +28,7 @@ struct Work {
   Clock clock;
   u32 stack;
   std::function<void(const Work&)> run;
+  bool is_callback;
 };
 
 struct Stream {
@@ -37,6 +38,7 @@ struct Stream {
   Clock clock;
   u64 finished = 0;
   std::deque<Work> pending;
+  bool in_callback = false;
 };
 
 struct Event {
@@ -52,23 +54,30 @@ Stream& this_thread_stream();
 Stream& create_stream(bool follows_legacy);
 const std::deque<Stream>& all_streams();
 bool streams_can_overlap();
+bool work_may_be_late();  // Or does it run within the call that submits it?
 u64 latest_work();
+const Clock& host_clock();
 
 void submit(Stream& stream, const char* kind, const std::string& name, std::function<void(const Work&)> run,
             std::optional<messages::Launch> launch = {});
 void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans,
                      std::function<void(const Work&)> run);
+void submit_callback(Stream& stream, const std::string& name, std::function<void(int error)> callback);
 void record(Event& event, Stream& stream);
 void wait_for(Stream& stream, const Event& event);
 
-void synchronize(const Clock& clock);
+// These order nothing. Only a callback that has not returned keeps work from being ready.
+void run_ready(const Clock& clock);
+void run_all(Clock clock);
+bool has_run(const Clock& clock);
+
+// After these the host knows the work to be done. A query does not wait, and so may fail.
+bool query(Clock clock);
+bool query(Stream& stream);
+void synchronize(Clock clock);
 void synchronize(Stream& stream);
 void synchronize_device();
-void run_queued(Stream& stream);  // Unlike a wait, it orders nothing.
-void as_part_of(const Work& work, const std::function<void()>& callback);
-
-// One host thread at a time is inside the device.
-inline std::recursive_mutex& device_lock() { return immortal<std::recursive_mutex>(); }
+Clock all_work();
 
 // The error that a fault in a kernel leaves behind: every later call returns it.
 int& sticky_error();

@@ -33,8 +33,8 @@ void* kb_update(kb_thread* t, u64 address, u32 access) {
   return kb::observe(t, address, {access}, true, true, nullptr);
 }
 
-void kb_fence(kb_thread* t, int block_only) {
-  if (kb::the_grid.checking) kb::order::fence(kb::thread_of(t), block_only);
+void kb_fence(kb_thread* t, kb_scope scope) {
+  if (kb::the_grid.checking) kb::order::fence(kb::thread_of(t), scope);
 }
 
 void kb_bad_address(kb_thread* t, u64 address, u32 access) {

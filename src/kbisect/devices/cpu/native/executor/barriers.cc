@@ -82,7 +82,7 @@ u32 kb_barrier(kb_thread* thread, u32 site, u32 id, u32 count, u32 flags, u32 pr
   Thread& t = thread_of(thread);
   Block& block = t.home();
   // Counted barriers count whole warps, so no lane may arrive twice before its neighbours have once.
-  if (count) kb_collective(thread, site, -1u, nullptr, 0);
+  if (count) kb_collective(thread, site, KB_COUNTED_BARRIER, -1u, nullptr, 0);
   Barrier& barrier = block.barriers[id % 16];
   arrive(t, block, barrier, site, !count && (flags & KB_ALIGNED));
   barrier.count = count;
@@ -90,7 +90,7 @@ u32 kb_barrier(kb_thread* thread, u32 site, u32 id, u32 count, u32 flags, u32 pr
   barrier.voting = true;
   if (flags & KB_ARRIVE_ONLY) {
     barrier.passing.add(t.index);
-    if (the_grid.checking) order::fence(t, true);
+    if (the_grid.checking) order::fence(t, KB_BLOCK);
   } else {
     barrier.waiting.add(t.index);
     block.ready.remove(t.index);

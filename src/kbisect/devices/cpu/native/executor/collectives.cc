@@ -14,15 +14,21 @@ void drop_exchange(Thread& t) {
   if (exchange && !--exchange->readers) spare_exchanges().push_back(exchange);
 }
 
-u32 lanes_waiting_with(const Block& block, u32 warp, u32 mask) {
+// PTX ISA, shfl.sync and its kin: lanes wait for the same instruction, qualifiers and mask.
+u32 lanes_waiting_with(const Thread& t) {
+  const Block& block = t.home();
   u32 lanes = 0;
-  each_bit(block.warps[warp].in_collective & mask, [&](u32 lane) {
-    lanes |= static_cast<u32>(block.threads[warp * 32 + lane].wait_mask == mask) << lane;
+  each_bit(block.warps[t.warp()].in_collective & t.wait_mask, [&](u32 lane) {
+    const Thread& other = block.threads[t.warp() * 32 + lane];
+    lanes |= static_cast<u32>(other.wait_mask == t.wait_mask && other.wait_operation == t.wait_operation)
+             << lane;
   });
   return lanes;
 }
 
-void complete_collective(Block& block, u32 warp, u32 lanes) {
+void complete_collective(const Thread& one, u32 lanes) {
+  Block& block = one.home();
+  u32 warp = one.warp();
   auto& spare = spare_exchanges();
   if (spare.empty()) spare.push_back(new Exchange());
   Exchange* exchange = spare.back();
@@ -36,13 +42,14 @@ void complete_collective(Block& block, u32 warp, u32 lanes) {
   });
   block.warps[warp].in_collective &= ~lanes;
   block.ready.add_lanes(warp, lanes);
-  if (the_grid.checking) checks::lanes_meet(block, warp, lanes);
+  if (the_grid.checking)
+    (one.wait_operation < KB_EXCHANGE ? checks::lanes_meet : checks::lanes_exchange)(block, warp, lanes);
 }
 
-void complete_if_all_came(Block& block, u32 warp, u32 mask) {
-  u32 needed = mask & block.live.lanes(warp);
-  if (needed & ~block.warps[warp].in_collective) return;
-  if (lanes_waiting_with(block, warp, mask) == needed) complete_collective(block, warp, needed);
+void complete_if_all_came(const Thread& t) {
+  u32 needed = t.wait_mask & t.home().live.lanes(t.warp());
+  if (needed & ~t.home().warps[t.warp()].in_collective) return;
+  if (lanes_waiting_with(t) == needed) complete_collective(t, needed);
 }
 
 }  // namespace
@@ -52,17 +59,22 @@ void collectives_lose_thread(Thread& t) {
   Block& block = t.home();
   each_bit(block.warps[t.warp()].in_collective, [&](u32 lane) {
     if (block.warps[t.warp()].in_collective >> lane & 1)
-      complete_if_all_came(block, t.warp(), block.threads[t.warp() * 32 + lane].wait_mask);
+      complete_if_all_came(block.threads[t.warp() * 32 + lane]);
   });
 }
 
 bool break_collective(Block& block) {
   for (u32 warp = 0; warp < 32; warp++) {
     if (!block.warps[warp].in_collective) continue;
-    Thread& t = block.threads[warp * 32 + __builtin_ctz(block.warps[warp].in_collective)];
-    u32 lanes = lanes_waiting_with(block, warp, t.wait_mask);
-    checks::lanes_missing(t, t.wait_mask & block.live.lanes(warp) & ~lanes);
-    complete_collective(block, warp, lanes);
+    // The wrong mask is at the earliest instruction: the lanes further on have gone past it.
+    const Thread* first = nullptr;
+    each_bit(block.warps[warp].in_collective, [&](u32 lane) {
+      const Thread& t = block.threads[warp * 32 + lane];
+      if (!first || t.wait_site < first->wait_site) first = &t;
+    });
+    u32 lanes = lanes_waiting_with(*first);
+    checks::lanes_missing(*first, first->wait_mask & block.live.lanes(warp) & ~lanes);
+    complete_collective(*first, lanes);
     return true;
   }
   return false;
@@ -84,7 +96,8 @@ void release_converged(Block& block, u32 warp) {
 
 }  // namespace kb
 
-const kb_exchange* kb_collective(kb_thread* thread, u32 site, u32 mask, const u32* words, u32 count) {
+const kb_exchange* kb_collective(kb_thread* thread, u32 site, u32 operation, u32 mask, const u32* words,
+                                 u32 count) {
   using namespace kb;
   Thread& t = thread_of(thread);
   Block& block = t.home();
@@ -94,12 +107,13 @@ const kb_exchange* kb_collective(kb_thread* thread, u32 site, u32 mask, const u3
     mask = t.lane_bit();
   }
   t.wait_site = site;
+  t.wait_operation = operation;
   t.wait_mask = mask;
   t.offered = words;
   t.offered_count = count;
   block.warps[t.warp()].in_collective |= t.lane_bit();
   block.ready.remove(t.index);
-  complete_if_all_came(block, t.warp(), mask);
+  complete_if_all_came(t);
   switch_away(t);
   return t.exchange;
 }

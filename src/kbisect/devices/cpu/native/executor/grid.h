@@ -105,8 +105,8 @@ struct Released {
 struct Block;
 
 struct Thread : kb_thread {
-  u32 epoch = 0, last_access = 0, last_access_epoch = 0;
-  u32 wait_site = 0, wait_mask = 0, offered_count = 0, answer = 0, copy_group = 0;
+  u32 epoch = 0, last_exchange = 0, last_access = 0, last_access_epoch = 0;
+  u32 wait_site = 0, wait_operation = 0, wait_mask = 0, offered_count = 0, answer = 0, copy_group = 0;
   const u32* offered = nullptr;
   Exchange* exchange = nullptr;
   u64 polled = 0;
@@ -171,7 +171,8 @@ struct Access {
   u32 bits;
   u32 site() const { return bits & 0xffff; }
   u32 size() const { return bits >> 16 & 0xff; }
-  u32 kind() const { return bits >> 24; }
+  u32 kind() const { return bits >> 24 & 7; }
+  bool observes() const { return bits >> 24 & KB_OBSERVES; }
   bool writes() const { return kind() & 1; }
 };
 

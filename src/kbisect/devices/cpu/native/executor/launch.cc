@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "checks/snapshot.h"
+#include "core/patience.h"
 
 namespace kb {
 namespace {
@@ -67,7 +68,8 @@ LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments,
   }
   auto run = [&kernel, shape, parameters](const Work& work) { run_grid(kernel, shape, parameters, work); };
   submit(*stream, "launch", "", run, shape.of(kernel));
-  if (settings().blocking_launches) synchronize(*stream);
+  if (kernel.host_reach) patience::host_may_await(stream->clock);
+  if (settings().blocking_launches) query(*stream);
   return LaunchProblem::none;
 }
 

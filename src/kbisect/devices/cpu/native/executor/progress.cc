@@ -1,6 +1,7 @@
 // Tells a hang from slow work. A loop is endless when all that decides its exit repeats and memory stands
 // still.
 #include "checks/checks.h"
+#include "core/patience.h"
 #include "executor/grid.h"
 
 namespace kb {
@@ -61,9 +62,8 @@ void report_hang(bool blocks_left) {
   });
   bool reads = spinner->loop.flags & KB_READS_MEMORY;
   bool polls = reads && (spinner->loop.flags & KB_POLLS) && !settings().blocking_launches;
-  // Deferred work runs only once the host itself is waiting.
-  bool waits_for_host =
-      polls && (is_mapped(spinner->polled) || streams_can_overlap()) && settings().schedule != "deferred";
+  bool host_is_waiting = settings().schedule == "deferred" && !patience::ran_out();
+  bool waits_for_host = polls && (is_mapped(spinner->polled) || streams_can_overlap()) && !host_is_waiting;
   const char* rescuer = nullptr;
   if (polls && others_are_pending()) rescuer = "another stream, and the CPU device runs one kernel at a time";
   if (waits_for_host)

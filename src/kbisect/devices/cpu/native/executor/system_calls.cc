@@ -78,11 +78,11 @@ void kb_assert_failed(kb_thread* t, u32 site, u64 message, u64 file, u32 line, u
   abandon_launch(kAssertFailed);
 }
 
-u64 kb_malloc(u64 size) { return kb::allocate(size, kb::Memory::device, kb::the_grid.work->stack); }
+u64 kb_malloc(u64 size) { return kb::allocate(size, kb::Memory::heap, kb::the_grid.work->stack); }
 
 void kb_free(u64 address) {
   const kb::Allocation* allocation = kb::allocation_holding(address, 0);
-  if (!allocation || allocation->address != address) return;
+  if (!allocation || allocation->address != address || allocation->kind != kb::Memory::heap) return;
   kb::release(address);
   kb::bounds::forget_allocations();
 }

@@ -32,6 +32,13 @@ enum kb_access_kind {
   KB_BLOCK_READ,
   KB_BLOCK_WRITE
 };
+// Added to the kind of an atomic whose result the thread uses.
+#define KB_OBSERVES 8
+enum kb_scope { KB_BLOCK, KB_DEVICE, KB_SYSTEM };
+// What a kernel has in it that can tell the host something while it runs.
+enum kb_host_reach_flags { KB_VOLATILE_STORES = 1, KB_SYSTEM_SCOPE = 2 };
+// Lanes meet only in the same operation. Any number from KB_EXCHANGE up is one that passes values alone.
+enum kb_operation { KB_SYNC_WARP, KB_COUNTED_BARRIER, KB_MATRIX, KB_EXCHANGE };
 enum kb_barrier_flags { KB_ALIGNED = 1, KB_ARRIVE_ONLY = 2 };
 // How a thread of a resumable kernel returns. The barrier's site is added to the last.
 enum kb_outcome { KB_EXITED, KB_OUT_OF_FUEL, KB_AT_BARRIER };
@@ -75,11 +82,12 @@ void* kb_read(kb_thread* t, u64 address, u32 access);
 void* kb_write(kb_thread* t, u64 address, u32 access, const void* value);
 void* kb_update(kb_thread* t, u64 address, u32 access);
 __attribute__((noreturn)) void kb_bad_address(kb_thread* t, u64 address, u32 access);
-void kb_fence(kb_thread* t, int block_only);
+void kb_fence(kb_thread* t, enum kb_scope scope);
 void kb_sync_block(kb_thread* t, u32 site);
 // Returns the number of true predicates, with the number of threads in the upper half.
 u32 kb_barrier(kb_thread* t, u32 site, u32 id, u32 count, u32 flags, u32 predicate);
-const kb_exchange* kb_collective(kb_thread* t, u32 site, u32 mask, const u32* words, u32 count);
+const kb_exchange* kb_collective(kb_thread* t, u32 site, u32 operation, u32 mask, const u32* words,
+                                 u32 count);
 u32 kb_absent_lane(kb_thread* t, u32 site, u32 lane);
 u32 kb_converge(kb_thread* t, u32 site);
 void kb_out_of_fuel(kb_thread* t, u32 site, u64 state, u32 flags);

@@ -43,7 +43,7 @@ typedef struct {
 
 // In `ab`, A's words start at 0 and B's at 8. Lanes hold the elements that the PTX manual assigns them.
 KB_HELPER void kb_mma(kb_thread* t, u32 site, kb_product p, const u32* ab, const u32* c, u32* d) {
-  const kb_exchange* all = kb_collective(t, site, -1u, ab, 16);
+  const kb_exchange* all = kb_collective(t, site, KB_MATRIX, -1u, ab, 16);
   u32 lane = t->index & 31, run = p.a == KB_F64 ? 1 : 32 / kb_element_bits(p.a);
   for (u32 i = 0; i < p.m / 4; i++) {
     u32 column = lane % 4 * 2 + i % 2;
@@ -62,7 +62,7 @@ KB_HELPER void kb_mma(kb_thread* t, u32 site, kb_product p, const u32* ab, const
 KB_HELPER void kb_wmma_move(kb_thread* t, u32 site, u64 address, u32 stride, u32 rows, u32 columns,
                             int row_major, u32 size, u32* words, u32 word_count, int store) {
   u32 run = rows * columns / 32;
-  kb_collective(t, site, -1u, words, 0);
+  kb_collective(t, site, KB_MATRIX, -1u, words, 0);
   for (u32 i = 0; i < word_count * 4 / size; i++) {
     u32 element = (t->index & 31) * run + i % run, row = element / columns, column = element % columns;
     u64 at = address + (u64)size * (row_major ? (u64)row * stride + column : (u64)column * stride + row);
@@ -72,11 +72,11 @@ KB_HELPER void kb_wmma_move(kb_thread* t, u32 site, u64 address, u32 stride, u32
     else
       memcpy(held, kb_source(t, at, KB_ACCESS(site, size, KB_READ)), size);
   }
-  kb_collective(t, site, -1u, words, 0);
+  kb_collective(t, site, KB_MATRIX, -1u, words, 0);
 }
 
 KB_HELPER void kb_wmma(kb_thread* t, u32 site, kb_product p, const u32* ab, const u32* c, u32* d) {
-  const kb_exchange* all = kb_collective(t, site, -1u, ab, 16);
+  const kb_exchange* all = kb_collective(t, site, KB_MATRIX, -1u, ab, 16);
   u32 a_run = p.m * p.k / 32, b_run = p.k * p.n / 32, run = p.m * p.n / 32;
   for (u32 i = 0; i < run; i++) {
     u32 element = (t->index & 31) * run + i;

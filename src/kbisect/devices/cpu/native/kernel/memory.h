@@ -41,7 +41,7 @@ typedef struct {
 } kb_mbarrier;
 
 KB_HELPER u64 kb_mbarrier_arrive(kb_thread* t, u64 address, u32 site, u32 count, int drop) {
-  kb_fence(t, 1);
+  kb_fence(t, KB_BLOCK);
   kb_mbarrier* barrier = kb_atomic(t, address, KB_ACCESS(site, 8, KB_BLOCK_WRITE));
   u64 token = (u64)barrier->phase << 63 | barrier->pending;
   if (drop) barrier->expected -= count;

@@ -9,22 +9,22 @@
 enum kb_shuffle_mode { KB_SHUFFLE_UP, KB_SHUFFLE_DOWN, KB_SHUFFLE_BFLY, KB_SHUFFLE_IDX };
 
 // Returns the value, with bit 32 set if the source lane was in range.
-KB_HELPER u64 kb_shuffle(kb_thread* t, u32 site, enum kb_shuffle_mode mode, u32 value, u32 b, u32 c,
-                         u32 mask) {
+KB_HELPER u64 kb_shuffle(kb_thread* t, u32 site, u32 operation, enum kb_shuffle_mode mode, u32 value, u32 b,
+                         u32 c, u32 mask) {
   s32 lane = t->index & 31, offset = b & 31, segment = c >> 8 & 31;
   s32 first = lane & segment, last = first | (c & 31 & ~segment);
   s32 source = mode == KB_SHUFFLE_UP     ? lane - offset
                : mode == KB_SHUFFLE_DOWN ? lane + offset
                : mode == KB_SHUFFLE_BFLY ? lane ^ offset
                                          : first | (offset & ~segment);
-  const kb_exchange* all = kb_collective(t, site, mask, &value, 1);
+  const kb_exchange* all = kb_collective(t, site, operation, mask, &value, 1);
   if (mode == KB_SHUFFLE_UP ? source < last : source > last) return value;
   return 1ull << 32 | (all->lanes >> source & 1 ? all->words[source][0] : kb_absent_lane(t, site, source));
 }
 
 // Returns the lanes that offered `wanted`, with the lanes that took part in the upper half.
-KB_HELPER u64 kb_match(kb_thread* t, u32 site, u64 value, u64 wanted, u32 mask) {
-  const kb_exchange* all = kb_collective(t, site, mask, (u32[]){value, value >> 32}, 2);
+KB_HELPER u64 kb_match(kb_thread* t, u32 site, u32 operation, u64 value, u64 wanted, u32 mask) {
+  const kb_exchange* all = kb_collective(t, site, operation, mask, (u32[]){value, value >> 32}, 2);
   u32 same = 0;
   KB_EACH_LANE(lane, all->lanes) same |= (u32)(!memcmp(all->words[lane], &wanted, 8)) << lane;
   return (u64)all->lanes << 32 | same;
@@ -32,9 +32,9 @@ KB_HELPER u64 kb_match(kb_thread* t, u32 site, u64 value, u64 wanted, u32 mask) 
 
 KB_HELPER void kb_load_matrices(kb_thread* t, u32 site, u64 address, u32 count, int transposed, u32* out) {
   u32 lane = t->index & 31, row[4] = {0};
-  kb_collective(t, site, -1u, row, 0);
+  kb_collective(t, site, KB_MATRIX, -1u, row, 0);
   if (lane < 8 * count) memcpy(row, kb_source(t, address, KB_ACCESS(site, 16, KB_READ)), 16);
-  const kb_exchange* all = kb_collective(t, site, -1u, row, 4);
+  const kb_exchange* all = kb_collective(t, site, KB_MATRIX, -1u, row, 4);
   for (u32 i = 0; i < count; i++) {
     const u32(*rows)[KB_EXCHANGE_WORDS] = all->words + 8 * i;
     u32 pair = lane % 4 * 2, word = lane / 8, shift = lane / 4 % 2 * 16;

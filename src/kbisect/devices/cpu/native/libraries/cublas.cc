@@ -3,6 +3,7 @@
 #include <openblas/cblas.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "libraries/library.h"
 
@@ -57,9 +58,34 @@ Span old_values(Span result, const Handle& handle, const T* beta) {
 }
 Span old_values(Span result) { return result.writes = false, result; }
 
+// cuBLAS manual, cublasMath_t and cublasComputeType_t: how many of a float's last bits a tensor core ignores.
+u32 dropped_bits(const Handle& handle, cublasComputeType_t compute) {
+  if (compute == CUBLAS_COMPUTE_32F_FAST_16BF) return 16;
+  int mode = compute == CUBLAS_COMPUTE_32F
+                 ? handle.math_mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
+                 : 0;
+  if (compute == CUBLAS_COMPUTE_32F_FAST_16F || mode == CUBLAS_TENSOR_OP_MATH) return 13;
+  const char* allows_tf32 = getenv("NVIDIA_TF32_OVERRIDE");
+  bool is_tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32 || mode == CUBLAS_TF32_TENSOR_OP_MATH;
+  return is_tf32 && !(allows_tf32 && !strcmp(allows_tf32, "0")) ? 13 : 0;
+}
+
+// A matrix as a tensor core sees it: in `copy`, if that differs.
+template <class T>
+const T* narrowed(const Span& span, u32 dropped_bits, std::vector<u32>& copy) {
+  auto* values = reinterpret_cast<const T*>(storage(span.address));
+  if (!std::is_same_v<T, float> || !dropped_bits) return values;
+  copy.resize(span.extent() / 4);
+  memcpy(copy.data(), values, span.extent());
+  for (u32& bits : copy)
+    if (~bits & 0x7f800000) bits = (bits + (1u << (dropped_bits - 1))) >> dropped_bits << dropped_bits;
+  return reinterpret_cast<const T*>(copy.data());
+}
+
 class Blas {
  public:
-  Blas(cublasHandle_t handle, const char* name) : call_(name), handle_(handle_of(handle)) {}
+  Blas(cublasHandle_t handle, const char* name, cublasComputeType_t compute = CUBLAS_COMPUTE_32F)
+      : call_(name), handle_(handle_of(handle)), dropped_bits_(dropped_bits(handle_, compute)) {}
 
   template <class T>
   cublasStatus_t asum(int n, const T* x, int incx, T* out) {
@@ -167,13 +193,14 @@ class Blas {
   cublasStatus_t gemm(cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k, const T* alpha,
                       const T* a, int lda, const T* b, int ldb, const T* beta, T* c, int ldc) {
     Span out = matrix_span(c, m, n, ldc, kWritten);
-    return run(
-        {operand(a, op_a, m, k, lda), operand(b, op_b, k, n, ldb), old_values(out, handle_, beta), out},
-        [=, al = scalar(alpha), be = scalar(beta)] {
-          if (m && n) BLAS(gemm)
-          (CblasColMajor, blas(op_a), blas(op_b), m, n, k, al, storage(a), std::max(lda, 1), storage(b),
-           std::max(ldb, 1), be, storage(c), ldc);
-        });
+    Span left = operand(a, op_a, m, k, lda), right = operand(b, op_b, k, n, ldb);
+    return run({left, right, old_values(out, handle_, beta), out}, [=, al = scalar(alpha), be = scalar(beta),
+                                                                    dropped = dropped_bits_] {
+      std::vector<u32> copies[2];
+      if (m && n) BLAS(gemm)
+      (CblasColMajor, blas(op_a), blas(op_b), m, n, k, al, narrowed<T>(left, dropped, copies[0]),
+       std::max(lda, 1), narrowed<T>(right, dropped, copies[1]), std::max(ldb, 1), be, storage(c), ldc);
+    });
   }
   template <class T>
   cublasStatus_t gemmStridedBatched(cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
@@ -193,7 +220,7 @@ class Blas {
                                      vector_span(c, count, 1, kRead)},
                                     [] {}))
       return status;
-    run_queued(*call_.stream(handle_.stream));
+    run_all(call_.stream(handle_.stream)->clock);
     for (int i = 0; i < count; i++)
       if (cublasStatus_t status = gemm(op_a, op_b, m, n, k, alpha, storage(a)[i], lda, storage(b)[i], ldb,
                                        beta, storage(c)[i], ldc))
@@ -204,6 +231,7 @@ class Blas {
  private:
   template <class T>
   Scalar<T> scalar(const T* place) {
+    if (handle_.scalars_on_device) scalars_.push_back(vector_span(place, 1, 1, kRead));
     return {handle_, place};
   }
 
@@ -212,6 +240,7 @@ class Blas {
       if (static_cast<s64>(span.width | span.rows | span.pitch) < 0 ||
           (span.rows > 1 && span.pitch && span.width > span.pitch))
         return CUBLAS_STATUS_INVALID_VALUE;
+    for (const Span& span : std::exchange(scalars_, {})) spans.push_back(span);
     return queue(call_, handle_.stream, spans, work) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
   }
 
@@ -225,6 +254,8 @@ class Blas {
 
   Call call_;
   Handle& handle_;
+  u32 dropped_bits_;
+  std::vector<Span> scalars_;
 };
 
 // Calls `action` with a null pointer to the one element type of an Ex call.
@@ -297,10 +328,11 @@ KB_ROUTINE(gemmStridedBatched, ,
 KB_EXPORT cublasStatus_t cublasGemmEx(cublasHandle_t handle, Op op_a, Op op_b, int m, int n, int k,
                                       const void* alpha, const void* a, cudaDataType a_type, int lda,
                                       const void* b, cudaDataType b_type, int ldb, const void* beta, void* c,
-                                      cudaDataType c_type, int ldc, cublasComputeType_t, cublasGemmAlgo_t) {
+                                      cudaDataType c_type, int ldc, cublasComputeType_t compute,
+                                      cublasGemmAlgo_t) {
   return with_type("cublasGemmEx", a_type, b_type, c_type, [&](auto* typed) {
     using In = const std::remove_pointer_t<decltype(typed)>*;
-    return Blas(handle, "cublasGemmEx")
+    return Blas(handle, "cublasGemmEx", compute)
         .gemm(op_a, op_b, m, n, k, In(alpha), In(a), lda, In(b), ldb, In(beta), decltype(typed)(c), ldc);
   });
 }
@@ -309,10 +341,10 @@ KB_EXPORT cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, Op op_a, Op 
                                              const void* alpha, const void* const* a, cudaDataType a_type,
                                              int lda, const void* const* b, cudaDataType b_type, int ldb,
                                              const void* beta, void* const* c, cudaDataType c_type, int ldc,
-                                             int count, cublasComputeType_t, cublasGemmAlgo_t) {
+                                             int count, cublasComputeType_t compute, cublasGemmAlgo_t) {
   return with_type("cublasGemmBatchedEx", a_type, b_type, c_type, [&](auto* typed) {
     using T = std::remove_pointer_t<decltype(typed)>;
-    return Blas(handle, "cublasGemmBatchedEx")
+    return Blas(handle, "cublasGemmBatchedEx", compute)
         .gemmBatched(op_a, op_b, m, n, k, static_cast<const T*>(alpha), reinterpret_cast<const T* const*>(a),
                      lda, reinterpret_cast<const T* const*>(b), ldb, static_cast<const T*>(beta),
                      reinterpret_cast<T* const*>(c), ldc, count);
@@ -322,7 +354,10 @@ KB_EXPORT cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, Op op_a, Op 
 KB_EXPORT cublasStatus_t cublasCreate(cublasHandle_t* out) {
   return create_handle(out), CUBLAS_STATUS_SUCCESS;
 }
+// Its manual says that it calls cudaDeviceSynchronize.
 KB_EXPORT cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+  Call call;
+  synchronize_device();
   return delete &handle_of(handle), CUBLAS_STATUS_SUCCESS;
 }
 KB_EXPORT cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
@@ -331,7 +366,9 @@ KB_EXPORT cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t str
 KB_EXPORT cublasStatus_t cublasGetStream(cublasHandle_t handle, cudaStream_t* stream) {
   return *stream = handle_of(handle).stream, CUBLAS_STATUS_SUCCESS;
 }
-KB_EXPORT cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t) { return CUBLAS_STATUS_SUCCESS; }
+KB_EXPORT cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  return handle_of(handle).math_mode = mode, CUBLAS_STATUS_SUCCESS;
+}
 
 KB_EXPORT cublasStatus_t cublasSetPointerMode(cublasHandle_t handle, cublasPointerMode_t mode) {
   handle_of(handle).scalars_on_device = mode == CUBLAS_POINTER_MODE_DEVICE;

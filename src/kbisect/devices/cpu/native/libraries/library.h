@@ -9,6 +9,7 @@ namespace kb {
 struct Handle {
   cudaStream_t stream = nullptr;
   bool scalars_on_device = false;
+  int math_mode = 0;
 };
 
 inline Handle& handle_of(void* handle) { return *static_cast<Handle*>(handle); }
