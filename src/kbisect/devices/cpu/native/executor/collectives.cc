@@ -7,6 +7,8 @@
 namespace kb {
 namespace {
 
+constexpr u32 kUndefined = 0x42f74101;
+
 std::vector<Exchange*>& spare_exchanges() { return immortal<std::vector<Exchange*>>(); }
 
 void drop_exchange(Thread& t) {
@@ -73,8 +75,12 @@ bool break_collective(Block& block) {
       if (!first || t.wait_site < first->wait_site) first = &t;
     });
     u32 lanes = lanes_waiting_with(*first);
-    checks::lanes_missing(*first, first->wait_mask & block.live.lanes(warp) & ~lanes);
+    u32 missing = first->wait_mask & block.live.lanes(warp) & ~lanes;
+    checks::lanes_missing(*first, missing);
     complete_collective(*first, lanes);
+    // It has met another operation, so its result is undefined. The other schedules show who relies on it.
+    if ((missing & block.warps[warp].in_collective) && the_grid.order != Order::ascending)
+      for (auto& words : first->exchange->words) std::fill(std::begin(words), std::end(words), kUndefined);
     return true;
   }
   return false;
@@ -122,7 +128,7 @@ const kb_exchange* kb_collective(kb_thread* thread, u32 site, u32 operation, u32
 u32 kb_absent_lane(kb_thread* thread, u32 site, u32 lane) {
   using namespace kb;
   checks::lane_absent(thread_of(thread), site, lane);
-  return the_grid.order == Order::ascending ? 0 : 0x42f74101;
+  return the_grid.order == Order::ascending ? 0 : kUndefined;
 }
 
 u32 kb_converge(kb_thread* thread, u32 site) {
