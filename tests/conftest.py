@@ -32,6 +32,14 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.write_line(f"No GPU ({problem}): this checked nothing.", yellow=True, bold=True)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that has a project drives the real tools on it."""
+    for item in items:
+        if "project" in item.fixturenames:
+            item.add_marker(pytest.mark.end_to_end)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (problem := why_no_gpu()):
         pytest.skip(problem)

@@ -7,6 +7,8 @@ from support import TESTS, compile_program, execute
 
 from kbisect.code.toolkit import find_toolkit
 
+pytestmark = pytest.mark.end_to_end
+
 PROGRAMS = TESTS / "device" / "programs"
 NAMES = ["thrust_and_cub", "groups", "matrices", "language", "runtime_api"]
 

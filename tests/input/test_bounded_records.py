@@ -16,6 +16,7 @@ from kbisect.engine.diagnose.dataflow import upstream
 from kbisect.harness.log import KEPT_BYTES, collecting
 from kbisect.harness.output import is_complaint, is_verdict, last_words
 from kbisect.model import Conditions
+from kbisect.report.hazards import title_of
 from kbisect.support.ranges import AddressSet
 
 FILLER = b"0 FAILED so far\n" + b"." * (KEPT_BYTES - 17) + b"\n"
@@ -60,6 +61,7 @@ def test_dropped_launches_are_counted_and_still_carry_data(tmp_path, schedule):
 
 def test_hazard_that_was_told_is_not_told_again_after_draining(tmp_path, monkeypatch):
     with CpuDevice().attend(Conditions(), find_toolkit()) as session, socket.socket(socket.AF_UNIX) as line:
+        session.describe = title_of
         process = subprocess.Popen([unruly_in(tmp_path)], env={**os.environ, **session.environment})
         process.wait()
         monkeypatch.chdir(session.environment["KBISECT_RUN"])

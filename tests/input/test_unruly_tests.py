@@ -7,6 +7,8 @@ import pytest
 from support import KBISECT, answer, execute, wait_until
 from unruly_runs import line_of, measured, processes_of, refusal, unruly_in
 
+pytestmark = pytest.mark.end_to_end
+
 MEMORY, DISK = 180, 20  # megabytes
 
 

@@ -11,6 +11,8 @@ from repros import repro
 from samples import RACY
 from support import Project
 
+pytestmark = pytest.mark.end_to_end
+
 HOSTILE = "<script>document.title=1</script><img src=x> @octocat ``` [a](b) #12"
 TEST = f"""\
 #include <cstdio>

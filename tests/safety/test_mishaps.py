@@ -9,6 +9,8 @@ import pytest
 from guarded import COMMANDS, RECOVER, each_command, each_command_slowly
 from support import wait_until
 
+pytestmark = pytest.mark.end_to_end
+
 EDIT = b"// typed meanwhile\n"
 # The command line, with a limit on builds that the test's own patched build alone can reach.
 IMPATIENT = """

@@ -9,6 +9,8 @@ import pytest
 from guarded import COMMANDS, RECOVER
 from support import wait_until
 
+pytestmark = pytest.mark.end_to_end
+
 ENDINGS = ("interrupt", "kill", "terminate", "kill with the watchdog", "interrupt often", "kill all")
 
 

@@ -9,6 +9,8 @@ from repositories import GIT
 from samples import RACY, SOUND
 from support import Project
 
+pytestmark = pytest.mark.end_to_end
+
 
 def as_on_old_windows(text):
     return f"// Grüße\n{text}".replace("\n", "\r\n").encode("latin-1")

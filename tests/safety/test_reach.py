@@ -14,6 +14,8 @@ from kbisect.code.editable import refusal_of
 from kbisect.code.toolkit import find_toolkit
 from kbisect.support.folders import project_root
 
+pytestmark = pytest.mark.end_to_end
+
 NONE_WAS_RIGHT = "No patch of kbisect's was right"
 TEST = '#include <assert.h>\n#include "lib.cuh"\nint main() {\n  assert(first_of_reversed() == 63);\n}\n'
 MAKEFILE = "app_test: app_test.cu\n\tnvcc -arch=compute_80 -code=compute_80 -g -I../other $< -o $@\n"

@@ -17,6 +17,8 @@ from kbisect.support.settings import Settings
 from kbisect.workspace.tree import borrowed
 from kbisect.workspace.unpatching import unpatched
 
+pytestmark = pytest.mark.end_to_end
+
 
 def text(letters, end="\n"):
     return "".join(letter + end for letter in letters).encode()
