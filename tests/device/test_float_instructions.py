@@ -182,3 +182,48 @@ NAN, ONE, TWO, INFINITY = 0x7FFFFFFF, 0x3F800000, 0x40000000, 0x7F800000
 )
 def test_special_values(probe, code, row, want):
     assert probe(code, (32, 32), 32, [row]) == [want]
+
+
+MINUS, HUGE, EDGE = 1 << 31, 0x7F000000, 0x7E800000  # 2^127 and 2^126
+
+
+@pytest.mark.parametrize(
+    ("form", "want"),
+    [
+        ("approx", [0, MINUS, NAN, TWO]),
+        ("approx.ftz", [0, MINUS, NAN, TWO]),
+        ("full", [ONE, ONE | MINUS, INFINITY, TWO]),
+    ],
+)
+def test_only_the_fast_division_has_a_limited_range(probe, form, want):
+    """PTX ISA 9.7.3.8."""
+    rows = [[HUGE, HUGE], [HUGE, HUGE | MINUS], [INFINITY, HUGE], [HUGE, EDGE]]
+    assert probe(f"div.{form}.f32 d, a, b;", (32, 32), 32, rows) == want
+
+
+@pytest.mark.parametrize(("name", "of_three"), [("rcp", 1 / 3), ("rsqrt", 3**-0.5)])
+def test_gross_approximations_of_a_double_have_only_an_upper_word(probe, name, of_three):
+    """PTX ISA 9.7.3.14 and 9.7.3.17."""
+    subnormal, infinity, sign = 1 << 51, 0x7FF << 52, 1 << 63
+    rows = [[subnormal], [subnormal | sign], [infinity], [infinity | 1 << 51], [0x4008 << 48]]
+    *special, inexact = probe(f"{name}.approx.ftz.f64 d, a;", (64,), 64, rows)
+    assert special == [infinity, infinity | sign, 0, NAN << 32]
+    assert (inexact % (1 << 32), float(decode(inexact, "f64"))) == (0, pytest.approx(of_three, rel=2e-6))
+
+
+@pytest.mark.parametrize(
+    ("name", "of_zeros", "of_infinities"),
+    [
+        ("rcp", [INFINITY, INFINITY | MINUS], [0, MINUS]),
+        ("sqrt", [0, MINUS], [INFINITY, NAN]),
+        ("rsqrt", [INFINITY, INFINITY | MINUS], [0, NAN]),
+        ("sin", [0, MINUS], [NAN, NAN]),
+        ("cos", [ONE, ONE], [NAN, NAN]),
+        ("lg2", [INFINITY | MINUS] * 2, [INFINITY, NAN]),
+        ("ex2", [ONE, ONE], [INFINITY, 0]),
+    ],
+)
+def test_tables_of_the_approximate_instructions(probe, name, of_zeros, of_infinities):
+    """With .ftz, a subnormal is a zero."""
+    rows = [[0], [MINUS], [1], [MINUS | 1], [INFINITY], [INFINITY | MINUS], [NAN]]
+    assert probe(f"{name}.approx.ftz.f32 d, a;", (32,), 32, rows) == [*of_zeros * 2, *of_infinities, NAN]

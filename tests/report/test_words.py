@@ -50,6 +50,7 @@ _QUOTED = (Kind.REJECTED, Kind.MEMORY, Kind.BARRIER, Kind.PATTERN)  # a tool's, 
 _OF_BOTH = ("launch", "memory", "hang", "logic")
 _CAUSES = {
     Basis.HAZARD: (*_OF_BOTH, "race", "barrier", "stream", "uninitialized", "nan"),
+    Basis.UNNOTICED_FAULT: ("memory", "launch", "logic", "race"),
     Basis.LAUNCH_ERROR: (*_OF_BOTH, "arch", "environment", "oom"),
     Basis.FAILED_CALL: ("oom", "host"),
 }

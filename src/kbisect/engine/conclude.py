@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kbisect.engine.case import Case
-from kbisect.engine.diagnose.suspects import suspects_of
+from kbisect.engine.diagnose.origins import is_fatal
+from kbisect.engine.diagnose.suspects import blaming, suspects_of
 from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.leads import reaches
 from kbisect.engine.statistics import rarest_ruled_out
@@ -57,11 +58,13 @@ def _diagnosis(case: Case, fix: Patch | None) -> Diagnosis | None:
     if not finding.failure:
         if own or not opinion or not opinion.diagnosis:
             return own
+        if opinion.diagnosis.basis == Basis.UNNOTICED_FAULT:  # it stops a launch on any GPU
+            return opinion.diagnosis
         hazards = opinion.diagnosis.hazards or opinion.hazards
         return Diagnosis(hazards[0].cause, Basis.LATENT, suspects_of(hazards), hazards) if hazards else None
     assert own
     if case.judge.engine.can(Capability.EXPERIMENTS):
-        return _with_later(own, case, fix)
+        return _fault_that_stays(own, case) or _with_later(own, case, fix)
     leads = (*finding.leads, *(opinion.hazards if opinion else ()))
     explanation = opinion.diagnosis if opinion and case.is_explained_by_opinion else None
     if explanation:
@@ -83,6 +86,17 @@ def _diagnosis(case: Case, fix: Patch | None) -> Diagnosis | None:
     if len(suspects := suspects_of(mended)) == 1 or (suspects and needed):
         return Diagnosis(mended[0].cause, Basis.RETEST, suspects, mended)
     return Diagnosis(Cause.UNKNOWN, Basis.PATCH_ALONE, suspects) if own.basis == Basis.LEADS else own
+
+
+def _fault_that_stays(diagnosis: Diagnosis, case: Case) -> Diagnosis | None:
+    """One that stopped a launch, and still does with the blamed hazard patched, was no effect of that."""
+    attempt, capture = case.attempt, case.finding.capture
+    if not attempt or attempt.steps or not attempt.dead_end or not capture or diagnosis.effects:
+        return None
+    after = attempt.dead_end.diagnosis
+    staying = {(each.kind, each.definition) for each in (after.hazards if after else ()) if is_fatal(each)}
+    faults = [each for each in capture.trace.faults if (each.kind, each.definition) in staying]
+    return blaming(faults, capture.trace.launches)
 
 
 def _corroborated(suspect: Suspect, case: Case) -> Suspect:

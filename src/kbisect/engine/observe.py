@@ -50,7 +50,10 @@ def examine(engine: Engine, artifact: Artifact, test: Test, done: Observation | 
         return replace(finding, runs=finding.runs[:1], diagnosis=diagnosis)
     if finding.decisive.failed:
         finding = with_leads(engine, artifact, _caught(engine, artifact, finding), is_thorough=True)
-    return replace(finding, diagnosis=diagnose(engine, artifact, finding, is_mid_repair=done is not None))
+    diagnosis = diagnose(engine, artifact, finding, is_mid_repair=done is not None)
+    if diagnosis and diagnosis.witness:
+        finding = replace(finding, runs=(*finding.runs, diagnosis.witness))
+    return replace(finding, diagnosis=diagnosis and replace(diagnosis, witness=None))
 
 
 def reproduce(

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from kbisect.model.hazards import Cause, Hazard
 from kbisect.model.kernels import Kernel, Launch
-from kbisect.model.observations import ApiError, Capture, Card, Conditions, Observation, Tally
+from kbisect.model.observations import ApiError, Capture, Card, Conditions, Observation, Precision, Tally
 from kbisect.model.places import Frame
 from kbisect.model.tests import Failure, Test, Value
 
@@ -23,6 +23,8 @@ class Varied(Enum):
     STREAM_ORDER = auto()
     FRESH_MEMORY = auto()
     DENORMALS = auto()
+    NANS = auto()  # are not born
+    USE_OF_NANS = auto()  # in comparisons and conversions
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,16 @@ class Experiment:
     passes: bool = False
     moved: tuple[str, Value, Value] | None = None  # an operand of the check, before and after
     schedule: str = ""
+    changes_data: bool = False  # that is copied back for the check, though the check itself reads the same
+    removes: Hazard | None = None  # a later fault, which goes away or moves
 
 
 @dataclass(frozen=True)
 class Rounding:
     pull: float  # how far rounding one way moves the result; infinite if the check then passes
     error: float | None = None
+    precision: Precision | None = None  # the narrowest on the data's path
+    size: float | None = None  # of the compared values
 
 
 class Link(Enum):
@@ -50,6 +56,8 @@ class Link(Enum):
     LAST_OF_USERS = auto()
     LAST_BEFORE = auto()
     NO_HAZARD = auto()
+    READS_NARROW = auto()
+    WRITES_NOTHING = auto()
 
 
 Evidence = Hazard | Experiment | Rounding | Link
@@ -80,6 +88,7 @@ class Basis(Enum):
     LAUNCH_ERROR = auto()
     LATENT = auto()
     UNNOTICED_NAN = auto()
+    UNNOTICED_FAULT = auto()
     MISSED_FLAG = auto()
     DIVERGENT_HANG = auto()
     HOST_STUCK = auto()
@@ -100,6 +109,16 @@ class Basis(Enum):
     MACHINE = auto()
 
 
+def is_same_fault(first: Hazard, second: Hazard) -> bool:
+    """In two runs, whose threads and launches may differ."""
+
+    def key(hazard: Hazard) -> object:
+        places = {(each.place.file, each.place.line) for each in hazard.accesses if each.place}
+        return hazard.cause, hazard.kernel, places
+
+    return key(first) == key(second)
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     cause: Cause
@@ -108,6 +127,10 @@ class Diagnosis:
     hazards: tuple[Hazard, ...] = ()  # those that the failure depends on
     place: Frame | None = None  # in host code
     detail: ApiError | Rounding | Remark | str | None = None  # a string is the harness's reason
+    effects: tuple[Hazard, ...] = ()  # later faults, which follow from those
+    ruled_out: tuple[Cause, ...] = ()  # these two are for a guess by elimination
+    not_ruled_out: tuple[Cause, ...] = ()
+    witness: Observation | None = None  # a further run, if only that one shows the hazards
 
 
 @dataclass(frozen=True)
@@ -136,9 +159,10 @@ class Finding:
     @cached_property
     def decisive(self) -> Observation:
         """The run that failed soonest, or else the first with a hazard."""
-        if failed := [run for run in self.runs if run.failed]:
+        runs = [run for run in self.runs if not run.conditions.is_experiment]
+        if failed := [run for run in runs if run.failed]:
             return min(failed, key=lambda run: run.trace.reach)
-        return next((run for run in self.runs if run.trace.faults), self.runs[0])
+        return next((run for run in runs if run.trace.faults), self.runs[0])
 
     @property
     def conditions(self) -> Conditions:

@@ -3,13 +3,53 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Protocol
 
 from kbisect.model.hazards import Hazard
-from kbisect.model.kernels import Definition, Launch
+from kbisect.model.kernels import Definition, Kernel, Launch
 from kbisect.model.places import Stack
 from kbisect.model.snapshot import Snapshot
 from kbisect.model.tests import Failure, Test
+
+ZEROS = -1  # as a seed of fresh memory
+
+
+class Arithmetic(StrEnum):
+    """What an experiment does to a kernel's floats."""
+
+    UP = "up"
+    DOWN = "down"
+    FLUSH = "flush"  # denormals, to zero
+    DICE = "dice"  # decide each rounding to a narrow precision, with no bias
+    NO_NANS = "no-nans"  # an operation that would make one gives 1
+    NAN_DECIDES = "nan-decides"  # the other way, in a comparison or a conversion to an integer
+    NAN_SPREADS = "nan-spreads"  # that, and min and max do not drop one
+
+
+class Precision(StrEnum):
+    DOUBLE = "double"
+    SINGLE = "single"
+    TF32 = "tf32"
+    HALF = "half"
+    BFLOAT16 = "bfloat16"
+
+    @property
+    def epsilon(self) -> float:
+        return 2.0 ** -{"double": 52, "single": 23, "tf32": 10, "half": 10, "bfloat16": 7}[self]
+
+    @property
+    def is_narrow(self) -> bool:
+        return self not in (Precision.DOUBLE, Precision.SINGLE)
+
+
+@dataclass(frozen=True)
+class Numerics:
+    """What a kernel's code does with numbers."""
+
+    precision: Precision | None = None  # the narrowest
+    narrows: bool = False  # it rounds to a narrow one, and does not only read it
+    has_atomics: bool = False  # so its sums can come in any order
 
 
 @dataclass(frozen=True)
@@ -21,10 +61,16 @@ class Conditions:
     checking: bool = True
     blocking: bool = False
     kernel_schedules: Mapping[Definition, str] = field(default_factory=dict, hash=False)
-    kernel_arithmetic: Mapping[Definition, str] = field(default_factory=dict, hash=False)  # up, down or flush
-    fill_seed: int = 0  # of fresh memory; -1 for zeros
+    kernel_arithmetic: Mapping[Definition, Arithmetic] = field(default_factory=dict, hash=False)
+    dice_seed: int = 0
+    fill_seed: int = 0  # of fresh memory
     disturbed_copy: int = 0
+    digested_copies: tuple[int, ...] = ()
     snapshot: tuple[str, int] | None = None  # the kernel and the launch to record, which ends the run
+
+    @property
+    def is_experiment(self) -> bool:
+        return bool(self.fill_seed or self.kernel_schedules or self.kernel_arithmetic)
 
     @property
     def order(self) -> str:
@@ -64,6 +110,8 @@ class Trace:
     launches_dropped: int = 0  # from a bounded record
     compiled: Mapping[str, CompiledText] = field(default_factory=dict)
     snapshot: Snapshot | None = None
+    numerics: Mapping[Kernel, Numerics] = field(default_factory=dict)
+    digest: str | None = None  # of what the digested copies brought to the host
 
     @property
     def reach(self) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from pathlib import Path
 
-from kbisect.model.diagnoses import Diagnosis, Finding
+from kbisect.model.diagnoses import Basis, Diagnosis, Finding, is_same_fault
 from kbisect.model.hazards import Cause, Hazard, Pattern
 from kbisect.model.kernels import Launch
 from kbisect.model.observations import Tally, Trace
@@ -93,6 +93,8 @@ class Report:
     def verdict(self) -> Verdict:
         if not self.diagnosis:
             return Verdict.PASSED
+        if self.diagnosis.basis == Basis.UNNOTICED_FAULT:
+            return Verdict.FIXED if self.fix and self.diagnosis.cause.is_ordering else Verdict.DIAGNOSED
         if not self.failure:
             return Verdict.DIAGNOSED if self.finding.is_unjudged else Verdict.LATENT
         if self.fix:
@@ -131,4 +133,8 @@ class Report:
         if not self.diagnosis:
             return False
         mended = [each.kernel.definition for each in self.diagnosis.suspects if self.fix]
-        return hazard.definition in (*(each.definition for each in self.diagnosis.hazards), *mended)
+        blamed = (*(each.definition for each in self.diagnosis.hazards), *mended)
+        return hazard.definition in blamed or self.is_effect(hazard)
+
+    def is_effect(self, hazard: Hazard) -> bool:
+        return any(is_same_fault(hazard, each) for each in (self.diagnosis.effects if self.diagnosis else ()))

@@ -65,10 +65,21 @@ _OF_HAZARDS = {
         "See why the data breaks the check at {place}.",
     ),
     Cause.NAN: (
-        "{kernel} computes {born}, which spreads to the checked result.",
+        "{kernel} computes {born}, which the result depends on.",
         "Keep the operands at {place} in range. " + _NO_BARRIER,
     ),
 }
+_OF_KINDS = {
+    Kind.MISALIGNED: (
+        "{kernel} uses an address that is not aligned to the size of its access.",
+        "Align the pointer at {place}, or use a narrower type there.",
+    ),
+    Kind.STACK_OVERFLOW: (
+        "{kernel} runs out of stack.",
+        "Bound the recursion at {place}, or its local arrays.",
+    ),
+}
+_UNNOTICED = "The test passes, but {stopped} failed in this very run, as it would on a GPU. "
 _OF_LAUNCH_ERRORS = {
     Cause.ARCH: ("{kernel} has no code for this GPU.", "{gencode}"),
     Cause.ENVIRONMENT: (
@@ -125,12 +136,12 @@ _OTHERS = {
         "Debug it as you would any bug that has nothing to do with CUDA.",
     ),
     Basis.ROUNDING: (
-        "The result is right to within rounding: the test asks for more precision than the arithmetic has.",
+        "{rounded}: the test asks for more precision than the arithmetic has.",
         "{tolerance}",
     ),
     Basis.NO_HAZARD: (
-        "The answer is wrong with no hazard behind it: a kernel, its caller or the test computes "
-        "the wrong thing.",
+        "This is a guess by elimination. No hazard explains the wrong answer, so a kernel, its caller or "
+        "the test probably computes the wrong thing.",
         "Start with {kernel}. It is a suspect, not a proven cause. " + _NO_BARRIER,
     ),
     Basis.NO_PLACE: (
@@ -166,13 +177,28 @@ _LINKS = {
     Link.LAST_OF_USERS: "it is the last of your own kernels whose output feeds the checked data",
     Link.LAST_BEFORE: "it is the last kernel to write before the check",
     Link.NO_HAZARD: "it has no hazard that the check depends on",
+    Link.WRITES_NOTHING: "it runs before the check, and writes nothing at all",
+    Link.READS_NARROW: "it is the first kernel to read data that had been rounded to that precision",
 }
 _VARIED = {
     Varied.THREAD_ORDER: "with only this kernel's threads in {} order",
     Varied.STREAM_ORDER: "when the streams run in another order",
     Varied.FRESH_MEMORY: "when fresh memory holds other bytes",
     Varied.DENORMALS: "with denormals flushed to zero",
+    Varied.NANS: "with 1 in place of this kernel's NaNs",
+    Varied.USE_OF_NANS: "when comparisons and conversions of such a value go the other way",
 }
+_ELIMINATED = {
+    Cause.RACE: "races",
+    Cause.BARRIER: "divergent barriers",
+    Cause.STREAM: "unordered streams",
+    Cause.MEMORY: "bad addresses",
+    Cause.UNINITIALIZED: "unwritten memory",
+    Cause.LAUNCH: "refused launches",
+    Cause.NAN: "NaNs",
+    Cause.ROUNDOFF: "rounding",
+}
+_LARGE_ERROR = 0.1  # of the result; no tolerance should excuse more
 _REASONS = {
     Reason.EDITS_THE_CHECK: "it changes the failing check, which is no fix",
     Reason.FAILS_EARLIER: "the test now fails earlier",
@@ -203,9 +229,25 @@ def told(diagnosis: Diagnosis, report: Report) -> tuple[str, str]:
     if diagnosis.basis == Basis.LEADS:
         return _of_leads(diagnosis, report)
     tables = {Basis.HAZARD: _OF_HAZARDS, Basis.LAUNCH_ERROR: _OF_LAUNCH_ERRORS, Basis.FAILED_CALL: _OF_CALLS}
-    table, blanks = tables.get(diagnosis.basis), _blanks(diagnosis, report)
+    kind, blanks = diagnosis.hazards[0].kind if diagnosis.hazards else None, _blanks(diagnosis, report)
+    if is_unnoticed := diagnosis.basis == Basis.UNNOTICED_FAULT:
+        tables[diagnosis.basis] = _OF_LAUNCH_ERRORS if kind == Kind.LAUNCH_ERROR else _OF_HAZARDS
+    table = tables.get(diagnosis.basis)
     summary, advice = table[diagnosis.cause] if table else _OTHERS[diagnosis.basis]
+    if table and kind in _OF_KINDS:
+        summary, advice = _OF_KINDS[kind]
+    if is_unnoticed:
+        summary, advice = _UNNOTICED + summary, f"{advice} Have the test check CUDA's errors.".strip()
     return summary.format_map(blanks), advice.format_map(blanks)
+
+
+def eliminated(diagnosis: Diagnosis) -> str:
+    """What a guess by elimination rests on."""
+    cleared, doubts = (
+        ", ".join(_ELIMINATED[each] for each in causes)
+        for causes in (diagnosis.ruled_out, diagnosis.not_ruled_out)
+    )
+    return f"{cleared}." * bool(cleared) + f"\nNot ruled out: {doubts}." * bool(doubts)
 
 
 def _of_leads(diagnosis: Diagnosis, report: Report) -> tuple[str, str]:
@@ -234,11 +276,19 @@ def _blanks(diagnosis: Diagnosis, report: Report) -> dict[str, object]:
         blanks["kernel"] = name_of(diagnosis.suspects[0], report)
     elif diagnosis.basis == Basis.LATENT:
         blanks["kernel"] = "a copy"
+    stopped = (*diagnosis.hazards[:1], *diagnosis.effects)[-1:]
+    blanks["stopped"] = (
+        f"a launch of {name_of(stopped[0], report)}" if stopped and stopped[0].kernel else "a call"
+    )
     if isinstance(detail, ApiError):
         at = f" at {detail.stack[0].place}" if detail.stack else ""
         blanks |= {"call": detail.call + at, "code": detail.code}
     if isinstance(detail, Rounding):
-        blanks["tolerance"] = _tolerance(detail)
+        is_narrow = detail.precision and detail.precision.is_narrow
+        narrow = f"Rounding to {detail.precision} precision explains the error"
+        blanks["rounded"] = narrow if is_narrow else "The result is right to within rounding"
+        widen = f"Keep sums and other long chains in float, not in {detail.precision}. " * bool(is_narrow)
+        blanks["tolerance"] = widen + _tolerance(detail)
     return blanks
 
 
@@ -254,12 +304,14 @@ def name_of(subject: Suspect | Hazard, report: Report) -> str:
 def _tolerance(rounding: Rounding) -> str:
     if rounding.error is None:
         return f"Loosen the test's tolerance. {_NEVER_EDITS}"
-    error, pull = abs(rounding.error), 0 if math.isinf(rounding.pull) else rounding.pull
-    tolerance = 10 ** math.ceil(math.log10(2 * max(error, pull)))
-    return (
-        f"The error is {error:.3g}. An absolute tolerance of {tolerance:g} would allow for rounding; "
-        f"{_NEVER_EDITS}"
-    )
+    error = abs(rounding.error)
+    is_narrow = rounding.precision and rounding.precision.is_narrow
+    if is_narrow and rounding.size and error > _LARGE_ERROR * max(rounding.size, 1):
+        return f"The error is {error:.3g}, too much of the result for a looser tolerance to be the cure."
+    # Other elements may be further out than this one. One digit makes it 2.7 to 5.4 times the error.
+    tolerance, kind = float(f"{4 * error:.0e}"), "An absolute" if rounding.size else "A"
+    allowance = f"{kind} tolerance of {tolerance:g} would allow for rounding"
+    return f"The error is {error:.3g}. {allowance}; {_NEVER_EDITS}"
 
 
 def evidence_for(suspect: Suspect, report: Report) -> list[str]:
@@ -290,6 +342,10 @@ def _evidence(evidence: Evidence) -> str:
 
 
 def _result(experiment: Experiment) -> str:
+    if later := experiment.removes:
+        return f"the later fault, at {place_of(later.frame)}, goes away or moves"
+    if experiment.changes_data:
+        return "the data that the check reads changes"
     if experiment.moved:
         name, before, after = experiment.moved
         return f"{name} moves from {shown_value(before)} to {shown_value(after)}"

@@ -76,10 +76,15 @@ def _report(report: Report) -> Json:
         "cause": diagnosis and diagnosis.cause,
         "summary": summary,
         "advice": advice or None,
+        "ruled_out": diagnosis.ruled_out if diagnosis else [],
+        "not_ruled_out": diagnosis.not_ruled_out if diagnosis else [],
         "failure": report.failure and failure_entry(report.failure),
         "later_failures": [failure_entry(each) for each in report.later_failures],
         "kernels": [_suspect(each, report) for each in (diagnosis.suspects if diagnosis else ())],
-        "hazards": [hazard_entry(each, report.is_blamed(each)) for each in report.hazards],
+        "hazards": [
+            hazard_entry(each, report.is_blamed(each)) | {"is_effect": report.is_effect(each)}
+            for each in report.hazards
+        ],
         "trials": [
             {
                 "patch": each.patch,

@@ -11,9 +11,17 @@ from rich.text import Text
 
 from kbisect.code.symbols import plain_name
 from kbisect.engine.steps import files_of, originals_of
-from kbisect.model import Cause, Failure, Hazard, Patch, Pattern, Report, Suspect, Verdict
-from kbisect.report.diagnoses import DEVICES, evidence_for, name_of, told, trial_detail, trial_title
-from kbisect.report.hazards import place_of, summary_of
+from kbisect.model import Basis, Cause, Failure, Hazard, Patch, Pattern, Report, Suspect, Verdict
+from kbisect.report.diagnoses import (
+    DEVICES,
+    eliminated,
+    evidence_for,
+    name_of,
+    told,
+    trial_detail,
+    trial_title,
+)
+from kbisect.report.hazards import place_of, summary_of, title_of
 from kbisect.report.notes import notes_of
 from kbisect.report.numbers import shown_tally, shown_value
 from kbisect.report.screen import (
@@ -38,6 +46,10 @@ _UNJUDGED = {
     Cause.UNCHECKED: "reports success, but checked nothing",
     Cause.ENVIRONMENT: "could not be judged",
 }
+_BY_BASIS = {
+    Basis.UNNOTICED_FAULT: "passes, but a launch or a call in it fails",
+    Basis.NO_HAZARD: "fails, and kbisect can only guess why",
+}
 _MAX_KERNELS, _MAX_TRIALS, _MAX_HAZARDS, _MAX_NAMES = 4, 5, 20, 4
 _SHORT_FIX = 40  # lines on the screen
 
@@ -50,6 +62,10 @@ def print_reports(reports: Sequence[Report], saved: Path, root: Path) -> None:
         words = _UNJUDGED.get(report.cause, words) if report.cause else words
         if report.verdict == Verdict.PASSED and report.finding.card:
             words = "passes on the GPU"
+        if report.diagnosis and report.diagnosis.basis in _BY_BASIS and report.verdict == Verdict.DIAGNOSED:
+            words = _BY_BASIS[report.diagnosis.basis]
+        elif report.verdict == Verdict.FIXED and not report.failure:
+            words = "passes though a launch fails, and kbisect found a patch"
         print_headline(console, report.verdict.upper(), style, f"{report.test} {words}.")
         print_rows(console, list(_rows(report, is_brief=len(reports) > 1)))
     if fixed := next((report for report in reports if report.fix), None):
@@ -91,10 +107,12 @@ def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
     if diagnosis := report.diagnosis:
         summary, advice = told(diagnosis, report)
         yield "Cause", f"{diagnosis.cause}: {summary}"
+        yield "Ruled out", eliminated(diagnosis)
         for number, suspect in enumerate(diagnosis.suspects):
             yield "Kernel", _kernel(suspect, report, is_brief or number >= _MAX_KERNELS)
         if not diagnosis.suspects and diagnosis.hazards:
             yield "Evidence", summary_of(diagnosis.hazards[0])
+        yield "Effects", "\n".join(f"- {title_of(each)}" for each in diagnosis.effects[:_MAX_NAMES])
         if report.trials and not is_brief:
             yield "Tried", "\n".join(_trial_lines(report))
         # Where none was tried, a note says why, and what to do.
@@ -106,7 +124,8 @@ def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
         yield "Advice", "" if report.fix else advice
     apart = {name_of(each, report): each for each in reversed(report.hazards) if not report.is_blamed(each)}
     if apart:
-        claim = "Other hazards" if report.finding.card else "Hazards that this failure does not depend on"
+        is_unsure = report.finding.card or not report.failure or (diagnosis and diagnosis.not_ruled_out)
+        claim = "Other hazards" if is_unsure else "Hazards that this failure does not depend on"
         lines = [
             f"- {name}: {each.cause} at {place_of(each.frame)}" for name, each in reversed(apart.items())
         ]

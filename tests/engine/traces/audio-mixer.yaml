@@ -9,7 +9,7 @@ finding: !Finding
     failed: false
     trace: !Trace
       launches:
-      - &launch012 !Launch
+      - &launch015 !Launch
         number: 1
         kind: copy
         name: cudaMemcpy
@@ -20,7 +20,7 @@ finding: !Finding
         - &frame003 !Frame {function: _start}
         writes: [[35321811148800, 35321811148816]]
         thread: 1
-      - &launch013 !Launch
+      - &launch016 !Launch
         number: 2
         kind: fill
         name: cudaMemset
@@ -31,11 +31,11 @@ finding: !Finding
         - *frame003
         writes: [[35321811218432, 35321811295232]]
         thread: 1
-      - &launch014 !Launch
+      - &launch017 !Launch
         number: 3
         kind: copy
         name: cudaMemcpyAsync
-        stack: &callchain019 !CallChain
+        stack: &callchain023 !CallChain
         - !Frame {function: 'Mixer::submit(std::vector<short, std::allocator<short> > const&)', file: mixer.cu,
           line: 70}
         - &frame004 !Frame {function: main, file: mixer_test.cu, line: 22}
@@ -48,12 +48,12 @@ finding: !Finding
         number: 4
         kind: launch
         name: decodeTracks
-        stack: &callchain020 !CallChain
+        stack: &callchain024 !CallChain
         - &frame008 !Frame {function: 'Mixer::submit(std::vector<short, std::allocator<short> > const&)', file: mixer.cu,
           line: 71}
         - *frame004
         - *frame003
-        kernel: &kernel021 !Kernel
+        kernel: &kernel012 !Kernel
           definition: !Definition {qualified_name: decodeTracks, file: mixer.cu, line: 14, real_file: mixer.cu}
           instance: decodeTracks
           symbol: _Z12decodeTracksPKsPfi
@@ -81,7 +81,7 @@ finding: !Finding
         reads: [[35321811148800, 35321811148816], [35321811218432, 35321811295232]]
         writes: [[35321811361792, 35321811380992]]
         thread: 1
-      - &launch015 !Launch
+      - &launch018 !Launch
         number: 6
         kind: launch
         name: limitPeaks
@@ -89,7 +89,7 @@ finding: !Finding
         - !Frame {function: 'Mixer::render(float)', file: mixer.cu, line: 79}
         - *frame005
         - *frame003
-        kernel: &kernel027 !Kernel
+        kernel: &kernel014 !Kernel
           definition: !Definition {qualified_name: limitPeaks, file: mixer.cu, line: 32, real_file: mixer.cu}
           instance: limitPeaks
           symbol: _Z10limitPeaksPffi
@@ -99,7 +99,7 @@ finding: !Finding
         reads: [[35321811361792, 35321811380992]]
         writes: [[35321811361792, 35321811380992]]
         thread: 1
-      - &launch016 !Launch
+      - &launch019 !Launch
         number: 7
         kind: download
         name: cudaMemcpyAsync
@@ -121,7 +121,7 @@ finding: !Finding
           action: write
           launch: *launch007
           frames:
-          - &frame017 !Frame {function: decodeTracks, file: mixer.cu, line: 18, column: 9}
+          - &frame020 !Frame {function: decodeTracks, file: mixer.cu, line: 18, column: 9}
           thread: 0
           place: *frame008
         - !Access
@@ -139,9 +139,13 @@ finding: !Finding
           region: !Region
             offset: 0
             size: 76800
-            allocated_at: &frame018 !Frame {function: 'Mixer::Mixer(int, std::vector<float, std::allocator<float>
+            allocated_at: &frame021 !Frame {function: 'Mixer::Mixer(int, std::vector<float, std::allocator<float>
                 > const&)', file: mixer.cu, line: 47}
       has_kernels: true
+      numerics:
+        *kernel012: &numerics013 !Numerics {precision: !Precision 'single'}
+        *kernel006: *numerics013
+        *kernel014: &numerics022 !Numerics {}
   - !Observation
     test: *test001
     conditions: !Conditions {schedule: descending}
@@ -149,13 +153,13 @@ finding: !Finding
     failed: false
     trace: !Trace
       launches:
-      - *launch012
-      - *launch013
-      - *launch014
-      - *launch007
-      - *launch009
       - *launch015
       - *launch016
+      - *launch017
+      - *launch007
+      - *launch009
+      - *launch018
+      - *launch019
       hazards:
       - !Hazard
         cause: !Cause 'stream'
@@ -167,7 +171,7 @@ finding: !Finding
           action: write
           launch: *launch007
           frames:
-          - *frame017
+          - *frame020
           thread: 191
           place: *frame008
         - !Access
@@ -185,8 +189,12 @@ finding: !Finding
           region: !Region
             offset: 19196
             size: 76800
-            allocated_at: *frame018
+            allocated_at: *frame021
       has_kernels: true
+      numerics:
+        *kernel012: *numerics013
+        *kernel006: *numerics013
+        *kernel014: *numerics022
   - !Observation
     test: *test001
     conditions: !Conditions {schedule: random}
@@ -194,13 +202,13 @@ finding: !Finding
     failed: false
     trace: !Trace
       launches:
-      - *launch012
-      - *launch013
-      - *launch014
-      - *launch007
-      - *launch009
       - *launch015
       - *launch016
+      - *launch017
+      - *launch007
+      - *launch009
+      - *launch018
+      - *launch019
       hazards:
       - !Hazard
         cause: !Cause 'stream'
@@ -212,7 +220,7 @@ finding: !Finding
           action: write
           launch: *launch007
           frames:
-          - *frame017
+          - *frame020
           thread: 8
           place: *frame008
         - !Access
@@ -230,58 +238,66 @@ finding: !Finding
           region: !Region
             offset: 18464
             size: 76800
-            allocated_at: *frame018
+            allocated_at: *frame021
       has_kernels: true
+      numerics:
+        *kernel012: *numerics013
+        *kernel006: *numerics013
+        *kernel014: *numerics022
   - !Observation
     test: *test001
-    conditions: &conditions022 !Conditions {schedule: deferred}
+    conditions: &conditions025 !Conditions {schedule: deferred}
     status: -6
     failed: true
-    trace: &trace024 !Trace
+    trace: &trace027 !Trace
       launches:
-      - *launch012
-      - *launch013
+      - *launch015
+      - *launch016
       - !Launch
         number: 3
         kind: copy
         name: cudaMemcpyAsync
-        stack: *callchain019
+        stack: *callchain023
         stream: 1
         thread: 1
       - !Launch
         number: 4
         kind: launch
         name: decodeTracks
-        stack: *callchain020
-        kernel: *kernel021
+        stack: *callchain024
+        kernel: *kernel012
         grid: [75, 1, 1]
         block: [256, 1, 1]
         stream: 1
         thread: 1
       - *launch009
-      - *launch015
-      - *launch016
+      - *launch018
+      - *launch019
       has_kernels: true
+      numerics:
+        *kernel012: *numerics013
+        *kernel006: *numerics013
+        *kernel014: *numerics022
   capture: !Capture
-    plan: &plan025 !Plan
+    plan: &plan028 !Plan
       test: *test001
-    conditions: *conditions022
+    conditions: *conditions025
     failure: !Failure
       kind: check
       message: 'mixer_test: mixer_test.cu:30: int main(): Assertion `std::fabs(out[i] - want) < 1e-5'' failed.'
-      frame: &frame023 !Frame {function: main, file: mixer_test.cu, line: 30}
+      frame: &frame026 !Frame {function: main, file: mixer_test.cu, line: 30}
       expression: assert(std::fabs(out[i] - want) < 1e-5)
       values: {'out[i]': 0.0, want: 0.2215484610430849}
       sizes: {i: 0, samples: 4800, lcg: 1881844864}
       stack:
-      - *frame023
+      - *frame026
       thread: 1
       signal: SIGABRT
       shows_all_operands: true
-    trace: *trace024
+    trace: *trace027
 answers:
 - !Capture
-  plan: *plan025
+  plan: *plan028
   conditions: !Conditions {checking: false}
   failure: null
   trace: !Trace
@@ -290,8 +306,8 @@ answers:
       number: 4
       kind: launch
       name: decodeTracks
-      stack: &callchain026 !CallChain []
-      kernel: *kernel021
+      stack: &callchain029 !CallChain []
+      kernel: *kernel012
       grid: [75, 1, 1]
       block: [256, 1, 1]
       stream: 1
@@ -300,7 +316,7 @@ answers:
       number: 5
       kind: launch
       name: mixTracks
-      stack: *callchain026
+      stack: *callchain029
       kernel: *kernel006
       grid: [19, 1, 1]
       block: [256, 1, 1]
@@ -310,8 +326,8 @@ answers:
       number: 6
       kind: launch
       name: limitPeaks
-      stack: *callchain026
-      kernel: *kernel027
+      stack: *callchain029
+      kernel: *kernel014
       grid: [19, 1, 1]
       block: [256, 1, 1]
       stream: 2

@@ -7,7 +7,7 @@ finding: !Finding
     conditions: !Conditions {}
     status: 1
     failed: true
-    trace: &trace017 !Trace
+    trace: &trace019 !Trace
       launches:
       - !Launch
         number: 1
@@ -51,13 +51,13 @@ finding: !Finding
         number: 4
         kind: launch
         name: logits_forward
-        stack: &callchain020 !CallChain
+        stack: &callchain022 !CallChain
         - !Frame {function: 'mean_loss(Batch const&, std::vector<float, std::allocator<float> > const&, int)', file: head.cu,
           line: 61}
         - *frame003
         - *frame004
-        kernel: &kernel021 !Kernel
-          definition: &definition027 !Definition {qualified_name: logits_forward, file: head.cu, line: 15, real_file: head.cu}
+        kernel: &kernel016 !Kernel
+          definition: &definition028 !Definition {qualified_name: logits_forward, file: head.cu, line: 15, real_file: head.cu}
           instance: logits_forward
           symbol: _Z14logits_forwardPKfS0_Pfiii
         grid: [8, 1, 1]
@@ -69,13 +69,13 @@ finding: !Finding
         number: 5
         kind: launch
         name: softmax_forward
-        stack: &callchain022 !CallChain
+        stack: &callchain023 !CallChain
         - !Frame {function: 'mean_loss(Batch const&, std::vector<float, std::allocator<float> > const&, int)', file: head.cu,
           line: 62}
         - *frame003
         - *frame004
         kernel: &kernel005 !Kernel
-          definition: &definition028 !Definition {qualified_name: softmax_forward, file: head.cu, line: 24, real_file: head.cu}
+          definition: &definition029 !Definition {qualified_name: softmax_forward, file: head.cu, line: 24, real_file: head.cu}
           instance: softmax_forward
           symbol: _Z15softmax_forwardPKfPfii
         grid: [2, 1, 1]
@@ -87,13 +87,13 @@ finding: !Finding
         number: 6
         kind: launch
         name: nll_forward
-        stack: &callchain023 !CallChain
+        stack: &callchain024 !CallChain
         - !Frame {function: 'mean_loss(Batch const&, std::vector<float, std::allocator<float> > const&, int)', file: head.cu,
           line: 63}
         - *frame003
         - *frame004
         kernel: &kernel010 !Kernel
-          definition: &definition029 !Definition {qualified_name: nll_forward, file: head.cu, line: 33, real_file: head.cu}
+          definition: &definition030 !Definition {qualified_name: nll_forward, file: head.cu, line: 33, real_file: head.cu}
           instance: nll_forward
           symbol: _Z11nll_forwardPKfPKiPfii
         grid: [2, 1, 1]
@@ -105,13 +105,13 @@ finding: !Finding
         number: 7
         kind: launch
         name: mean_forward
-        stack: &callchain024 !CallChain
+        stack: &callchain025 !CallChain
         - !Frame {function: 'mean_loss(Batch const&, std::vector<float, std::allocator<float> > const&, int)', file: head.cu,
           line: 64}
         - *frame003
         - *frame004
         kernel: &kernel013 !Kernel
-          definition: &definition030 !Definition {qualified_name: mean_forward, file: head.cu, line: 38, real_file: head.cu}
+          definition: &definition031 !Definition {qualified_name: mean_forward, file: head.cu, line: 38, real_file: head.cu}
           instance: mean_forward
           symbol: _Z12mean_forwardPKfPfi
         block: [32, 1, 1]
@@ -217,37 +217,42 @@ finding: !Finding
         launches: !Set [7]
         harmless: true
       has_kernels: true
+      numerics:
+        *kernel016: &numerics017 !Numerics {precision: !Precision 'single'}
+        *kernel005: *numerics017
+        *kernel010: *numerics017
+        *kernel013: *numerics017
   capture: !Capture
-    plan: &plan018 !Plan
+    plan: &plan020 !Plan
       test: *test001
     conditions: !Conditions {blocking: true}
-    failure: &failure019 !Failure
+    failure: &failure021 !Failure
       kind: check
       message: 'mean loss: got nan, want 0.161882'
-      frame: &frame016 !Frame {function: main, file: head_test.cu, line: 50}
+      frame: &frame018 !Frame {function: main, file: head_test.cu, line: 50}
       expression: check_close("mean loss", loss, want, 1e-3)
       values: {got: .nan, want: 0.1618824871539699, tol: 0.001, loss: .nan}
       unreadable: {EXIT_FAILURE: No symbol "EXIT_FAILURE" in current context.}
       sizes: {classes: 10, dim: 32, rows: 96}
       stack:
-      - &frame025 !Frame {function: check_close, file: head_test.cu, line: 10}
-      - *frame016
+      - &frame026 !Frame {function: check_close, file: head_test.cu, line: 10}
+      - *frame018
       thread: 1
       shows_all_operands: true
-    trace: *trace017
+    trace: *trace019
 answers:
 - !Capture
-  plan: *plan018
+  plan: *plan020
   conditions: !Conditions {checking: false, blocking: true}
-  failure: *failure019
-  trace: &trace026 !Trace
+  failure: *failure021
+  trace: &trace027 !Trace
     launches:
     - !Launch
       number: 4
       kind: launch
       name: logits_forward
-      stack: *callchain020
-      kernel: *kernel021
+      stack: *callchain022
+      kernel: *kernel016
       grid: [8, 1, 1]
       block: [128, 1, 1]
       thread: 1
@@ -255,7 +260,7 @@ answers:
       number: 5
       kind: launch
       name: softmax_forward
-      stack: *callchain022
+      stack: *callchain023
       kernel: *kernel005
       grid: [2, 1, 1]
       block: [64, 1, 1]
@@ -264,7 +269,7 @@ answers:
       number: 6
       kind: launch
       name: nll_forward
-      stack: *callchain023
+      stack: *callchain024
       kernel: *kernel010
       grid: [2, 1, 1]
       block: [64, 1, 1]
@@ -273,36 +278,36 @@ answers:
       number: 7
       kind: launch
       name: mean_forward
-      stack: *callchain024
+      stack: *callchain025
       kernel: *kernel013
       block: [32, 1, 1]
       thread: 1
 - !Capture
-  plan: *plan018
+  plan: *plan020
   conditions: !Conditions {checking: false, blocking: true, disturbed_copy: 8}
   failure: !Failure
     kind: check
     message: 'mean loss: got 4.60169, want 0.161882'
-    frame: *frame016
+    frame: *frame018
     expression: check_close("mean loss", loss, want, 1e-3)
     values: {got: 4.601691722869873, want: 0.1618824871539699, tol: 0.001, loss: 4.60169172}
     unreadable: {EXIT_FAILURE: No symbol "EXIT_FAILURE" in current context.}
     sizes: {classes: 10, dim: 32, rows: 96}
     stack:
-    - *frame025
-    - *frame016
+    - *frame026
+    - *frame018
     thread: 1
     shows_all_operands: true
-  trace: *trace026
+  trace: *trace027
 - !Capture
-  plan: *plan018
+  plan: *plan020
   conditions: !Conditions
     checking: false
     blocking: true
     kernel_arithmetic:
-      *definition027: flush
-      *definition028: flush
-      *definition029: flush
-      *definition030: flush
-  failure: *failure019
-  trace: *trace026
+      *definition028: !Arithmetic 'flush'
+      *definition029: !Arithmetic 'flush'
+      *definition030: !Arithmetic 'flush'
+      *definition031: !Arithmetic 'flush'
+  failure: *failure021
+  trace: *trace027

@@ -7,7 +7,7 @@ finding: !Finding
     conditions: !Conditions {}
     status: 1
     failed: true
-    trace: &trace016 !Trace
+    trace: &trace019 !Trace
       launches:
       - !Launch
         number: 1
@@ -26,14 +26,14 @@ finding: !Finding
         number: 2
         kind: launch
         name: pcm_to_float
-        stack: &callchain019 !CallChain
+        stack: &callchain022 !CallChain
         - !Frame {function: 'frame_levels(std::vector<short, std::allocator<short> > const&)', file: features.cu,
           line: 62}
         - *frame002
         - *frame003
         - *frame004
         - *frame005
-        kernel: &kernel020 !Kernel
+        kernel: &kernel015 !Kernel
           definition: !Definition {qualified_name: pcm_to_float, file: features.cu, line: 5, real_file: features.cu}
           instance: pcm_to_float
           symbol: _Z12pcm_to_floatPKsPfi
@@ -46,7 +46,7 @@ finding: !Finding
         number: 3
         kind: launch
         name: smooth_signal
-        stack: &callchain021 !CallChain
+        stack: &callchain023 !CallChain
         - !Frame {function: 'frame_levels(std::vector<short, std::allocator<short> > const&)', file: features.cu,
           line: 63}
         - *frame002
@@ -54,7 +54,7 @@ finding: !Finding
         - *frame004
         - *frame005
         kernel: &kernel006 !Kernel
-          definition: &definition025 !Definition {qualified_name: smooth_signal, file: features.cu, line: 10, real_file: features.cu}
+          definition: &definition026 !Definition {qualified_name: smooth_signal, file: features.cu, line: 10, real_file: features.cu}
           instance: smooth_signal
           symbol: _Z13smooth_signalPKfPfi
         grid: [11, 1, 1]
@@ -66,7 +66,7 @@ finding: !Finding
         number: 4
         kind: launch
         name: frame_power
-        stack: &callchain022 !CallChain
+        stack: &callchain024 !CallChain
         - !Frame {function: 'frame_levels(std::vector<short, std::allocator<short> > const&)', file: features.cu,
           line: 64}
         - *frame002
@@ -74,7 +74,7 @@ finding: !Finding
         - *frame004
         - *frame005
         kernel: &kernel011 !Kernel
-          definition: &definition026 !Definition {qualified_name: frame_power, file: features.cu, line: 24, real_file: features.cu}
+          definition: &definition027 !Definition {qualified_name: frame_power, file: features.cu, line: 24, real_file: features.cu}
           instance: frame_power
           symbol: _Z11frame_powerPKfPf
         grid: [10, 1, 1]
@@ -86,14 +86,14 @@ finding: !Finding
         number: 5
         kind: launch
         name: power_to_level
-        stack: &callchain023 !CallChain
+        stack: &callchain025 !CallChain
         - !Frame {function: 'frame_levels(std::vector<short, std::allocator<short> > const&)', file: features.cu,
           line: 65}
         - *frame002
         - *frame003
         - *frame004
         - *frame005
-        kernel: &kernel024 !Kernel
+        kernel: &kernel017 !Kernel
           definition: !Definition {qualified_name: power_to_level, file: features.cu, line: 37, real_file: features.cu}
           instance: power_to_level
           symbol: _Z14power_to_levelPfi
@@ -232,38 +232,43 @@ finding: !Finding
         facts: !Facts
           region: !Region {offset: 256, size: 512, name: squares}
       has_kernels: true
+      numerics:
+        *kernel015: &numerics016 !Numerics {precision: !Precision 'single'}
+        *kernel006: *numerics016
+        *kernel011: *numerics016
+        *kernel017: *numerics016
   capture: !Capture
-    plan: &plan017 !Plan
+    plan: &plan020 !Plan
       test: *test001
     conditions: !Conditions {blocking: true}
-    failure: &failure018 !Failure
+    failure: &failure021 !Failure
       kind: check
       message: "CHECK( levels[f] == doctest::Approx(host_level(pcm, f)).epsilon(1e-5) ) is NOT correct!\n  values:\
         \ CHECK( 66.569 == Approx( 0.314535 ) )\n  logged: f := 0"
-      frame: &frame015 !Frame {function: DOCTEST_ANON_FUNC_15, file: features_test.cpp, line: 41}
+      frame: &frame018 !Frame {function: DOCTEST_ANON_FUNC_15, file: features_test.cpp, line: 41}
       expression: CHECK(levels[f] == doctest::Approx(host_level(pcm, f)).epsilon(1e-5))
       values: {'levels[f]': 66.5689926, 'doctest::Approx(host_level(pcm, f)).epsilon(1e-5)': 0.314535}
       unreadable: {'host_level(pcm, f)': 'it is computed by a call, and the result was not kept'}
       sizes: {f: 0}
       stack:
-      - *frame015
+      - *frame018
       test_case: levels of white noise
       thread: 1
       signal: SIGTRAP
-    trace: *trace016
+    trace: *trace019
 answers:
 - !Capture
-  plan: *plan017
+  plan: *plan020
   conditions: !Conditions {checking: false, blocking: true}
-  failure: *failure018
-  trace: &trace027 !Trace
+  failure: *failure021
+  trace: &trace028 !Trace
     launches:
     - !Launch
       number: 2
       kind: launch
       name: pcm_to_float
-      stack: *callchain019
-      kernel: *kernel020
+      stack: *callchain022
+      kernel: *kernel015
       grid: [11, 1, 1]
       block: [128, 1, 1]
       thread: 1
@@ -271,7 +276,7 @@ answers:
       number: 3
       kind: launch
       name: smooth_signal
-      stack: *callchain021
+      stack: *callchain023
       kernel: *kernel006
       grid: [11, 1, 1]
       block: [128, 1, 1]
@@ -280,7 +285,7 @@ answers:
       number: 4
       kind: launch
       name: frame_power
-      stack: *callchain022
+      stack: *callchain024
       kernel: *kernel011
       grid: [10, 1, 1]
       block: [128, 1, 1]
@@ -289,57 +294,35 @@ answers:
       number: 5
       kind: launch
       name: power_to_level
-      stack: *callchain023
-      kernel: *kernel024
+      stack: *callchain025
+      kernel: *kernel017
       block: [64, 1, 1]
       thread: 1
 - !Capture
-  plan: *plan017
+  plan: *plan020
   conditions: !Conditions
     checking: false
     blocking: true
     kernel_schedules:
-      *definition025: descending
       *definition026: descending
+      *definition027: descending
   failure: !Failure
     kind: check
     message: "CHECK( levels[f] == doctest::Approx(host_level(pcm, f)).epsilon(1e-5) ) is NOT correct!\n  values:\
       \ CHECK( 34.6487 == Approx( 0.314535 ) )\n  logged: f := 0"
-    frame: *frame015
+    frame: *frame018
     expression: CHECK(levels[f] == doctest::Approx(host_level(pcm, f)).epsilon(1e-5))
     values: {'levels[f]': 34.6486855, 'doctest::Approx(host_level(pcm, f)).epsilon(1e-5)': 0.314535}
     unreadable: {'host_level(pcm, f)': 'it is computed by a call, and the result was not kept'}
     sizes: {f: 0}
     stack:
-    - *frame015
+    - *frame018
     test_case: levels of white noise
     thread: 1
     signal: SIGTRAP
-  trace: *trace027
+  trace: *trace028
 - !Capture
-  plan: *plan017
-  conditions: !Conditions
-    checking: false
-    blocking: true
-    kernel_schedules:
-      *definition025: descending
-  failure: !Failure
-    kind: check
-    message: "CHECK( levels[f] == doctest::Approx(host_level(pcm, f)).epsilon(1e-5) ) is NOT correct!\n  values:\
-      \ CHECK( 7.47041 == Approx( 0.314535 ) )\n  logged: f := 0"
-    frame: *frame015
-    expression: CHECK(levels[f] == doctest::Approx(host_level(pcm, f)).epsilon(1e-5))
-    values: {'levels[f]': 7.4704051, 'doctest::Approx(host_level(pcm, f)).epsilon(1e-5)': 0.314535}
-    unreadable: {'host_level(pcm, f)': 'it is computed by a call, and the result was not kept'}
-    sizes: {f: 0}
-    stack:
-    - *frame015
-    test_case: levels of white noise
-    thread: 1
-    signal: SIGTRAP
-  trace: *trace027
-- !Capture
-  plan: *plan017
+  plan: *plan020
   conditions: !Conditions
     checking: false
     blocking: true
@@ -348,15 +331,37 @@ answers:
   failure: !Failure
     kind: check
     message: "CHECK( levels[f] == doctest::Approx(host_level(pcm, f)).epsilon(1e-5) ) is NOT correct!\n  values:\
+      \ CHECK( 7.47041 == Approx( 0.314535 ) )\n  logged: f := 0"
+    frame: *frame018
+    expression: CHECK(levels[f] == doctest::Approx(host_level(pcm, f)).epsilon(1e-5))
+    values: {'levels[f]': 7.4704051, 'doctest::Approx(host_level(pcm, f)).epsilon(1e-5)': 0.314535}
+    unreadable: {'host_level(pcm, f)': 'it is computed by a call, and the result was not kept'}
+    sizes: {f: 0}
+    stack:
+    - *frame018
+    test_case: levels of white noise
+    thread: 1
+    signal: SIGTRAP
+  trace: *trace028
+- !Capture
+  plan: *plan020
+  conditions: !Conditions
+    checking: false
+    blocking: true
+    kernel_schedules:
+      *definition027: descending
+  failure: !Failure
+    kind: check
+    message: "CHECK( levels[f] == doctest::Approx(host_level(pcm, f)).epsilon(1e-5) ) is NOT correct!\n  values:\
       \ CHECK( 118.293 == Approx( 0.314535 ) )\n  logged: f := 0"
-    frame: *frame015
+    frame: *frame018
     expression: CHECK(levels[f] == doctest::Approx(host_level(pcm, f)).epsilon(1e-5))
     values: {'levels[f]': 118.292732, 'doctest::Approx(host_level(pcm, f)).epsilon(1e-5)': 0.314535}
     unreadable: {'host_level(pcm, f)': 'it is computed by a call, and the result was not kept'}
     sizes: {f: 0}
     stack:
-    - *frame015
+    - *frame018
     test_case: levels of white noise
     thread: 1
     signal: SIGTRAP
-  trace: *trace027
+  trace: *trace028

@@ -7,7 +7,7 @@ finding: !Finding
     conditions: !Conditions {}
     status: -6
     failed: true
-    trace: &trace009 !Trace
+    trace: &trace012 !Trace
       launches:
       - !Launch
         number: 1
@@ -33,12 +33,12 @@ finding: !Finding
         number: 3
         kind: launch
         name: apply_gain
-        stack: &callchain012 !CallChain
+        stack: &callchain015 !CallChain
         - !Frame {function: 'make_thumbnail(Image const&, int)', file: thumbnail.cu, line: 52}
         - *frame002
         - *frame003
-        kernel: &kernel013 !Kernel
-          definition: &definition018 !Definition {qualified_name: apply_gain, file: thumbnail.cu, line: 5, real_file: thumbnail.cu}
+        kernel: &kernel008 !Kernel
+          definition: &definition019 !Definition {qualified_name: apply_gain, file: thumbnail.cu, line: 5, real_file: thumbnail.cu}
           instance: apply_gain
           symbol: _Z10apply_gainPiii
         grid: [48, 1, 1]
@@ -50,12 +50,12 @@ finding: !Finding
         number: 4
         kind: launch
         name: halve_image
-        stack: &callchain014 !CallChain
+        stack: &callchain016 !CallChain
         - !Frame {function: 'make_thumbnail(Image const&, int)', file: thumbnail.cu, line: 53}
         - *frame002
         - *frame003
-        kernel: &kernel015 !Kernel
-          definition: &definition019 !Definition {qualified_name: halve_image, file: thumbnail.cu, line: 10, real_file: thumbnail.cu}
+        kernel: &kernel009 !Kernel
+          definition: &definition020 !Definition {qualified_name: halve_image, file: thumbnail.cu, line: 10, real_file: thumbnail.cu}
           instance: halve_image
           symbol: _Z11halve_imagePKiPiii
         grid: [3, 4, 1]
@@ -67,7 +67,7 @@ finding: !Finding
         number: 5
         kind: launch
         name: detect_saturation
-        stack: &callchain016 !CallChain
+        stack: &callchain017 !CallChain
         - !Frame {function: 'make_thumbnail(Image const&, int)', file: thumbnail.cu, line: 54}
         - *frame002
         - *frame003
@@ -161,36 +161,40 @@ finding: !Finding
             size: 4
             allocated_at: !Frame {function: 'make_thumbnail(Image const&, int)', file: thumbnail.cu, line: 47}
       has_kernels: true
+      numerics:
+        *kernel008: &numerics010 !Numerics {}
+        *kernel009: *numerics010
+        *kernel004: *numerics010
   capture: !Capture
-    plan: &plan010 !Plan
+    plan: &plan013 !Plan
       test: *test001
     conditions: !Conditions {blocking: true}
-    failure: &failure011 !Failure
+    failure: &failure014 !Failure
       kind: check
       message: 'thumbnail_test: thumbnail_test.cu:29: int main(): Assertion `thumb.image.at(x, y) == want'' failed.'
-      frame: &frame008 !Frame {function: main, file: thumbnail_test.cu, line: 29}
+      frame: &frame011 !Frame {function: main, file: thumbnail_test.cu, line: 29}
       expression: assert(thumb.image.at(x, y) == want)
       values: {'thumb.image.at(x, y)': 81, want: 102}
       sizes: {sum: 406, want: 102, x: 0, y: 0, gain: 2}
       stack:
-      - *frame008
+      - *frame011
       thread: 1
       signal: SIGABRT
       shows_all_operands: true
-    trace: *trace009
+    trace: *trace012
 answers:
 - !Capture
-  plan: *plan010
+  plan: *plan013
   conditions: !Conditions {checking: false, blocking: true}
-  failure: *failure011
-  trace: &trace017 !Trace
+  failure: *failure014
+  trace: &trace018 !Trace
     launches:
     - !Launch
       number: 3
       kind: launch
       name: apply_gain
-      stack: *callchain012
-      kernel: *kernel013
+      stack: *callchain015
+      kernel: *kernel008
       grid: [48, 1, 1]
       block: [128, 1, 1]
       thread: 1
@@ -198,8 +202,8 @@ answers:
       number: 4
       kind: launch
       name: halve_image
-      stack: *callchain014
-      kernel: *kernel015
+      stack: *callchain016
+      kernel: *kernel009
       grid: [3, 4, 1]
       block: [16, 8, 1]
       thread: 1
@@ -207,49 +211,49 @@ answers:
       number: 5
       kind: launch
       name: detect_saturation
-      stack: *callchain016
+      stack: *callchain017
       kernel: *kernel004
       grid: [48, 1, 1]
       block: [128, 1, 1]
       thread: 1
 - !Capture
-  plan: *plan010
+  plan: *plan013
   conditions: !Conditions {checking: false, blocking: true, disturbed_copy: 6}
-  failure: *failure011
-  trace: *trace017
+  failure: *failure014
+  trace: *trace018
 - !Capture
-  plan: *plan010
+  plan: *plan013
   conditions: !Conditions {checking: false, blocking: true, disturbed_copy: 7}
   failure: !Failure
     kind: check
     message: 'thumbnail_test: thumbnail_test.cu:29: int main(): Assertion `thumb.image.at(x, y) == want'' failed.'
-    frame: *frame008
+    frame: *frame011
     expression: assert(thumb.image.at(x, y) == want)
     values: {'thumb.image.at(x, y)': 1083392271, want: 102}
     sizes: {sum: 406, want: 102, x: 0, y: 0, gain: 2}
     stack:
-    - *frame008
+    - *frame011
     thread: 1
     signal: SIGABRT
     shows_all_operands: true
-  trace: *trace017
+  trace: *trace018
 - !Capture
-  plan: *plan010
+  plan: *plan013
   conditions: !Conditions
     checking: false
     blocking: true
     kernel_arithmetic:
-      *definition018: up
-      *definition019: up
-  failure: *failure011
-  trace: *trace017
+      *definition019: !Arithmetic 'up'
+      *definition020: !Arithmetic 'up'
+  failure: *failure014
+  trace: *trace018
 - !Capture
-  plan: *plan010
+  plan: *plan013
   conditions: !Conditions
     checking: false
     blocking: true
     kernel_arithmetic:
-      *definition018: down
-      *definition019: down
-  failure: *failure011
-  trace: *trace017
+      *definition019: !Arithmetic 'down'
+      *definition020: !Arithmetic 'down'
+  failure: *failure014
+  trace: *trace018

@@ -7,7 +7,7 @@ finding: !Finding
     conditions: !Conditions {}
     status: 1
     failed: true
-    trace: &trace016 !Trace
+    trace: &trace020 !Trace
       launches:
       - !Launch
         number: 1
@@ -73,7 +73,7 @@ finding: !Finding
         number: 4
         kind: launch
         name: SubtractDark
-        stack: &callchain019 !CallChain
+        stack: &callchain023 !CallChain
         - !Frame {function: 'MeasureRegions(std::vector<unsigned char, std::allocator<unsigned char> > const&, std::vector<int,
             std::allocator<int> > const&, int, int)', file: regions.cu, line: 51}
         - *frame002
@@ -86,7 +86,7 @@ finding: !Finding
         - *frame009
         - *frame010
         - *frame011
-        kernel: &kernel020 !Kernel
+        kernel: &kernel015 !Kernel
           definition: !Definition {qualified_name: SubtractDark, file: regions.cu, line: 16, real_file: regions.cu}
           instance: SubtractDark
           symbol: _Z12SubtractDarkPhii
@@ -99,7 +99,7 @@ finding: !Finding
         number: 5
         kind: launch
         name: CountPixels
-        stack: &callchain021 !CallChain
+        stack: &callchain024 !CallChain
         - !Frame {function: 'MeasureRegions(std::vector<unsigned char, std::allocator<unsigned char> > const&, std::vector<int,
             std::allocator<int> > const&, int, int)', file: regions.cu, line: 52}
         - *frame002
@@ -112,7 +112,7 @@ finding: !Finding
         - *frame009
         - *frame010
         - *frame011
-        kernel: &kernel022 !Kernel
+        kernel: &kernel016 !Kernel
           definition: !Definition {qualified_name: CountPixels, file: regions.cu, line: 21, real_file: regions.cu}
           instance: CountPixels
           symbol: _Z11CountPixelsPKiPji
@@ -125,7 +125,7 @@ finding: !Finding
         number: 6
         kind: launch
         name: SumIntensity
-        stack: &callchain023 !CallChain
+        stack: &callchain025 !CallChain
         - !Frame {function: 'MeasureRegions(std::vector<unsigned char, std::allocator<unsigned char> > const&, std::vector<int,
             std::allocator<int> > const&, int, int)', file: regions.cu, line: 53}
         - *frame002
@@ -151,7 +151,7 @@ finding: !Finding
         number: 7
         kind: launch
         name: Summarize
-        stack: &callchain024 !CallChain
+        stack: &callchain026 !CallChain
         - !Frame {function: 'MeasureRegions(std::vector<unsigned char, std::allocator<unsigned char> > const&, std::vector<int,
             std::allocator<int> > const&, int, int)', file: regions.cu, line: 54}
         - *frame002
@@ -164,7 +164,7 @@ finding: !Finding
         - *frame009
         - *frame010
         - *frame011
-        kernel: &kernel025 !Kernel
+        kernel: &kernel018 !Kernel
           definition: !Definition {qualified_name: Summarize, file: regions.cu, line: 31, real_file: regions.cu}
           instance: Summarize
           symbol: _Z9SummarizePKjS0_P6Regioni
@@ -218,39 +218,44 @@ finding: !Finding
             allocated_at: !Frame {function: DeviceAlloc<unsigned int>, file: regions.cu, line: 12}
           size: 4
       has_kernels: true
+      numerics:
+        *kernel015: !Numerics {}
+        *kernel016: &numerics017 !Numerics {has_atomics: true}
+        *kernel012: *numerics017
+        *kernel018: !Numerics {precision: !Precision 'single'}
   capture: !Capture
-    plan: &plan017 !Plan
+    plan: &plan021 !Plan
       test: *test001
     conditions: !Conditions {blocking: true}
-    failure: &failure018 !Failure
+    failure: &failure022 !Failure
       kind: check
       message: "Expected equality of these values:\n  regions[r].mean_intensity\n    Which is: 1104963.8\n  totals[r]\
         \ / 1024\n    Which is: 114.89062\nregion 0"
-      frame: &frame015 !Frame {function: 'RegionsTest_AreaAndMeanOfSquares_Test::TestBody', file: regions_test.cc,
+      frame: &frame019 !Frame {function: 'RegionsTest_AreaAndMeanOfSquares_Test::TestBody', file: regions_test.cc,
         line: 35}
       expression: ASSERT_FLOAT_EQ(regions[r].mean_intensity, totals[r] / 1024)
       values: {'regions[r].mean_intensity': 1104963.75, 'totals[r]': 117648.0, 'totals[r] / 1024': 114.89062}
       sizes: {r: 0}
       stack:
-      - *frame015
+      - *frame019
       test_case: RegionsTest.AreaAndMeanOfSquares
       thread: 1
       signal: SIGTRAP
       shows_all_operands: true
-    trace: *trace016
+    trace: *trace020
 answers:
 - !Capture
-  plan: *plan017
+  plan: *plan021
   conditions: !Conditions {checking: false, blocking: true}
-  failure: *failure018
-  trace: &trace026 !Trace
+  failure: *failure022
+  trace: &trace027 !Trace
     launches:
     - !Launch
       number: 4
       kind: launch
       name: SubtractDark
-      stack: *callchain019
-      kernel: *kernel020
+      stack: *callchain023
+      kernel: *kernel015
       grid: [36, 1, 1]
       block: [256, 1, 1]
       thread: 1
@@ -258,8 +263,8 @@ answers:
       number: 5
       kind: launch
       name: CountPixels
-      stack: *callchain021
-      kernel: *kernel022
+      stack: *callchain024
+      kernel: *kernel016
       grid: [36, 1, 1]
       block: [256, 1, 1]
       thread: 1
@@ -267,7 +272,7 @@ answers:
       number: 6
       kind: launch
       name: SumIntensity
-      stack: *callchain023
+      stack: *callchain025
       kernel: *kernel012
       grid: [36, 1, 1]
       block: [256, 1, 1]
@@ -276,44 +281,44 @@ answers:
       number: 7
       kind: launch
       name: Summarize
-      stack: *callchain024
-      kernel: *kernel025
+      stack: *callchain026
+      kernel: *kernel018
       block: [64, 1, 1]
       thread: 1
 - !Capture
-  plan: *plan017
+  plan: *plan021
   conditions: !Conditions {checking: false, blocking: true, fill_seed: 1}
   failure: !Failure
     kind: check
     message: "Expected equality of these values:\n  regions[r].mean_intensity\n    Which is: 1054147\n  totals[r]\
       \ / 1024\n    Which is: 114.89062\nregion 0"
-    frame: *frame015
+    frame: *frame019
     expression: ASSERT_FLOAT_EQ(regions[r].mean_intensity, totals[r] / 1024)
     values: {'regions[r].mean_intensity': 1054147.0, 'totals[r]': 117648.0, 'totals[r] / 1024': 114.89062}
     sizes: {r: 0}
     stack:
-    - *frame015
+    - *frame019
     test_case: RegionsTest.AreaAndMeanOfSquares
     thread: 1
     signal: SIGTRAP
     shows_all_operands: true
-  trace: *trace026
+  trace: *trace027
 - !Capture
-  plan: *plan017
+  plan: *plan021
   conditions: !Conditions {checking: false, blocking: true, disturbed_copy: 8}
   failure: !Failure
     kind: check
     message: "Expected equality of these values:\n  regions[r].area\n    Which is: 1083392271\n  1024u\n    Which\
       \ is: 1024\nregion 0"
-    frame: &frame027 !Frame {function: 'RegionsTest_AreaAndMeanOfSquares_Test::TestBody', file: regions_test.cc,
+    frame: &frame028 !Frame {function: 'RegionsTest_AreaAndMeanOfSquares_Test::TestBody', file: regions_test.cc,
       line: 34}
     expression: ASSERT_EQ(regions[r].area, 1024u)
     values: {'regions[r].area': 1083392271, 1024u: 1024}
     sizes: {r: 0}
     stack:
-    - *frame027
+    - *frame028
     test_case: RegionsTest.AreaAndMeanOfSquares
     thread: 1
     signal: SIGTRAP
     shows_all_operands: true
-  trace: *trace026
+  trace: *trace027

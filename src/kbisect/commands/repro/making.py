@@ -17,7 +17,7 @@ from kbisect.commands.setup import open_engine
 from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Artifact, Context
 from kbisect.harness.choice import harness_of, python_of, run_time_toolkit
-from kbisect.model import Cause, Conditions, Files, Hazard, Observation, Test, Variant
+from kbisect.model import ZEROS, Cause, Conditions, Files, Hazard, Observation, Test, Variant
 from kbisect.model.snapshot import FIRST_LAUNCH, Snapshot
 from kbisect.repair.diffs import candidate_from
 from kbisect.report.progress import Progress
@@ -137,7 +137,15 @@ class _Maker:
                 key=lambda each: (not each.frame or each.frame.line not in lines, each.kind == "infinity"),
             )
 
-        numbers = _numbers(sighting(self._run(artifact).trace.hazards))
+        # An effect of the hazard can end the launch before the hazard shows.
+        hazards = self._run(artifact).trace.hazards
+        others = [replace(self._conditions, schedule=each) for each in SCHEDULES]
+        has_effects = any(each.get("is_effect") for each in report["hazards"])
+        for conditions in [replace(self._conditions, fill_seed=ZEROS), *others] * has_effects:
+            if not any((each.kernel_name, each.cause) == blamed for each in hazards):
+                self._conditions = conditions
+                hazards = self._run(artifact).trace.hazards
+        numbers = _numbers(sighting(hazards))
         reported = (suspect["launch"] or {}).get("number")
         number = reported if reported in numbers else min(numbers, default=FIRST_LAUNCH)
         if cause == Cause.LAUNCH:  # a launch that is refused gets no number

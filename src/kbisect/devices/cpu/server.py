@@ -22,11 +22,12 @@ from kbisect.code.ptx.program import Program
 from kbisect.code.toolkit import Toolkit
 from kbisect.devices import messages
 from kbisect.devices.cpu.compiler import compile_kernel
+from kbisect.devices.cpu.numerics import numerics_of
 from kbisect.devices.cpu.translate.kernel import Translation, translate
-from kbisect.model import Conditions, Kernel
+from kbisect.model import Arithmetic, Conditions, Kernel, Numerics
 from kbisect.support.errors import CannotJudge
 
-_FLOAT_CONTROL = {None: 0, "down": 0x2000, "up": 0x4000, "flush": 0x8040}
+_FLOAT_CONTROL = {Arithmetic.DOWN: 0x2000, Arithmetic.UP: 0x4000, Arithmetic.FLUSH: 0x8040}
 _REQUESTS = msgspec.json.Decoder(messages.AnyRequest)
 
 
@@ -35,6 +36,7 @@ class LoadedKernel:
     kernel: Kernel
     translation: Translation
     variables: tuple[str, ...]
+    numerics: Numerics
 
 
 @lru_cache(maxsize=64)
@@ -126,9 +128,10 @@ class Server(socketserver.ThreadingUnixStreamServer):
         schedule = conditions.kernel_schedules.get(kernel.definition, conditions.schedule)
         observed = conditions.checking or schedule not in ("ascending", "descending", "deferred")
         made = _translate(program, function)
+        arithmetic, numerics = conditions.kernel_arithmetic.get(kernel.definition), numerics_of(made)
         prepared = messages.Kernel(
             id=len(self.kernels),
-            library=os.fsencode(compile_kernel(made.code, observed)),
+            library=os.fsencode(compile_kernel(_experiment(arithmetic, numerics) + made.code, observed)),
             schedule=schedule,
             sites=len(made.sites),
             dynamic_shared_start=made.dynamic_shared_start,
@@ -136,16 +139,23 @@ class Server(socketserver.ThreadingUnixStreamServer):
             local_size=made.local_size,
             max_threads=function.max_threads,
             architecture=function.module.architecture,
-            float_control=_FLOAT_CONTROL[conditions.kernel_arithmetic.get(kernel.definition)],
+            float_control=_FLOAT_CONTROL.get(arithmetic, 0) if arithmetic else 0,
             is_watched=bool(conditions.snapshot and conditions.snapshot[0] == kernel.name),
             parameters=[messages.Extent(offset, size) for offset, size in made.parameters],
             shared_variables=[messages.Extent(offset, each.size) for each, offset in made.shared.items()],
             variable_numbers=list(made.variables),
         )
-        self.kernels.append(
-            LoadedKernel(kernel, made, tuple(program.variables[each][1].name for each in made.variables))
-        )
+        variables = tuple(program.variables[each][1].name for each in made.variables)
+        self.kernels.append(LoadedKernel(kernel, made, variables, numerics))
         return prepared
+
+
+def _experiment(arithmetic: Arithmetic | None, numerics: Numerics) -> str:
+    """The line that asks for it, unless the processor's own control is enough."""
+    is_by_control = arithmetic in _FLOAT_CONTROL and not numerics.narrows
+    if not arithmetic or is_by_control or arithmetic == Arithmetic.FLUSH:
+        return ""
+    return f"#define KB_EXPERIMENT KB_{arithmetic.name}\n"
 
 
 def _kernel_of(function: Function, toolkit: Toolkit) -> Kernel:

@@ -13,6 +13,7 @@ from kbisect.devices.cpu.hazards import find_hazards
 from kbisect.devices.cpu.record import Record
 from kbisect.devices.cpu.server import Server
 from kbisect.model import Conditions, Hazard, Trace
+from kbisect.support.cache import digest
 
 _ARENA = 0x200000000000
 _WHOLE_WORK = 30_000  # of all processes together; those that were active before are kept in brief
@@ -43,7 +44,10 @@ class CpuSession:
             "KBISECT_FILL_SEED": str(conditions.fill_seed),
             "KBISECT_SNAPSHOT": str(conditions.snapshot[1] if conditions.snapshot else 0),
             "KBISECT_DISTURB": str(conditions.disturbed_copy),
+            "KBISECT_DICE": str(conditions.dice_seed),
         }
+        if conditions.digested_copies:
+            self.environment["KBISECT_DIGEST"] = f" {' '.join(map(str, conditions.digested_copies))} "
 
     @property
     def overhead(self) -> float:
@@ -88,6 +92,7 @@ class CpuSession:
                 self._read(path)
             for record in self._oldest_first():
                 log.add(record, record.told + record.untold)
+        digests = self.folder / "digests"
         return Trace(
             tuple(log.launches.values()),
             find_hazards(log),
@@ -98,4 +103,6 @@ class CpuSession:
             launches_dropped=log.launches_dropped,
             compiled=compiled_texts(self.folder),
             snapshot=log.snapshot(self.folder),
+            numerics={each.kernel: each.numerics for each in self._server.kernels},
+            digest=digest(digests.read_bytes()) if digests.exists() else None,
         )

@@ -1,8 +1,20 @@
 """The cause of a failure. Each kind of cause is asked in turn, those that explain others first."""
 
 from kbisect.engine.core import Engine
-from kbisect.engine.diagnose import hangs, host, launches, logic, memory, numerics, ordering, passing, unaided
+from kbisect.engine.diagnose import (
+    hangs,
+    host,
+    launches,
+    logic,
+    memory,
+    nans,
+    ordering,
+    passing,
+    rounding,
+    unaided,
+)
 from kbisect.engine.diagnose.experiments import Lab
+from kbisect.engine.diagnose.origins import Origins, earliest
 from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.model import Diagnosis, Finding
 
@@ -15,20 +27,22 @@ _CAUSES = (
     memory.out_of_bounds,
     host.failed_call,
     memory.unwritten,
-    numerics.not_finite,
+    nans.not_finite,
     logic.device_assert,
     launches.empty,
     logic.unplaced,
     host.host_code,
-    numerics.roundoff,
+    rounding.roundoff,
 )
 
 
 def diagnose(engine: Engine, artifact: Artifact, finding: Finding, is_mid_repair: bool) -> Diagnosis | None:
+    origins = Origins(engine, artifact, finding) if engine.can(Capability.EXPERIMENTS) else None
     if not finding.failure:
-        return passing.latent(finding)
-    if not engine.can(Capability.EXPERIMENTS):
+        return passing.overlooked(finding, origins)
+    if not origins:
         return unaided.diagnosis(finding)
     lab = Lab(engine, artifact, finding, is_mid_repair)
     with engine.progress.step("Experimenting to find the cause"):
-        return next(filter(None, (cause(lab) for cause in _CAUSES)), None) or logic.wrong_answer(lab)
+        diagnosis = next(filter(None, (cause(lab) for cause in _CAUSES)), None)
+        return earliest(diagnosis, lab, origins) if diagnosis else logic.wrong_answer(lab)

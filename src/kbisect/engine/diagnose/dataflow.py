@@ -31,10 +31,14 @@ def upstream(launches: Sequence[Launch], ends: Iterable[Launch]) -> list[Launch]
     """The `ends`, and all work whose writes can reach them."""
     numbers = {launch.number for launch in ends}
     wanted = AddressSet()
-    found = []
+    found: list[Launch] = []
+    has_writer = False
     for launch in reversed(launches):
-        if launch.number in numbers or wanted.overlaps(launch.writes):
+        # A kernel that wrote nothing, as when it counts and finds none, may have been meant to.
+        is_silent = found and not has_writer and launch.kernel and launch.reads and not launch.writes
+        if launch.number in numbers or is_silent or wanted.overlaps(launch.writes):
             found.append(launch)
+            has_writer = has_writer or bool(launch.kernel and launch.writes)
             # A kernel's range may have holes, but a copy or a fill replaces all that was there.
             wanted.remove(() if launch.kernel else launch.writes)
             wanted.add(launch.reads)

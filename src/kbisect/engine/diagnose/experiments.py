@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,8 @@ from typing import Any
 from kbisect.code.symbols import plain_name
 from kbisect.engine.core import Engine
 from kbisect.engine.diagnose import dataflow
+from kbisect.engine.diagnose.operands import compared
+from kbisect.engine.diagnose.operands import is_tolerance as is_tolerance
 from kbisect.engine.interfaces import Artifact
 from kbisect.model import (
     Capture,
@@ -22,6 +24,8 @@ from kbisect.model import (
     Finding,
     Hazard,
     Launch,
+    Numerics,
+    Precision,
     Stack,
     Value,
     Varied,
@@ -33,7 +37,15 @@ _CUDA_ERROR = re.compile(
     r"argument|value|device)|illegal|out of memory",
     re.I,
 )
-_NOISE = 1e-5  # reordered float atomics move a value by less than this
+# A sum in another order moves by less than this part of itself.
+_NOISE = {
+    Precision.DOUBLE: 1e-13,
+    Precision.SINGLE: 1e-5,
+    Precision.TF32: 1e-5,
+    Precision.HALF: 8e-3,
+    Precision.BFLOAT16: 6e-2,
+}
+_REORDERINGS = {"schedule", "kernel_schedules"}
 _MAX_DOWNLOADS = 6
 _GRACE_SECONDS, _SLOWDOWN = 20, 5
 
@@ -65,14 +77,45 @@ class Lab:
         if result.failure.identity != self.failure.identity:
             is_later = (result.trace.reach, result.failure.line) > (self.trace.reach, self.failure.line)
             return Effect.MOVES if is_later else Effect.HIDES
-        return Effect.NONE if _same_values(result.failure, self.failure) else Effect.MOVES
+        is_same = _same_values(result.failure, self.failure, self._noise(changes))
+        return Effect.NONE if is_same else Effect.MOVES
+
+    def _noise(self, changes: Mapping[str, Any]) -> float:
+        """None, unless atomics can add in another order, or the host's own sums do."""
+        path = [self.numerics(each) for each in self.reachable]
+        if changes.keys() & _REORDERINGS and any(each.has_atomics for each in path):
+            return _NOISE[narrowest(path) or Precision.SINGLE]
+        again = self.run()
+        is_exact = again and again.failure and _same_values(again.failure, self.failure, 0)
+        return 0 if is_exact else _NOISE[Precision.SINGLE]
+
+    def numerics(self, launch: Launch) -> Numerics:
+        return self.trace.numerics.get(launch.kernel, Numerics()) if launch.kernel else Numerics()
+
+    def changes_data(self, **changes: Any) -> bool | None:
+        """That which is copied back for the check. None if that cannot be seen."""
+        if not (copies := tuple(each.number for each in self.checked_downloads or ())):
+            return None
+        before, after = (
+            run.trace.digest if (run := self.run(digested_copies=copies, **each)) else None
+            for each in ({}, changes)
+        )
+        return before != after if before and after else None
+
+    def vary_data(self, varied: Varied, **changes: Any) -> Experiment:
+        """Also sees an effect that the check hides, as a verdict or a count of mismatches does."""
+        experiment = self.vary(varied, **changes)
+        if experiment.effect is Effect.NONE and not self.shows_data and self.changes_data(**changes):
+            return replace(experiment, effect=Effect.MOVES, changes_data=True)
+        return experiment
 
     def vary(self, varied: Varied, **changes: Any) -> Experiment:
         effect, result = self.effect(**changes), self.run(**changes)
         if not result or not result.failure or result.failure.identity != self.failure.identity:
             return Experiment(varied, effect, passes=effect is Effect.MOVES)
         before, after = self.failure.values, result.failure.values
-        moved = (name for name in before if name in after and not _is_close(before[name], after[name]))
+        noise = self._noise(changes)
+        moved = (each for each in before if each in after and not _is_close(before[each], after[each], noise))
         return Experiment(
             varied, effect, moved=next(((each, before[each], after[each]) for each in moved), None)
         )
@@ -116,14 +159,17 @@ class Lab:
     @property
     def is_sighted(self) -> bool:
         """Would wrong data show as other values? If not, "no effect" proves nothing."""
-        has_values = any(
-            type(value) is not bool and not is_tolerance(name) for name, value in self.failure.values.items()
-        )
         return (
-            has_values
+            any(type(value) is not bool for value in compared(self.failure).values())
             and self.is_repeatable
             and (not self._spoiled or any(effect is Effect.MOVES for _, effect in self._spoiled))
         )
+
+    @property
+    def shows_data(self) -> bool:
+        """An integer that no index picks may be only a count of mismatches."""
+        has_floats = any(isinstance(value, float) for value in compared(self.failure).values())
+        return self.is_sighted and (has_floats or bool(self.failure.indices))
 
     @cached_property
     def checked_downloads(self) -> list[Launch] | None:
@@ -147,19 +193,21 @@ class Lab:
         )
 
 
-def is_tolerance(name: str) -> bool:
-    return bool(re.search(r"tol|eps|thresh|delta|margin|prec|bound|limit|abs_error$", name, re.I))
+def narrowest(path: Iterable[Numerics]) -> Precision | None:
+    return max(
+        (each.precision for each in path if each.precision), key=lambda each: each.epsilon, default=None
+    )
 
 
-def _same_values(first: Failure, second: Failure) -> bool:
+def _same_values(first: Failure, second: Failure, noise: float) -> bool:
     def same(one: Mapping[str, Value], other: Mapping[str, Value]) -> bool:
-        return all(_is_close(one[name], other[name]) for name in one.keys() & other.keys())
+        return all(_is_close(one[name], other[name], noise) for name in one.keys() & other.keys())
 
     # Other integers in scope can be clock readings, so only the indices of the compared elements count.
     return same(first.values, second.values) and same(first.indices, second.indices)
 
 
-def _is_close(first: Value, second: Value) -> bool:
+def _is_close(first: Value, second: Value, noise: float) -> bool:
     if isinstance(first, float) and isinstance(second, float):
-        return math.isclose(first, second, rel_tol=_NOISE) or (math.isnan(first) and math.isnan(second))
+        return math.isclose(first, second, rel_tol=noise) or (math.isnan(first) and math.isnan(second))
     return first == second

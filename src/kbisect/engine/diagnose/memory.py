@@ -1,12 +1,11 @@
 """Memory that runs out, is overrun, or is read before it is written."""
 
 from kbisect.engine.diagnose.experiments import Lab
+from kbisect.engine.diagnose.origins import is_fatal
 from kbisect.engine.diagnose.suspects import blaming
-from kbisect.model import Basis, Cause, Diagnosis, Effect, Kind, Varied
+from kbisect.model import ZEROS, Basis, Cause, Diagnosis, Effect, Varied
 
-_FATAL = (Kind.WILD_ACCESS, Kind.MISALIGNED, Kind.STACK_OVERFLOW, Kind.BAD_OPERAND)
 _OUT_OF_MEMORY = 2
-_ZEROS = -1
 
 
 def exhausted(lab: Lab) -> Diagnosis | None:
@@ -25,8 +24,7 @@ def out_of_bounds(lab: Lab) -> Diagnosis | None:
         hazards = [
             each
             for each in hazards
-            if each.kind in _FATAL
-            or each.launches & (reachable if each.accesses[0].action != "read" else feeding)
+            if is_fatal(each) or each.launches & (reachable if each.accesses[0].action != "read" else feeding)
         ]
     return blaming(hazards, lab.reachable)
 
@@ -35,8 +33,8 @@ def unwritten(lab: Lab) -> Diagnosis | None:
     reachable = {launch.number for launch in lab.reachable}
     if not (hazards := [each for each in lab.faults(Cause.UNINITIALIZED) if each.launches & reachable]):
         return None
-    seeds = (lab.control.conditions.fill_seed + 1, _ZEROS) if lab.is_repeatable else ()
-    experiments = (lab.vary(Varied.FRESH_MEMORY, fill_seed=seed) for seed in seeds)
+    seeds = (lab.control.conditions.fill_seed + 1, ZEROS) if lab.is_repeatable else ()
+    experiments = (lab.vary_data(Varied.FRESH_MEMORY, fill_seed=seed) for seed in seeds)
     telling = next((each for each in experiments if each.effect is not Effect.NONE), None)
     if seeds and not telling:
         return None

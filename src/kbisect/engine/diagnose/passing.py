@@ -1,11 +1,14 @@
 """What can be wrong with a test that passes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from kbisect.engine.diagnose.numerics import unnoticed_nan
+from kbisect.engine.diagnose.launches import is_empty
+from kbisect.engine.diagnose.nans import unnoticed_nan
+from kbisect.engine.diagnose.origins import Origins, is_fatal
 from kbisect.engine.diagnose.suspects import blaming
 from kbisect.engine.interfaces import Artifact
-from kbisect.model import Basis, Cause, Diagnosis, Finding, Observation
+from kbisect.model import Basis, Cause, Diagnosis, Finding, Hazard, Observation
 
 
 def unchecked(runs: Sequence[Observation], artifact: Artifact) -> Diagnosis | None:
@@ -16,8 +19,18 @@ def unchecked(runs: Sequence[Observation], artifact: Artifact) -> Diagnosis | No
     return None
 
 
-def latent(finding: Finding) -> Diagnosis | None:
-    if faults := sorted(finding.faults, key=lambda each: each.cause != Cause.BARRIER):
+def overlooked(finding: Finding, origins: Origins | None) -> Diagnosis | None:
+    """A fault that stopped a launch has happened, whatever the test says. Any other is latent."""
+    faults = sorted(finding.faults, key=_rank)
+    if faults and is_fatal(faults[0]):
+        diagnosis = (origins and origins.behind(faults[0])) or blaming(faults)
+        return replace(diagnosis, basis=Basis.UNNOTICED_FAULT) if diagnosis else None
+    if faults:
         return blaming(faults, basis=Basis.LATENT)
     birth = unnoticed_nan(finding.runs[0].trace)
     return blaming([birth] if birth else [], basis=Basis.UNNOTICED_NAN)
+
+
+def _rank(hazard: Hazard) -> tuple[bool, bool, bool]:
+    """A launch of no threads is often harmless, and a divergent barrier causes the races around it."""
+    return is_empty(hazard), not is_fatal(hazard), hazard.cause != Cause.BARRIER

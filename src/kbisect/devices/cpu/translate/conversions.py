@@ -1,16 +1,44 @@
 """Moves, and conversions between types and between address spaces."""
 
-from kbisect.code.ptx.syntax import Group, Type, Unsupported, type_named
+from kbisect.code.ptx.syntax import Group, Instruction, Literal, Type, Unsupported, type_named
 from kbisect.devices.cpu.translate.floats import ROUNDINGS, clamped, decode, encode, number_type, rounded
-from kbisect.devices.cpu.translate.integers import saturated
+from kbisect.devices.cpu.translate.integers import saturated, shift
 from kbisect.devices.cpu.translate.op import U32, U64, Op, c_type, handles
 
 _TO_INTEGRAL = {"rni": "__builtin_roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil", "": ""}
 
 
+def widens_bfloat(instruction: Instruction) -> bool:
+    """As cuda_bf16.hpp does below sm_90."""
+    match instruction.mnemonic, instruction.operands:
+        case "mov.b32", (_, Group((Literal("0"), _))):
+            return True
+    return False
+
+
+def rounds_to_bfloat(instruction: Instruction) -> bool:
+    """Is it the shift that gives cuda_bf16.hpp the bits to round by? Below sm_80 it has no instruction."""
+    is_shift = instruction.mnemonic == "shl.b32" and instruction.operands[2:] == (Literal("16"),)
+    return is_shift and any("__internal_float2bfloat16" in each.function for each in instruction.frames[:1])
+
+
+def _listed(op: Op) -> str:
+    """Gives it a site, since the kernel's precision is read from those."""
+    return f"/* {op.site} */ "
+
+
+@handles("shl")
+def shift_left(op: Op) -> str:
+    if rounds_to_bfloat(op.instruction):
+        return _listed(op) + op.write(f"kb_bf16_remainder({op.read(1)})")
+    return shift(op)
+
+
 @handles("mov")
 def move(op: Op) -> str:
     target, source = op.operands
+    if isinstance(source, Group) and widens_bfloat(op.instruction):
+        return _listed(op) + op.write(f"kb_raw32(kb_bf16({op.read(source.items[1], type_named('b16'))}))")
     if isinstance(source, Group):
         part = type_named(f"b{op.type.bits // len(source.items)}")
         return op.write(
@@ -41,13 +69,17 @@ def convert(op: Op) -> str:
     number = f"{_TO_INTEGRAL[op.need(*_TO_INTEGRAL)]}({value})"
     for_nan = f"1ull << {target.bits - 1}" if 64 in (source.bits, target.bits) else "0"
     clamp = "kb_to_signed" if target.kind == "s" else "kb_to_unsigned"
-    return f"double x = {number}; " + op.write(f"x != x ? {for_nan} : {clamp}(x, {target.bits})", target)
+    # An experiment gives another number for what has none.
+    overruled = "kb_is_overruled(x, KB_NAN_DECIDES) || (KB_EXPERIMENT >= KB_NAN_DECIDES && isinf(x))"
+    return f"double x = {number}; if ({overruled}) x = 1; " + op.write(
+        f"x != x ? {for_nan} : {clamp}(x, {target.bits})", target
+    )
 
 
 def _to_float(op: Op, target: Type, source: Type) -> str:
     ftz, rounding, final = bool(op.take("ftz")), op.take(*ROUNDINGS, "rna"), clamped(op)
     integral = _TO_INTEGRAL[op.take(*_TO_INTEGRAL)]
-    code = f"u{target.bits} packed = 0;"
+    code = (_listed(op) if source.is_float and source.bits == 16 else "") + f"u{target.bits} packed = 0;"
     for bits in op.inputs():
         value = f"{integral}({decode(bits, source, ftz and source.bits == 32)})" if source.is_float else bits
         operand_type = "double" if source.is_float else c_type(source)

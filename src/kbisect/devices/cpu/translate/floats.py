@@ -1,10 +1,11 @@
 """Floating-point arithmetic, in single, double, half and bfloat16, and in pairs of the last two."""
 
-from kbisect.code.ptx.syntax import Type, Unsupported
+from kbisect.code.ptx.syntax import Literal, Operand, Type, Unsupported
 from kbisect.devices.cpu.translate.integers import finish_comparison
 from kbisect.devices.cpu.translate.op import PRED, Op, handles
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
+_INFINITIES = (Literal("0f7F800000"), Literal("0d7FF0000000000000"))
 
 
 def number_type(type_: Type) -> str:
@@ -25,6 +26,7 @@ def encode(value: str, type_: Type, ftz: bool = False, rounding: str = "rn") -> 
         return f"kb_bits32(kb_flush32({value}))" if ftz else f"kb_bits32({value})"
     if name == "f64":
         return f"kb_raw64({value})"
+    value = f"kb_flush32({value})" if ftz and name == "bf16" else value
     bits = f"kb_to_{name}({value}, KB_{rounding.upper()})"
     return f"kb_flush16({bits})" if ftz and name == "f16" else bits
 
@@ -57,9 +59,10 @@ def _lanewise(op: Op, formula: str, rounding: str = "", watched: bool = True) ->
             name: decode(bits, type_, ftz, lane) for name, bits in zip("abc", op.inputs(), strict=False)
         }
         code += f" {{ {rounded(rounding, operands, number, number, formula)}"
+        arguments = ", ".join([*operands, "0", "0"][:3])
+        code += f" result = KB_MENDED(result, {arguments});" * watched
         code += f" u{type_.bits} bits = {encode(final, type_, ftz)}; packed |= bits << {16 * lane};"
         if watched:
-            arguments = ", ".join([*operands, "0", "0"][:3])
             code += f" kb_watch(t, {op.site}, {decode('bits', type_)}, {len(operands)}, {arguments});"
         code += " }"
     return f"{code} {op.write('packed')}"
@@ -86,12 +89,20 @@ _NARROW_FORMULAS = {
     "sub": "kb_sum_to_odd(a, -b)",
     "fma": "kb_sum_to_odd(a * b, c)",
 }
+_APPROXIMATIONS = {
+    "div.approx.f32": "kb_fast_divide(a, b)",
+    "div.approx.ftz.f32": "kb_fast_divide(a, b)",
+    "rcp.approx.ftz.f64": "kb_upper_word(1 / kb_upper_word(a, 0), 1u << 31)",
+    "rsqrt.approx.ftz.f64": "kb_upper_word(1 / sqrt(kb_upper_word(a, 0)), 1u << 31)",
+}
 
 
 @handles(*_FORMULAS, floats=True)
 def arithmetic(op: Op) -> str:
-    # Approximate forms get the correctly rounded result, which lies within their error bounds.
     op.take("approx", "full")
+    if formula := _APPROXIMATIONS.get(op.instruction.mnemonic):
+        return _lanewise(op, formula)
+    # Other approximate forms get the correctly rounded result, which lies within their error bounds.
     if op.type.lane_bits == 16:
         op.take("rn")
         return _lanewise(op, _NARROW_FORMULAS.get(op.opcode, _FORMULAS[op.opcode]))
@@ -158,9 +169,18 @@ _COMPARISONS = {
 
 @handles("setp", "set", floats=True)
 def compare(op: Op) -> str:
-    template, ftz = _COMPARISONS[op.need(*_COMPARISONS)], bool(op.take("ftz"))
+    relation, ftz = op.need(*_COMPARISONS), bool(op.take("ftz"))
+    template = _COMPARISONS[relation]
+    if not _asks_for_nan(relation, op.operands[1], op.operands[2]):
+        overruled = "kb_is_overruled({0}, KB_NAN_DECIDES) || kb_is_overruled({1}, KB_NAN_DECIDES)"
+        template = f"(!({template}) == ({overruled}))"
     lanes = [
         template.format(*(decode(op.read(n), op.type, ftz, lane) for n in (1, 2)))
         for lane in range(op.type.lanes)
     ]
     return finish_comparison(op, lanes)
+
+
+def _asks_for_nan(relation: str, first: Operand, second: Operand) -> bool:
+    """As isnan, isfinite and x != x do. Code that asks has a plan for one."""
+    return relation in ("num", "nan") or first == second or second in _INFINITIES

@@ -1,5 +1,8 @@
 #include "checks/footprint.h"
 
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
 #include <map>
 
 #include "checks/host_guard.h"
@@ -36,6 +39,15 @@ void work_ends(const Work& work) {
   for (auto [start, end] : writes) host_guard::watch(work, start, end, true);
   reads.clear();
   writes.clear();
+}
+
+void digest(const Work& download, const u8* bytes, u64 size) {
+  static const char* wanted = getenv("KBISECT_DIGEST");  // Numbers of work, with a space on each side.
+  if (!wanted || !strstr(wanted, (" " + std::to_string(download.id) + " ").c_str())) return;
+  if (FILE* file = fopen((std::string(getenv("KBISECT_RUN")) + "/digests").c_str(), "ae")) {
+    fprintf(file, "%zx\n", std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes), size}));
+    fclose(file);
+  }
 }
 
 }  // namespace kb::footprint

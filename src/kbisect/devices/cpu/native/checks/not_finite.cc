@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "checks/findings.h"
+#include "checks/footprint.h"
 
 namespace kb::checks {
 
@@ -15,6 +16,7 @@ static bool nan_was_born;
 
 // The types are unknown, so only the upper words of the NaNs that arithmetic makes count.
 void look_for_nan(const Work& download, const u8* bytes, u64 size) {
+  footprint::digest(download, bytes, size);
   for (u64 at = 0; nan_was_born && at + 4 <= size; at += 4) {
     u32 word;
     memcpy(&word, bytes + at, 4);

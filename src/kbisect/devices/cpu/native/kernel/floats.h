@@ -3,7 +3,7 @@
 #include <math.h>
 #include <xmmintrin.h>
 
-#include "memory.h"
+#include "experiments.h"
 
 // In the order of the processor's own rounding control.
 enum kb_rounding { KB_RN, KB_RM, KB_RP, KB_RZ, KB_RNA };
@@ -31,12 +31,26 @@ KB_INLINE u64 kb_raw64(double x) {
 KB_INLINE u32 kb_bits32(float x) { return KB_UNLIKELY(x != x) ? 0x7fffffff : kb_raw32(x); }
 KB_INLINE float kb_flush32(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
 KB_INLINE u16 kb_flush16(u16 bits) { return bits & 0x7c00 ? bits : bits & 0x8000; }
-KB_INLINE double kb_saturate(double x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
+KB_INLINE double kb_saturate(double x) {
+  return kb_is_overruled(x, KB_NAN_SPREADS) ? x : x > 0 ? (x < 1 ? x : 1) : 0;
+}
+
+// PTX ISA 9.7.3.8: div.approx is a * (1 / b), and the reciprocal of anything over 2^126 is a zero.
+KB_INLINE float kb_fast_divide(float a, float b) { return fabsf(b) > 0x1p126f ? a * copysignf(0, b) : a / b; }
+
+// PTX ISA 9.7.3.14 and 9.7.3.17: the .approx.ftz.f64 forms take and give only the upper word, with no
+// subnormal.
+KB_INLINE double kb_upper_word(double x, u32 bias) {
+  if (x != x) return kb_f64(0x7fffffff00000000);
+  return fabs(x) < 0x1p-1022 ? copysign(0, x) : kb_f64((kb_raw64(x) + bias) >> 32 << 32);
+}
 
 KB_INLINE double kb_min(double a, double b) {
+  if (kb_is_overruled(a, KB_NAN_SPREADS) || kb_is_overruled(b, KB_NAN_SPREADS)) return a + b;
   return a != a ? b : b != b ? a : a < b || (a == b && signbit(a)) ? a : b;
 }
 KB_INLINE double kb_max(double a, double b) {
+  if (kb_is_overruled(a, KB_NAN_SPREADS) || kb_is_overruled(b, KB_NAN_SPREADS)) return a + b;
   return a != a ? b : b != b ? a : a > b || (a == b && signbit(b)) ? a : b;
 }
 
@@ -48,14 +62,14 @@ KB_INLINE u32 kb_round_toward(enum kb_rounding mode) {
 }
 KB_INLINE void kb_round_as_before(u32 before) { _mm_setcsr(before); }
 
-KB_INLINE float kb_bf16(u16 bits) { return kb_f32((u32)bits << 16); }
+KB_INLINE float kb_bf16(u16 bits) { return kb_blurred(kb_f32((u32)bits << 16), bits, 7); }
 
 KB_INLINE float kb_f16(u16 bits) {
   u32 rest = bits & 0x7fff;
   float size = rest >= 0x7c00 ? kb_f32(0x7f800000 | rest << 13)
                : rest < 0x400 ? rest * 0x1p-24f
                               : kb_f32((rest << 13) + (112u << 23));
-  return bits & 0x8000 ? -size : size;
+  return kb_blurred(bits & 0x8000 ? -size : size, bits, 10);
 }
 
 // Rounds once to a format with fewer bits than a float: half, bfloat16 or tf32.
@@ -72,12 +86,15 @@ KB_HELPER u32 kb_narrow(double x, int exponent_bits, int fraction_bits, enum kb_
   u64 digits = (bits & ((1ull << 52) - 1)) | 1ull << 52;
   u64 kept = digits >> dropped, rest = digits - (kept << dropped), half = 1ull << (dropped - 1);
   int nearest = mode == KB_RN || mode == KB_RNA, outward = mode == (sign ? KB_RM : KB_RP);
-  kept += nearest ? rest > half || (rest == half && (mode == KB_RNA || (kept & 1))) : outward && rest;
+  if (KB_VARIES_ROUNDING && nearest)
+    kept += kb_rounds_outward(sign != 0, rest, dropped);
+  else
+    kept += nearest ? rest > half || (rest == half && (mode == KB_RNA || (kept & 1))) : outward && rest;
   u64 size = kept + (exponent < 1 ? 0 : (u64)(exponent - 1) << fraction_bits);
   return sign | (size < infinity ? (u32)size : nearest || outward ? infinity : infinity - 1);
 }
-KB_INLINE u16 kb_to_f16(double x, enum kb_rounding mode) { return kb_narrow(x, 5, 10, mode); }
-KB_INLINE u16 kb_to_bf16(double x, enum kb_rounding mode) { return kb_narrow(x, 8, 7, mode); }
+KB_INLINE u16 kb_to_f16(double x, enum kb_rounding mode) { return kb_own(kb_narrow(x, 5, 10, mode)); }
+KB_INLINE u16 kb_to_bf16(double x, enum kb_rounding mode) { return kb_own(kb_narrow(x, 8, 7, mode)); }
 
 // a + b rounded to odd, so that narrowing the sum afterwards does not round twice.
 KB_HELPER double kb_sum_to_odd(double a, double b) {
