@@ -53,6 +53,7 @@ def effects(report):
         ("unwritten-index", "uninitialized", "scatter", {"memory"}),
         ("nan-to-index", "nan", "normalise", {"memory"}),
         ("never-launched", "launch", "label", {"uninitialized"}),
+        ("slight-race", "race", "top_up", set()),
         ("plain-overrun", "memory", "scatter", set()),
     ],
 )

@@ -157,6 +157,22 @@ void narrow_inputs(int left_out) {
   assert(std::fabs(got - want) < 1e-4);
 }
 
+// The race moves the result by less than a float could show.
+__global__ void top_up(double* total) {
+  __shared__ double extra;
+  if (threadIdx.x == 0) extra = 0;
+  __syncthreads();
+  if (threadIdx.x == 63) extra = 1e-8;
+  if (threadIdx.x == 0) *total = 1 + extra;
+}
+
+void slight_race() {
+  double* total = fresh<double>();
+  top_up<<<1, 64>>>(total);
+  double got = fetch(total), want = 1 + 2e-8;
+  assert(std::fabs(got - want) < 1e-12);
+}
+
 int main(int, char** arguments) {
   int* out = zeros();
   std::string name = arguments[1];
@@ -192,6 +208,7 @@ int main(int, char** arguments) {
   }
   if (name == "nan-handled") count_known<<<1, 64>>>(shares(), out), expect_count(out, 63);
   if (name == "nan-elsewhere") label<<<1, 64>>>(shares(), out), expect_count(out, 4);
+  if (name == "slight-race") slight_race();
   if (name == "half-sum") narrow_sum<__half>(300, 0);
   if (name == "half-sum-stalls") narrow_sum<__half>(8000, 0);
   if (name == "half-sum-short") narrow_sum<__half>(300, 12);

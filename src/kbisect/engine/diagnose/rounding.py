@@ -130,9 +130,10 @@ def _coarsest(lab: Lab, rounding: Rounding) -> Suspect:
     # Of kernels that each decide the check, the later is nearer to it, but a narrow one is the likelier.
     kernel = max(reversed(pulls), key=lambda each: pulls[each])
     is_narrow = rounding.precision and rounding.precision.is_narrow
-    if is_narrow and not narrowing and _DEVIATIONS * pulls[kernel] < abs(rounding.error or 0):
-        kernel = next(
-            one for one, each in launches.items() if lab.numerics(each).precision == rounding.precision
-        )
-        return Suspect(kernel, (Link.READS_NARROW, Link.NO_HAZARD), launches[kernel])
-    return Suspect(kernel, (Rounding(pulls[kernel]), Link.NO_HAZARD), launches[kernel])
+    if not is_narrow or kernel in narrowing or _DEVIATIONS * pulls[kernel] >= abs(rounding.error or 0):
+        is_measured = pulls[kernel] or not is_narrow  # rounding a long narrow sum up can overflow
+        evidence = Rounding(pulls[kernel]) if is_measured else rounding
+        return Suspect(kernel, (evidence, Link.NO_HAZARD), launches[kernel])
+    readers = [one for one, each in launches.items() if lab.numerics(each).precision == rounding.precision]
+    kernel = (narrowing or readers)[0]
+    return Suspect(kernel, (rounding if narrowing else Link.READS_NARROW, Link.NO_HAZARD), launches[kernel])
