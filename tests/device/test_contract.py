@@ -61,3 +61,27 @@ def test_free_that_overtakes_a_use_is_a_missing_wait_under_any_schedule(scenes, 
     said = execute(scenes, "stream_free_during_use", options=["--schedule", schedule]).stderr
     assert re.search(r"stream in set: set .* writes and cudaFreeAsync .* frees", " ".join(said.split()))
     assert "after they were freed" not in said
+
+
+def test_launch_is_refused_if_its_threads_need_more_registers_than_there_are(tmp_path):
+    (source := tmp_path / "hungry.cu").write_text("""
+        #include <cstdio>
+        #include <cstdlib>
+        __global__ void hungry(volatile float* data) {
+          float held[96];
+          for (int i = 0; i < 96; i++) held[i] = data[i];
+          for (int i = 0; i < 96; i++) data[96 * (threadIdx.x + 1) + i] = held[95 - i];
+        }
+        int main(int, char** arguments) {
+          float* data;
+          cudaMallocManaged(&data, 1025 * 96 * 4);
+          cudaFuncAttributes about;
+          cudaFuncGetAttributes(&about, hungry);
+          hungry<<<1, about.maxThreadsPerBlock + atoi(arguments[1])>>>(data);
+          printf("%d %s", about.maxThreadsPerBlock, cudaGetErrorName(cudaGetLastError()));
+        }""")
+    program = compile_program(source, tmp_path, "-arch=sm_80")
+    assert execute(program, "0").stdout == "512 cudaSuccess"
+    done = execute(program, "1")
+    assert (done.stdout, done.returncode) == ("512 cudaErrorLaunchOutOfResources", 1)
+    assert "registers each, the limit is 512" in " ".join(done.stderr.split())

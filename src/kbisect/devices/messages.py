@@ -122,6 +122,7 @@ class Finding(Message, kw_only=True):
 class HostOrder(Finding, kw_only=True):
     stack: int
     host_writes: bool
+    is_flag: bool = False  # the host may be polling it, which only a failure can disprove
 
 
 class BadMask(Finding, kw_only=True):
@@ -238,6 +239,7 @@ class Kernel(Part):
     parameters: list[Extent]
     shared_variables: list[Extent]
     variable_numbers: list[int]
+    registers: U32  # of each thread; 0 if the program has no machine code to tell it
 
 
 class FoundKernel(Message):

@@ -78,10 +78,10 @@ def _schedules(engine: Engine, runs: Sequence[Observation]) -> Iterator[Conditio
     base = Conditions(seed=engine.settings.seed)
     for name in dict.fromkeys((engine.settings.schedule or "ascending", "ascending", "descending", "random")):
         yield replace(base, schedule=name)
-    causes = {hazard.cause for run in runs for hazard in run.trace.faults}
-    if Cause.STREAM in causes or any(launch.stream for launch in runs[0].trace.launches):
+    can_lag = any(launch.stream or launch.kind == "callback" for launch in runs[0].trace.launches)
+    if can_lag or any(hazard.cause == Cause.STREAM for run in runs for hazard in run.trace.hazards):
         yield replace(base, schedule="deferred")
-    if Cause.RACE in causes:
+    if any(hazard.cause == Cause.RACE for run in runs for hazard in run.trace.faults):
         yield replace(base, schedule="lockstep")
     ascending = [run for run in runs if run.conditions.schedule == "ascending"]
     swaps = [hazard.swap for run in ascending for hazard in run.trace.faults if hazard.swap]
@@ -90,7 +90,8 @@ def _schedules(engine: Engine, runs: Sequence[Observation]) -> Iterator[Conditio
 
 def _lacks_host_lines(finding: Finding) -> bool:
     """Of hazards that are mended in host code."""
-    hazards = (each for each in finding.faults if each.cause in (Cause.STREAM, Cause.LAUNCH))
+    seen = finding.sightings if finding.decisive.failed else finding.faults
+    hazards = (each for each in seen if each.cause in (Cause.STREAM, Cause.LAUNCH))
     stacks = (access.launch.stack() for each in hazards for access in each.accesses)
     return any(not any(frame.file for frame in stack[:2]) for stack in stacks)
 

@@ -178,3 +178,9 @@ class Finding:
             line = each.frame if not each.launches else None
             distinct.setdefault((each.cause, each.kind, each.kernel, each.reach, places, line), each)
         return tuple(distinct.values())
+
+    @property
+    def sightings(self) -> tuple[Hazard, ...]:
+        """The faults, and then what is harmless unless a failure depends on it."""
+        harmless = (each for run in self.runs for each in run.trace.hazards if each.harmless)
+        return (*self.faults, *dict.fromkeys(harmless))

@@ -78,6 +78,15 @@ def ptx_texts(image: bytes) -> list[str]:
     return [_unpacked(each).rstrip(b"\0").decode(errors="surrogateescape") for each in chosen]
 
 
+def cubins(image: bytes) -> Iterator[bytes]:
+    position = 0
+    while image.startswith(MAGIC, position):
+        start, position = _extent(image, position)
+        for entry in _entries(image, start, position):
+            if not entry.target.is_ptx and entry.plain_size <= MAX_PTX_BYTES:
+                yield _unpacked(entry)
+
+
 def modules(image: bytes) -> list[frozenset[Target]]:
     """The targets of each sound fatbin in a section, less the one with no kernels that linking adds."""
     found, position = [], 0

@@ -59,7 +59,7 @@ def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
                 frozenset(each.frames for each in accesses),
                 frozenset(each.launch.kernel or each.launch.name for each in accesses),
                 _reach(finding),
-                base + finding.stack if isinstance(finding, messages.HostOrder) else None,
+                (base + finding.stack, finding.is_flag) if isinstance(finding, messages.HostOrder) else None,
                 tuple(log.place_of(each) for each in accesses if _is_generated(each.frames)),
                 all((side.kind or 0) & 1 for side in finding.sides),
             )
@@ -179,7 +179,7 @@ def _hazard(log: EventLog, base: int, finding: Finding, accesses: list[Access]) 
         reach=_reach(finding),
         swap=_swap(finding) if kind == Kind.RACE else None,
         host_stack=host_stack,
-        harmless=kind in _HARMLESS,
+        harmless=kind in _HARMLESS or (isinstance(finding, messages.HostOrder) and finding.is_flag),
         address=finding.place.address if finding.place else None,
         facts=_facts(log, base, finding, first.launch),
     )

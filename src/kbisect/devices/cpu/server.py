@@ -16,6 +16,7 @@ from kbisect.code import source, symbols
 from kbisect.code.device_code import DeviceCode
 from kbisect.code.names import overload_at
 from kbisect.code.origins import GENERATED, with_users_lines
+from kbisect.code.ptx.cubin import register_counts
 from kbisect.code.ptx.fatbin import ptx_texts
 from kbisect.code.ptx.module import Function, Module
 from kbisect.code.ptx.program import Program
@@ -61,6 +62,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
         self.new_hazards: Callable[[int], Iterable[str]] = lambda _: ()  # of a process, since it last asked
         self.drain: Callable[[int], object] = lambda _: ()  # the events of a process
         self._programs: list[Program] = []
+        self._registers: list[dict[str, int]] = []  # for each program
         self._lock = threading.Lock()
         self._busy, self._busy_since = 0.0, 0.0
 
@@ -90,7 +92,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
             case messages.FindKernel():
                 program = self._programs[request.module]
                 function = program.kernel_named(request.name)
-                return messages.FoundKernel(self._prepare(program, function) if function else None)
+                registers = self._registers[request.module].get(request.name, 0)
+                return messages.FoundKernel(self._prepare(program, function, registers) if function else None)
             case messages.NewHazards():
                 return messages.Hazards(os.fsencode("\n".join(self.new_hazards(request.process))))
             case messages.Drain():
@@ -116,6 +119,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
                 "NVCC_APPEND_FLAGS='-gencode arch=compute_80,code=compute_80 -lineinfo'"
             )
         self._programs.append(program := _program(tuple(texts)))
+        self._registers.append(register_counts(image))
         loaded = messages.Module(id=len(self._programs) - 1, variables=[], pointers=[])
         for number, (module, variable) in enumerate(program.variables):
             contents, inside = program.contents(module, variable)
@@ -123,7 +127,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
             loaded.pointers += [messages.Pointer(number, offset, target) for offset, target in inside]
         return loaded
 
-    def _prepare(self, program: Program, function: Function) -> messages.Kernel:
+    def _prepare(self, program: Program, function: Function, registers: int) -> messages.Kernel:
         conditions, kernel = self._conditions, _kernel_of(function, self._toolkit)
         schedule = conditions.kernel_schedules.get(kernel.definition, conditions.schedule)
         observed = conditions.checking or schedule not in ("ascending", "descending", "deferred")
@@ -144,6 +148,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
             parameters=[messages.Extent(offset, size) for offset, size in made.parameters],
             shared_variables=[messages.Extent(offset, each.size) for each, offset in made.shared.items()],
             variable_numbers=list(made.variables),
+            registers=registers,
         )
         variables = tuple(program.variables[each][1].name for each in made.variables)
         self.kernels.append(LoadedKernel(kernel, made, variables, numerics))

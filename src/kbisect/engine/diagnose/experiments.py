@@ -55,7 +55,7 @@ class Lab:
         assert finding.capture and finding.failure
         self._engine, self._artifact, self.is_mid_repair = engine, artifact, is_mid_repair
         self.control, self.failure = finding.capture, finding.failure
-        self.trace, self.known = self.control.trace, finding.faults  # up to the failure, and in whole runs
+        self.trace, self.known = self.control.trace, finding.sightings  # up to the failure, and in whole runs
         # A changed run can go astray, or get past the failure into a much longer test.
         self._plan = replace(self.control.plan, seconds=_GRACE_SECONDS + _SLOWDOWN * self.control.seconds)
         self._results: dict[Conditions, Capture | None] = {}

@@ -78,6 +78,8 @@ cudaError_t kb::start_kernel(const Call& call, const Kernel* kernel, dim3 grid, 
     case LaunchProblem::bounds:
     case LaunchProblem::shared_memory:
       return call.fail(cudaErrorInvalidValue);
+    case LaunchProblem::registers:
+      return call.fail(cudaErrorLaunchOutOfResources);
     case LaunchProblem::too_large_to_cooperate:
       return call.fail(cudaErrorCooperativeLaunchTooLarge);
     default:
@@ -98,8 +100,8 @@ cudaFuncAttributes kb::attributes_of(const Kernel& kernel) {
   cudaFuncAttributes about = {};
   about.sharedSizeBytes = kernel.static_shared;
   about.localSizeBytes = kernel.local_size;
-  about.maxThreadsPerBlock = kernel.max_threads;
-  about.numRegs = 32;
+  about.maxThreadsPerBlock = std::min(kernel.max_threads, threads_with_registers(kernel));
+  about.numRegs = kernel.registers ? kernel.registers : 32;
   about.ptxVersion = about.binaryVersion = kernel.architecture;
   about.maxDynamicSharedSizeBytes = kernel.max_dynamic_shared;
   about.preferredShmemCarveout = kernel.carveout;

@@ -50,12 +50,14 @@ void on_fault(int, siginfo_t* info, void* context) {
     Rival rival =
         order::was_launch(guard.work) ? races::rival_of_host(guard.work, address, host_writes) : Rival::data;
     if (rival == Rival::flag_after_fence) signalled.push_back(guard.clock);
-    if (rival != Rival::data) continue;
+    if (rival == Rival::none) continue;
     emit(messages::HostOrder{.kind = "host-order",
                              .access = {.work = guard.work, .kind = guard.writes},
                              .place = checks::describe_address(address),
                              .stack = host_stack(),
-                             .host_writes = host_writes});
+                             .host_writes = host_writes,
+                             .is_flag = rival != Rival::data});
+    if (rival != Rival::data) continue;
     protect(guard.start, guard.end, PROT_READ | PROT_WRITE);
     break;
   }

@@ -29,6 +29,10 @@ std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const S
     return {LaunchProblem::bounds, "a block has " + to_string(threads) +
                                        " threads; its __launch_bounds__ allow " +
                                        to_string(kernel.max_threads)};
+  if (threads > threads_with_registers(kernel))
+    return {LaunchProblem::registers, "a block has " + to_string(threads) + " threads; with " +
+                                          to_string(kernel.registers) + " registers each, the limit is " +
+                                          to_string(threads_with_registers(kernel))};
   if (shape.dynamic_shared > kernel.max_dynamic_shared)
     return {LaunchProblem::shared_memory, "it asks for " + to_string(shape.dynamic_shared) +
                                               " bytes of dynamic shared memory; the limit is " +
@@ -43,11 +47,17 @@ std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const S
 
 }  // namespace
 
+// As in cuda_occupancy.h: four partitions of 16,384 registers, which a warp takes in units of 256.
+u32 threads_with_registers(const Kernel& kernel) {
+  u64 warps = 4 * (16384 / round_up(std::max(kernel.registers, 1u) * 32, 256));
+  return std::min<u64>(32 * warps, kThreadsPerMultiprocessor);
+}
+
 u32 blocks_per_multiprocessor(const Kernel& kernel, u64 block_size, u64 dynamic_shared) {
   if (!block_size || block_size > kernel.max_threads) return 0;
   u64 by_memory = kSharedPerMultiprocessor / (kernel.static_shared + dynamic_shared + 1024);
   return std::min<u64>(
-      {kBlocksPerMultiprocessor, kThreadsPerMultiprocessor / round_up(block_size, 32), by_memory});
+      {kBlocksPerMultiprocessor, threads_with_registers(kernel) / round_up(block_size, 32), by_memory});
 }
 
 LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments, Stream* stream) {

@@ -20,8 +20,9 @@ struct Shape {
   }
 };
 
-enum class LaunchProblem { none, stream, shape, bounds, shared_memory, too_large_to_cooperate };
+enum class LaunchProblem { none, stream, shape, bounds, registers, shared_memory, too_large_to_cooperate };
 
+u32 threads_with_registers(const Kernel& kernel);  // On one multiprocessor.
 u32 blocks_per_multiprocessor(const Kernel& kernel, u64 block_size, u64 dynamic_shared);
 LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments, Stream* stream);
 void run_grid(const Kernel& kernel, const Shape& shape, const std::string& parameters, const Work& work);
