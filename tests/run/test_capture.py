@@ -50,7 +50,7 @@ STYLES = {
         GOT
         + (
             '  puts("max error at 3 is fine");\n'
-            '  if (got != 63) printf("Reduction error at 0: %d\\n", got), exit(0);  // HERE'
+            '  if (got != 63) printf("Mismatch at 0: %d\\n", got), exit(0);  // HERE'
         )
     ),
     "glog": host_test(GOT + "  CHECK_EQ(got, 63);  // HERE", "#include <glog/logging.h>"),

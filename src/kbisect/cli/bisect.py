@@ -46,7 +46,10 @@ def command(
         if not Path(home, "bin/nvcc").is_file():
             raise click.UsageError(f"{home} is no toolkit: it has no bin/nvcc.")
     results = ResultsFolder("bisect", out)
-    settings, [test] = settings_and_tests([name], **options)
+    settings, (test, *others) = settings_and_tests([name], **options)
+    if others:
+        names = ", ".join(each.ctest.name for each in (test, *others)[:6] if each.ctest.name)
+        raise click.UsageError(f"ctest runs {name} in several ways. Name one of its tests, such as: {names}")
     folder = results.open()
     if older := good or broken:
         bisection = bisect_commits(test, (older, bad or fixed or "HEAD"), bool(broken), settings, Progress())

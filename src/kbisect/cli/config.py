@@ -1,5 +1,7 @@
 """kbisect.toml: defaults for the shared options."""
 
+import re
+import shlex
 from pathlib import Path
 
 import click
@@ -31,13 +33,41 @@ _TYPES: dict[str, tuple[type, ...]] = {
 
 
 def read_settings(start: Path) -> dict[str, object]:
-    """From the nearest kbisect.toml between `start` and the repository's root."""
-    for folder in (start, *start.parents):
+    """From the nearest kbisect.toml up to the repository's root. A build folder leads on to its sources."""
+    near, sources = _up_to_the_root(start), sources_behind(start)
+    inside = [each for each in near if _is_in_build_folder(each)]
+    for folder in (*inside, *(_up_to_the_root(sources[0]) if sources else ()), *near):
         if (path := folder / "kbisect.toml").is_file():
-            return _read(path)
-        if (folder / ".git").exists():
-            break
+            settings, is_apart = _read(path), sources and folder not in inside
+            if is_apart and (build := settings.get("build")) and not _builds_in_place(str(build), start):
+                settings["build"] = f"cd {shlex.quote(str(folder))} && {build}"
+            return settings
     return {}
+
+
+def sources_behind(start: Path) -> list[Path]:
+    """For a CMake build folder, the folder of its sources and their repository's root."""
+    if not _is_in_build_folder(start):
+        return []
+    from kbisect.support.folders import cmake_sources, project_root
+
+    return list(dict.fromkeys([sources, project_root(start)])) if (sources := cmake_sources(start)) else []
+
+
+def _is_in_build_folder(start: Path) -> bool:
+    return any((folder / "CMakeCache.txt").is_file() for folder in (start, *start.parents))
+
+
+def _up_to_the_root(start: Path) -> list[Path]:
+    folders = [start, *start.parents]
+    last = next((number for number, each in enumerate(folders) if (each / ".git").exists()), len(folders))
+    return folders[: last + 1]
+
+
+def _builds_in_place(command: str, folder: Path) -> bool:
+    """Is it meant for a build folder? Any other command is written for the folder of its kbisect.toml."""
+    tool = "ninja" if (folder / "build.ninja").exists() else "make"
+    return bool(re.search(rf"(^|[;&] *){tool}\b(?!.* -C)|--build \.( |$)", command)) and "cd " not in command
 
 
 def _read(path: Path) -> dict[str, object]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from kbisect.cli.config import sources_behind
 from kbisect.devices.sbatch import sbatch_options
 from kbisect.support.defaults import (
     DEFAULT_BUILD_TIMEOUT,
@@ -93,11 +94,23 @@ def _find_python(_context: click.Context, _option: click.Parameter, name: str | 
     return os.path.abspath(found)  # not resolved: the link is what makes it that environment's
 
 
+def _with_the_projects(
+    _context: click.Context, _option: click.Parameter, folders: tuple[Path, ...]
+) -> tuple[Path, ...]:
+    """In a build folder, ./patches is that of the sources."""
+    own = (each / "patches" for each in sources_behind(Path.cwd()))
+    return (*filter(Path.is_dir, own), *folders)
+
+
 _seconds_option = partial(click.option, type=FiniteRange(0, min_open=True), metavar="SECONDS")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only the report, as JSON.")
 patches_option = click.option(
-    "--patches", multiple=True, type=FOLDER, help="A folder of rules and diffs, besides ./patches."
+    "--patches",
+    multiple=True,
+    type=FOLDER,
+    callback=_with_the_projects,
+    help="A folder of rules and diffs, besides ./patches.",
 )
 out_option = click.option(
     "--out", type=OUT_FOLDER, help="Where results go.  [default: a new folder under .kbisect]"

@@ -18,7 +18,7 @@ from kbisect.report.progress import Progress
 from kbisect.support.errors import CannotJudge
 from kbisect.support.folders import project_root
 from kbisect.support.settings import Settings
-from kbisect.workspace.discovery import find_test, projects_tests
+from kbisect.workspace.discovery import find_tests, projects_tests
 from kbisect.workspace.lock import locked
 
 
@@ -34,17 +34,18 @@ def settings_and_tests(
     if settings.slurm is not None and settings.device == "cpu":
         raise click.UsageError("--slurm is for GPUs. The CPU device runs where kbisect does.")
     with locked(settings.root, Progress().say):  # a killed run may have left another version's makefile
-        named = [
-            python_test(name, arguments, here, settings.python)
-            or find_test(name, arguments, here, bool(settings.build))
-            for name in dict.fromkeys(names)
-        ]
-        tests = named or projects_tests(here) or python_tests(here, settings.python)
+        named = [test for name in dict.fromkeys(names) for test in _tests_named(name, arguments, settings)]
+        tests = named or projects_tests(here, settings.build) or python_tests(here, settings.python)
     if not tests:
         raise CannotJudge(
             "no tests were found through ctest, `make test` or pytest. Name one: kbisect run TEST"
         )
     return settings, [replace(test, launcher=launcher or test.launcher) for test in tests]
+
+
+def _tests_named(name: str, arguments: tuple[str, ...], settings: Settings) -> list[Test]:
+    script = python_test(name, arguments, settings.directory, settings.python)
+    return [script] if script else find_tests(name, arguments, settings.directory, settings.build)
 
 
 def command_scrubber(tests: Sequence[Test]) -> Scrubber:

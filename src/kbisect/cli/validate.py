@@ -36,8 +36,8 @@ def command(
     from kbisect.cli.results import ResultsFolder, save
     from kbisect.cli.session import command_scrubber, publish, settings_and_tests
     from kbisect.commands.validate.change import find_change
+    from kbisect.commands.validate.roster import Choice
     from kbisect.commands.validate.validator import validate
-    from kbisect.engine.compare import Result
     from kbisect.report.progress import Progress
     from kbisect.report.screen import plain
     from kbisect.report.validation import comparison_check, print_validation, review, validation_document
@@ -53,16 +53,18 @@ def command(
         if not yes and not _agrees():
             raise CannotJudge("nothing was built or run. To agree in advance, give --yes.")
     folder = results.open()
-    validation = validate(change, tests, settings, folder, progress, minimizes)
+    choice = Choice(tests, bool(names), options["launcher"])
+    validation = validate(change, choice, settings, folder, progress, minimizes)
+    is_suite = len(names) != 1 or len(tests) > 1
+    tests = [each.report.finding.test for each in validation.comparisons]  # with those that it adds
     scrubber = command_scrubber(tests)
     comment = save(folder / "review.md", review(validation, settings.root, scrubber).encode())
-    document = validation_document(validation, settings.root, comment, is_suite=len(names) != 1)
-    good = (Result.FIXES, Result.NOTHING_TO_FIX)
-    ci.write([comparison_check(each, each.result in good) for each in validation.comparisons], tests)
+    document = validation_document(validation, settings.root, comment, is_suite)
+    ci.write([comparison_check(each, each.result.is_good) for each in validation.comparisons], tests)
     publish(
         document, folder, as_json, lambda _: print_validation(validation, settings.root, comment, scrubber)
     )
-    return int(validation.result not in good)
+    return int(not validation.result.is_good)
 
 
 def _agrees() -> bool:

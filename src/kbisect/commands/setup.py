@@ -12,7 +12,7 @@ from kbisect.commands.doctor.staleness import other_flags
 from kbisect.devices.choice import choose_devices
 from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Progress, here
-from kbisect.harness.choice import harness_of, needs_building, run_time_toolkit
+from kbisect.harness.choice import harness_of, run_time_toolkit
 from kbisect.model import Cause, Remark, Test
 from kbisect.repair.library import Library
 from kbisect.support.errors import CannotJudge, DoesNotCompile
@@ -30,10 +30,7 @@ def open_engine(
     library = library or Library(settings.directory, settings.patches)
     is_spread = settings.slurm is not None or any(test.launcher for test in tests)
     with borrowed(settings.root, progress.say, is_spread) as tree:
-        programs = [test.program for test in tests if needs_building(test)]
-        builder = TreeBuilder(
-            project := Project(tests, programs, settings, run_time_toolkit(tests)), tree, progress
-        )
+        builder = TreeBuilder(project := Project(tests, settings, run_time_toolkit(tests)), tree, progress)
         device, site, screen = choose_devices(settings, project.toolkit, tree.scratch, progress)
         plain = Engine(device, harness_of, builder, tree, library, settings, progress, site)
         screening = replace(plain, device=screen, site=here) if screen else None
@@ -55,7 +52,7 @@ def require_a_build(builder: TreeBuilder) -> None:
 
 def _obstacle_to(engine: Engine, builder: TreeBuilder, test: Test) -> Remark | None:
     """What doctor finds that would stop the test. Lesser findings are said aloud."""
-    if is_script(test.program):
+    if test.ctest.problem or is_script(test.program):
         return None
     remarks = before_a_run(test.program, test.environment, engine.device.card, builder.project.toolkit)
     # A job or a launcher may give it other libraries than it finds here.

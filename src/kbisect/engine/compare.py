@@ -24,7 +24,7 @@ from kbisect.model import (
     Variant,
     definitions_of,
 )
-from kbisect.support.errors import CannotJudge, DoesNotCompile
+from kbisect.support.errors import CannotJudge, DoesNotCompile, Unprepared
 from kbisect.support.tools import first_error
 
 
@@ -33,6 +33,7 @@ class State(StrEnum):
     FAILS = "fails"
     UNCHECKED = "checks nothing"
     UNBUILT = "does not build"
+    ABSENT = "does not exist"
 
 
 class Result(StrEnum):
@@ -45,6 +46,10 @@ class Result(StrEnum):
     FIXES = "fixes"
     NOTHING_TO_FIX = "nothing-to-fix"
 
+    @property
+    def is_good(self) -> bool:
+        return self in (Result.FIXES, Result.NOTHING_TO_FIX)
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -52,7 +57,7 @@ class Standing:
     failure: Failure | None = None
     rate: Tally | None = None
     checked: Sequence[Observation] = ()  # the runs on a device that sees hazards
-    build_error: str = ""
+    error: str = ""  # why it was not built, or not started
 
     @property
     def hazards(self) -> tuple[Hazard, ...]:
@@ -67,7 +72,7 @@ class Standing:
     def fails_under(self) -> str | None:
         """Another schedule than the one that it is judged by."""
         failing = (run.conditions.order for run in self.checked if run.failed)
-        return None if self.failure else next(failing, None)
+        return None if self.failure or self.state == State.ABSENT else next(failing, None)
 
 
 def kernel_key(hazard: Hazard) -> str | None:
@@ -77,11 +82,16 @@ def kernel_key(hazard: Hazard) -> str | None:
 
 @dataclass(frozen=True)
 class Comparison:
-    report: Report  # from before the change
+    report: Report  # from before the change or, for a test that it adds, with it
     before: Standing
     after: Standing
     unedited: Standing | None  # with the rest of the change, if it edits the tests
     touched: frozenset[str | None]  # the kernels that it changes, or that were blamed
+
+    @property
+    def is_new(self) -> bool:
+        """Then the runs from before are those of the other tests."""
+        return self.before.state == State.ABSENT
 
     @property
     def hazards(self) -> dict[str, list[Hazard]]:
@@ -92,10 +102,9 @@ class Comparison:
         earlier, launched = before.launched, set[str | None]().union(*(each.launched for each in standings))
         is_added = {key: key not in old and (key[1] in earlier or not before.failure) for key in new}
         has_run_through = bool(launched) and not self.after.failure
+        gone = [key for key in old if key not in new and (key[1] in launched or has_run_through)]
         return {
-            "removed": [
-                old[key] for key in old if key not in new and (key[1] in launched or has_run_through)
-            ],
+            "removed": [] if self.is_new else [old[key] for key in gone],
             "left": [new[key] for key in new if not is_added[key]],
             "added": [new[key] for key in new if is_added[key]],
         }
@@ -103,15 +112,20 @@ class Comparison:
     @property
     def result(self) -> Result:
         before, after = self.before.state, self.after.state
-        if after == State.UNBUILT or (before == State.PASSES and after != State.PASSES):
+        hazards, unedited = self.hazards, self.unedited and self.unedited.state
+        if after == State.UNBUILT or (before, after) == (State.PASSES, State.UNCHECKED):
             return Result.BREAKS
         if after == State.FAILS:
-            return Result.DOES_NOT_FIX
-        if before == State.PASSES:
-            return Result.NOTHING_TO_FIX
-        if after == State.UNCHECKED or (self.unedited and self.unedited.state == State.FAILS):
+            return Result.DOES_NOT_FIX if before == State.FAILS else Result.BREAKS
+        if before != State.FAILS:
+            is_worse = hazards["added"] or (self.after.fails_under and not self.before.fails_under)
+            return Result.FIXES_WITH_HAZARDS if is_worse and self.before.checked else Result.NOTHING_TO_FIX
+        if (
+            after == State.UNCHECKED
+            or unedited == State.FAILS
+            or (after == State.ABSENT and unedited != State.PASSES)
+        ):
             return Result.ONLY_CHANGES_THE_TEST
-        hazards = self.hazards
         is_fragile = self.after.fails_under or (self.unedited and self.unedited.fails_under)
         is_unsafe = hazards["added"] or any(kernel_key(each) in self.touched for each in hazards["left"])
         return Result.FIXES_WITH_HAZARDS if is_fragile or is_unsafe else Result.FIXES
@@ -167,8 +181,13 @@ def standing(judge: Judge, variant: Variant) -> Standing:
     try:
         artifact = engine.build(variant)
     except DoesNotCompile as error:
-        return Standing(State.UNBUILT, build_error=first_error(str(error)))
-    passes(judge, variant)
+        return Standing(State.UNBUILT, error=first_error(str(error)))
+    if all(each.program != judge.test.program for each in artifact.tests):
+        return Standing(State.ABSENT)
+    try:
+        passes(judge, variant)
+    except Unprepared as error:
+        return Standing(State.FAILS, error=str(error))
     retest = judge.retest(artifact)
     if unchecked([run := retest.run], artifact):
         return Standing(State.UNCHECKED)

@@ -17,10 +17,6 @@ def harness_of(test: Test) -> Harness:
     return PythonHarness() if test.interpreter else NativeHarness()
 
 
-def needs_building(test: Test) -> bool:
-    return not test.interpreter
-
-
 def run_time_toolkit(tests: Sequence[Test]) -> Toolkit | None:
     """The one that suits tests which compile their kernels as they run, if there are any."""
     return next((toolkit_for(test.interpreter[0]) for test in tests if test.interpreter), None)

@@ -26,6 +26,14 @@ class Framework(ABC):
     failure: str  # its group is the message
     title: str  # its group names the test case of the failures below it
     exception: str  # the words in a message that tell of one
+    summary: str  # the pattern of its closing record
+    bad_summary: str  # of one that counts a failure
+
+    def records_failure(self, output: str) -> bool:
+        """The closing record decides if there is one, since a failure may be allowed or expected."""
+        if re.search(self.summary, output, re.M):
+            return bool(re.search(self.bad_summary, output, re.M))
+        return self.first_failure(output) is not None
 
     def first_failure(self, output: str) -> Reading | None:
         if not (found := re.search(self.failure, output, re.M | re.S)):
@@ -52,6 +60,8 @@ class GoogleTest(Framework):
     failure = r"^[^\n]*: Failure\n(.*?)(?=^[^\n]*: Failure$|^\[ +[A-Z]+ +\]|\Z)"
     title = r"^\[ RUN      \] (\S+)"
     exception = "C++ exception"
+    summary = r"^\[  PASSED  \] \d+ test"
+    bad_summary = r"^\[  FAILED  \] "
 
     def values_in(self, message: str) -> dict[str, str]:
         patterns = (
@@ -82,6 +92,8 @@ class Catch2(Framework):
     failure = r"^[^\n]*: FAILED:\n(.*?)(?:\n\n|\Z)"
     title = r"^-{79}\n((?:\S.*\n)+?)(?: .*\n)*-{79}\n"
     exception = "unexpected exception"
+    summary = r"^All tests passed \(|^test cases: +\d+ \|"
+    bad_summary = r"^test cases:.*\| +[1-9]\d* failed(?! as expected)"
 
     def values_in(self, message: str) -> dict[str, str]:
         check = re.search(r"\w+\( (.*) \)\nwith expansion:\n((?:  .*\n?)+)", message)
@@ -103,6 +115,8 @@ class Doctest(Framework):
     failure = r"^[^\n]*: (?:FATAL )?ERROR: (.*?)(?:\n\n|\Z)"
     title = r"^TEST CASE: +(.*)"
     exception = "THREW exception"
+    summary = r"^\[doctest\] Status: "
+    bad_summary = r"^\[doctest\] Status: FAILURE"
 
     def values_in(self, message: str) -> dict[str, str]:
         check = re.search(r"\w+\( (.*) \) is NOT correct!\n +values: \w+\( (.*) \)", message)

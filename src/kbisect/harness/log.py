@@ -6,12 +6,14 @@ import re
 import select
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from kbisect.harness.criteria import for_re2, matches
 from kbisect.harness.output import COMPLAINT, VERDICT, LinePredicate, is_complaint, is_verdict, matching_lines
 
 KEPT_BYTES = 2 << 20  # of each end
@@ -21,7 +23,7 @@ _COMPLAINT_SEARCHES = 256  # each takes milliseconds, and a complaint only helps
 
 @dataclass(frozen=True)
 class Output:
-    """Without colours. Of a huge one: both ends, and the first complaint and verdict between them."""
+    """Without colours. Of a huge one: both ends, and the first line of each wanted kind between them."""
 
     pieces: tuple[tuple[int, str], ...] = ()  # each after the number of bytes that were printed before it
 
@@ -37,15 +39,14 @@ class Output:
 
 @dataclass
 class _Wanted:
-    pattern: re.Pattern[str]
+    pattern: str
     predicate: LinePredicate
     searches: float
 
     def first_in(self, data: bytes) -> tuple[int, str] | None:
         import re2  # it sifts a gigabyte in seconds, and few tests print enough to need it
 
-        flags = b"(?im)" if self.pattern.flags & re.I else b"(?m)"
-        if self.searches <= 0 or not re2.search(flags + self.pattern.pattern.encode(), data):
+        if self.searches <= 0 or not re2.search(f"(?m){self.pattern}".encode(), data):
             return None
         found = next(matching_lines(_decoded(data), self.predicate), None)
         self.searches = 0 if found else self.searches - 1
@@ -55,14 +56,19 @@ class _Wanted:
 class Log:
     """The reading end of the named pipe `path`."""
 
-    def __init__(self, path: Path, pipe: int) -> None:
+    def __init__(self, path: Path, pipe: int, patterns: Sequence[str]) -> None:
         self.path, self._pipe = path, pipe
         self._lock = threading.Lock()
         self._head, self._tail, self._size = bytearray(), bytearray(), 0
         self._middle: list[tuple[int, str]] = []
         self._wanted = (
-            _Wanted(COMPLAINT, is_complaint, _COMPLAINT_SEARCHES),
-            _Wanted(VERDICT, is_verdict, math.inf),
+            _Wanted(f"(?i){COMPLAINT.pattern}", is_complaint, _COMPLAINT_SEARCHES),
+            _Wanted(VERDICT.pattern, is_verdict, math.inf),
+            *(
+                _Wanted(sieve, partial(matches, [pattern]), _COMPLAINT_SEARCHES)
+                for pattern in patterns
+                for sieve in for_re2([pattern])
+            ),
         )
         self._alerts: list[tuple[int, Callable[[], object]]] = []
 
@@ -132,12 +138,13 @@ def _decoded(data: bytes | bytearray) -> str:
 
 
 @contextmanager
-def collecting() -> Iterator[Log]:
+def collecting(patterns: Sequence[str] = ()) -> Iterator[Log]:
+    """A line that matches one of these patterns of CMake's is kept too."""
     with TemporaryDirectory(prefix="kbisect-") as folder:
         os.mkfifo(path := Path(folder) / "output", 0o600)
         # Open for writing too, so that it does not end between one writer and the next.
         pipe, ending = os.open(path, os.O_RDWR | os.O_NONBLOCK), os.eventfd(0)
-        log = Log(path, pipe)
+        log = Log(path, pipe, patterns)
         (follower := threading.Thread(target=log.follow, args=(ending,), daemon=True)).start()
         try:
             yield log

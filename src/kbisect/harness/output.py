@@ -6,22 +6,38 @@ from functools import partial
 
 LinePredicate = Callable[[str], bool]
 
+# VERDICT and COMPLAINT are also given to RE2, which has no look-around.
+_OUTRIGHT = (
+    r"\b(FAIL(ED|URE|S)?|MISMATCH|INCORRECT)\b|^\s*not ok\b|\*\*\* \d+ failures? (is|are) detected"
+    r"|(?i:\btests? (\S+ )?failed\b)"
+)
 VERDICT = re.compile(
-    r"\bFAIL(ED|URE|S)?\b|\bMISMATCH\b|\bINCORRECT\b"
-    r"|(?i:\b(tests?|checks?|verification|validation) failed\b|\bmismatch at\b|\bresults? "
-    r"(differs?|(is |are )?(incorrect|wrong))\b|\berror at\b)"
+    _OUTRIGHT + r"|(?i:\b(checks?|verification|validation) failed\b|\bmismatch at\b|(^|: |\.\. ?)failed\W*$"
+    r"|\b(results?|arrays|outputs?) (differs?\b|(is |are )?(incorrect|wrong)\b|do(es)?( not|n't) match))"
 )
 COMPLAINT = re.compile(
-    r"fail|mismatch|differ(s|ent)?\b|wrong|incorrect|\bexpected\b|\bwant(ed)?\b|\bnot ok\b|!=|^\W*error\b",
+    r"fail|mismatch|differ(s|ent)?\b|wrong|incorrect|\bexpected\b|\bwant(ed)?\b|\bnot ok\b|!=|^\W*error\b"
+    r"|\berror at (index|element|position|\d+:)",
     re.I,
 )
+_BAD = r"(fail|mismatch|differ|wrong|incorrect|error)\w*"
+_THINGS = r"(tests?|checks?|cases?|elements?|values?|results?|count)"
+# Words that count no failure, name the possibility of one, or give a measurement.
 _DENIAL = re.compile(
-    r"\b(0|no|zero|without|expected)\s+(\w+\s+)?(fail|mismatch|differ|wrong|incorrect|error)|(fail|"
-    r"mismatch|differ|wrong|incorrect|error)\w*\s*[:=]\s*0\b(?![.\w])"
-    r"|\b(max\w*|largest|worst|mean|average)\b.{0,20}error at|as expected|\bxfail|\bwarning\b",
+    rf"\b((?<!test )(?<!case )(?<!rank )(?<!gpu )(?<!device )(?<![#.])0|no|zero|without|expected)\s+"
+    rf"((of \d+ )?{_THINGS}\s+)?{_BAD}( at\b)?"
+    rf"|{_BAD}( {_THINGS})?[\s:=]+0(?=\s*($|[,;|)/]|of\b|out of\b|pass|skip))"
+    rf"|\bpass\w*(\s*[/|]\s*|\s+or\s+|\s+){_BAD}|{_BAD}(\s*[/|]\s*|\s+or\s+)pass"
+    rf"|{_BAD}[ -](rate|ratio|threshold|tolerance|limit|probability|mode|fast|safe|if|when|unless|means)\b"
+    rf"|\b(max\w*|largest|worst|mean|average)\b.{{0,20}}(error|mismatch) at|\bmismatch at most"
+    r"|\bdiffers? (by|at most|only|within)\b",
     re.I,
+)
+_EXCUSE = re.compile(
+    r"as expected|\(expected\)|\bxfail|\bwarning\b|\bretrying\b|\bfalling back\b|# TODO\b", re.I
 )
 _SUCCESS = re.compile(r"(?<!NOT )\b(PASS(ED)?|OK)\W*$|(?<!not )\bok\W*$")
+_ALL_IS_WELL = re.compile(r"(?<!not )\b(pass(ed)?|ok|success(ful)?)\b", re.I)
 _SKIP = re.compile(
     r"\bskip(ped|ping)?\b|\bwaived\b|\bno (usable |suitable |cuda[- "
     r"]capable |cuda )?(gpu|device)|without (gpu|cuda)",
@@ -31,15 +47,31 @@ _LINE_LENGTH = 1000
 
 
 def is_verdict(line: str) -> bool:
-    """Does it declare a failure, whatever the exit status?"""
-    return bool(VERDICT.search(line)) and not _DENIAL.search(line)
+    """Does it say that the test, or a part of it, has failed? A measured error says no such thing."""
+    return bool(VERDICT.search(line) and VERDICT.search(_claims(line)))
+
+
+def declares_failure(output: str) -> bool:
+    """Whatever the exit status. Only an outright FAIL stands against a later word of success."""
+    verdicts = list(matching_lines(output, is_verdict))
+    if not verdicts or any(re.search(_OUTRIGHT, _claims(line)) for _, line in verdicts):
+        return bool(verdicts)
+    return not _ALL_IS_WELL.search(output[verdicts[-1][0] :].partition("\n")[2])
 
 
 def is_complaint(line: str) -> bool:
     """Does it describe a failure, in a test that is known to have one?"""
-    return bool(
-        VERDICT.search(line) or (COMPLAINT.search(line) and not _SUCCESS.search(line))
-    ) and not _DENIAL.search(line)
+    return is_verdict(line) or bool(COMPLAINT.search(line) and COMPLAINT.search(_claims(line)))
+
+
+def _claims(line: str) -> str:
+    """What is left of it that could tell of a failure."""
+    has_passed = _SUCCESS.search(line) and not re.search(rf"\d+ {_BAD}|{_BAD}\W+\d", line, re.I)
+    return "" if has_passed or _EXCUSE.search(line) else _DENIAL.sub("", line)
+
+
+def first_complaint(output: str) -> str | None:
+    return next((line for _, line in matching_lines(output, is_complaint)), None)
 
 
 def is_skip(line: str) -> bool:

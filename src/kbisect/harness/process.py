@@ -12,12 +12,13 @@ from pathlib import Path
 
 from kbisect.engine.interfaces import Context, Session
 from kbisect.harness.account import AGENT, Account, agent_environment, read_account
+from kbisect.harness.criteria import Ruling, ruling_on
 from kbisect.harness.frameworks import framework_of
 from kbisect.harness.log import Log, Output, collecting
-from kbisect.harness.output import is_skip, is_verdict, matching_lines
+from kbisect.harness.output import declares_failure, is_skip, last_words, matching_lines
 from kbisect.model import Conditions, Observation, Test, Trace
 from kbisect.support import children, tools
-from kbisect.support.errors import CannotRun
+from kbisect.support.errors import CannotRun, Unprepared
 
 _PINNED_TIME = 1_700_000_000
 _EXEC = ("/bin/sh", "-c", 'exec "$0" "$@"')  # env would take a path with = in it for a setting
@@ -30,43 +31,99 @@ class Run(Observation):
 
     printed: Output = field(default_factory=Output)
     account: Account = field(default_factory=Account)
+    ruling: Ruling = Ruling.PASSED
 
 
 def run_to_the_end(test: Test, conditions: Conditions, context: Context) -> Run:
-    with attended(test, conditions, context) as (session, environment, log):
+    with prepared(test, context):
+        run = _run(test, conditions, context)
+    if run.trace.waits_for_host:
+        return run_to_the_end(test, replace(conditions, schedule="deferred"), context)
+    accepted(run.trace)
+    return replace(run, why_unchecked=_why_unchecked(run))
+
+
+@contextmanager
+def prepared(test: Test, context: Context) -> Iterator[None]:
+    """Each run gets its fixtures afresh, since it may use up what they make."""
+    ctest, name, plain = test.ctest, test.ctest.name or test.name, Conditions(checking=False)
+    if ctest.problem:
+        raise Unprepared(f"ctest cannot start {name}: {ctest.problem}")
+    with ExitStack() as servers:
+        try:
+            for each in ctest.before:
+                run = _run(each, plain, context, servers)
+                accepted(run.trace)
+                if run.ruling.is_failure and each.ctest.name in ctest.needs:
+                    raise Unprepared(
+                        f"{name} needs the fixture of {each.ctest.name}, which fails: "
+                        f"{last_words(run.output) or run.ruling.value}"
+                    )
+            if missing := [file for file in ctest.required_files if not file.exists()]:
+                raise Unprepared(f"{name} requires {missing[0]}, which does not exist")
+            yield
+        finally:
+            for each in ctest.after:
+                with suppress(CannotRun):
+                    _run(each, plain, context)
+
+
+def _run(test: Test, conditions: Conditions, context: Context, survivors: ExitStack | None = None) -> Run:
+    """What it leaves running ends with it, or else with `survivors`."""
+    with ExitStack() as own:
+        session, environment, log = (survivors or own).enter_context(attended(test, conditions, context))
         command = test.command
         if test.launcher:
             # A launcher need not pass its environment on, and is not to run on the device itself.
             ours = (f"{name}={value}" for name, value in environment.items() - os.environ.items())
             command = [*test.launcher, "env", *ours, *(_EXEC if "=" in command[0] else ()), *command]
-            environment = {**os.environ, **test.environment}
+            environment = test.environment_over(os.environ)
         start = time.monotonic()
-        with _started(command, test.directory, environment, log) as process:
+        with ExitStack() as running:
+            process = (survivors or running).enter_context(
+                _started(command, test.directory, environment, log)
+            )
             while process.poll() is None and time.monotonic() - session.overhead < start + context.timeout:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.2)
             status, seconds = process.returncode, time.monotonic() - start
         trace, printed, account = session.trace(), log.read(), read_account(session.folder)
-    if trace.waits_for_host:
-        return run_to_the_end(test, replace(conditions, schedule="deferred"), context)
-    trace, output = accepted(trace), printed.text
-    failed = status != 0 or (not test.is_under_pytest and _says_it_failed(output))
-    run = Run(test, conditions, status, failed, trace, output, seconds, printed=printed, account=account)
-    return replace(run, why_unchecked=_why_unchecked(run))
+        # How long kernels take on the CPU, or with blocking launches, says nothing of the test.
+        is_true_time = not trace.launches or (context.device.card and not conditions.blocking)
+        true_seconds = seconds - session.overhead if is_true_time else 0
+    criteria, output = test.ctest.criteria, printed.text
+    ruling = ruling_on(criteria, status, output, true_seconds)
+    is_read = ruling is Ruling.PASSED and not criteria.is_own_check and not test.is_under_pytest
+    failed = ruling.is_failure or (is_read and _says_it_failed(output))
+    return Run(
+        test,
+        conditions,
+        status,
+        failed,
+        trace,
+        output,
+        seconds,
+        printed=printed,
+        account=account,
+        ruling=ruling,
+    )
 
 
 def _says_it_failed(output: str) -> bool:
-    if framework := framework_of(output):
-        is_excused = "All tests passed" in output or "failed as expected" in output
-        return framework.first_failure(output) is not None and not is_excused
-    return any(matching_lines(output, is_verdict))
+    framework = framework_of(output)
+    return framework.records_failure(output) if framework else declares_failure(output)
 
 
 def _why_unchecked(run: Run) -> str | None:
     trace, framework = run.trace, framework_of(run.output)
     told = framework and not framework.first_failure(run.output) and framework.why_unchecked(run.output)
     if why := told or run.account.why_unchecked:
-        return why
+        return None if run.ruling.is_by_property else why
+    if run.ruling is Ruling.SKIPPED:
+        return Ruling.SKIPPED.value
+    criteria = run.test.ctest.criteria
+    if criteria.passes_on or criteria.will_fail:  # it has done what was asked, be that to print its usage
+        return None
     did_work = any(launch.kind in ("launch", "library") for launch in trace.launches)
     if run.status == _SKIPPED and not did_work:
         return f"it exits with {_SKIPPED}, which means skipped"
@@ -74,8 +131,12 @@ def _why_unchecked(run: Run) -> str | None:
         return None
     if run.test.interpreter and not trace.launches:
         return "it never used the GPU"
-    if said := next(matching_lines(run.output, is_skip), None):
-        return f"no kernel ran, and it says “{said[1][:100]}”"
+    # A framework's own lines count its skipped cases, and name the others.
+    excuses = (line for _, line in matching_lines(run.output, is_skip) if not (framework and line[0] == "["))
+    if said := next(excuses, None):
+        return f"no kernel ran, and it says “{said[:100]}”"
+    if framework and run.test.ctest.name:  # one case of many need not be about kernels
+        return None
     is_idle = trace.has_kernels and not trace.faults and not trace.launches
     return "it holds CUDA code, but no kernel ran" if is_idle else None
 
@@ -85,15 +146,19 @@ def attended(
     test: Test, conditions: Conditions, context: Context
 ) -> Iterator[tuple[Session, dict[str, str], Log]]:
     """The agent goes along with any test, since a script may start Python."""
-    with context.attend(conditions) as session, collecting() as log:
+    criteria, inherited = test.ctest.criteria, test.environment_over(os.environ)
+    patterns = (*criteria.passes_on, *criteria.fails_on, *criteria.skips_on)
+    with context.attend(conditions) as session, collecting(patterns) as log:
         ours = (session.environment, agent_environment(session.folder), _line_buffering())
-        layers = (*ours, test.environment, os.environ)
+        layers = (*ours, inherited)
         environment = {name: value for layer in layers[::-1] for name, value in layer.items()}
         environment["LD_PRELOAD"] = " ".join(
             dict.fromkeys(word for layer in layers for word in layer.get("LD_PRELOAD", "").split())
         )
         if "PYTHONPATH" in test.environment:
             environment["PYTHONPATH"] = os.pathsep.join((str(AGENT), test.environment["PYTHONPATH"]))
+        if "ASAN_OPTIONS" in test.environment.keys() & session.environment.keys():
+            environment["ASAN_OPTIONS"] += f":{test.environment['ASAN_OPTIONS']}"
         if test.is_script:
             environment |= {"KBISECT_SCRIPT": "1", "PYTHONFAULTHANDLER": "1"}
         environment |= {

@@ -40,7 +40,7 @@ def catch(stopped: Stopped, plan: Plan, conditions: Conditions, context: Context
         command = [*test.launcher, sys.executable, "-P", "-m", __name__, name]
         deadline = time.monotonic() + context.timeout * DEBUGGER_SLOWDOWN + _START_SECONDS
         with children.running(
-            command, test.directory, {**os.environ, **test.environment}, log.path
+            command, test.directory, test.environment_over(os.environ), log.path
         ) as launcher:
             # Listing the folder makes a network file system look again.
             while launcher.poll() is None and "failed" not in os.listdir(folder):

@@ -11,6 +11,38 @@ Value = int | float | bool | str
 
 
 @dataclass(frozen=True)
+class Criteria:
+    """What decides a result besides the exit status: cmake-properties(7), "Properties on Tests"."""
+
+    passes_on: tuple[str, ...] = ()  # these three are CMake's regular expressions, for the output
+    fails_on: tuple[str, ...] = ()
+    skips_on: tuple[str, ...] = ()
+    skip_status: int | None = None
+    will_fail: bool = False
+    seconds: float | None = None
+
+    @property
+    def is_own_check(self) -> bool:
+        """Has the author said how to read the result? Then nothing else in the output counts."""
+        return bool(self.passes_on or self.fails_on or self.will_fail)
+
+
+@dataclass(frozen=True)
+class Registration:
+    """How ctest runs a test. It is empty for any other."""
+
+    name: str = ""
+    folder: Path | None = None  # of the build
+    criteria: Criteria = Criteria()
+    unset: tuple[str, ...] = ()  # variables of the environment
+    required_files: tuple[Path, ...] = ()
+    before: tuple["Test", ...] = ()  # the tests of its fixtures, in order
+    after: tuple["Test", ...] = ()
+    needs: tuple[str, ...] = ()  # the names of those that must pass
+    problem: str = ""  # why ctest would not start it
+
+
+@dataclass(frozen=True)
 class Test:
     """A program to run, with the compiled binary behind it if it is a wrapper script."""
 
@@ -22,6 +54,15 @@ class Test:
     launcher: tuple[str, ...] = ()  # such as mpirun -n 2
     interpreter: tuple[str, ...] = ()  # of a Python test, with pytest if that runs it
     case: str = ""  # what follows :: in pytest's name for it
+    ctest: Registration = Registration()
+
+    @property
+    def with_fixtures(self) -> tuple["Test", ...]:
+        return (*self.ctest.before, self, *self.ctest.after)
+
+    def environment_over(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        merged = {**inherited, **self.environment}
+        return {name: value for name, value in merged.items() if name not in self.ctest.unset}
 
     @property
     def is_script(self) -> bool:

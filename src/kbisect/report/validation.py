@@ -24,7 +24,7 @@ _HEADLINES = {
     Result.ONLY_CHANGES_THE_TEST: ("bad", "passes only because it changes the test"),
     Result.DOES_NOT_FIX: ("bad", "does not fix the failure"),
     Result.BREAKS: ("bad", "breaks what worked"),
-    Result.NOTHING_TO_FIX: ("good", "has nothing to fix here: the tests pass with it and without"),
+    Result.NOTHING_TO_FIX: ("good", "has nothing to fix here: no test fails with it or without"),
 }
 _STATUSES = ("removed", "left", "added")
 _MAX_LISTED = 6
@@ -44,7 +44,7 @@ def validation_document(validation: Validation, root: Path, comment: Path, is_su
 
     hazards, comparisons = _hazards(validation), validation.comparisons
     blamed = {kernel for each in comparisons for kernel in each.touched}
-    return reports_document([each.report for each in comparisons], is_suite) | {
+    return reports_document([each.report for each in comparisons if not each.is_new], is_suite) | {
         "result": validation.result,
         "change": {
             "title": validation.title,
@@ -99,8 +99,8 @@ def comparison_check(comparison: Comparison, has_passed: bool) -> Check:
 
 
 def print_validation(validation: Validation, root: Path, comment: Path, scrubber: Scrubber) -> None:
-    console, (style, words) = new_console(), _HEADLINES[validation.result]
-    print_headline(console, validation.result.upper(), style, f"{validation.title} {words}.")
+    console, (style, _) = new_console(), _HEADLINES[validation.result]
+    print_headline(console, validation.result.upper(), style, f"{validation.title} {_headline(validation)}.")
     console.print()
     heads, *rows = _table(validation)
     table = Table(
@@ -115,6 +115,18 @@ def print_validation(validation: Validation, root: Path, comment: Path, scrubber
     ]
     print_rows(console, [*_rows(validation, root), *closing])
     print_command(console, "To read the review", ["cat", "--", shown(comment)])
+
+
+def _headline(validation: Validation) -> str:
+    result, comparisons = validation.result, validation.comparisons
+    deciding = [each for each in comparisons if each.result == result]
+    if result == Result.BREAKS and all(each.is_new for each in deciding):
+        return f"adds a test that {deciding[0].after.state}"
+    if result == Result.FIXES_WITH_HAZARDS and all(each.before.state != State.FAILS for each in comparisons):
+        return "passes the tests, but makes the code unsafe"
+    if result == Result.ONLY_CHANGES_THE_TEST and all(each.after.state == State.ABSENT for each in deciding):
+        return "removes a test that fails"
+    return _HEADLINES[result][1]
 
 
 def _kept(validation: Validation, scrubber: Scrubber) -> str:
@@ -157,7 +169,7 @@ def _paragraphs(validation: Validation, root: Path, scrubber: Scrubber) -> Itera
         return fenced(scrubber.source(text), "diff")
 
     commit = f" at {validation.commit[:9]}" if validation.commit else ""
-    yield f"**{validation.result}**: {said(validation.title)}{commit} {_HEADLINES[validation.result][1]}."
+    yield f"**{validation.result}**: {said(validation.title)}{commit} {_headline(validation)}."
     heads, *rows = _table(validation)
     cells = [
         heads,
@@ -195,7 +207,7 @@ def _table(validation: Validation) -> list[list[str]]:
         rows.append(
             [
                 each.report.test,
-                *map(_told, filter(None, (each.before, each.after, each.unedited))),
+                *map(_told, (each.before, each.after, *[each.unedited or each.before] * has_edits)),
             ]
         )
     return rows
@@ -208,7 +220,7 @@ def _told(standing: Standing) -> str:
 def _detail(standing: Standing) -> str:
     failure, rate, other = standing.failure, standing.rate, standing.fails_under
     parts = (
-        f"({standing.build_error})" if standing.build_error else "",
+        f"({standing.error})" if standing.error else "",
         f"at {failure.frame.place}" if failure and failure.frame else "",
         f"(failed {shown_tally(rate)})" if rate else "",
         f"but fails in {other} order{' on the CPU device' * bool(rate)}" if other else "",
@@ -223,7 +235,8 @@ def _telling_edits(validation: Validation) -> list[tuple[Hunk, str]]:
 
 
 def _on_test_edits(validation: Validation) -> str:
-    states = {each.unedited.state for each in validation.comparisons if each.unedited}
+    judged = (each for each in validation.comparisons if each.before.state != State.UNCHECKED)
+    states = {each.unedited.state for each in judged if each.unedited} - {State.ABSENT}
     if State.UNBUILT in states:
         return "It edits the tests. Unedited, they do not build with the rest, so these edits need a reader:"
     if states - {State.PASSES}:

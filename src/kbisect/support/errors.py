@@ -9,6 +9,10 @@ class CannotRun(CannotJudge):
     """One run of a test gave no result. In a trial, that counts against the patch."""
 
 
+class Unprepared(CannotRun):
+    """What a test needs before it starts is missing or has failed. ctest counts that as a failure."""
+
+
 class DoesNotCompile(CannotJudge):
     """The message is the compiler's."""
 

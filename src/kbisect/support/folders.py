@@ -17,12 +17,19 @@ def find_root(start: Path) -> Path:
 
 def project_root(start: Path) -> Path:
     """The root of the sources, which a CMake build folder may lie outside of."""
-    for folder in (start, *start.parents):
-        if (cache := folder / "CMakeCache.txt").is_file() and (
-            home := re.search(rb"^CMAKE_HOME_DIRECTORY:\w+=(.+)", cache.read_bytes(), re.M)
-        ):
-            return find_root(Path(os.fsdecode(home[1])))
-    return find_root(start)
+    return find_root(cmake_sources(start) or start)
+
+
+def cmake_sources(start: Path) -> Path | None:
+    """The folder of the top CMakeLists.txt, if `start` is in a CMake build folder."""
+    homes = (cmake_settings(folder).get("CMAKE_HOME_DIRECTORY") for folder in (start, *start.parents))
+    return next((Path(home) for home in homes if home), None)
+
+
+def cmake_settings(folder: Path) -> dict[str, str]:
+    """Nothing if it is no build folder."""
+    text = os.fsdecode(file.read_bytes()) if (file := folder / "CMakeCache.txt").is_file() else ""
+    return dict(re.findall(r"^(\w+):\w+=(.*)", text, re.M))
 
 
 def state_path(parent: Path) -> Path:

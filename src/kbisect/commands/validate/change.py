@@ -16,7 +16,7 @@ from kbisect.workspace.git.repository import Repository
 from kbisect.workspace.lock import locked
 
 _REQUEST_URL = re.compile(r"(\w+://.+?)/(?:-/)?(?:pulls?|merge_requests)/(\d+)(?:[/?#.].*)?")
-_REQUEST_REFS = ("refs/pull/{}/head", "refs/merge-requests/{}/head")
+_REQUEST_REFS = ("refs/pull/{}", "refs/merge-requests/{}")
 _ONLY_OBJECTS = ("--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap=")
 _NEEDS_GIT = re.compile(
     rb"^((---|\+\+\+) /dev/null|(rename|copy) from |(new|deleted) (file )?mode |GIT binary)", re.M
@@ -89,14 +89,19 @@ def _remote_for(repository: Repository, url: str | None) -> str:
 
 
 def _from_request(repository: Repository, remote: str, number: str) -> Change:
-    refs = [each.format(number) for each in _REQUEST_REFS]
+    places = [each.format(number) for each in _REQUEST_REFS]
+    refs = (f"{place}/{end}" for place in places for end in ("head", "merge"))
     listed = repository.ask("ls-remote", "--end-of-options", remote, "HEAD", *refs).split()
     known = dict(zip(listed[1::2], listed[::2], strict=True))
-    if not (ref := next((each for each in refs if each in known), None)):
+    if not (place := next((each for each in places if f"{each}/head" in known), None)):
         raise CannotJudge(f"{remote} has no pull request {number}")
-    repository.ask("fetch", *_ONLY_OBJECTS, "--end-of-options", remote, ref, *({"HEAD"} & known.keys()))
-    tip, title = known[ref], f"pull request {number}"
-    base = _base_of_request(repository, tip, known.get("HEAD"))
+    head, merge = f"{place}/head", f"{place}/merge"
+    wanted = (each for each in (head, merge if merge in known else "HEAD") if each in known)
+    repository.ask("fetch", *_ONLY_OBJECTS, "--end-of-options", remote, *wanted)
+    tip, title = known[head], f"pull request {number}"
+    # The host's trial merge has the branch that the request is for as its first parent.
+    target = next(iter(repository.parents(known[merge])), None) if merge in known else known.get("HEAD")
+    base = _base_of_request(repository, tip, target)
     commits = repository.ask("log", "-20", "--format=  %h %s (%an)", f"{base}..{tip}")
     files = repository.ask(
         "diff-tree", "-r", "--ignore-submodules=none", "--stat=100", "--stat-count=40", base, tip
@@ -106,9 +111,14 @@ def _from_request(repository: Repository, remote: str, number: str) -> Change:
 
 
 def _base_of_request(repository: Repository, tip: str, main: str | None) -> str:
-    """Where it left the main branch, so that what else happened there is not taken for its work."""
+    """Where it left the branch that it is for, so that what else happened there is not taken for its work."""
     if main and repository.merge_base(main, tip) == tip:
         merges = repository.descendants(tip, main)
         main = repository.parents(merges[0])[0] if merges else None
     base = repository.merge_base(main, tip) if main else tip
-    return base if base != tip else repository.merge_base("HEAD", tip)
+    if base == tip:
+        return repository.merge_base("HEAD", tip)
+    # A request that is closed or in conflict has no trial merge. What the user has is no part of it either.
+    shared = repository.ask("merge-base", "HEAD", tip, with_exceptions=False)
+    is_later = shared and shared != tip and not repository.first_parents(shared, base)
+    return shared if is_later else base

@@ -1,7 +1,8 @@
 """Does a change fix the tests? They run before it, with it, and with all of it but its edits to them."""
 
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from kbisect.code import source
@@ -10,6 +11,7 @@ from kbisect.code.sources import Sources
 from kbisect.commands.run import with_patches_saved
 from kbisect.commands.setup import open_engine, require_a_build
 from kbisect.commands.validate.change import Change
+from kbisect.commands.validate.roster import Choice, Roster
 from kbisect.commands.validate.weakening import edits_test, effect_of
 from kbisect.engine.compare import (
     Comparison,
@@ -28,17 +30,19 @@ from kbisect.engine.interfaces import Progress
 from kbisect.engine.investigate import investigate
 from kbisect.engine.judge import Judge
 from kbisect.engine.minimise import minimise
-from kbisect.model import Definition, Patch, Report, Revision, Test, Variant, named
+from kbisect.model import Cause, Definition, Finding, Patch, Report, Revision, Test, Variant, named
 from kbisect.repair.library import Library
 from kbisect.report.diagnoses import told
 from kbisect.support.entries import read_entry
 from kbisect.support.errors import CannotJudge, CannotRun, DoesNotCompile
 from kbisect.support.settings import Settings
+from kbisect.support.tools import first_error
+from kbisect.workspace.builds.builder import TreeBuilder
 
 
 def validate(
     change: Change,
-    tests: Sequence[Test],
+    choice: Choice,
     settings: Settings,
     folder: Path,
     progress: Progress,
@@ -47,16 +51,20 @@ def validate(
     # The rules are loaded before the change is laid, and no diff is read after: it may bring its own.
     library = Library(settings.directory, settings.patches)
     library.diffs = []
-    with open_engine(tests, settings, progress, library) as (engine, builder):
+    with open_engine(choice.tests, settings, progress, library) as (engine, builder):
         require_a_build(builder)
-        validation = _Validator(engine, change, folder).run(tests, minimizes)
+        builder.follows_tests = True
+        validation = _Validator(engine, builder, change, choice, folder).run(minimizes)
         validation.notes += builder.finish()
     validation.builds = builder.rebuilds.trials
     return validation
 
 
 class _Validator:
-    def __init__(self, engine: Engine, change: Change, folder: Path) -> None:
+    def __init__(
+        self, engine: Engine, builder: TreeBuilder, change: Change, choice: Choice, folder: Path
+    ) -> None:
+        self._builder, self._choice = builder, choice
         self._engine, self._change, self._folder, self._say = engine, change, folder, engine.progress.say
         self._before = {file: read_entry(file) for file in change.overlay}
         self._hunks = tuple(
@@ -64,37 +72,50 @@ class _Validator:
         )
         self._with = cache(self._variant)
         self._judges: list[Judge] = []
+        self._unjudged: list[str] = []  # why, for each new test that cannot be run here
 
-    def run(self, tests: Sequence[Test], minimizes: bool) -> Validation:
-        engine, change = self._engine, self._change
+    def run(self, minimizes: bool) -> Validation:
+        engine, change, tests = self._engine, self._change, self._choice.tests
         self._say("Before the change:")
-        reports = investigate(engine, base := engine.build(Variant()), tests, repairs=False)
-        for report in reports:
-            if report.diagnosis and report.finding.is_unjudged:
-                raise CannotJudge(
-                    f"{report.test} cannot judge a change. {' '.join(told(report.diagnosis, report))}"
-                )
-        self._judges = [Judge(engine, each.finding) for each in reports]
+        base, roster = engine.build(Variant()), self._roster()
+        reports = investigate(engine, base, tests, repairs=False)
+        _require_a_verdict(reports, self._choice.is_named)
+        judges = [Judge(engine, each.finding) for each in reports]
         failures = [each.failure for each in reports if each.failure]
         edits = [each for each in self._hunks if edits_test(each, tests, failures, engine.settings.root)]
         rest = tuple(each for each in self._hunks if each not in edits)
         before = [first_standing(engine, each) for each in reports]
+        self._say("With the change:")
+        after, added, is_registered_anew = self._with_the_change(judges, roster)
         unedited: Sequence[Standing | None] = [None] * len(reports)
-        if edits and failures:
-            unedited = (
-                self._standings("With the change, but the tests as they were:", rest) if rest else before
-            )
-        after = self._standings("With the change:", self._hunks)
+        if failures and (edits or is_registered_anew):
+            self._say("With the change, but the tests as they were:")
+            unedited = self._standings(judges, rest) if rest else before
+        absent = Standing(State.ABSENT, checked=[run for each in before for run in each.checked])
+        rows = [
+            *zip(reports, before, after, unedited, strict=True),
+            *((report, absent, new, None) for report, new in added),
+        ]
         comparisons = [
             Comparison(report, old, new, plain, _touched(rest, report, new, base.sources))
-            for report, old, new, plain in zip(reports, before, after, unedited, strict=True)
+            for report, old, new, plain in rows
         ]
         effects = [(each, effect_of(each, failures)) for each in edits]
         validation = Validation(change.title, change.commit, comparisons, effects, len(self._hunks))
+        if self._unjudged and validation.result.is_good and not self._choice.is_named:
+            raise CannotJudge(self._unjudged[0])
+        validation.notes += self._unjudged
+        # Those that can show which hunks are needed.
+        witnesses = [
+            (judge, each.unedited or each.after)
+            for judge, each in zip(judges, comparisons, strict=False)
+            if each.before.state == State.FAILS or each.before.state == each.after.state == State.PASSES
+        ]
+        self._judges = [judge for judge, _ in witnesses]
         if validation.result not in (Result.BREAKS, Result.FIXES):
             validation.fix = self._patch_what_is_left(comparisons, rest)
         is_fixing = validation.result in (Result.FIXES, Result.FIXES_WITH_HAZARDS)
-        if minimizes and is_fixing and all(not each or each.state == State.PASSES for each in unedited):
+        if minimizes and is_fixing and failures and all(each.state == State.PASSES for _, each in witnesses):
             validation.needed = self._needed(rest)
         elif minimizes:
             validation.notes.append(
@@ -106,14 +127,73 @@ class _Validator:
     def _variant(self, hunks: tuple[Hunk, ...]) -> Variant:
         return Variant(Revision(overlay_of(hunks, self._before, self._change.overlay)))
 
-    def _standings(self, title: str, hunks: tuple[Hunk, ...]) -> list[Standing]:
-        self._say(title)
-        first, *others = self._judges
-        standings = [standing(first, self._with(hunks))]
-        is_unbuilt = standings[0].state == State.UNBUILT
-        return standings + [
-            standings[0] if is_unbuilt else standing(each, self._with(hunks)) for each in others
-        ]
+    def _roster(self, building: Sequence[str] = ()) -> Roster:
+        return self._engine.workspace.steadily(partial(Roster, self._choice, self._engine.settings, building))
+
+    def _standings(self, judges: Sequence[Judge], hunks: tuple[Hunk, ...]) -> list[Standing]:
+        first = standing(judges[0], self._with(hunks))
+        is_unbuilt = first.state == State.UNBUILT
+        return [first, *(first if is_unbuilt else standing(each, self._with(hunks)) for each in judges[1:])]
+
+    def _with_the_change(
+        self, judges: Sequence[Judge], older: Roster
+    ) -> tuple[list[Standing], list[tuple[Report, Standing]], bool]:
+        """The old tests as it has them run, the new ones, and whether it registers a failing one anew."""
+        engine, variant = self._engine, self._with(self._hunks)
+        try:
+            built = {each.program for each in self._builder.build(variant).tests}
+        except DoesNotCompile as error:
+            return [_unbuilt(error)] * len(judges), [], False
+        roster = self._roster()
+        successors = [roster.successor_of(each.test, older) for each in judges]
+        kept = {
+            judge: standing(_judge_of(test, judge), variant)
+            for judge, test in zip(judges, successors, strict=True)
+            if test and _programs(test) <= _programs(judge.test) and test.program in built
+        }
+        for judge, test in zip(judges, successors, strict=True):
+            is_listed = test and (test.ctest.name or not self._choice.is_named)
+            if is_listed and judge not in kept:  # a program that an earlier build has left does not count
+                kept[judge] = Standing(State.UNBUILT, error=f"nothing builds {judge.test.name} any more")
+        # A successor with a program of its own is built with the new tests.
+        moved = {
+            judge: test
+            for judge, test in zip(judges, successors, strict=True)
+            if test and not _programs(test) <= _programs(judge.test)
+        }
+        targets = [each for each in roster.unbuilt if each not in older.unbuilt]
+        try:
+            roster = self._roster(targets) if targets else roster
+            if more := [*roster.added_since(older), *moved.values()]:
+                self._builder.include(variant, more)
+        except DoesNotCompile as error:
+            tests = [
+                *roster.added_since(older),
+                *(Test(Path(each)) for each in roster.unbuilt if each in targets),
+            ]
+            added = [(Report(Finding(each), engine.device.name, None), _unbuilt(error)) for each in tests]
+            kept |= dict.fromkeys(moved, _unbuilt(error))
+        else:
+            kept |= {judge: standing(_judge_of(test, judge), variant) for judge, test in moved.items()}
+            added = self._new_standings(roster.added_since(older))
+        is_anew = any(
+            judge.baseline.failure and test != judge.test
+            for judge, test in zip(judges, successors, strict=True)
+        )
+        return [kept.get(each, Standing(State.ABSENT)) for each in judges], added, is_anew
+
+    def _new_standings(self, tests: Sequence[Test]) -> list[tuple[Report, Standing]]:
+        engine, standings = self._engine, []
+        for test in tests:
+            try:
+                [report] = investigate(engine, engine.build(self._with(self._hunks)), [test], repairs=False)
+                if report.finding.is_unjudged and report.cause != Cause.UNCHECKED:
+                    raise CannotRun(_why_unjudged(report))
+            except CannotRun as error:
+                self._unjudged.append(f"The new test {test.title} was not judged: {error}")
+            else:
+                standings.append((report, first_standing(engine, report)))
+        return standings
 
     def _patch_what_is_left(self, comparisons: Sequence[Comparison], rest: tuple[Hunk, ...]) -> Patch | None:
         """With the unedited tests where they build: a shrunken one may not show the hazard."""
@@ -127,7 +207,7 @@ class _Validator:
         if not wanted or not (engine := seeing(self._engine)):
             return None
         self._say("Looking for a patch for the hazards that are left:")
-        is_plain = all(each.unedited and each.unedited.state != State.UNBUILT for each in wanted)
+        is_plain = all(each.unedited and each.unedited.checked for each in wanted)
         try:
             base = engine.build(self._with(rest if is_plain else self._hunks))
             reports = investigate(engine, base, [each.report.finding.test for each in wanted])
@@ -159,6 +239,31 @@ class _Validator:
             return None
         self._say(f"  a subset of {len(hunks)} {'passes' if is_enough else 'fails'}")
         return is_enough
+
+
+def _require_a_verdict(reports: Sequence[Report], is_named: bool) -> None:
+    """Among the project's own tests, some may be skipped."""
+    may_skip = not is_named and not all(each.finding.is_unjudged for each in reports)
+    for report in reports:
+        if report.finding.is_unjudged and not (may_skip and report.cause == Cause.UNCHECKED):
+            raise CannotJudge(f"{report.test} cannot judge a change. {_why_unjudged(report)}")
+
+
+def _why_unjudged(report: Report) -> str:
+    return " ".join(told(report.diagnosis, report)) if report.diagnosis else ""
+
+
+def _judge_of(test: Test, older: Judge) -> Judge:
+    """By the same conditions."""
+    return older if test == older.test else Judge(older.engine, replace(older.baseline, test=test))
+
+
+def _programs(test: Test) -> set[Path]:
+    return {each.program for each in test.with_fixtures}
+
+
+def _unbuilt(error: DoesNotCompile) -> Standing:
+    return Standing(State.UNBUILT, error=first_error(str(error)))
 
 
 def _touched(

@@ -12,7 +12,7 @@ from kbisect.harness.native.check import Check, Functions, check_at, failing_lev
 from kbisect.harness.native.mi import GdbError
 from kbisect.harness.native.stops import Debuggee, Stop
 from kbisect.harness.native.values import Scope, parse_value
-from kbisect.harness.output import last_words
+from kbisect.harness.output import first_complaint, last_words
 from kbisect.model import Failure, Stack, Value
 
 _SIGNALS = {
@@ -32,6 +32,8 @@ def describe(
     kind, test_case = _kind(stop, stack, reading), reading.test_case if reading else None
     message = _message(kind, stop, debuggee.output, reading)
     if (level := failing_level(stack, toolkit, launching)) is None:
+        if stop.reason == "exit" and not reading:  # it went on after its failures, of which the first counts
+            message = first_complaint(debuggee.output) or message
         named = tuple(each for each in stack if each.function != "??")
         return Failure("exit" if kind == "check" else kind, message, stack=named, test_case=test_case)
     scope = Scope(debuggee.gdb, stop.thread, level, stack[level])

@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from kbisect.code.binary import is_script
 from kbisect.code.symbols import plain_name
 from kbisect.engine.interfaces import Context
 from kbisect.harness import ranks
+from kbisect.harness.criteria import Ruling, ruling_on, telling_lines
 from kbisect.harness.frameworks import Framework, framework_of
 from kbisect.harness.native import capture
 from kbisect.harness.native.stops import Debuggee, Traps, debugging
-from kbisect.harness.native.wrapper import programs_behind
+from kbisect.harness.native.wrapper import is_wrapper, programs_behind
 from kbisect.harness.output import is_complaint, is_verdict, last_words, looks_like, matching_lines
-from kbisect.harness.process import Run, accepted, attended, run_to_the_end
+from kbisect.harness.process import Run, accepted, attended, prepared, run_to_the_end
 from kbisect.model import Capture, Cause, Conditions, Failure, Observation, Plan, Test
 from kbisect.support.defaults import DEBUGGER_SLOWDOWN
 from kbisect.support.errors import TooSlow
@@ -28,6 +28,7 @@ _MAX_LEEWAY = 64 << 10  # bytes of output; gdb stops at every write of them
 class GdbPlan(Plan):
     framework: Framework | None = None
     traps: Traps = field(default_factory=Traps)
+    ruling: Ruling = Ruling.BAD_STATUS  # on the run whose failure it catches
 
 
 class NativeHarness:
@@ -35,33 +36,43 @@ class NativeHarness:
         return run_to_the_end(test, conditions, context)
 
     def is_wrapper(self, test: Test) -> bool:
-        return is_script(test.program)
+        return is_wrapper(test)
 
     def programs_behind(self, run: Observation, context: Context) -> list[Test]:
         return programs_behind(run.test, partial(self.run, conditions=run.conditions, context=context))
 
     def plans(self, run: Observation, program: Test, timeout: float) -> Iterator[Plan]:
         assert isinstance(run, Run)
-        plan = GdbPlan(program, timeout if run.status is None else math.inf, framework_of(run.output))
+        if run.ruling in (Ruling.SUCCEEDED, Ruling.LATE):  # no line is to blame
+            return
+        seconds = timeout if run.status is None else math.inf
+        plan = GdbPlan(program, seconds, framework_of(run.output), ruling=run.ruling)
         if framework := plan.framework:
             if (reading := framework.first_failure(run.output)) and reading.test_case:
                 arguments = program.arguments + framework.only(reading.test_case)
                 yield replace(plan, test=replace(program, arguments=arguments))
-            yield plan
-            return
+            if reading or not run.ruling.is_by_property:
+                yield plan
+                return
         # A test that declares failures and goes on has its first at the first complaint.
+        predicates = [is_complaint, looks_like(last_words(run.output))]
         if not any(matching_lines(run.output, is_verdict)):
-            yield plan
-        for predicate in (is_complaint, looks_like(last_words(run.output))):
+            predicates[:0] = telling_lines(run.test.ctest.criteria, run.ruling)
+            if run.status != 0:
+                yield plan
+        for predicate in predicates:
             if (before := run.printed.bytes_before(predicate)) is not None:
                 leeway = min(before // 4, _MAX_LEEWAY) + 4096  # another run may print a little less
                 yield replace(plan, traps=Traps(predicate, before - leeway))
                 return
 
     def catch(self, plan: Plan, conditions: Conditions, context: Context) -> Capture:
-        return ranks.catch(self.stopped, plan, conditions, context)
+        with prepared(plan.test, context):
+            return ranks.catch(self.stopped, plan, conditions, context)
 
     def last_words(self, run: Observation) -> str:
+        if isinstance(run, Run) and run.ruling.is_by_property:
+            return run.ruling.value
         return last_words(run.output) or f"the test ended with status {run.status}"
 
     @contextmanager
@@ -86,7 +97,8 @@ class NativeHarness:
                 stop = stuck
             output = debuggee.output
             reading = framework.first_failure(output) if framework else None
-            if (stop.reason, stop.detail) == ("exit", "0") and not reading:
+            is_over = stop.reason == "exit" and not reading
+            if is_over and not ruling_on(test.ctest.criteria, int(stop.detail), output).is_failure:
                 yield Capture(plan, conditions, None, accepted(session.trace()))
                 return
             on_failure()
@@ -95,6 +107,8 @@ class NativeHarness:
             launching = {(frame.file, plain_name(frame.function)) for stack in stacks for frame in stack()}
             failure = capture.describe(debuggee, stop, reading, context.toolkit, launching)
             failure = self.complete(failure, debuggee)
+            if plan.ruling.is_by_property:
+                failure = replace(failure, message=f"{failure.message}\n({plan.ruling.value})")
             if stop.reason == "signal":
                 failure = replace(failure, signal=stop.detail)
             if any(each.cause == Cause.HANG for each in trace.faults):

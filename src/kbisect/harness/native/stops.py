@@ -193,7 +193,11 @@ def debugging(command: list[str], directory: Path, environment: dict[str, str], 
         if name.isidentifier() and name.isascii() and os.environ.get(name) != value
     )
     lines = [
-        *(f"unset {name}" for name in ("LINES", "COLUMNS") if name not in environment),
+        *(
+            f"unset {name}"
+            for name in {"LINES", "COLUMNS", *os.environ} - environment.keys()
+            if name.isidentifier() and name.isascii()
+        ),
         f"export SHELL={shlex.quote(environment.get('SHELL', '/bin/sh'))}",
         *settings,
         f"cd {shlex.quote(str(directory))}",

@@ -1,14 +1,22 @@
 """Finds the compiled programs behind a wrapper script, which gdb cannot follow reliably."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from kbisect.model import Test
+from kbisect.code.binary import is_script
+from kbisect.model import Criteria, Test
 from kbisect.support.launcher import behind_launcher
 from kbisect.support.starts import Start, starts_during
 
 _SYSTEM = ("/bin", "/sbin", "/usr", "/lib")
+_TOOL = re.compile(r"cmake|(ba|da)?sh|env|timeout|perl|python[\d.]*")
+
+
+def is_wrapper(test: Test) -> bool:
+    """A script, or a tool such as `cmake -P` or `sh -c`."""
+    return is_script(test.program) or bool(test.ctest.name and _TOOL.fullmatch(test.program.name))
 
 
 def programs_behind(script: Test, run: Callable[[Test], object]) -> list[Test]:
@@ -19,8 +27,9 @@ def programs_behind(script: Test, run: Callable[[Test], object]) -> list[Test]:
         one_rank = {test.program: test for test in tests}.values()
         tests = [replace(test, launcher=script.launcher, environment=script.environment) for test in one_rank]
     ranks = {test.program for test in tests if test.launcher}
+    ctest = replace(script.ctest, criteria=Criteria())  # those are for what the script prints and returns
     return [
-        test
+        replace(test, ctest=ctest)
         for test in tests
         if test.program.exists()
         and not any(map(test.program.is_relative_to, _SYSTEM))

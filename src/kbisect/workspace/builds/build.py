@@ -17,13 +17,16 @@ from pathlib import Path
 from kbisect.support import tools
 from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.support.errors import CannotJudge, DoesNotCompile
+from kbisect.support.folders import cmake_settings
 from kbisect.support.shell import commands_in
+from kbisect.workspace.builds.cmake import folder_around, folder_built_by
 from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, Recipe, recipes_of
 from kbisect.workspace.builds.rehearsal import Make, Plan, database, has_own_rule, plan_of, rehearse
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _JOBS = f"-j{len(os.sched_getaffinity(0))}"
 _LEAST_ROOM = 1 << 20
+_LEADING_CD = re.compile(r"cd ('[^']+'|[\w./+-]+) && (?!.*\bcd )(.+)")
 _STARVED = re.compile(
     r".*(No space left on device|Disk quota exceeded|File size limit exceeded|Killed signal terminated|"
     r"\*\*\* \[.*\] (Killed|Terminated|Error 137)).*"
@@ -59,11 +62,12 @@ class Build:
             case ("make", *_):
                 tools.require("make")
                 return rehearse(Make(self.core, self.directory, _environment()), self.seconds, edited)
-            case ("ninja", *targets):
-                listing = ["ninja", "-t", "commands", *targets]
+            case ("ninja", *_):
+                cut = 3 if self.core[1:2] == ("-f",) else 1
+                listing = [*self.core[:cut], "-t", "commands", *self.core[cut:]]
                 text = tools.attempt(listing, self.directory, seconds=self.seconds).stdout
                 plan = plan_of(commands_in(text, self.directory))
-                return replace(plan, targets=_ninja_outputs(self.directory))
+                return replace(plan, targets=_ninja_outputs(self.core[:cut], self.directory))
             case ("sh", "-c", text):
                 return plan_of(commands_in(text, self.directory))
         return Plan()
@@ -138,25 +142,34 @@ def _environment() -> dict[str, str]:
     return {**inherited, "LANGUAGE": "en"}
 
 
-def custom_build(command: str, directory: Path, seconds: float = DEFAULT_BUILD_TIMEOUT) -> Build:
+def custom_build(
+    command: str, directory: Path, seconds: float = DEFAULT_BUILD_TIMEOUT, programs: Sequence[Path] = ()
+) -> Build:
+    """However it is started, a CMake build runs the commands that stand in its folder."""
+    if (move := _LEADING_CD.fullmatch(command)) and (inner := directory / shlex.split(move[1])[0]).is_dir():
+        return custom_build(move[2], Path(os.path.normpath(inner)), seconds, programs)
     words, line = shlex.split(command), ("sh", "-c", command)
-    is_simple = not set(command) & set(";&|<>$`\n")
-    if is_simple and words[:1] == ["make"]:
-        return Build(directory, line, tuple(words), seconds)
-    if (
-        is_simple
-        and words[:2] == ["cmake", "--build"]
-        and len(words) > 2
-        and (found := _cmake_build(directory / words[2], None, seconds))
-    ):
-        return replace(found, command=("sh", "-c", f"cd {shlex.quote(str(directory))} && {command}"))
-    return Build(directory, line, line if recipes_of(commands_in(command, directory)) else (), seconds)
+    if words[:1] == ["make"] and not set(command) & set(";&|<>$`\n"):
+        own = Build(directory, line, tuple(words), seconds)
+    else:
+        own = Build(directory, line, line if recipes_of(commands_in(command, directory)) else (), seconds)
+    named = folder_built_by(command, directory)
+    folder = named.folder if named else next(filter(None, map(folder_around, programs)), None)
+    if not folder or own.recipes or not (found := cmake_build(folder, programs, seconds, with_all=True)):
+        return own
+    found = replace(found, command=("sh", "-c", f"cd {shlex.quote(str(directory))} && {command}"))
+    # A script may build in a container, whose compilers and folders are not ours.
+    is_ours = named or (
+        Path(cmake_settings(folder).get("CMAKE_CACHEFILE_DIR", "")).resolve() == folder.resolve()
+        and all(map(shutil.which, {recipe.words[0] for recipe in found.recipes}))
+    )
+    return found if is_ours else own
 
 
 def detect_build(program: Path, start: Path, seconds: float = DEFAULT_BUILD_TIMEOUT) -> Build | None:
     for folder in _folders(program, start):
         if (folder / "CMakeCache.txt").exists():
-            return _cmake_build(folder, program, seconds)
+            return cmake_build(folder, [program], seconds)
     makefile_folders = [
         folder
         for folder in dict.fromkeys(_folders(program, start))
@@ -192,20 +205,38 @@ def _folders(program: Path, start: Path) -> Iterator[Path]:
     yield start
 
 
-def _ninja_outputs(folder: Path) -> frozenset[Path]:
-    listing = tools.attempt(["ninja", "-t", "targets", "all"], folder).stdout
+def _ninja_outputs(ninja: Sequence[str], folder: Path) -> frozenset[Path]:
+    listing = tools.attempt([*ninja, "-t", "targets", "all"], folder).stdout
     names = re.findall(r"^(.+): (?!phony$)\S+$", listing, re.M)
     return frozenset(Path(os.path.realpath(folder / name)) for name in names)
 
 
-def _cmake_build(folder: Path, program: Path | None, seconds: float) -> Build | None:
-    folder = folder.resolve()
+def cmake_build(
+    folder: Path, programs: Sequence[Path], seconds: float = DEFAULT_BUILD_TIMEOUT, with_all: bool = False
+) -> Build | None:
+    """Of those programs that it has a target for, or else of everything."""
+    folder, everything = folder.resolve(), ["all"] * with_all
     if (folder / "build.ninja").exists():
-        target = [os.path.relpath(program, folder)] if program else []
-        if tools.attempt(["ninja", "-t", "query", *target], folder).returncode:
-            target = []
-        return Build(folder, ("ninja", *target), ("ninja", *target), seconds)
+        paths = [os.path.relpath(each, folder) for each in programs]
+        # Ninja Multi-Config has a file for each configuration, whose name is in its programs' paths.
+        manifests = (f"build-{part}.ninja" for path in paths for part in Path(path).parts)
+        ninja = next((("ninja", "-f", each) for each in manifests if (folder / each).exists()), ("ninja",))
+        targets = [
+            each for each in paths if not tools.attempt([*ninja, "-t", "query", each], folder).returncode
+        ]
+        command = (*ninja, *everything, *targets)
+        return Build(folder, command, command, seconds)
     if not (folder / "Makefile").exists():
         return None
-    known = re.findall(rb"^\.PHONY : (.+)$", (folder / "Makefile").read_bytes(), re.M)
-    return _make(folder, [program.name] if program and os.fsencode(program.name) in known else [], seconds)
+    names = re.findall(rb"^\.PHONY : (.+)$", (folder / "Makefile").read_bytes(), re.M)
+    return _make(
+        folder, [*everything, *(each.name for each in programs if os.fsencode(each.name) in names)], seconds
+    )
+
+
+def regenerate(folder: Path, seconds: float = DEFAULT_BUILD_TIMEOUT) -> None:
+    """Has CMake bring a build folder's rules and tests up to date, and compiles nothing."""
+    is_ninja = (folder / "build.ninja").exists()
+    if is_ninja or (folder / "Makefile").exists():
+        command = ("ninja", "build.ninja") if is_ninja else ("make", "cmake_check_build_system")
+        Build(folder, command, seconds=seconds).run()

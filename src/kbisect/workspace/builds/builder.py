@@ -1,7 +1,7 @@
 """Builds one variant after another, in the user's own folder."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, with_siblings
 from kbisect.workspace.builds.side_ptx import compile_device_code
 from kbisect.workspace.builds.toolkits import Toolkits
 from kbisect.workspace.builds.twin import Twins
-from kbisect.workspace.builds.versions import Versions
+from kbisect.workspace.builds.versions import Versions, compiled_files
 from kbisect.workspace.builds.watching import watch_compilers
 from kbisect.workspace.tree import Tree
 
@@ -39,6 +39,8 @@ class TreeBuilder:
         self._is_stale = self._has_switched = False  # the user's own build has to be put back
         self._flags = ""  # for nvcc
         self._to_discard: set[Path] = set()  # as the next build starts; until then, screening runs them
+        self._added: dict[Revision, Sequence[Test]] = {}
+        self.follows_tests = False  # in another revision, one whose program is no longer made is left out
         self._twins = Twins(tree.scratch, project.settings.build_timeout)
 
     @property
@@ -51,6 +53,17 @@ class TreeBuilder:
             self.rebuilds.trials += bool(self.project.builds)
             self._run_builds("Rebuilding")
         return self._artifact(variant, has_code=bool(self._latest and self._latest.device_code))
+
+    def include(self, variant: Variant, tests: Sequence[Test]) -> None:
+        """From now on, its revision is built with these tests too."""
+        self.build(variant)
+        known = set(compiled_files(self.project))
+        project = self._versions.with_more(self.project, tests)
+        # The user's own version has no rule that would ever remake or remove these.
+        self._tree.discard(each.program for each in tests if not each.program.exists())
+        self._shown = self._latest = None
+        self._adopt(project, "Building the new tests", set(compiled_files(project)) - known)
+        self._shown, self._added[variant.revision] = variant, tests
 
     def device_code(self, variant: Variant) -> Artifact:
         if not self._code or not self._is_at(variant.revision):
@@ -108,7 +121,9 @@ class TreeBuilder:
             sources,
             self._code if has_code else None,
             self._is_built,
-            lambda test: has_only_dead_asserts(test.program, project.recipes),
+            lambda test: (
+                not test.ctest.criteria.is_own_check and has_only_dead_asserts(test.program, project.recipes)
+            ),
         )
         return self._latest
 
@@ -139,13 +154,18 @@ class TreeBuilder:
         prepare = partial(self._adopt, self._users, "Bringing the build up to date") if is_first else None
         project, outdated = self._versions.lay(revision.overlay, self.project, prepare)
         self.rebuilds.trials += outdated is not None
+        if self.follows_tests:
+            self._outdate(outdated or ())  # now, since CMake may refuse this version
+            project = self._versions.with_more(
+                self._versions.without_removed(project), self._added.get(revision, ())
+            )
         self._adopt(project, "Bringing the build up to date", outdated or ())
         self._versions.require_kernels(self.project)
 
     def _adopt(self, project: Project, title: str, outdated: Iterable[Path] = (), flags: str = "") -> str:
         """Builds a revision for the first time. Returns the log."""
         self.project, self._code, self._flags, self._to_discard = project, None, flags, set()
-        if self._has_switched and not project.can_rebuild:
+        if self._has_switched and project.tests and not project.can_rebuild:
             raise DoesNotCompile(f"nothing here builds {project.tests[0].name}")
         self._outdate(outdated)
         before = self._program_times()
@@ -156,7 +176,9 @@ class TreeBuilder:
             raise DoesNotCompile(f"the build fails before any patch:\n{error}") from None
         finally:
             self._flags = ""
-        if missing := [test.program for test in project.tests if not test.program.exists()]:
+        if missing := [
+            each.program for each in project.tests if not each.program.exists() and not each.ctest.problem
+        ]:
             raise DoesNotCompile(f"the build did not make {missing[0]}")
         if before != self._program_times():
             self.rebuilds.other += 1

@@ -18,9 +18,10 @@ def is_test_code(file: Path) -> bool:
 
 
 def own_code(program: Path, files: Sequence[Path]) -> list[Path]:
-    """Those of the files that are test code, and that the program's symbols name."""
+    """Those of the files that are test code, and that the program or its symbols name."""
     names = set(re.findall(rb"[\0/]([^\0/]{1,255}\.(?:c|cc|cpp|cxx|C))(?=\0)", program.read_bytes()))
-    return [file for file in files if os.fsencode(file.name) in names and is_test_code(file)]
+    named = (file for file in files if os.fsencode(file.name) in names or file.stem == program.name)
+    return list(filter(is_test_code, named))
 
 
 def has_only_dead_asserts(program: Path, recipes: Sequence[Recipe]) -> bool:

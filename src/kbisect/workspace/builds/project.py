@@ -15,7 +15,8 @@ from kbisect.code.includes import Includes
 from kbisect.code.toolkit import Toolkit, find_toolkit
 from kbisect.model import Test
 from kbisect.support.settings import Settings
-from kbisect.workspace.builds.build import Build, custom_build, detect_build, shows_kernels
+from kbisect.workspace.builds.build import Build, cmake_build, custom_build, detect_build, shows_kernels
+from kbisect.workspace.builds.cmake import folder_around
 from kbisect.workspace.builds.generated import is_generated
 from kbisect.workspace.builds.recipes import Recipe
 
@@ -23,10 +24,10 @@ from kbisect.workspace.builds.recipes import Recipe
 @dataclass(frozen=True)
 class Project:
     tests: Sequence[Test]
-    programs: Sequence[Path]  # those of the tests that a build makes
     settings: Settings
     run_time_toolkit: Toolkit | None = None  # if tests compile their kernels themselves
     watched: Sequence[Recipe] = ()  # seen in a real build
+    besides: Sequence[Test] = ()  # those of the tests that the user's own command does not build
 
     def afresh(self) -> Project:
         """Its builds are read again: another version, or a build, may have changed them."""
@@ -34,11 +35,23 @@ class Project:
 
     @cached_property
     def builds(self) -> list[Build]:
-        directory, seconds = self.settings.directory, self.settings.build_timeout
-        if self.settings.build:
-            return [custom_build(self.settings.build, directory, seconds)]
-        found = (detect_build(program, directory, seconds) for program in self.programs)
-        return list(dict.fromkeys(filter(None, found)))
+        command, directory, seconds = (
+            self.settings.build,
+            self.settings.directory,
+            self.settings.build_timeout,
+        )
+        own = [custom_build(command, directory, seconds, list(_folders_of(self.tests)))] if command else []
+        found = (
+            # ctest may name a tool that starts the program, or a program outside the build folder.
+            cmake_build(folder, [program], seconds)
+            if folder and not folder_around(program)
+            else detect_build(program, directory, seconds)
+            for program, folder in _folders_of(self.besides if command else self.tests).items()
+        )
+        return list(dict.fromkeys([*own, *filter(None, found)]))
+
+    def makes(self, program: Path) -> bool:
+        return program.resolve() in self.targets or any(each.output == program for each in self.recipes)
 
     @cached_property
     def recipes(self) -> list[Recipe]:
@@ -94,3 +107,13 @@ class Project:
             return [unit.source for unit in code.units if set(changed) & set(map(Path.resolve, unit.inputs))]
         is_header = any(file.suffix in source.HEADER_SUFFIXES for file in changed)
         return [file for file in self.sources(None) if file.suffix == ".cu"] if is_header else []
+
+
+def _folders_of(tests: Sequence[Test]) -> dict[Path, Path | None]:
+    """The programs to build for them, each with ctest's build folder."""
+    return {
+        each.program: each.ctest.folder
+        for test in tests
+        for each in test.with_fixtures
+        if not each.interpreter
+    }

@@ -66,7 +66,7 @@ class Toolkits:
             for path in (test.program, test.directory)
         )
         test = replace(test, program=program, directory=directory if directory.is_dir() else test.directory)
-        return replace(project, tests=[test], programs=[program])
+        return replace(project, tests=[test])
 
 
 def _overrides(build: Build, home: Path) -> Iterator[str]:

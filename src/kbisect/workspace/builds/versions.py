@@ -3,15 +3,18 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from kbisect.code import source
 from kbisect.code.binary import is_script
 from kbisect.code.includes import Includes
-from kbisect.model import Overlay
+from kbisect.model import Overlay, Test
 from kbisect.support.errors import DoesNotCompile
-from kbisect.workspace.builds.build import shows_kernels
+from kbisect.support.folders import cmake_sources
+from kbisect.workspace.builds.build import regenerate, shows_kernels
+from kbisect.workspace.builds.cmake import may_regenerate
 from kbisect.workspace.builds.collateral import Collateral
 from kbisect.workspace.builds.inputs import Inputs, inputs_of, is_build_file
 from kbisect.workspace.builds.project import Project
@@ -22,6 +25,8 @@ class Versions:
     def __init__(self, users: Project, tree: Tree) -> None:
         self._users, self._tree, self._root = users, tree, users.settings.root.resolve()
         self._laid: Overlay = {}
+        self._made: set[Path] | None = None  # the programs that the user's own version has a rule for
+        self._has_other_files = False  # than the version before
 
     @cached_property
     def _collateral(self) -> Collateral:
@@ -36,15 +41,50 @@ class Versions:
         """
         existing = {file for file in (*self._laid, *overlay) if file.exists()}
         self._spare_before(overlay, current, prepare)
+        if self._made is None:
+            self._made = {test.program for test in current.tests if current.makes(test.program)}
         changed, self._laid = self._tree.lay(overlay), overlay
-        project = self._users.afresh()
-        self._tree.spare(self._collateral.named_in(each.plan for each in project.builds))
+        self._has_other_files = any(file.exists() != (file in existing) for file in changed)
+        self._spare_for(project := self._users.afresh())
         return project, self._outdated(project, changed, existing) if changed else None
+
+    def without_removed(self, project: Project) -> Project:
+        """Less the tests whose programs the laid version deletes, or has no rule for any more."""
+        settings = project.settings
+        for folder in {each.directory for each in project.builds}:
+            if (sources := cmake_sources(folder)) and may_regenerate(settings.build, settings.directory):
+                if self._has_other_files:  # file(GLOB) would not notice, now or when they are put back
+                    self._tree.touch([sources / "CMakeLists.txt"])
+                self._tree.steadily(partial(regenerate, folder, settings.build_timeout))
+                project = project.afresh()
+
+        def is_removed(program: Path) -> bool:
+            if program in (self._made or ()):
+                return not project.makes(program) and all(each.plan.is_whole for each in project.builds)
+            return program.resolve() in self._laid and not program.exists()
+
+        tests = [test for test in project.tests if not is_removed(test.program)]
+        return project if len(tests) == len(project.tests) else replace(project, tests=tests)
+
+    def with_more(self, project: Project, tests: Sequence[Test]) -> Project:
+        if tests:
+            besides = [
+                each for each in tests if not project.makes(each.program) and not each.program.exists()
+            ]
+            self._spare_for(
+                project := replace(project.afresh(), tests=[*project.tests, *tests], besides=besides)
+            )
+        return project
+
+    def _spare_for(self, project: Project) -> None:
+        self._tree.spare(self._collateral.named_in(each.plan for each in project.builds))
 
     def require_kernels(self, project: Project) -> None:
         """It may still link, with the kernels of another version."""
-        if shows_kernels(self._users.builds) and all(
-            each.plan.is_whole and not each.nvcc for each in project.builds
+        if (
+            project.tests
+            and shows_kernels(self._users.builds)
+            and all(each.plan.is_whole and not each.nvcc for each in project.builds)
         ):
             raise DoesNotCompile("its build compiles no CUDA code. It may have to be configured anew")
 
