@@ -133,7 +133,7 @@ def _why_unchecked(run: Run) -> str | None:
         return "it never used the GPU"
     # A framework's own lines count its skipped cases, and name the others.
     excuses = (line for _, line in matching_lines(run.output, is_skip) if not (framework and line[0] == "["))
-    if said := next(excuses, None):
+    if (said := next(excuses, None)) and (trace.has_kernels or not framework):
         return f"no kernel ran, and it says “{said[:100]}”"
     if framework and run.test.ctest.name:  # one case of many need not be about kernels
         return None

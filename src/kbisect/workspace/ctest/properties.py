@@ -61,15 +61,14 @@ class Suite:
         return [each for each in self._with_fixtures if wanted.intersection(each.values(f"FIXTURES_{role}"))]
 
     def _company(self, entry: Listed) -> list[Listed]:
-        """A set-up is cleaned up after, so that it can run again. A clean-up has something to clean."""
-        cleaned = entry.values("FIXTURES_CLEANUP")
-        found = [entry, *self._having("REQUIRED", cleaned)]
-        fixtures = {*cleaned, *entry.values("FIXTURES_SETUP")}
+        """A fixture always goes through its whole life, so that it can be set up again."""
+        fixtures = {*entry.values("FIXTURES_SETUP"), *entry.values("FIXTURES_CLEANUP")}
+        found = [entry, *self._having("REQUIRED", fixtures)]
         for each in found:
             fixtures.update(each.values("FIXTURES_REQUIRED"))
             helpers = (*self._having("SETUP", fixtures), *self._having("CLEANUP", fixtures))
             found += [helper for helper in dict.fromkeys(helpers) if helper not in found]
-        return [each for each in self._with_fixtures if each in found[1:] and each is not entry]
+        return [each for each in self._with_fixtures if each in found and each is not entry]
 
     def _needs(self, entry: Listed) -> tuple[str, ...]:
         found = [entry]
