@@ -20,6 +20,7 @@ from kbisect.model import Conditions, Trace
 from kbisect.model import Test as Program
 from kbisect.support.errors import CannotJudge, Unprepared
 from kbisect.workspace.builds.build import custom_build
+from kbisect.workspace.builds.checks import own_code
 from kbisect.workspace.builds.cmake import folder_built_by
 from kbisect.workspace.discovery import find_tests, projects_tests
 
@@ -248,6 +249,13 @@ def test_any_command_that_builds_a_cmake_folder_shows_its_recipes(project, tmp_p
             each.output for each in custom_build(command, project.root, 100, [program]).recipes
         ]
     assert not custom_build("sh build.sh", project.root, 100, [project.root / "app"]).recipes
+
+
+def test_source_is_known_by_the_end_of_a_symbol(project):
+    project.write(
+        {"app": b"\0_GLOBAL__sub_I_check.cpp\0", "check.cpp": "int main() {}", "other.cpp": "int main() {}"}
+    )
+    assert own_code(project.root / "app", sorted(project.root.glob("*.cpp"))) == [project.root / "check.cpp"]
 
 
 @pytest.mark.parametrize("place", ["project/build", "outside/sub"])

@@ -139,28 +139,23 @@ class _Validator:
         self, judges: Sequence[Judge], older: Roster
     ) -> tuple[list[Standing], list[tuple[Report, Standing]], bool]:
         """The old tests as it has them run, the new ones, and whether it registers a failing one anew."""
-        engine, variant = self._engine, self._with(self._hunks)
+        variant = self._with(self._hunks)
         try:
             built = {each.program for each in self._builder.build(variant).tests}
         except DoesNotCompile as error:
             return [_unbuilt(error)] * len(judges), [], False
-        roster = self._roster()
-        successors = [roster.successor_of(each.test, older) for each in judges]
-        kept = {
-            judge: standing(_judge_of(test, judge), variant)
-            for judge, test in zip(judges, successors, strict=True)
-            if test and _programs(test) <= _programs(judge.test) and test.program in built
-        }
-        for judge, test in zip(judges, successors, strict=True):
-            is_listed = test and (test.ctest.name or not self._choice.is_named)
-            if is_listed and judge not in kept:  # a program that an earlier build has left does not count
-                kept[judge] = Standing(State.UNBUILT, error=f"nothing builds {judge.test.name} any more")
-        # A successor with a program of its own is built with the new tests.
-        moved = {
-            judge: test
-            for judge, test in zip(judges, successors, strict=True)
-            if test and not _programs(test) <= _programs(judge.test)
-        }
+        roster, after, moved, is_anew = self._roster(), {}, {}, False
+        for judge in judges:
+            test = roster.successor_of(judge.test, older)
+            is_anew |= bool(judge.baseline.failure) and test != judge.test
+            if test and not _programs(test) <= _programs(judge.test):
+                moved[judge] = test  # it is built with the new tests
+            elif test and test.program in built:
+                after[judge] = standing(_judge_of(test, judge), variant)
+            elif test and (test.ctest.name or not self._choice.is_named):
+                after[judge] = Standing(State.UNBUILT, error=f"nothing builds {test.name} any more")
+            else:
+                after[judge] = Standing(State.ABSENT)
         targets = [each for each in roster.unbuilt if each not in older.unbuilt]
         try:
             roster = self._roster(targets) if targets else roster
@@ -169,18 +164,16 @@ class _Validator:
         except DoesNotCompile as error:
             tests = [
                 *roster.added_since(older),
-                *(Test(Path(each)) for each in roster.unbuilt if each in targets),
+                *(Test(Path(each)) for each in targets if each in roster.unbuilt),
             ]
-            added = [(Report(Finding(each), engine.device.name, None), _unbuilt(error)) for each in tests]
-            kept |= dict.fromkeys(moved, _unbuilt(error))
+            added = [
+                (Report(Finding(each), self._engine.device.name, None), _unbuilt(error)) for each in tests
+            ]
+            after |= dict.fromkeys(moved, _unbuilt(error))
         else:
-            kept |= {judge: standing(_judge_of(test, judge), variant) for judge, test in moved.items()}
+            after |= {judge: standing(_judge_of(test, judge), variant) for judge, test in moved.items()}
             added = self._new_standings(roster.added_since(older))
-        is_anew = any(
-            judge.baseline.failure and test != judge.test
-            for judge, test in zip(judges, successors, strict=True)
-        )
-        return [kept.get(each, Standing(State.ABSENT)) for each in judges], added, is_anew
+        return [after[each] for each in judges], added, is_anew
 
     def _new_standings(self, tests: Sequence[Test]) -> list[tuple[Report, Standing]]:
         engine, standings = self._engine, []

@@ -18,9 +18,10 @@ def is_test_code(file: Path) -> bool:
 
 
 def own_code(program: Path, files: Sequence[Path]) -> list[Path]:
-    """Those of the files that are test code, and that the program or its symbols name."""
+    """Those of the files that are test code, and that the program's symbols name."""
     names = set(re.findall(rb"[\0/]([^\0/]{1,255}\.(?:c|cc|cpp|cxx|C))(?=\0)", program.read_bytes()))
-    named = (file for file in files if os.fsencode(file.name) in names or file.stem == program.name)
+    # The linker may keep a name only as the end of a longer one, such as _GLOBAL__sub_I_test.cpp.
+    named = (file for file in files if any(name.endswith(os.fsencode(file.name)) for name in names))
     return list(filter(is_test_code, named))
 
 

@@ -43,7 +43,7 @@ class Project:
         own = [custom_build(command, directory, seconds, list(_folders_of(self.tests)))] if command else []
         found = (
             # ctest may name a tool that starts the program, or a program outside the build folder.
-            cmake_build(folder, [program], seconds)
+            cmake_build(folder, [] if program.exists() else [program], seconds)
             if folder and not folder_around(program)
             else detect_build(program, directory, seconds)
             for program, folder in _folders_of(self.besides if command else self.tests).items()
