@@ -237,3 +237,22 @@ def test_every_integer_shows_but_only_indices_are_compared(tmp_path):
     assert first.sizes["started"] != second.sizes["started"]
     assert first.indices == second.indices == {"state": 2}
     assert first.values == second.values
+
+
+def test_halves_are_read_as_numbers(project):
+    program = """
+        #include <cuda_bf16.h>
+        #include <cuda_fp16.h>
+        #include <cassert>
+        void assert_near(half got, const nv_bfloat16& want) { assert(float(got) == float(want)); }
+        __global__ void fill(half* out) { *out = 1.5f; }
+        int main() {
+          half* out;
+          cudaMallocManaged(&out, 2);
+          fill<<<1, 1>>>(out);
+          cudaDeviceSynchronize();
+          assert_near(*out, -2.25f);
+        }
+    """
+    report = project.with_make({"app.cu": program}).run("app_test")
+    assert report["failure"]["values"] == {"got": 1.5, "want": -2.25}

@@ -104,7 +104,7 @@ _OF_CALLS = {
 }
 _UNCHECKED = (
     "The test reports success, but checked nothing: ",
-    "Mend the command line or the set-up, and run again.",
+    "Find out why it skips its checks. The command line or the set-up may be wrong.",
 )
 _OTHERS = {
     Basis.LATENT: (

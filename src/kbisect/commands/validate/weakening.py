@@ -7,7 +7,7 @@ from pathlib import Path
 from kbisect.code import source
 from kbisect.code.hunks import Hunk
 from kbisect.code.symbols import plain_name
-from kbisect.engine.diagnose.experiments import is_tolerance
+from kbisect.engine.diagnose.operands import is_tolerance
 from kbisect.model import Failure, Test
 from kbisect.workspace.builds.checks import is_test_code
 

@@ -11,7 +11,6 @@ from kbisect.code.symbols import plain_name
 from kbisect.engine.core import Engine
 from kbisect.engine.diagnose import dataflow
 from kbisect.engine.diagnose.operands import compared
-from kbisect.engine.diagnose.operands import is_tolerance as is_tolerance
 from kbisect.engine.interfaces import Artifact
 from kbisect.model import (
     Capture,

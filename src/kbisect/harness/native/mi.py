@@ -68,6 +68,9 @@ class Gdb:
     def evaluate(self, expression: str, scope: str = "") -> str:
         return str(self.ask(f"-data-evaluate-expression {scope} {quote(expression)}")["value"])
 
+    def type_of(self, expression: str, scope: str) -> str:
+        return str(self.ask(f"-var-create {scope} - * {quote(expression)}")["type"])
+
     def number(self, expression: str) -> int:
         return int(self.evaluate(f"(unsigned long)({expression})"))
 

@@ -1,6 +1,7 @@
 """Reads the values that a check compared, and the sizes around it, from a stopped test."""
 
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -14,6 +15,7 @@ from kbisect.harness.native.mi import Gdb, GdbError
 from kbisect.model import Frame, Value
 
 _NUMBER = re.compile(r"(?:@0x\w+: )?(-?(?:\d[\d.]*(?:e[-+]?\d+)?|nan|inf))f?(?:\(0x\w+\)| '.*'| \(0x\w+\))?$")
+_SIXTEEN_BITS = re.compile(r"(?:@0x\w+: )?\{__x = (\d+)\}")  # CUDA's half and bfloat16
 _INTERNAL = re.compile(r"_[_A-Z]|gtest_|DOCTEST|this$")
 # Where libstdc++ keeps a container's elements: no call is needed to read them.
 _ELEMENTS = ("{}._M_impl._M_start[{}]", "{}._M_elems[{}]", "{}[{}]")
@@ -93,9 +95,19 @@ class Scope:
                 continue
             if text == "<optimized out>":
                 return GdbError("optimized out")
+            if bits := _SIXTEEN_BITS.fullmatch(text):
+                return self._narrow_float(spelling, int(bits[1]))
             value = parse_value(text)
             return _typed(value, declared or self._type_of(spelling)) if type(value) is int else value
         return problem
+
+    def _narrow_float(self, expression: str, bits: int) -> float | None:
+        """gdb prints both kinds alike, so only the type tells them apart."""
+        declared = self._gdb.type_of(expression, self._options)
+        for name, layout, shift in (("half", "<e2x", 0), ("bfloat16", "<f", 16)):
+            if name in declared:
+                return float(struct.unpack(layout, struct.pack("<I", bits << shift))[0])
+        return None
 
     def _type_of(self, expression: str) -> str:
         """gdb prints the float 3.0 as 3."""
