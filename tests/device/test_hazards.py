@@ -88,3 +88,8 @@ def test_what_is_unsupported_stops_the_run_by_name_and_line(program, name, what,
 
 def test_status_is_the_programs_own(program):
     assert execute(program, "status").returncode == 7
+
+
+def test_signal_that_ends_the_program_is_named(program):
+    done = execute(program, "signal")
+    assert (done.returncode, "ended by a signal: Aborted" in done.stderr) == (134, True)

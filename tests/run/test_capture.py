@@ -255,4 +255,4 @@ def test_halves_are_read_as_numbers(project):
         }
     """
     report = project.with_make({"app.cu": program}).run("app_test")
-    assert report["failure"]["values"] == {"got": 1.5, "want": -2.25}
+    assert report["failure"]["values"] == {"got": 1.5, "want": -2.25, "*out": 1.5}

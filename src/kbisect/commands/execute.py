@@ -1,6 +1,7 @@
 """`kbisect exec`."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -29,6 +30,8 @@ def execute(
         session.describe = lambda hazard: f"kbisect: {title_of(hazard)}"
         environment = {**os.environ, **session.environment, **agent_environment(session.folder)}
         status = subprocess.run([program, *arguments], env=environment).returncode
+        if status < 0:
+            warn(f"kbisect: {program.name} was ended by a signal: {signal.strsignal(-status)}")
         return 128 - status if status < 0 else status, session.trace(), session.has_told_hazards
 
 

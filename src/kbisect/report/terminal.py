@@ -226,7 +226,13 @@ def _names(names: Sequence[str]) -> str:
 
 def print_hazards(hazards: Sequence[Hazard], with_harmless: bool) -> None:
     console = new_console(stderr=True)
-    listed = [each for each in hazards if with_harmless or not each.harmless]
+    wanted = (each for each in hazards if with_harmless or not each.harmless)
+    distinct: dict[object, Hazard] = {}
+    for hazard in wanted:  # the instances of a template share their lines
+        places = tuple(each.place for each in hazard.accesses)
+        key = (hazard.kind, hazard.definition, hazard.frame, hazard.reach, places)
+        distinct.setdefault(key if all(each and each.file for each in places) else hazard, hazard)
+    listed = list(distinct.values())
     for hazard in listed[:_MAX_HAZARDS]:
         label = ("note", "aside") if hazard.harmless else (hazard.cause, "bad")
         console.print(

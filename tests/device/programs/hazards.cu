@@ -117,5 +117,6 @@ int main(int, char** arguments) {
   cudaDeviceSynchronize();
   cudaMemcpy(result, data, sizeof result, cudaMemcpyDeviceToHost);
   for (int i = 0; i < 128; i++) printf("%d ", result[i]);
+  if (!strcmp(name, "signal")) abort();
   return !strcmp(name, "status") * 7;
 }

@@ -42,6 +42,27 @@ KERNEL(sound_volatile_flag_told_to_the_block) {
   if (!is_found && blockIdx.x == 0 && threadIdx.x == 5) *(volatile int*)data = 1;
 }
 
+KERNEL(sound_poll_within_a_loop_of_work) {
+  volatile int* ready = data;
+  if (blockIdx.x || threadIdx.x % 32) return;
+  for (int next = 0; next < gridDim.x;) {
+    if (threadIdx.x == 0) {
+      fresh[next] = 42;
+      __threadfence();
+      ready[next++] = 1;
+    } else if (ready[next]) {
+      __threadfence();
+      data[8 + next] = fresh[next];
+      next++;
+    }
+  }
+}
+KERNEL(race_volatile_maximum_in_a_loop) {
+  volatile int* best = data + blockIdx.x * 64;
+  for (int step = blockDim.x / 4; step; step /= 2)
+    if (threadIdx.x < step && best[threadIdx.x] <= best[threadIdx.x + step]) best[threadIdx.x] = step;
+}
+
 KERNEL(race_volatile_store_against_atomic) {
   ONE_THREAD_A_BLOCK;
   if (blockIdx.x)

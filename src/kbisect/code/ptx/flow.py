@@ -158,11 +158,21 @@ class Flow:
             if not blocks.issuperset(self._next[block])
         ]
         deciding = _slice(exits, self._instructions(blocks))
-        return [
-            each
-            for each in deciding
-            if each.opcode in ("atom", "mbarrier") or (each.opcode == "ld" and _ORDERED & set(each.modifiers))
-        ]
+        return [each for each in (*deciding, *self._retried(first, blocks, deciding)) if _can_poll(each)]
+
+    def _retried(self, first: int, blocks: set[int], deciding: set[Instruction]) -> set[Instruction]:
+        """What decides whether a turn of the loop leaves it as it was, as in `if (ready[i]) i++`."""
+        if not any(map(_can_poll, self._instructions(blocks))):
+            return set()
+        carried = self._live_in[first]
+        advancing = {each for each in deciding if any(one.name in carried for one in results_of(each))}
+        idle = {block for block in blocks if advancing.isdisjoint(self._instructions([block]))}
+        forward, backward = (_reached(first, idle, edges) for edges in (self._next, self._previous))
+        if first not in forward:
+            return set()
+        branches = (self._code[self._starts[block + 1] - 1] for block in forward & backward)
+        code = self._instructions(forward & backward)
+        return _slice((each for each in branches if each.opcode in JUMPS), code) - deciding
 
     def _block_of(self, index: int) -> int:
         return bisect_right(self._starts, index) - 1
@@ -204,6 +214,22 @@ class Flow:
                     if (wider := reach[block] | reach[successor] | 1 << successor) != reach[block]:
                         reach[block], changed = wider, True
         return reach
+
+
+def _can_poll(instruction: Instruction) -> bool:
+    is_ordered_load = instruction.opcode == "ld" and bool(_ORDERED & set(instruction.modifiers))
+    return is_ordered_load or instruction.opcode in ("atom", "mbarrier")
+
+
+def _reached(start: int, within: set[int], edges: list[list[int]] | dict[int, list[int]]) -> set[int]:
+    """By at least one edge."""
+    found: set[int] = set()
+    frontier = [start]
+    while frontier:
+        new = within.intersection(edges[frontier.pop()]) - found
+        found |= new
+        frontier += new
+    return found
 
 
 def _slice(users: Iterable[Instruction], code: list[Instruction]) -> set[Instruction]:

@@ -15,7 +15,7 @@ from kbisect.harness.native.mi import Gdb, GdbError
 from kbisect.model import Frame, Value
 
 _NUMBER = re.compile(r"(?:@0x\w+: )?(-?(?:\d[\d.]*(?:e[-+]?\d+)?|nan|inf))f?(?:\(0x\w+\)| '.*'| \(0x\w+\))?$")
-_SIXTEEN_BITS = re.compile(r"(?:@0x\w+: )?\{__x = (\d+)\}")  # CUDA's half and bfloat16
+_SIXTEEN_BITS = re.compile(r"\{__x = (\d+)\}")  # CUDA's half and bfloat16
 _INTERNAL = re.compile(r"_[_A-Z]|gtest_|DOCTEST|this$")
 # Where libstdc++ keeps a container's elements: no call is needed to read them.
 _ELEMENTS = ("{}._M_impl._M_start[{}]", "{}._M_elems[{}]", "{}[{}]")
@@ -90,6 +90,8 @@ class Scope:
         for spelling in spellings:
             try:
                 text = self._gdb.evaluate(spelling, self._options)
+                if re.fullmatch(r"@0x\w+", text):  # of a reference, gdb gives only the address
+                    text = self._gdb.evaluate(f"*&({spelling})", self._options)
             except GdbError as error:
                 problem = GdbError(str(error).splitlines()[0])
                 continue
