@@ -28,6 +28,8 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
         return
     for place in problem.statements:
         for change in place.expressions("assignment_expression", "update_expression"):
+            if change.operands[0].is_private:
+                continue
             holder = place.at(change.node.parent or change.node)
             if holder.guard and (call := _extremum(change, holder.guard.condition)):
                 yield [place.editor.replace_text(holder.guard.statement, f"{call};")]
@@ -41,7 +43,7 @@ def _call(atomic: str, target: Expression, value: object) -> str:
 
 
 def _extremum(change: Expression, condition: Expression) -> str | None:
-    if change.operator != "=":
+    if change.operator != "=" or condition.has_effects:
         return None
     target, value = change.operands[0], change.operands[-1]
     old, new = target.compact, value.compact
@@ -73,6 +75,8 @@ def _update(change: Expression, holder: Place) -> str | None:
             return None
         value = others[0]
     reads_itself = any(each.name == target.name for each in value.elements)
+    if change.operator == "=" and target.has_effects:
+        return None
     if holder.statement.type != "expression_statement" or operator not in _ATOMICS or reads_itself:
         return None
     return _call(_ATOMICS[operator], target, f"-{value.enclosed}" if operator == "-" else value)

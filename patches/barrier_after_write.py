@@ -15,14 +15,14 @@ COST = 20
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
     for gap in problem.gaps:
-        if gap.starts_with_write and not gap.has_barrier:
+        if gap.starts_with_write and not gap.has_barrier and not problem.is_in_caller(gap.below):
             for barrier in problem.barriers(gap.below):
                 yield from gap.fillings([barrier])
 
 
 def scan(source: Source, function: Node) -> Iterator[Sighting]:
     kernel = Place(source, function)
-    for block in kernel.find("compound_statement") if kernel.shared_names else ():
+    for block in kernel.blocks if kernel.shared_names else ():
         written: dict[str, set[str]] = {}
         for place in block.body:
             end = place.statement.end_byte
@@ -40,7 +40,7 @@ def scan(source: Source, function: Node) -> Iterator[Sighting]:
                 yield Sighting(
                     foreign[0].node,
                     f"`{foreign[0].name}` is read with no barrier since other threads wrote it",
-                    [] if place.is_divergent else place.insert_before(["__syncthreads();"]),
+                    place.insert_before(["__syncthreads();"]),
                 )
             if foreign or first_wait < end:
                 written.clear()

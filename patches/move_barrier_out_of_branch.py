@@ -22,9 +22,11 @@ def scan(source: Source, function: Node) -> Iterator[Sighting]:
     for place in Place(source, function).find("expression_statement"):
         if str(place).rstrip("; \t") != "__syncthreads()":
             continue
-        if any(branch.condition.varies_by_thread for branch in place.branches[:1]):
+        if varying := [branch for branch in place.branches if branch.condition.varies_by_thread]:
+            # Only a run can show that a loop does without its barrier.
+            moves = () if any(loop in varying[-1] for loop in place.loops) else _moves(place)
             summary = "a barrier stands in an `if` that depends on the thread"
-            yield Sighting(place.statement, summary, next(_moves(place), []), Cause.BARRIER)
+            yield Sighting(place.statement, summary, [*moves, []][0], Cause.BARRIER)
 
 
 def _moves(barrier: Place) -> Iterator[list[Edit]]:
@@ -33,21 +35,24 @@ def _moves(barrier: Place) -> Iterator[list[Edit]]:
             if holder.condition.varies_by_thread:
                 yield barrier.remove() + holder.insert_after(barrier.lines)
             return
-        if holder.statement.parent and holder.statement.parent.type == "else_clause":
+        is_outermost = holder.condition.varies_by_thread and not holder.is_divergent
+        if holder.statement.parent and holder.statement.parent.type == "else_clause" and not is_outermost:
             continue
+        if any(each.condition.varies_by_thread for each in holder.branches if each.loops == holder.loops):
+            continue  # it has further to go
         twins = [each for each in holder.find("expression_statement") if str(each) == str(barrier)]
         removal = [edit for each in twins for edit in each.remove()]
         if all(_is_at(each, holder, -1) for each in twins):
             yield removal + holder.insert_after(barrier.lines)
         elif all(_is_at(each, holder, 0) for each in twins):
             yield removal + holder.insert_before(barrier.lines)
-        elif all(any(each in side for side in holder.sides) for each in twins):
+        else:
             yield holder.cut(barrier.lines, twins, instead=True)
 
 
 def _is_at(place: Place, branch: Place, end: int) -> bool:
     """Is it first (0) or last (-1) on its way through the branch?"""
-    blocks = [each for each in branch.find("compound_statement") if place in each]
+    blocks = [each for each in branch.blocks if place in each]
     return all(each.body and place in each.body[end] for each in blocks) and not any(
         loop in branch for loop in place.loops
     )

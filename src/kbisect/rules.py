@@ -12,6 +12,7 @@ from kbisect.repair.gap import Gap
 from kbisect.repair.place import Place
 from kbisect.repair.problem import Problem
 from kbisect.repair.rule import Sighting
+from kbisect.repair.splitting import in_step
 
 __all__ = [
     "Cause",
@@ -30,6 +31,7 @@ __all__ = [
     "callee_of",
     "gaps",
     "has_barrier",
+    "in_step",
     "loops_around",
     "text_of",
     "walk",

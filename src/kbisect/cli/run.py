@@ -24,13 +24,12 @@ def command(
     names: tuple[str, ...], test_only: bool, out: Path | None, as_json: bool, ci: CiFiles, **options: Any
 ) -> int:
     """Find out why tests fail, and try patches. With no TEST, take those of ctest or `make test`."""
-    from kbisect.cli.results import ResultsFolder, save
-    from kbisect.cli.session import command_scrubber, publish, settings_and_tests
-    from kbisect.commands.repro.record import record_file, remember_as_last
+    from kbisect.cli.findings import Findings
+    from kbisect.cli.results import ResultsFolder
+    from kbisect.cli.session import publish, settings_and_tests
     from kbisect.commands.run import run
     from kbisect.model import Cause
     from kbisect.report.checks import report_check
-    from kbisect.report.document import reports_document
     from kbisect.report.progress import Progress
     from kbisect.report.terminal import print_reports
 
@@ -39,10 +38,10 @@ def command(
     if test_only:
         return _test_only(tests, settings, ci)
     folder = results.open()
-    reports = run(tests, settings, folder, Progress())
-    document = reports_document(reports, is_suite=len(names) != 1)
-    save(folder / "run.json", record_file(tests, settings, document, command_scrubber(tests)))
-    remember_as_last(folder, settings)
+    findings = Findings(tests, settings, folder, progress := Progress(), is_suite=len(names) != 1)
+    with findings.kept_if_cut_short():
+        reports = run(tests, settings, folder, progress, findings.save_unfinished)
+    document = findings.conclude(reports)
     ci.write(list(map(report_check, reports)), tests)
     publish(document, folder, as_json, lambda saved: print_reports(reports, saved, settings.root))
     causes = {report.cause for report in reports} - {None}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import tree_sitter_cuda
 from tree_sitter import Language, Node, Parser
 
+from kbisect.code.preprocessor import Conditional, Macro, blank, conditionals_in, macros_in
 from kbisect.model import Frame
 
 if TYPE_CHECKING:
@@ -111,34 +112,90 @@ def is_statement(node: Node) -> bool:
 
 class Source:
     def __init__(
-        self, path: Path, data: bytes, macro: range | None = None, python: Strings | None = None
+        self,
+        path: Path,
+        data: bytes,
+        macro: range | None = None,
+        python: Strings | None = None,
+        branches: Mapping[bytes, int] | None = None,
     ) -> None:
-        """With `macro`, only that #define's body is parsed. With `python`, `data` is from its strings."""
+        """With `macro`, only that #define's body is parsed. With `python`, `data` is from its strings.
+
+        `branches` tells, by the `#if` line, which branch to read where the grammar cannot read them all.
+        """
         self.path, self.data, self.macro = path, data, macro
-        self.python = python
+        self.python, self._branches = python, branches or {}
+        self._macro_bodies: dict[str, list[Source]] = {}  # kept, since nodes are equal only within one tree
 
     @cached_property
     def root(self) -> Node:
-        return (
-            Parser(_LANGUAGE)
-            .parse(_only_macro(self.data, self.macro) if self.macro else _for_the_grammar(self.data))
-            .root_node
-        )
+        if self.macro:
+            return _parsed(_only_macro(self.data, self.macro))
+        if not self._unreadable:
+            return self._root_with_all_branches
+        data = bytearray(_for_the_grammar(self.data))
+        for each in self._unreadable:
+            kept = self._branches.get(each.test, int(each.is_disabled))
+            for span in (*each.directives, *each.branches[:kept], *each.branches[kept + 1 :]):
+                data[span.start : span.stop] = blank(self.data[span.start : span.stop])
+        return _parsed(bytes(data))
+
+    @cached_property
+    def _root_with_all_branches(self) -> Node:
+        return _parsed(_for_the_grammar(self.data))
+
+    @cached_property
+    def _unreadable(self) -> list[Conditional]:
+        """The grammar knows `#if` only around whole statements, not around a header or an argument."""
+        root = self._root_with_all_branches
+
+        def is_misread(each: Conditional) -> bool:
+            node = root.descendant_for_byte_range(each.directives[0].stop - 1, each.directives[-1].start)
+            return not each.is_whole and bool(node and (node.parent or node).has_error)
+
+        conditionals = conditionals_in(self.data) if root.has_error or b"if 0" in self.data else []
+        return [each for each in conditionals if each.is_disabled or is_misread(each)]
+
+    def as_compiled(self, lines: Iterable[int]) -> Source:
+        """Read through those branches of the preprocessor that hold the lines."""
+        offsets = [sum(len(each) + 1 for each in self.lines[: line - 1]) for line in set(lines)]
+        branches = {
+            each.test: number
+            for each in self._unreadable
+            for number, branch in enumerate(each.branches)
+            if number and any(offset in branch for offset in offsets)
+        }
+        return Source(self.path, self.data, None, self.python, branches) if branches else self
+
+    def with_data(self, data: bytes) -> Source:
+        """After an edit, which for a macro must be within its body."""
+        macro = self.macro and range(self.macro.start, self.macro.stop + len(data) - len(self.data))
+        return Source(self.path, data, macro, self.python, self._branches)
 
     def saved_as(self, data: bytes) -> bytes | None:
         """The file's contents if its CUDA text were `data`. Nothing if Python cannot spell that."""
         return self.python.with_text(data.decode()) if self.python else data
 
-    def macro_body(self, name: str) -> Source | None:
-        pattern = rb"^[ \t]*#[ \t]*define[ \t]+%b\b(?:\([^)]*\))?((?:.*\\\r?\n)*[^\r\n]*)" % re.escape(
-            name.encode()
-        )
-        found = re.search(pattern, self.data, re.M)
-        return (
-            Source(self.path, self.data, range(*found.span(1)), self.python)
-            if found and found[1].strip()
-            else None
-        )
+    def macro_bodies(self, name: str) -> list[Source]:
+        """One for each definition, since an `#if` may choose between several."""
+        if name not in self._macro_bodies:
+            bodies = (each.body for each in self._macros.get(name, ()))
+            self._macro_bodies[name] = [
+                Source(self.path, self.data, each, self.python)
+                for each in bodies
+                if self.data[each.start : each.stop].strip()
+            ]
+        return self._macro_bodies[name]
+
+    @property
+    def definition(self) -> Macro | None:
+        """Of the macro whose body this is."""
+        macros = (each for named in self._macros.values() for each in named) if self.macro else ()
+        return next((each for each in macros if self.macro and each.body.start == self.macro.start), None)
+
+    @cached_property
+    def _macros(self) -> dict[str, list[Macro]]:
+        return macros_in(self.data)
 
     @cached_property
     def device_functions(self) -> list[Node]:
@@ -188,19 +245,19 @@ class Source:
 def _only_macro(data: bytes, macro: range) -> bytes:
     """At the same offsets as in the file."""
     body = re.sub(rb"\\(?=\r?\n)", b" ", data[macro.start : macro.stop])
-    return _blank(data[: macro.start]) + body + (b"" if body.rstrip().endswith((b";", b"}")) else b";")
+    return blank(data[: macro.start]) + body + (b"" if body.rstrip().endswith((b";", b"}")) else b";")
 
 
 def _for_the_grammar(data: bytes) -> bytes:
     """Without what it would misread, and with all else at the same offsets."""
     # `#pragma unroll` between an `if` and its loop would be parsed as the `if`'s body.
-    data = _PRAGMA.sub(lambda found: _blank(found[0]), data)
+    data = _PRAGMA.sub(lambda found: blank(found[0]), data)
     # A kernel's attribute would pass for its name. As a keyword, it stays a part of the definition.
-    return _ATTRIBUTE.sub(lambda found: b"inline" + _blank(found[0])[len("inline") :], data)
+    return _ATTRIBUTE.sub(lambda found: b"inline" + blank(found[0])[len("inline") :], data)
 
 
-def _blank(text: bytes) -> bytes:
-    return re.sub(rb"[^\n]", b" ", text)
+def _parsed(data: bytes) -> Node:
+    return Parser(_LANGUAGE).parse(data).root_node
 
 
 @lru_cache(maxsize=32)

@@ -7,25 +7,34 @@ from pathlib import Path
 
 from kbisect.commands.setup import open_engine
 from kbisect.engine.interfaces import Progress
-from kbisect.engine.investigate import investigate
+from kbisect.engine.investigate import Watcher, investigate
 from kbisect.engine.observe import stopped
 from kbisect.engine.steps import files_of
 from kbisect.model import Conditions, Observation, Report, Test, Variant
+from kbisect.repair.library import Library
+from kbisect.report.progress import rule_failure
 from kbisect.support.errors import Obstacle, TooSlow
 from kbisect.support.settings import Settings
 from kbisect.workspace import outputs
 
 
-def run(tests: Sequence[Test], settings: Settings, folder: Path, progress: Progress) -> list[Report]:
+def run(
+    tests: Sequence[Test],
+    settings: Settings,
+    folder: Path,
+    progress: Progress,
+    watcher: Watcher | None = None,
+) -> list[Report]:
+    library = Library(settings.directory, settings.patches)
     try:
-        with open_engine(tests, settings, progress) as (engine, builder):
-            reports = with_patches_saved(
-                investigate(engine, engine.build(Variant()), tests), folder, settings.apply
-            )
+        with open_engine(tests, settings, progress, library) as (engine, builder):
+            reports = investigate(engine, engine.build(Variant()), tests, watcher=watcher)
+            reports = with_patches_saved(reports, folder, settings.apply)
             fix = next((each.fix for each in reports if each.fix), None)
             warnings = builder.finish(files_of(fix.steps) if fix and settings.apply else None)
     except Obstacle as obstacle:  # there is a GPU, and it cannot be used
         return [Report(finding := stopped(test, obstacle.remark), "gpu", finding.diagnosis) for test in tests]
+    warnings += map(rule_failure, library.failures.values())
     return [replace(each, warnings=tuple(warnings), rebuilds=builder.rebuilds) for each in reports]
 
 

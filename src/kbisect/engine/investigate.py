@@ -1,6 +1,6 @@
 """The whole job: observe, diagnose, search, minimise, confirm."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kbisect.engine.case import Case
@@ -18,11 +18,29 @@ from kbisect.support.errors import CannotJudge
 _SCREEN_SECONDS, _SCREEN_SLOWDOWN = 60, 100
 
 
-def investigate(engine: Engine, base: Artifact, tests: Sequence[Test], repairs: bool = True) -> list[Report]:
-    """One report for each test. They share one fix."""
+Watcher = Callable[[list[Report]], object]
+
+
+def investigate(
+    engine: Engine,
+    base: Artifact,
+    tests: Sequence[Test],
+    repairs: bool = True,
+    watcher: Watcher | None = None,
+) -> list[Report]:
+    """One report for each test. They share one fix.
+
+    The `watcher` gets the reports as they stand: before any patch is looked for, and as the search goes on.
+    """
     cases = [Case(Judge(engine, finding)) for finding in examine_all(engine, base, tests)]
-    excuses = _ask_the_screen(engine, base, [case for case in cases if not case.is_beyond_patches], repairs)
-    fix = repair(engine, base, cases) if repairs else None
+
+    def so_far() -> None:
+        if watcher:
+            watcher([report_of(case, base, None, ()) for case in cases])
+
+    asked = [case for case in cases if not case.is_beyond_patches]
+    excuses = _ask_the_screen(engine, base, asked, repairs, so_far)
+    fix = repair(engine, base, cases, so_far) if repairs else None
     patterns = engine.rules.patterns(base.sources) if repairs else []
     reports = [
         replace(report_of(case, base, fix, patterns), why_no_opinion=excuses.get(case)) for case in cases
@@ -35,7 +53,7 @@ def investigate(engine: Engine, base: Artifact, tests: Sequence[Test], repairs: 
 
 
 def _ask_the_screen(
-    engine: Engine, base: Artifact, cases: Sequence[Case], repairs: bool
+    engine: Engine, base: Artifact, cases: Sequence[Case], repairs: bool, so_far: Callable[[], object]
 ) -> dict[Case, str | Diagnosis | None]:
     """Gives the cases their opinions. Returns why any has none."""
     if not cases or not (screen := engine.screen):
@@ -44,13 +62,21 @@ def _ask_the_screen(
     slowest = max(run.seconds for case in cases for run in case.finding.runs)
     timeout = min(screen.settings.timeout, _SCREEN_SECONDS + round(_SCREEN_SLOWDOWN * slowest))
     screen = replace(screen, settings=replace(screen.settings, timeout=timeout))
+
+    def adopt(opinions: list[Report]) -> None:
+        for case, opinion in zip(cases, opinions, strict=True):
+            if not opinion.finding.is_unjudged:
+                case.opinion, case.screen = opinion, Judge(screen, opinion.finding)
+
+    def watch(opinions: list[Report]) -> None:
+        adopt(opinions)
+        so_far()
+
+    tests = [case.finding.test for case in cases]
     try:
-        opinions = investigate(
-            screen, screen.build(base.variant), [case.finding.test for case in cases], repairs
-        )
+        adopt(opinions := investigate(screen, screen.build(base.variant), tests, repairs, watch))
     except CannotJudge as error:
+        for case in cases:
+            case.opinion = case.screen = None
         return dict.fromkeys(cases, str(error))
-    for case, opinion in zip(cases, opinions, strict=True):
-        if not opinion.finding.is_unjudged:
-            case.opinion, case.screen = opinion, Judge(screen, opinion.finding)
     return {case: each.diagnosis for case, each in zip(cases, opinions, strict=True) if not case.opinion}

@@ -1,13 +1,15 @@
 """One patch for all the tests, on one device: searched for, cut down, and confirmed by a real rebuild."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from kbisect.engine.case import Case
 from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.judge import Kernels, Survey, left_in
+from kbisect.engine.meaning import changed_print
 from kbisect.engine.minimise import minimise
 from kbisect.engine.search import Search
 from kbisect.engine.steps import Steps, files_of, kernels_of, only, patch_of, variant_of
@@ -24,8 +26,18 @@ class _Confirmation:
     obstacle: Remark | None = None
 
 
-def repair(engine: Engine, base: Artifact, cases: Sequence[Case]) -> Patch | None:
-    """Gives each case its attempt. Each starts from the patch that mended those before it."""
+def repair(
+    engine: Engine, base: Artifact, cases: Sequence[Case], so_far: Callable[[], object]
+) -> Patch | None:
+    """Gives each case its attempt. Each starts from the patch that mended those before it.
+
+    `so_far` is called before each search, and whenever one has got further.
+    """
+
+    def note(case: Case, attempt: Attempt) -> None:
+        case.attempt = attempt
+        so_far()
+
     screened = next((case.opinion.fix for case in cases if case.opinion and case.opinion.fix), None)
     steps = screened.steps if screened else ()
     settled, any_fails = len(steps), any(case.finding.failure for case in cases)
@@ -35,7 +47,7 @@ def repair(engine: Engine, base: Artifact, cases: Sequence[Case]) -> Patch | Non
             case.attempt = Attempt(steps, len(steps), is_fixed=True, is_conclusive=False)
         elif _wants_search(engine, base, case, any_fails, bool(screened)):
             is_proven = has_screened_fix and case.is_explained_by_opinion
-            case.attempt = attempt = Search(case.judge, base, steps, is_proven).run()
+            note(case, attempt := Search(case.judge, base, steps, is_proven).run(partial(note, case)))
             steps = attempt.steps if attempt.is_fixed else steps
             if case is not cases[-1] and not all(step.target for step in steps[attempt.given :]):
                 steps = _smallest(
@@ -146,6 +158,8 @@ def _confirm(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps
             result.surveys.append(survey := case.judge.survey(artifact, kernels))
             if case.must_pass and survey.failed:
                 return refuted(Outcome.BROKE, survey.failed)
+            if _is_bystander(case, steps) and (change := changed_print(case.finding.runs, survey.runs)):
+                return refuted(Outcome.BROKE, str(change))
             if left := left_in(kernels, survey.hazards) or _left_on_the_screen(case, variant, kernels):
                 return replace(
                     refuted(Outcome.STILL_HAZARDOUS, left), unsafe=case if case.must_pass else None
@@ -157,6 +171,14 @@ def _confirm(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps
     except Obstacle as obstacle:
         return replace(refuted(Outcome.INCONCLUSIVE, obstacle.remark.summary), obstacle=obstacle.remark)
     return result
+
+
+def _is_bystander(case: Case, steps: Steps) -> bool:
+    """Does it run a patched kernel with no hazard, so that no rule has cause to change what it prints?"""
+    finding, is_by_rules = case.finding, all(step.target for step in steps)
+    if finding.diagnosis or not is_by_rules or not case.judge.engine.can(Capability.HAZARDS):
+        return False
+    return not kernels_of(steps).isdisjoint(definitions_of(finding.runs[0].trace.launches))
 
 
 def _shows_hazards_of(kernels: Kernels, case: Case) -> bool:

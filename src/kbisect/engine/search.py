@@ -1,12 +1,13 @@
 """Tries candidates, one hazard at a time, until the test passes and the kernels they touched are clean."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.judge import Judge, Kernels, left_in
 from kbisect.engine.lines import as_written
+from kbisect.engine.meaning import changed_result
 from kbisect.engine.steps import (
     Steps,
     by_hunk,
@@ -74,8 +75,10 @@ class Search:
         self._budget, self._deepest = FRUITLESS_TRIALS, 0
         self._tried: set[object] = set()
 
-    def run(self) -> Attempt:
-        attempt, state = self._attempt, self._state((), self._base, self._first)
+    def run(self, so_far: Callable[[Attempt], object] = lambda _: None) -> Attempt:
+        """`so_far` is told at the start, and between trials."""
+        attempt, state, self._so_far = self._attempt, self._state((), self._base, self._first), so_far
+        so_far(attempt)
         try:
             if attempt.steps:
                 state = self._resume(state, attempt.steps)
@@ -124,6 +127,8 @@ class Search:
             if self._budget <= 0 or len(state.steps) >= MAX_STEPS or not attempt.is_conclusive:
                 break
             self._budget -= 1
+            if attempt.trials:
+                self._so_far(attempt)
             trial, following = self._try(state, candidate, target)
             self._record(trial)
             if not following:
@@ -246,8 +251,10 @@ class Search:
             return replace(trial, outcome=Outcome.NO_CHANGE, why=reason), following
         if finding.is_unjudged:
             return replace(trial, outcome=Outcome.STILL_HAZARDOUS, why=Reason.CHECKS_NOTHING), None
-        attempt.retest, attempt.is_conclusive = trial.retest, retest.is_conclusive
         left = left_in(self._kernels(steps), finding.faults)
+        if not left and (change := changed_result(self._judge, self._base, steps, artifact, finding.runs)):
+            return replace(trial, outcome=Outcome.BROKE, why=str(change)), None
+        attempt.retest, attempt.is_conclusive = trial.retest, retest.is_conclusive
         if retest.is_conclusive and not left:
             return replace(trial, outcome=Outcome.FIXED), following
         if self._first.failure:

@@ -39,6 +39,20 @@ class Reason(Enum):
 
 
 @dataclass(frozen=True)
+class ChangedResult:
+    """What a patch changes, though no hazard touched it."""
+
+    lines: tuple[str, str] | None = None  # as the test prints it before and after; empty if it does not
+    kernel: str = ""  # that writes other values
+
+    def __str__(self) -> str:
+        if not self.lines:
+            return f"it changes what {self.kernel} writes, which the hazard did not touch"
+        old, new = (f"“{each[:60]}”" if each else "nothing" for each in self.lines)
+        return f"it changes a result that the hazard did not touch: {old} becomes {new}"
+
+
+@dataclass(frozen=True)
 class Trial:
     patch: str
     kernel: Definition | None

@@ -8,21 +8,22 @@ from pathlib import Path
 
 from tree_sitter import Node
 
+from kbisect.code.preprocessor import conditional_lines
 from kbisect.code.source import Source, walk
-from kbisect.repair.structure import neighbour, statements_in
+from kbisect.repair.structure import (
+    BLOCKS,
+    BRANCHES,
+    CONDITIONALS,
+    neighbour,
+    statements_in,
+    through_branches,
+)
 
 Lines = Sequence[str]
 
 _VERBATIM = "\f"  # starts a line that keeps its own indentation, such as a #pragma
-_BLOCKS = (
-    "compound_statement",
-    "translation_unit",
-    "case_statement",
-    "preproc_if",
-    "preproc_ifdef",
-    "preproc_else",
-    "preproc_elif",
-)
+_FIRST_LINE = re.compile(rb"(?:.*\\\r?\n)*[^\r\n]*")
+_LINE_END = re.compile(rb"[ \t]*(//[^\r\n]*|/\*.*?\*/[ \t]*)?(?=\r?\n)")
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,24 @@ def apply(edits: Iterable[Edit]) -> dict[Path, bytes]:
 
     Nothing if they are to a Python string that cannot hold them.
     """
-    sources: dict[Path, Source] = {}
-    files: dict[Path, bytes] = {}
-    limits: dict[Path, int] = {}
+    by_file: dict[Path, list[Edit]] = {}
+    for edit in edits:
+        by_file.setdefault(edit.source.path.resolve(), []).append(edit)
+    saved = {
+        path: text
+        for path, own in by_file.items()
+        if (text := own[0].source.saved_as(spliced(own[0].source.data, own))) is not None
+    }
+    return saved if len(saved) == len(by_file) else {}
+
+
+def spliced(data: bytes, edits: Iterable[Edit]) -> bytes:
+    limit = len(data)
     for edit in sorted(dict.fromkeys(edits), key=lambda each: (each.start, each.end), reverse=True):
-        path = edit.source.path.resolve()
-        if edit.end <= limits.get(path, edit.end):
-            data = files.get(path, edit.source.data)
-            files[path] = data[: edit.start] + edit.text.encode(errors="surrogateescape") + data[edit.end :]
-            limits[path], sources[path] = edit.start, edit.source
-    saved = {path: text for path in files if (text := sources[path].saved_as(files[path])) is not None}
-    return saved if len(saved) == len(files) else {}
+        if edit.end <= limit:
+            data = data[: edit.start] + edit.text.encode(errors="surrogateescape") + data[edit.end :]
+            limit = edit.start
+    return data
 
 
 class Editor:
@@ -59,18 +67,31 @@ class Editor:
 
     def lines_of(self, first: Node, last: Node | None = None) -> list[str]:
         """The text of one statement, or of all from `first` to `last`."""
-        return self._lines(first.start_byte, (last or first).end_byte, self._indent(first))
+        return self.lines_between(first.start_byte, (last or first).end_byte, first)
 
     def contents_of(self, body: Node) -> list[str]:
         """What stands between the braces, comments and pragmas too."""
         if body.type != "compound_statement":
             return self.lines_of(body)
-        inside = self.source.data[body.start_byte + 1 : body.end_byte - 1]
-        start = body.start_byte + 1 + len(inside) - len(inside.lstrip())
-        indent = self._indent(body.named_children[0]) if body.named_children else ""
-        lines = self._lines(start, body.start_byte + 1 + len(inside.rstrip()), indent)
+        return self.lines_between(body.start_byte + 1, body.end_byte - 1, [*body.named_children, body][0])
+
+    def lines_between(self, start: int, end: int, like: Node) -> list[str]:
+        """The text between two offsets, less the indentation of that statement."""
+        text, space = self.source.data[start:end], b" \t\r\n\\"
+        if not text.strip(space):
+            return []
+        start += len(text) - len(text.lstrip(space))
+        end -= (
+            0 if self.source.macro and end > self.source.macro.stop else len(text) - len(text.rstrip(space))
+        )
+        lines = self._lines(start, end, self._indent(like))
         is_unindented = lines[0].startswith("#") and self.source.data[start - 1] == ord("\n")
         return [_VERBATIM * is_unindented + lines[0], *lines[1:]]
+
+    def end_with_comment(self, statement: Node) -> int:
+        """The offset after it, and after the comment on its line."""
+        rest = _LINE_END.match(self.source.data, statement.end_byte)
+        return rest.end() if rest else statement.end_byte
 
     def block(self, header: str, lines: Lines) -> list[str]:
         opening = [header, "{"] if self._braces_stand_alone else [f"{header} {{"]
@@ -95,10 +116,13 @@ class Editor:
                     if lacks_semicolon
                     else ["{", *_indented(lines), "}"]
                 )
-            if lacks_semicolon and parent.type in _BLOCKS:
+            if lacks_semicolon and parent.type in BLOCKS:
                 lines = [*lines[:-1], lines[-1].removesuffix(";")]
             end = min(end, macro.stop)
-        if parent.type in _BLOCKS:
+        if first.type in CONDITIONALS:  # its line may have no indentation to go on from
+            start = len(self.source.data[: first.start_byte].rstrip(b" \t"))
+            return [Edit(self.source, start, end, self._laid_out(["", *lines], first).lstrip("\r\n"))]
+        if parent.type in BLOCKS:
             return [Edit(self.source, first.start_byte, end, self._laid_out(lines, first))]
         header_end = first.prev_sibling.end_byte if first.prev_sibling else first.start_byte
         between = self.source.data[header_end : first.start_byte].decode(errors="surrogateescape")
@@ -108,36 +132,34 @@ class Editor:
         return [Edit(self.source, header_end, end, self._laid_out(braced, parent))]
 
     def insert_after(self, statement: Node, lines: Lines) -> list[Edit]:
-        rest = re.compile(rb"[ \t]*(//[^\r\n]*|/\*.*?\*/[ \t]*)?(?=\r?\n)").match(
-            self.source.data, statement.end_byte
-        )
-        if not rest or self.source.macro or not statement.parent or statement.parent.type not in _BLOCKS:
+        rest = _LINE_END.match(self.source.data, statement.end_byte)
+        if not rest or self.source.macro or not statement.parent or statement.parent.type not in BLOCKS:
             return self.replace(statement, [*self.lines_of(statement), *lines])
         return [Edit(self.source, rest.end(), rest.end(), self._laid_out(["", *lines], statement))]
 
     def insert_before(self, statement: Node, lines: Lines) -> list[Edit]:
         """Above its comments and pragmas."""
-        if previous := neighbour(statement, -1):
-            is_adjacent = not re.search(
-                rb"^\s*#\s*(if|el|endif)", self.source.data[previous.end_byte : statement.start_byte], re.M
-            )
-            if is_adjacent:
-                return self.insert_after(previous, lines)
-        parent = statement.parent
+        parent, data = statement.parent, self.source.data
+        if not parent or parent.type not in BLOCKS or (self.source.macro and len(statements_in(parent)) == 1):
+            return self.replace(statement, [*lines, *self.lines_of(statement)])
+        previous = neighbour(statement, -1)
+        start = previous.end_byte if previous else parent.start_byte
+        rest = (_LINE_END if previous else _FIRST_LINE).match(data, start)
         if (
-            parent
-            and parent.type == "compound_statement"
-            and not previous
+            rest
+            and rest.end() < statement.start_byte
             and not self.source.macro
-            and parent.start_point[0] < statement.start_point[0]
+            and (previous or parent.type in ("compound_statement", *BRANCHES))
+            and _is_one_branch(data[rest.end() : statement.start_byte])
         ):
-            end = re.compile(rb"[^\r\n]*").match(self.source.data, parent.start_byte)
-            assert end
-            return [Edit(self.source, end.end(), end.end(), self._laid_out(["", *lines], statement))]
-        return self.replace(statement, [*lines, *self.lines_of(statement)])
+            return [Edit(self.source, rest.end(), rest.end(), self._laid_out(["", *lines], statement))]
+        if statement.type in CONDITIONALS:
+            return self.replace(statement, [*lines, *self.lines_of(statement)])
+        text = self._laid_out([*lines, "@"], statement).removesuffix("@")
+        return [Edit(self.source, statement.start_byte, statement.start_byte, text)]
 
     def remove(self, statement: Node) -> list[Edit]:
-        if statement.parent and statement.parent.type not in _BLOCKS:
+        if statement.parent and statement.parent.type not in BLOCKS:
             return [self.replace_text(statement, "{}")]
         before, after = self.source.data[: statement.start_byte], self.source.data[statement.end_byte :]
         # The line goes too, if nothing else stands on it.
@@ -183,6 +205,7 @@ class Editor:
         return line_end.join([spelt(lines[0], ""), *(spelt(line, indent) for line in lines[1:])])
 
     def _indent(self, node: Node) -> str:
+        node = next(iter(through_branches(node)), node) if node.type in BRANCHES else node
         line = self.source.lines[node.start_point[0]]
         return line[: len(line) - len(line.lstrip())].decode()
 
@@ -203,6 +226,17 @@ class Editor:
         return len(re.findall(rb"\n[ \t]+\{[ \t]*\r?\n", data)) > len(
             re.findall(rb"\n[ \t]+\S.*\) \{[ \t]*\r?\n", data)
         )
+
+
+def _is_one_branch(code: bytes) -> bool:
+    """Does it end in the branch of the preprocessor in which it starts?"""
+    depth = 0
+    for line in conditional_lines(code):
+        word = line[1:].lstrip()
+        if not depth and not word.startswith(b"if"):
+            return False
+        depth += word.startswith(b"if") - word.startswith(b"endif")
+    return not depth
 
 
 def _indented(lines: Lines) -> list[str]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from tree_sitter import Node
 
 from kbisect.code.source import arguments_of, callee_of, declared_name, text_of, walk
-from kbisect.repair.structure import THREAD, per_thread_names, scope_of, words_in
+from kbisect.repair.structure import scope_of
+from kbisect.repair.variation import is_private, varies
 
 _ATOMS = (
     "identifier",
@@ -17,6 +19,7 @@ _ATOMS = (
     "field_expression",
     "parenthesized_expression",
 )
+_PURE = re.compile(r"f?(min|max|abs)f?|\w+_cast|int|unsigned|float|size_t|thread_rank|size")
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class Expression:
     @property
     def bare(self) -> Expression:
         """Without the parentheses around it."""
-        return self.operands[0].bare if self.node.type == "parenthesized_expression" else self
+        is_enclosed = self.node.type == "parenthesized_expression" and self.operands
+        return self.operands[0].bare if is_enclosed else self
 
     @property
     def operator(self) -> str:
@@ -72,7 +76,30 @@ class Expression:
 
     @property
     def varies_by_thread(self) -> bool:
-        return bool(THREAD.search(str(self)) or per_thread_names(scope_of(self.node)) & words_in(self.node))
+        return varies(self.node)
+
+    @property
+    def is_private(self) -> bool:
+        """Is it a variable of which each thread has its own, or a member of one?"""
+        node = self.bare.node
+        while node.type == "field_expression" and "->" not in text_of(node):
+            node = node.children[0]
+        return node.type == "identifier" and is_private(node)
+
+    @property
+    def has_effects(self) -> bool:
+        """May it change something, so that it must be evaluated exactly once?"""
+        calls = (each for each in walk(self.node, "call_expression") if not _PURE.fullmatch(callee_of(each)))
+        return any(calls) or any(walk(self.node, "assignment_expression", "update_expression"))
+
+    @property
+    def is_plain(self) -> bool:
+        """Has it no effects, and does it read no memory through a pointer?"""
+        reads = any(
+            each.type != "pointer_expression" or text_of(each)[0] == "*"
+            for each in walk(self.node, "subscript_expression", "pointer_expression")
+        )
+        return not (reads or "->" in str(self) or self.has_effects)
 
     @property
     def element_type(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from tree_sitter import Node
 
@@ -24,7 +25,7 @@ class Gap:
     @staticmethod
     def between(upper: Place, lower: Place) -> Gap | None:
         block = next((each for each in ancestors(upper.statement) if lower in upper.at(each)), None)
-        statements = map(upper.at, statements_in(block) if block else [])
+        statements = map(upper.at, statements_in(block) if block else ())
         holders = [each for each in statements if upper in each or lower in each]
         return Gap(holders[0], holders[1], upper.action != "read") if len(holders) == 2 else None
 
@@ -45,11 +46,12 @@ class Gap:
         """One for the whole block."""
         block = self.above.block
         between = block[block.index(self.above) + 1 : block.index(self.below)]
-        return any(each.is_barrier and "warp" not in str(each) for each in between)
+        return any(each.waits_for in ("block", "grid") for each in between)
 
     def fillings(self, lines: Lines) -> Iterator[list[Edit]]:
-        """The ways to put the lines here: first outside the `if` around it, if not all threads take that."""
-        for branch in self.below.branches[:1] if "warp" not in lines[-1] else ():
-            if self.below in branch.body and branch.condition.varies_by_thread:
-                yield branch.cut(lines, [self.below])
+        """The ways to put the lines here: first outside the `if`s around it that not all threads take."""
+        branches = takewhile(lambda each: not each.is_loop, self.below.around)
+        varying = [each for each in branches if each.condition.varies_by_thread]
+        if varying and "warp" not in lines[-1]:
+            yield varying[-1].cut(lines, [self.below])
         yield self.below.insert_before(lines)

@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from kbisect.code import source
@@ -15,7 +17,8 @@ from kbisect.repair import edits
 from kbisect.repair.diffs import candidate_from
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem
-from kbisect.repair.rule import Rule, Sighting, load_rule
+from kbisect.repair.rule import BrokenRule, Rule, Sighting, load_rule
+from kbisect.repair.vetting import Texts, vetted
 from kbisect.support.decoding import read_text
 
 _PACKAGE = Path(__file__).parents[1]
@@ -25,6 +28,7 @@ BUILT_IN = _PACKAGE / "patches" if (_PACKAGE / "patches").is_dir() else _PACKAGE
 class Library:
     def __init__(self, start: Path, folders: Sequence[Path] = ()) -> None:
         self._start = start
+        self.failures: dict[str, str] = {}  # by name, the first of each rule that cost it its candidates
         users = list(dict.fromkeys(each.resolve() for each in (start / "patches", *folders) if each.is_dir()))
         files = [path for folder in (BUILT_IN, *users) for path in sorted(folder.iterdir()) if path.is_file()]
         # Projects keep other scripts in ./patches, which must not be run.
@@ -42,11 +46,8 @@ class Library:
         """The cheapest rule's first. The other hazards of the run tell how far a race reaches."""
         problem, found = Problem(hazard, others, sources), []
         for rule in self.rules:
-            is_pattern = hazard.kind == Kind.PATTERN
-            for proposal in _mending(rule, hazard.frame, sources) if is_pattern else rule.propose(problem):
-                is_allowed = all(_allows(rule, edit, hazard, sources) for edit in proposal)
-                if is_allowed and (files := edits.apply(proposal)):
-                    found.append(Candidate(rule.name, files, summary=rule.summary))
+            with self._alone(rule):
+                found += list(_candidates(rule, problem, sources))
         return found
 
     def users_patches(self, sources: Sources) -> list[Candidate]:
@@ -55,33 +56,74 @@ class Library:
 
     def files_behind(self, hazard: Hazard, sources: Sources) -> list[str]:
         """Those that hold its statements, and the macros in them."""
-        places = Problem(hazard, (), sources).statements
-        return list(dict.fromkeys(str(place.source.path) for place in places))
+        with suppress(BrokenRule), Rule(BUILT_IN).guarded("failed"):  # then each rule has failed too
+            places = Problem(hazard, (), sources).statements
+            return list(dict.fromkeys(str(place.source.path) for place in places))
+        return []
 
     def patterns(self, sources: Sources) -> list[Pattern]:
-        return [pattern for pattern, _ in self.sightings(sources.with_device_code)]
+        return [pattern for pattern, _ in self.sightings(sources.with_device_code, goes_on=True)]
 
-    def sightings(self, texts: Iterable[Source]) -> Iterator[tuple[Pattern, Sighting]]:
+    def sightings(self, texts: Iterable[Source], goes_on: bool = False) -> Iterator[tuple[Pattern, Sighting]]:
+        """Unless it `goes_on`, a rule that fails raises, so that no file passes for safe unread."""
         texts = list(texts)
         callers_of = source.callers_in(texts)
         functions = [(text, each) for text in texts for each in text.device_functions]
         for text, function in functions:
-            name, lines = source.declared_name(function), set[int]()
+            name, lines, found = source.declared_name(function), set[int](), []
             for rule in self.rules:
-                for seen in rule.scan(text, function):
-                    if (line := source.line_of(seen.node)) not in lines:
-                        lines.update(range(line, seen.node.end_point[0] + 2))
-                        frame = Frame(qualified_name(function), str(text.path), line)
-                        pattern = Pattern(rule.name, name, frame, seen.summary, callers_of(name), seen.cause)
-                        yield pattern, seen
+                with self._alone(rule) if goes_on else nullcontext():
+                    for seen in rule.scan(text, function):
+                        if (line := source.line_of(seen.node)) not in lines:
+                            lines.update(range(line, seen.node.end_point[0] + 2))
+                            found.append(
+                                (rule, line, replace(seen, edits=_sound(rule, seen.edits, lambda: texts)))
+                            )
+            for rule, line, seen in found:
+                frame = Frame(qualified_name(function), str(text.path), line)
+                yield Pattern(rule.name, name, frame, seen.summary, callers_of(name), seen.cause), seen
+
+    @contextmanager
+    def _alone(self, rule: Rule) -> Iterator[None]:
+        """A rule that fails costs only what it would have given."""
+        try:
+            yield
+        except BrokenRule as error:
+            self.failures.setdefault(rule.name, str(error))
 
 
 def mend_within(root: Path, sightings: Iterable[Sighting]) -> tuple[dict[Path, bytes], list[Refusal]]:
     """The mended files, and those that are left out because no patch may reach them."""
-    wanted = [edit for sighting in sightings for edit in sighting.edits]
+    wanted: list[Edit] = []
+    for sighting in sightings:  # each is mended whole or not at all
+        new = [edit for edit in sighting.edits if edit not in wanted]
+        wanted += [] if any(_overlap(one, other) for one in new for other in wanted) else new
     refusals = {edit.source.path: out_of_bounds(edit.source.path, root) for edit in wanted}
     allowed = (edit for edit in wanted if not refusals[edit.source.path])
     return edits.apply(allowed), [each for each in refusals.values() if each]
+
+
+def _overlap(one: Edit, other: Edit) -> bool:
+    return one.source.path == other.source.path and one.start < other.end and other.start < one.end
+
+
+def _candidates(rule: Rule, problem: Problem, sources: Sources) -> Iterator[Candidate]:
+    hazard = problem.hazard
+    for proposal in (
+        _mending(rule, hazard.frame, sources) if hazard.kind == Kind.PATTERN else rule.propose(problem)
+    ):
+        if all(_allows(rule, edit, hazard, sources) for edit in proposal):
+            proposal = _sound(rule, proposal, lambda: sources.with_device_code)
+            with rule.guarded("gives edits that cannot be made"):
+                files = edits.apply(proposal)
+            if files:
+                yield Candidate(rule.name, files, summary=rule.summary)
+
+
+def _sound(rule: Rule, proposal: Sequence[Edit], texts: Texts) -> Sequence[Edit]:
+    """The user's own rules know their project better, and are taken at their word."""
+    with rule.guarded("failed"):
+        return vetted(proposal, texts) if rule.path.parent == BUILT_IN else proposal
 
 
 def _if_writable(candidate: Candidate, root: Path) -> Candidate:

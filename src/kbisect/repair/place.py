@@ -12,9 +12,20 @@ from tree_sitter import Node
 
 from kbisect.code import source as syntax
 from kbisect.code.source import FUNCTIONS, LOOPS, Source, declared_name, text_of, walk
+from kbisect.repair import cutting, splitting
 from kbisect.repair.edits import Edit, Editor, Lines
 from kbisect.repair.expression import Expression
-from kbisect.repair.structure import BLOCKS, name_not_in, neighbour, scope_of, shared_names, statements_in
+from kbisect.repair.structure import (
+    BLOCKS,
+    BRANCHES,
+    name_not_in,
+    neighbour,
+    scope_of,
+    shared_names,
+    statements_in,
+    through_branches,
+)
+from kbisect.repair.variation import is_kernel, thread_condition
 
 _BARRIER = re.compile(r"__syncthreads\w*|__syncwarp|sync|CTA_SYNC|__barrier_sync\w*")
 _PLAIN_BARRIERS = {"warp": "__syncwarp();", "block": "__syncthreads();"}
@@ -71,8 +82,29 @@ class Place:
         return self.statement.type == "expression_statement" and bool(self.barrier_calls)
 
     @property
+    def waits_for(self) -> str | None:
+        """Of a barrier: "warp", "block" or "grid", if that shows."""
+        if not self.is_barrier:
+            return None
+        call = self.barrier_calls[0]
+        if call.operator != "sync":
+            return "warp" if call.operator == "__syncwarp" else "block"
+        code, names = text_of(scope_of(self.statement)), set(re.findall(r"\w+", str(call)))
+        for scope, pattern in _GROUPS.items():
+            if any(names.intersection(each) for each in re.findall(pattern, code)):
+                return scope
+        return "block" if "this_thread_block" in names else None
+
+    @property
     def is_loop(self) -> bool:
-        return self.statement.type in LOOPS
+        """A macro's `do ... while (0)` is none."""
+        is_once = self.statement.type == "do_statement" and self.condition.compact in ("0", "false")
+        return self.statement.type in LOOPS and not is_once
+
+    @property
+    def neighbours(self) -> list[Expression]:
+        """The other elements that it reads of an array that it writes."""
+        return splitting.neighbours(self)
 
     @property
     def condition(self) -> Expression:
@@ -122,6 +154,17 @@ class Place:
         return self.at(parent).body if parent and parent.type in BLOCKS else [self]
 
     @property
+    def siblings(self) -> list[Place]:
+        """Like `block`, but with the statements of all the preprocessor's branches in place of each `#if`."""
+        parent = next((each for each in syntax.ancestors(self.statement) if each.type not in BRANCHES), None)
+        return list(map(self.at, through_branches(parent))) if parent and parent.type in BLOCKS else [self]
+
+    @property
+    def blocks(self) -> list[Place]:
+        """The braces, the cases and the preprocessor's branches within it."""
+        return self.find(*BLOCKS)
+
+    @property
     def previous(self) -> Place | None:
         return self.at(node) if (node := neighbour(self.statement, -1)) else None
 
@@ -133,7 +176,7 @@ class Place:
     def around(self) -> list[Place]:
         """The `if`s and loops of its function that hold it, innermost first."""
         nodes = takewhile(lambda node: node.type not in FUNCTIONS, syntax.ancestors(self.statement))
-        return [self.at(each) for each in nodes if each.type in ("if_statement", *LOOPS)]
+        return [each for each in map(self.at, nodes) if each.statement.type == "if_statement" or each.is_loop]
 
     @property
     def branches(self) -> list[Place]:
@@ -144,11 +187,13 @@ class Place:
         return [each for each in self.around if each.is_loop]
 
     def loops_with(self, other: Place) -> list[Place]:
-        """Those that hold both, and can repeat them. A macro's `do ... while (0)` cannot."""
-        repeating = (
-            each for each in self.loops if each.body and each.condition.compact not in ("0", "false")
-        )
-        return [loop for loop in repeating if other in loop]
+        """Those that hold both."""
+        return [loop for loop in self.loops if loop.body and other in loop]
+
+    @property
+    def step(self) -> Place:
+        """Itself with the `if`s around it, as far as their reads of `neighbours` could all come first."""
+        return splitting.step_around(self)
 
     @property
     def guard(self) -> Place | None:
@@ -158,8 +203,12 @@ class Place:
     @property
     def is_divergent(self) -> bool:
         """May some threads of a block reach it while others do not?"""
-        tested_first = (each for each in self.around if each.statement.type != "do_statement")
-        return any(each.condition.varies_by_thread for each in tested_first)
+        return thread_condition(self.statement) is not None
+
+    @property
+    def is_in_kernel(self) -> bool:
+        """And not in a helper, a lambda or a macro."""
+        return bool(self.function and is_kernel(self.function))
 
     @property
     def function(self) -> Node | None:
@@ -167,9 +216,9 @@ class Place:
 
     @property
     def signature(self) -> tuple[str, list[str]]:
-        """The names of its function and of that one's parameters."""
+        """The names of its function or macro, and of that one's parameters."""
         if not (function := self.function):
-            return "", []
+            return (macro.name, macro.parameters) if (macro := self.source.definition) else ("", [])
         return declared_name(function), [declared_name(each) for each in syntax.parameters_of(function)]
 
     @property
@@ -208,7 +257,7 @@ class Place:
 
     def append(self, lines: Lines) -> list[Edit]:
         """At the end of its body."""
-        return self.body[-1].insert_after(lines)
+        return self.body[-1].insert_after(lines) if self.body else []
 
     def replace(self, lines: Lines) -> list[Edit]:
         return self.editor.replace(self.statement, lines)
@@ -217,53 +266,10 @@ class Place:
         return self.editor.remove(self.statement)
 
     def cut(self, lines: Lines, at: Sequence[Place], instead: bool = False) -> list[Edit]:
-        """Makes two of this `if`, with the lines between them.
+        """Makes two of this `if`, and of those within it that hold `at`, with the lines between them.
 
         Each side is cut above its first statement that is in `at`, which is dropped with `instead`.
-        Gives nothing if a variable or the condition's value would not survive the cut.
+        Variables, and the answer to a condition that may change, are carried over. Gives nothing if they
+        cannot be.
         """
-        uppers, lowers = [], []
-        for side in self.sides:
-            uppers.append(list(takewhile(lambda each: each not in at, side)))
-            lowers.append(side[len(uppers[-1]) + instead :])
-            used = {str(name) for each in lowers[-1] for name in each.expressions("identifier")}
-            if any(_declared_by(each.statement) & used for each in uppers[-1]):
-                return []
-        condition = self.condition
-        changed = {str(target) for upper in uppers for each in upper for target in each.targets}
-        may_change = condition.elements or changed.intersection(map(text_of, walk(condition.node)))
-        if may_change and any(uppers) and any(lowers):
-            return []
-        return self.replace([*self._with_sides(uppers), *lines, *self._with_sides(lowers)])
-
-    def _with_sides(self, sides: list[list[Place]]) -> list[str]:
-        editor = self.editor
-        taken, otherwise = (
-            editor.lines_of(*_with_comments(side[0].statement, side[-1].statement)) if side else []
-            for side in [*sides, []][:2]
-        )
-        if not taken:
-            return editor.block(f"if (!({self.condition}))", otherwise) if otherwise else []
-        lines = editor.block(f"if ({self.condition})", taken)
-        return [*lines[:-1], *editor.block("} else", otherwise)] if otherwise else lines
-
-
-def _declared_by(statement: Node) -> set[str]:
-    return set(map(declared_name, statement.children_by_field_name("declarator")))
-
-
-def _with_comments(first: Node, last: Node) -> tuple[Node, Node]:
-    """The ends of a run of statements, its comments included."""
-    while (above := first.prev_sibling) and above.type == "comment" and not _ends_a_statements_line(above):
-        first = above
-    ends_block = neighbour(last, 1) is None
-    while (below := last.next_sibling) and below.type == "comment":
-        if not ends_block and not _ends_a_statements_line(below):
-            break
-        last = below
-    return first, last
-
-
-def _ends_a_statements_line(comment: Node) -> bool:
-    before = comment.prev_sibling
-    return bool(before and before.is_named and before.end_point[0] == comment.start_point[0])
+        return cutting.cut(self, lines, at, instead)

@@ -6,27 +6,28 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement, islice, pairwise, product
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kbisect.code.source import Source, text_of
 from kbisect.code.sources import Sources
 from kbisect.model import Cause, Hazard, Stack
 from kbisect.repair.gap import Gap
 from kbisect.repair.place import Place
-from kbisect.repair.structure import statements_in
 
 if TYPE_CHECKING:
     from kbisect.repair.numba_statement import Statement
 
+_NAME = re.compile(r"\b[A-Za-z_]\w*")
 _REACHES = (None, "warp", "block", "grid")
 
 
 class Problem:
     def __init__(self, hazard: Hazard, others: Sequence[Hazard], sources: Sources) -> None:
         self.hazard, self._sources = hazard, sources
-        self._read = cache(sources.read)  # nodes are equal only within one tree
+        self._read = cache(self._as_compiled)  # nodes are equal only within one tree
         alike = [each for each in (hazard, *others) if _lines(each) == _lines(hazard)]
         self.reach = max((each.reach for each in alike), key=_REACHES.index)
         self.has_rival_writes = any(
@@ -53,7 +54,7 @@ class Problem:
     @cached_property
     def statements(self) -> list[Place]:
         """The innermost statement of each access; for a macro, the statements of its body."""
-        places = (each for chain in self.chains if chain for each in (*self._in_macro(chain[0]), chain[0]))
+        places = (each for chain in self.chains if chain for each in (*self._in_macros(chain[0]), chain[0]))
         return list({(each.source.path, each.statement.start_byte): each for each in places}.values())
 
     @cached_property
@@ -68,14 +69,41 @@ class Problem:
             levels.insert(0, (first, second))
             if first != second:
                 break
-        pairs: list[tuple[Place, Place]] = []
-        if levels and levels[0][0] == levels[0][1]:
-            pairs += combinations_with_replacement(self._in_macro(levels[0][0]), 2)
+        pairs = self._in_one_macro + [each for each in self._in_one_helper if each not in levels]
         for first, second in levels:
             pairs.append((first, second))
             if first == second and len(self.hazard.accesses[0].frames) > 1:
                 pairs += _with_like_calls(first)
         return pairs
+
+    @cached_property
+    def helper_spans(self) -> list[tuple[Place, Place]]:
+        """Of the innermost helper or macro that holds both accesses, the first and last statement that do."""
+        spans: dict[object, list[Place]] = {}
+        for pair in self._in_one_macro or self._in_one_helper:
+            spans.setdefault(pair[0].source, []).extend(pair)
+        in_order = (sorted(each, key=lambda place: place.statement.start_byte) for each in spans.values())
+        return [(each[0], each[-1]) for each in in_order]
+
+    def is_in_caller(self, place: Place) -> bool:
+        """Do both accesses lie in a helper or a macro, and the place outside it?"""
+        inside = {(first.source.macro, first.function) for first, _ in self.helper_spans}
+        return bool(inside) and (place.source.macro, place.function) not in inside
+
+    @cached_property
+    def _in_one_helper(self) -> list[tuple[Place, Place]]:
+        """Whether or not one call made both."""
+        pairs = product(*self.chains) if len(self.chains) == 2 else ()
+        shared = ((one, other) for one, other in pairs if one.function == other.function)
+        return [each for each in islice(shared, 1) if each[0].function and not each[0].is_in_kernel]
+
+    @cached_property
+    def _in_one_macro(self) -> list[tuple[Place, Place]]:
+        if len(self.chains) != 2 or not all(self.chains):
+            return []
+        ones, others = (self._in_macros(chain[0]) for chain in self.chains)
+        pairs = combinations_with_replacement([each for each in ones if each in others], 2)
+        return [(one, other) for one, other in pairs if one.source is other.source]
 
     @property
     def gaps(self) -> list[Gap]:
@@ -124,22 +152,41 @@ class Problem:
                 if statement := statement_at(path, self._sources.contents(path) or b"", frame.line or 0):
                     yield statement
 
+    def _as_compiled(self, file: str | Path | None) -> Source | None:
+        frames = (frame for access in self.hazard.accesses for frame in access.frames)
+        lines = [
+            frame.line for frame in (*frames, *self.hazard.host_stack) if frame.file == file and frame.line
+        ]
+        text = self._sources.read(file)
+        return text and text.as_compiled(lines)
+
     def _places(self, stack: Stack, action: str = "") -> list[Place]:
         texts = ((self._read(frame.file), frame) for frame in stack if self._sources.may_edit(frame.file))
         found = ((text, text.action_at(frame.line or 0, frame.column)) for text, frame in texts if text)
         return [Place(text, statement, action) for text, statement in found if statement]
 
-    def _in_macro(self, place: Place) -> list[Place]:
-        for name in dict.fromkeys(re.findall(r"\b[A-Za-z_]\w*(?=\s*[(;])", str(place).partition("{")[0])):
-            for text in filter(None, (place.source, *map(self._read, self._sources.files))):
-                body = text.macro_body(name) if name.encode() in text.data else None
-                if body and statements_in(body.root):
-                    return [
-                        replace(each, action="read" if each.statement.type == "declaration" else "write")
-                        for each in Place(body, body.root).find("expression_statement", "declaration")
-                        if re.search(r"\[|sync", str(each))
-                    ]
-        return []
+    def _in_macros(self, place: Place) -> list[Place]:
+        """The statements that touch memory or wait, of the macros that it uses and of those within them."""
+        code = str(place) if place.statement.type == "expression_statement" else str(place).partition("{")[0]
+        names, found = list(dict.fromkeys(_NAME.findall(code))), list[Place]()
+        for name in names:  # which grows
+            for body in self._macro_bodies(name, place.source):
+                names += (each for each in _NAME.findall(text_of(body.root)) if each not in names)
+                statements = Place(body, body.root).find("expression_statement", "declaration")
+                found += (replace(each, action=action) for each in statements if (action := _action_of(each)))
+        return found
+
+    def _macro_bodies(self, name: str, near: Source) -> list[Source]:
+        texts = filter(None, (near, *(self._read(str(file)) for file in self._sources.files)))
+        return next(filter(None, (each.macro_bodies(name) for each in texts)), [])
+
+
+def _action_of(place: Place) -> str | None:
+    """Nothing for a macro that only stands for an element."""
+    if any(each.elements for each in place.targets):
+        return "write"
+    is_used = place.targets or place.statement.type == "declaration" or place.find("call_expression")
+    return "read" if place.elements and is_used else "sync" if "sync" in str(place) else None
 
 
 def _lines(hazard: Hazard) -> set[Stack]:

@@ -25,6 +25,10 @@ _DEFAULT_COST = 50
 _MAX_ANSWERS = 1000  # to one call: a generator may never end
 
 
+class BrokenRule(CannotJudge):
+    """It raised, or gave what no rule may give."""
+
+
 @dataclass(frozen=True)
 class Sighting:
     """An unsafe pattern that a rule sees in source, and how it would mend it."""
@@ -55,8 +59,8 @@ class Rule:
         with self.guarded("failed"):
             return [self._sighting(each, text) for each in self._answers(self.scanner, text, function)]
 
-    def broken(self, how: str) -> CannotJudge:
-        return CannotJudge(f"the rule {self.path} {' '.join(how.split())}")
+    def broken(self, how: str) -> BrokenRule:
+        return BrokenRule(f"the rule {self.path} {' '.join(how.split())}")
 
     @contextmanager
     def guarded(self, words: str) -> Iterator[None]:

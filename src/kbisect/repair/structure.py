@@ -8,18 +8,36 @@ from tree_sitter import Node
 
 from kbisect.code.source import ancestors, declared_name, enclosing, is_statement, text_of, walk
 
-BLOCKS = ("compound_statement", "translation_unit")  # the second is a macro's body
-THREAD = re.compile(r"\bthreadIdx\b|thread_rank|lane_?id", re.I)
+CONDITIONALS = ("preproc_if", "preproc_ifdef")  # each is a statement of its block, and its own first branch
+BRANCHES = (*CONDITIONALS, "preproc_elif", "preproc_elifdef", "preproc_else")
+BLOCKS = ("compound_statement", "case_statement", *BRANCHES, "translation_unit")  # the last is a macro's body
 
 
-def statements_in(body: Node) -> list[Node]:
+@lru_cache(maxsize=256)
+def statements_in(body: Node) -> tuple[Node, ...]:
     if body.type not in BLOCKS:
-        return [body]
-    return [each for each in body.named_children if is_statement(each) and text_of(each) != ";"]
+        return (body,)
+    return tuple(
+        each
+        for each in body.named_children
+        if (is_statement(each) and each.end_byte - each.start_byte > len(";"))
+        or (each.type in CONDITIONALS and through_branches(each))
+    )
+
+
+def through_branches(block: Node) -> list[Node]:
+    """Its statements, with those of all the preprocessor's branches in place of each `#if`."""
+    found = [
+        inner
+        for each in statements_in(block)
+        for inner in (through_branches(each) if each.type in CONDITIONALS else [each])
+    ]
+    otherwise = block.child_by_field_name("alternative") if block.type in BRANCHES else None
+    return found + (through_branches(otherwise) if otherwise else [])
 
 
 def neighbour(statement: Node, step: int) -> Node | None:
-    siblings = statements_in(statement.parent) if statement.parent else []
+    siblings = statements_in(statement.parent) if statement.parent else ()
     index = siblings.index(statement) + step if statement in siblings else -1
     return siblings[index] if 0 <= index < len(siblings) else None
 
@@ -36,21 +54,6 @@ def words_in(node: Node) -> set[str]:
 def name_not_in(code: str, wanted: str) -> str:
     taken = set(re.findall(r"\w+", code))
     return next(name for name in chain([wanted], (f"{wanted}{n}" for n in count(2))) if name not in taken)
-
-
-@lru_cache(maxsize=64)
-def per_thread_names(scope: Node) -> frozenset[str]:
-    definitions = [(declared_name(each), each.children[-1]) for each in walk(scope, "init_declarator")]
-    definitions += [
-        (text_of(each.children[0]), each.children[-1])
-        for each in walk(scope, "assignment_expression")
-        if each.children[0].type == "identifier"
-    ]
-    names: set[str] = set()
-    for name, value in definitions * 2:  # a loop can carry a value upward
-        if THREAD.search(text_of(value)) or names & words_in(value):
-            names.add(name)
-    return frozenset(names)
 
 
 @lru_cache(maxsize=64)

@@ -1,14 +1,21 @@
 """Live progress, on standard error."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
-from kbisect.model import Trial
-from kbisect.report.diagnoses import trial_title
-from kbisect.report.screen import new_console, plain, plain_line
+from kbisect.model import Report, Trial
+from kbisect.report.diagnoses import evidence_for, name_of, told, trial_title
+from kbisect.report.screen import new_console, plain, plain_line, shown
 
 _WORTH_A_LINE = 1.0  # seconds
+
+UNFINISHED = "The search for a patch had not ended when this was saved. Run kbisect again to finish it."
+
+
+def rule_failure(words: str) -> str:
+    return f"Some patches may not have been tried, since {words}."
 
 
 class Progress:
@@ -18,6 +25,16 @@ class Progress:
 
     def say(self, message: str) -> None:
         self._console.print(plain(message))
+
+    def diagnosed(self, reports: Sequence[Report], saved: Path) -> None:
+        """Before the search, which may be long."""
+        for report in reports:
+            if diagnosis := report.diagnosis:
+                self.say(f"{report.test}: {diagnosis.cause}: {told(diagnosis, report)[0]}")
+                for each in diagnosis.suspects[:1]:
+                    for line in evidence_for(each, report)[:1]:
+                        self.say(f"  {name_of(each, report)}: {line}")
+        self.say(f"The diagnosis is saved in {shown(saved)}. Looking for a patch.")
 
     def tried(self, trial: Trial) -> None:
         self.say(f"  {trial_title(trial)}{' on the GPU' * (trial.device == 'gpu')}: {trial.outcome}")

@@ -1,0 +1,163 @@
+"""Makes two of an `if`, so that a barrier can stand between them, where all threads reach it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tree_sitter import Node
+
+from kbisect.code.source import contains, declared_name, text_of, walk
+from kbisect.repair.edits import Edit, Lines
+from kbisect.repair.expression import Expression
+from kbisect.repair.structure import name_not_in, scope_of, statements_in, words_in
+
+if TYPE_CHECKING:
+    from kbisect.repair.place import Place
+
+_Halves = tuple[list[str], list[str]]
+
+_NEEDS_NO_THREAD = re.compile(r"\b(__shared__|constexpr|static|extern)\b")
+
+
+class _WouldChangeMeaning(Exception):
+    pass
+
+
+def cut(branch: Place, lines: Lines, at: Sequence[Place], instead: bool) -> list[Edit]:
+    cutter = _Cutter(branch, [each.statement for each in at], instead)
+    try:
+        upper, lower = cutter.halves(branch.statement)
+    except _WouldChangeMeaning:
+        return []
+    whole = [*cutter.above, *upper, *lines, *lower]
+    names = walk(scope_of(branch.statement), "identifier")
+    clashes = any(text_of(each) in cutter.names and not contains(branch.statement, each) for each in names)
+    if clashes or (cutter.above and branch.source.macro):
+        whole = ["{", *(f"\t{each}" if each else "" for each in whole), "}"]
+    return branch.replace(whole)
+
+
+class _Cutter:
+    def __init__(self, branch: Place, at: Sequence[Node], instead: bool) -> None:
+        self._branch, self._editor, self._at, self._instead = branch, branch.editor, at, instead
+        self.above: list[str] = []  # the variables that both halves use
+        self.names: set[str] = set()
+        end = max(each.start_byte for each in at)
+        declared = (each for each in walk(branch.statement, "init_declarator") if each.start_byte < end)
+        self._unsettled = set(map(declared_name, declared))
+        self._changed = {each.name for each in _maybe_changed(branch) if each.node.start_byte < end}
+
+    def halves(self, node: Node) -> _Halves:
+        if node.type == "if_statement":
+            return self._of_branch(node)
+        statements = statements_in(node)
+        holder = next((each for each in statements if any(contains(each, one) for one in self._at)), None)
+        if not holder:
+            return self._editor.contents_of(node) if statements else [], []
+        if node.type != "compound_statement":
+            if node not in self._at:  # a loop, or a branch of the preprocessor
+                raise _WouldChangeMeaning
+            return [], [] if self._instead else self._editor.lines_of(node)
+        index = statements.index(holder)
+        start, upper = node.start_byte + 1, list[str]()
+        for each in statements[:index]:
+            if each.type == "declaration" and self._is_used_below(each, holder, node):
+                upper += self._editor.lines_between(start, each.start_byte, each) + self._hoist(each, node)
+                start = each.end_byte
+        end = self._editor.end_with_comment(statements[index - 1]) if index else start
+        upper += self._editor.lines_between(start, end, holder)
+        if holder not in self._at:
+            first, second = self.halves(holder)
+            upper += self._editor.lines_between(end, holder.start_byte, holder) + first
+            end = holder.end_byte
+        else:
+            second, end = [], holder.end_byte if self._instead else end
+        has_more = any(each.start_byte >= end for each in statements)
+        return upper, second + (self._editor.lines_between(end, node.end_byte - 1, holder) * has_more)
+
+    def _of_branch(self, node: Node) -> _Halves:
+        place, clause = self._branch.at(node), node.child_by_field_name("condition")
+        if not clause or clause.child_by_field_name("initializer") or any(walk(clause, "declaration")):
+            raise _WouldChangeMeaning
+        otherwise = node.child_by_field_name("alternative")
+        sides = [place.inside.statement, *(otherwise.named_children[-1:] if otherwise else ())]
+        uppers, lowers = zip(*map(self.halves, sides), strict=True)
+        keyword = "if constexpr" if any(each.type == "constexpr" for each in node.children) else "if"
+        test, first = str(place.condition), []
+        if keyword == "if" and any(uppers) and any(lowers) and not self._is_steady(place.condition):
+            name = name_not_in(" ".join([text_of(scope_of(node)), *self.names]), "taken")
+            self.names.add(name)
+            if place == self._branch:
+                first = [f"const bool {name} = {test};"]
+            else:
+                self.above.append(f"bool {name} = false;")
+                first = [f"{name} = {test};"]
+            test = name
+        return first + self._branch_of(keyword, test, *uppers), self._branch_of(keyword, test, *lowers)
+
+    def _branch_of(self, keyword: str, test: str, taken: Lines, otherwise: Lines = ()) -> list[str]:
+        block = self._editor.block
+        if not taken:
+            return block(f"{keyword} (!({test}))", otherwise) if otherwise else []
+        lines = block(f"{keyword} ({test})", taken)
+        return [*lines[:-1], *block("} else", otherwise)] if otherwise else lines
+
+    def _is_steady(self, value: Expression) -> bool:
+        """Is it the same on both sides of the cut?"""
+        names = set(map(text_of, walk(value.node, "identifier")))
+        return value.is_plain and not names & (self._changed | self._branch.shared_names)
+
+    def _is_used_below(self, declaration: Node, holder: Node, block: Node) -> bool:
+        below = self._branch.source.data[holder.start_byte : block.end_byte].decode(errors="replace")
+        needed = words_in(declaration) if _NEEDS_NO_THREAD.search(text_of(declaration)) else set()
+        return bool((_names(declaration) & set(re.findall(r"\w+", below))) or "constexpr" in needed)
+
+    def _hoist(self, declaration: Node, block: Node) -> list[str]:
+        """Declares its variables above the `if`. Gives what is left in its place."""
+        names = _names(declaration)
+        uses = (each for each in walk(self._branch.statement, "identifier") if text_of(each) in names)
+        if any(not declaration.start_byte <= each.start_byte < block.end_byte for each in uses):
+            raise _WouldChangeMeaning  # it would hide another of its name
+        self.names |= names
+        declarators = declaration.children_by_field_name("declarator")
+        values = [Expression(value) for each in declarators if (value := each.child_by_field_name("value"))]
+        if _NEEDS_NO_THREAD.search(text_of(declaration)) or all(
+            self._is_steady(each)
+            and not words_in(each.node) & self._unsettled
+            and not re.search("[/%]", str(each))
+            for each in values
+        ):
+            self.above += self._editor.lines_of(declaration)
+            self._unsettled -= names
+            return []
+        kind = text_of(declaration)[: declarators[0].start_byte - declaration.start_byte].strip()
+        return [line for each in declarators for line in self._declare_apart(kind, each)]
+
+    def _declare_apart(self, kind: str, declarator: Node) -> list[str]:
+        if not (value := declarator.child_by_field_name("value")):
+            self.above.append(f"{kind} {text_of(declarator)};")
+            return []
+        name, form = declared_name(declarator), text_of(declarator.children[0])
+        if re.search(r"\bauto\b", kind) or re.search(r"[\[&(]", form) or value.type.endswith("_list"):
+            raise _WouldChangeMeaning
+        is_pointer = "*" in form
+        kind, form = (kind, _not_const(form)) if is_pointer else (_not_const(kind), form)
+        self.above.append(f"{kind} {form}{{}};")
+        first, *rest = self._editor.lines_of(value)
+        return "\n".join([f"{name} = {first}", *rest, ";"]).replace("\n;", ";").split("\n")
+
+
+def _not_const(text: str) -> str:
+    return re.sub(r"\bconst\b\s*(?![^<]*>)", "", text).strip()
+
+
+def _names(declaration: Node) -> set[str]:
+    return set(map(declared_name, declaration.children_by_field_name("declarator")))
+
+
+def _maybe_changed(place: Place) -> list[Expression]:
+    """A call may take a variable by reference, or by its address."""
+    arguments = (each for call in place.expressions("call_expression") for each in call.operands)
+    return place.targets + [each for each in arguments if re.fullmatch(r"&?\w+", each.compact)]

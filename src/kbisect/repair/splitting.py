@@ -1,0 +1,152 @@
+"""Parts a step that reads its neighbours' elements and writes its own, so that a barrier can go between."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from tree_sitter import Node
+
+from kbisect.code.source import LOOPS, ancestors, contains, declared_name, enclosing, text_of, walk
+from kbisect.repair.edits import Edit
+from kbisect.repair.expression import Expression
+from kbisect.repair.structure import BRANCHES, name_not_in, scope_of, words_in
+
+if TYPE_CHECKING:
+    from kbisect.repair.place import Place
+
+
+def neighbours(place: Place) -> list[Expression]:
+    own = _own_elements(place)
+    arrays, texts = {each.name for each in own}, {each.compact for each in own}
+    return [each for each in place.elements if each.name in arrays and each.compact not in texts]
+
+
+def step_around(place: Place) -> Place:
+    step = place
+    for branch in place.branches:
+        if place.loops[:1] != branch.loops[:1] or branch.barrier_calls or not _can_read_first(branch):
+            break
+        step = branch
+    return step
+
+
+def in_step(places: Iterable[Place], barrier: str) -> list[Edit]:
+    """Makes the threads take these statements together, as the lanes of a warp did before Volta.
+
+    All read before any writes, and all write before any goes on (NVIDIA, "Using CUDA Warp-Level
+    Primitives", listing 8). Every thread computes what it did then.
+    """
+    steps = list(dict.fromkeys(step_around(each) for each in places))
+    steps = [
+        each
+        for each in steps
+        if not any(each != one and each.source is one.source and each in one for one in steps)
+    ]
+    edits = []
+    for step in (each for each in steps if not each.is_barrier):
+        split = _reading_first(step, barrier)
+        if step.neighbours and not split:
+            return []
+        after = [] if step.next and step.next.is_barrier else [barrier]
+        lines = [*(split or step.lines), *after]
+        if split and (steps[1:] or step.source.macro) and step.siblings[1:]:
+            lines = ["{", *(f"\t{each}" if each else "" for each in lines), "}"]
+        edits += step.replace(lines) if split or after else []
+    return edits
+
+
+def _reading_first(step: Place, barrier: str) -> list[str]:
+    """Nothing if it reads no neighbour, or if its reads cannot go first."""
+    if not (reads := neighbours(step)) or not _can_read_first(step):
+        return []
+    editor, lines, names = step.editor, list[str](), dict[str, str]()
+    # A macro's variable must not hide one of its arguments.
+    taken = (
+        step.source.data.decode(errors="replace") if step.source.macro else text_of(scope_of(step.statement))
+    )
+    for read in reads:
+        if read.compact not in names:
+            name = names[read.compact] = name_not_in(" ".join([taken, *names.values()]), "theirs")
+            if conditions := _conditions(read, step):
+                load = editor.guarded(" && ".join(conditions), [f"{name} = {read};"])
+                lines += [f"{read.element_type} {name}{{}};", *load]
+            else:
+                lines.append(f"const auto {name} = {read};")
+    body = "\n".join(step.lines)
+    for read in sorted(reads, key=lambda each: -len(str(each))):
+        body = _replaced(body, str(read), names[read.compact])
+    return [*lines, barrier, *body.split("\n")]
+
+
+def _replaced(text: str, old: str, new: str) -> str:
+    first, *rest = text.split(old)
+    for piece in rest:
+        first += (old if first[-1:].isalnum() or first.endswith(("_", ".", "->")) else new) + piece
+    return first
+
+
+def _own_elements(place: Place) -> list[Expression]:
+    """Those that it assigns to or, in a call that stands alone, is given first."""
+    own = [each for target in place.targets for each in target.elements[:1] if each.name == target.name]
+    for statement in place.find("expression_statement"):
+        if (call := Expression(statement.statement.children[0])).node.type == "call_expression":
+            own += [each.bare for each in call.operands[:1] if each.bare.index]
+    return own
+
+
+def _can_read_first(step: Place) -> bool:
+    """Would each read give the same at the step's start? It would not after a store to its array."""
+    if any(walk(step.statement, *BRANCHES)) or any(each.is_loop for each in step.find(*LOOPS)):
+        return False
+    changes = [*step.targets, *_own_elements(step)]
+    declared = set(map(declared_name, walk(step.statement, "init_declarator")))
+    guards: dict[str, list[str]] = {}
+    for read in neighbours(step):
+        conditions = _conditions(read, step)
+        first = guards.setdefault(read.compact, conditions)
+        inputs = words_in(read.node) | {
+            word for each, _ in _tests(read, step) for word in words_in(each.node)
+        }
+        done = {each.name for each in changes if _end_of_statement(each.node) <= read.node.start_byte}
+        if conditions[: len(first)] != first or read.has_effects or words_in(read.node) & done:
+            return False
+        if inputs & declared or any(each.has_effects for each, _ in _tests(read, step)):
+            return False
+    return True
+
+
+def _end_of_statement(node: Node) -> int:
+    return (enclosing(node, "expression_statement", "declaration") or node).end_byte
+
+
+def _conditions(read: Expression, step: Place) -> list[str]:
+    """Those that keep it within its array. One that looks at the changing data cannot be asked ahead."""
+    arrays = {each.name for each in _own_elements(step)}
+    tests = [each for each in _tests(read, step) if not any(one.name in arrays for one in each[0].elements)]
+    return [
+        f"!{test.enclosed}" if not holds else test.enclosed if tests[1:] else str(test)
+        for test, holds in reversed(tests)
+    ]
+
+
+def _tests(read: Expression, step: Place) -> Iterator[tuple[Expression, bool]]:
+    """What is asked on the way to it, innermost first, and the answer that leads there."""
+    inner = read.node
+    for outer in ancestors(inner):
+        if not contains(step.statement, outer):
+            return
+        operator, part = Expression(outer).operator, outer.child_by_field_name
+        if outer.type in ("if_statement", "conditional_expression") and inner != part("condition"):
+            yield from _parts(step.at(outer).condition, inner == part("consequence"))
+        elif operator in ("&&", "||") and inner == part("right"):
+            yield from _parts(Expression(outer).operands[0], operator == "&&")
+        inner = outer
+
+
+def _parts(test: Expression, holds: bool) -> Iterator[tuple[Expression, bool]]:
+    if test.bare.operator == ("&&" if holds else "||"):
+        for each in reversed(test.bare.operands):
+            yield from _parts(each, holds)
+    else:
+        yield test.bare, holds
