@@ -5,7 +5,6 @@ Does: puts a barrier between them. Inside an `if` that not all threads take, it 
 Why: without one, a thread may read a slot that its neighbour has not filled yet.
 """
 
-import re
 from collections.abc import Iterator
 
 from kbisect.rules import Edit, Expression, Node, Place, Problem, Sighting, Source, walk
@@ -22,7 +21,10 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
 
 def scan(source: Source, function: Node) -> Iterator[Sighting]:
     kernel = Place(source, function)
-    for block in kernel.blocks if kernel.shared_names else ():
+    # A kernel's volatile parameter points to global memory.
+    shared = kernel.shared_names.difference(kernel.signature[1] if kernel.is_in_kernel else ())
+    own = {each.compact for each in kernel.targets if each.index} if shared else set()
+    for block in kernel.blocks if shared else ():
         written: dict[str, set[str]] = {}
         for place in block.body:
             end = place.statement.end_byte
@@ -33,6 +35,8 @@ def scan(source: Source, function: Node) -> Iterator[Sighting]:
             ]
             # `if (t == 0) use(s[0])` reads the thread's own element.
             loads = [each for each in loads if each.varies_by_thread or not place.at(each.node).is_divergent]
+            loads = [each for each in loads if not (each.compact in own and each.varies_by_thread)]
+            loads = [each for each in loads if not _is_in_upper_half(each, block)]
             foreign = [
                 each for each in loads if each.name in written and _shape(each) not in written[each.name]
             ]
@@ -46,7 +50,7 @@ def scan(source: Source, function: Node) -> Iterator[Sighting]:
                 written.clear()
                 continue
             for store in stores:
-                if store.name in kernel.shared_names and store.varies_by_thread:
+                if store.name in shared and store.varies_by_thread:
                     written.setdefault(store.name, set()).add(_shape(store))
 
 
@@ -57,8 +61,33 @@ def _calls_that_may_wait(place: Place) -> list[Node]:
     return [call.node for call in place.barrier_calls] + alone
 
 
-def _shape(element: Expression) -> str:
+def _is_in_upper_half(element: Expression, block: Place) -> bool:
+    """Under `if (t < k)`, nobody writes at `t + k`."""
+    bounds = (each.condition for each in block.branches if each.condition.operator == "<")
+    return any("+".join(side.compact for side in each.operands) in element.compact for each in bounds)
+
+
+def _shape(part: Expression) -> str:
     """Its text less all that is the same for every thread. Elements of one shape may be a thread's own."""
-    names = map(Expression, walk(element.node, "identifier", "field_expression"))
-    own = {str(each) for each in names if each.varies_by_thread}
-    return re.sub(r"[\w.]+", lambda word: word[0] if word[0] in own else "_", element.compact)
+    if not (part := part.bare).varies_by_thread:
+        return "_"
+    if part.operator in ("+", "-") and part.node.type == "binary_expression":
+        # A step by whole rows stays in the thread's own column.
+        terms = [(sign, each) for sign, each in _terms(part, "+") if not _is_row_step(each)]
+        shapes = {(sign if each.varies_by_thread else "+") + _shape(each) for sign, each in terms}
+        return "".join(sorted(shapes)).removeprefix("+")
+    if part.node.type in ("identifier", "field_expression", "call_expression"):
+        return part.compact
+    return f"{part.operator}({','.join(map(_shape, part.operands))})"
+
+
+def _terms(total: Expression, sign: str) -> list[tuple[str, Expression]]:
+    if (total := total.bare).operator not in ("+", "-") or total.node.type != "binary_expression":
+        return [(sign, total)]
+    left, right = total.operands[0], total.operands[-1]
+    return _terms(left, sign) + _terms(right, "+" if sign == total.operator else "-")
+
+
+def _is_row_step(term: Expression) -> bool:
+    is_product = term.operator == "*" and not any(each.compact.isdigit() for each in term.operands)
+    return is_product and term.node.type == "binary_expression" and not term.varies_by_thread

@@ -17,7 +17,7 @@ COST = 21
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
     yield from _between(problem, in_caller=False)
-    for first, last in problem.helper_spans:
+    for first, last in problem.helper_spans if _may_be_called_again(problem) else ():
         yield from _at_the_ends(problem, first, last)
     yield from _between(problem, in_caller=True)
 
@@ -41,6 +41,16 @@ def _between(problem: Problem, in_caller: bool) -> Iterator[list[Edit]]:
                 yield loop.body[0].insert_before([barrier])
 
 
+def _may_be_called_again(problem: Problem) -> bool:
+    callers = [place for chain in problem.chains for place in chain if problem.is_in_caller(place)]
+    callees = ([call.operator for call in each.expressions("call_expression")] for each in callers)
+    return (
+        any(map(problem.is_in_caller, [*problem.loops, *(gap.below for gap in problem.gaps)]))
+        or any(len(set(each)) < len(each) for each in callees)  # twice in one statement
+        or not any(each.is_in_kernel for each in callers)  # one that is not inlined hides its callers
+    )
+
+
 def _at_the_ends(problem: Problem, first: Place, last: Place) -> Iterator[list[Edit]]:
     """The helper waits when it is done with the memory or, where it returns that, before it starts."""
     first, last = (_reached_by_all(each) for each in (first, last))
@@ -50,13 +60,10 @@ def _at_the_ends(problem: Problem, first: Place, last: Place) -> Iterator[list[E
     if first.source.macro and first == last and not first.neighbours:
         return  # it may stand for an expression
     whole = first.at(first.function) if first.function else last
-    returns = [
-        each for each in whole.find("return_statement") if each.statement.start_byte < last.statement.end_byte
-    ]
+    span = range(first.statement.start_byte, last.statement.end_byte)
+    returns = any(each.statement.start_byte in span for each in whole.find("return_statement"))
     for barrier in problem.barriers(last):
-        if not any(each.statement.end_byte > first.statement.start_byte for each in returns):
-            yield last.insert_after([barrier])
-        yield first.insert_before([barrier])
+        yield first.insert_before([barrier]) if returns else last.insert_after([barrier])
 
 
 def _reached_by_all(place: Place) -> Place:

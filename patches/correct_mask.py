@@ -138,7 +138,12 @@ def _alike(place: Place, use: _Use) -> list[_Use]:
 
 
 def _for_all_alike(place: Place, use: _Use, mask: str) -> list[Edit]:
-    return [edit for each in _alike(place, use) if str(use.mask) != mask for edit in each.with_mask(mask)]
+    return [
+        edit
+        for each in _alike(place, use)
+        if str(use.mask).lower().rstrip("u") != mask.rstrip("u")
+        for edit in each.with_mask(mask)
+    ]
 
 
 def _with_a_vote(use: _Use, kept: str) -> list[Edit]:

@@ -35,16 +35,16 @@ def _moves(barrier: Place) -> Iterator[list[Edit]]:
             if holder.condition.varies_by_thread:
                 yield barrier.remove() + holder.insert_after(barrier.lines)
             return
-        is_outermost = holder.condition.varies_by_thread and not holder.is_divergent
-        if holder.statement.parent and holder.statement.parent.type == "else_clause" and not is_outermost:
+        if holder.statement.parent and holder.statement.parent.type == "else_clause":
             continue
         if any(each.condition.varies_by_thread for each in holder.branches if each.loops == holder.loops):
             continue  # it has further to go
         twins = [each for each in holder.find("expression_statement") if str(each) == str(barrier)]
         removal = [edit for each in twins for edit in each.remove()]
-        if all(_is_at(each, holder, -1) for each in twins):
+        has_room = bool(holder.previous or holder.next) and not holder.source.macro  # or it needs braces
+        if has_room and all(_is_at(each, holder, -1) for each in twins):
             yield removal + holder.insert_after(barrier.lines)
-        elif all(_is_at(each, holder, 0) for each in twins):
+        elif has_room and all(_is_at(each, holder, 0) for each in twins):
             yield removal + holder.insert_before(barrier.lines)
         else:
             yield holder.cut(barrier.lines, twins, instead=True)

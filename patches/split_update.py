@@ -46,7 +46,9 @@ def _untested_split(place: Place) -> list[Edit]:
     distances = [re.search(r"-(\d+)\]", read.compact) for each in steps for read in each.neighbours]
     is_warps = all(each and int(each[1]) < 32 for each in distances)
     has_barrier = any(each.next and each.next.is_barrier for each in steps[:-1])
-    return in_step(steps, "__syncwarp();" if is_warps and not has_barrier else "__syncthreads();")
+    barrier = "__syncwarp();" if is_warps and not has_barrier else "__syncthreads();"
+    above = steps[0].previous
+    return in_step(steps, barrier) + (above.insert_after([barrier]) if above and not above.is_barrier else [])
 
 
 def _overlap(place: Place, written: Expression, read: Expression) -> bool:

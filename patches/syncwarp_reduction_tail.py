@@ -41,7 +41,8 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
         barrier = _barrier([place, *callers])
         narrowed = _narrowed(place, barrier) if _needs_only_first_lanes(place, callers) else []
         steps = in_macros if place.source.macro else _tail(place)
-        together = in_step(steps, barrier) if any(each.step.neighbours for each in steps) else []
+        is_tail = any(each.step.neighbours for each in steps) or len(steps) > 2
+        together = in_step(steps, barrier) if is_tail else []
         forms += (
             [narrowed, together] if is_one_warp or _knows_its_lane(place, callers) else [together, narrowed]
         )
@@ -62,6 +63,13 @@ def scan(source: Source, function: Node) -> Iterator[Sighting]:
         barrier = "__syncthreads();" if is_wide else _barrier([place])
         may_narrow = _needs_only_first_lanes(place, []) and _knows_its_lane(place, [])
         edits = _narrowed(place, barrier) if may_narrow else in_step(_tail(place), barrier)
+        first = loop or steps[0]
+        if (
+            edits
+            and first.previous
+            and any(each.name == place.targets[0].name for each in first.previous.targets)
+        ):
+            edits += [] if first.previous.barrier_calls else first.previous.insert_after([barrier])
         yield Sighting(node, "a warp reduces with nothing to keep its threads in step", edits)
 
 
@@ -95,10 +103,13 @@ def _is_guarded(place: Place) -> bool:
 
 
 def _needs_only_first_lanes(place: Place, callers: Sequence[Place]) -> bool:
-    """A scan, whose distances grow, needs all lanes. So does code that then uses each lane's element."""
+    """A shift needs all lanes. So do a scan, whose distances grow, and code that reads each sum."""
     steps = [place] if _tail_loop(place) else _written_out(place)
     if all(map(_is_guarded, steps)):
         return True
+    is_lone = not steps[1:] and not _tail_loop(place) and not place.source.macro
+    if is_lone or not all(_combines(each.step) for each in steps):
+        return False
     offsets = [_offset(each) or "" for each in steps]
     if place.source.macro:
         uses = re.compile(rf"\b{place.signature[0]}\s*\([^;()]*?(\d+)[^;()]*\)")
@@ -106,6 +117,15 @@ def _needs_only_first_lanes(place: Place, callers: Sequence[Place]) -> bool:
         offsets += uses.findall(b"".join(texts).decode(errors="replace"))
     grows = any(one.isdigit() and other == str(2 * int(one)) for one, other in pairwise(offsets))
     return not grows and not any(map(_is_read_by_each_lane, (steps[-1], *callers)))
+
+
+def _combines(step: Place) -> bool:
+    """Does it join the neighbour's element to what the lane has?"""
+    changes = step.expressions("assignment_expression")
+    own = [each.compact for each in step.targets]
+    return any(each.operator != "=" for each in changes) or any(
+        Expression(step.statement).compact.count(each) > 1 for each in own
+    )
 
 
 def _is_read_by_each_lane(place: Place) -> bool:
@@ -130,7 +150,7 @@ def _is_read_by_each_lane(place: Place) -> bool:
 
 
 def _knows_its_lane(place: Place, callers: Sequence[Place]) -> bool:
-    """Is it plain what to compare with the offset? Where each warp has its own part, the index will not do."""
+    """Is it plain what to compare with the offset? Not the index, if each warp has its own part."""
     if not (step := next(_steps(place), None)) or _is_guarded(place):
         return True
     if limit := _limit(_outermost(place)):

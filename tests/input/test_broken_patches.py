@@ -1,6 +1,7 @@
 """Rules that are broken, and patches that reach outside the project."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,7 @@ def proposed(project, body):
     hazard = Hazard(Cause.RACE, "race", None, Frame("reverse", str(project.root / "lib.cu"), 3))
     library = library_with(project, f"def propose(problem):\n    {body}")
     sources = Sources(project.root, find_toolkit(), [], lambda file: b"kept" if file.exists() else None)
-    return library.candidates(hazard, [], sources)
+    return library.candidates(hazard, [], sources), library.failures.get("mine", "")
 
 
 @pytest.mark.parametrize(
@@ -73,18 +74,18 @@ def test_rule_that_cannot_be_loaded(project, text, words):
     ],
 )
 def test_rule_that_proposes_nonsense(project, outside, body, words):
-    with pytest.raises(CannotJudge, match=rf"^the rule .*mine\.py .*{words}"):
-        proposed(project, body)
+    candidates, failure = proposed(project, body)
+    assert not candidates and re.match(rf"the rule .*mine\.py .*{words}", failure)
 
 
 def test_rule_that_never_stops_proposing_is_cut_off(project, outside):
-    assert len(proposed(project, f"while True: yield [{EDIT.format('lib.cu')}]")) == 1000
+    assert len(proposed(project, f"while True: yield [{EDIT.format('lib.cu')}]")[0]) == 1000
 
 
 @pytest.mark.parametrize("name", OUTSIDE)
 def test_rule_that_edits_outside(project, outside, name):
-    with pytest.raises(CannotJudge, match="outside the project"):
-        proposed(project, f"yield [{EDIT.format(name.format(outside=outside))}]")
+    candidates, failure = proposed(project, f"yield [{EDIT.format(name.format(outside=outside))}]")
+    assert not candidates and "outside the project" in failure
 
 
 @pytest.mark.parametrize(

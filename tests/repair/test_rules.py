@@ -73,6 +73,10 @@ def after(line, *added):
     return {line: line + "".join(f"\n{indent}{each}" for each in added)}
 
 
+def in_step(offset):
+    return [f"const auto theirs = s[t + {offset}];", "__syncwarp();", "s[t] += theirs;", "__syncwarp();"]
+
+
 @dataclass
 class Case:
     rule: str
@@ -104,7 +108,10 @@ CASES = {
             "    while (k) {\n      s[t] += s[t + k];\n      k /= 2;\n    }\n  }\n"
         ),
         race("s[t + k]", reach="warp"),
-        [{"s[t] += s[t + k];": "if (t < k) s[t] += s[t + k];\n      __syncwarp();"}],
+        [
+            {"s[t] += s[t + k];": "if (t < k) s[t] += s[t + k];\n      __syncwarp();"},
+            {"s[t] += s[t + k];": "\n      ".join(in_step("k"))},
+        ],
     ),
     "tail written out": Case(
         "syncwarp-reduction-tail",
@@ -112,7 +119,8 @@ CASES = {
         race("s[t + 16]", reach="warp"),
         [
             after("    s[t] += s[t + 32];", "__syncwarp();")
-            | {"s[t] += s[t + 16];": "if (t < 16) s[t] += s[t + 16];\n    __syncwarp();"}
+            | {"s[t] += s[t + 16];": "if (t < 16) s[t] += s[t + 16];\n    __syncwarp();"},
+            {f"s[t] += s[t + {k}];": "\n      ".join(["{", *in_step(k)]) + "\n    }" for k in (32, 16)},
         ],
     ),
     "tail as a macro for each step": Case(
@@ -123,7 +131,8 @@ CASES = {
             {
                 "s[t] += s[t + k]": "do { \\\n        if (t < (k)) s[t] += s[t + k]; \\\n"
                 "        __syncwarp(); \\\n    } while (0)"
-            }
+            },
+            {"s[t] += s[t + k]": " \\\n        ".join(["do {", *in_step("k")]) + " \\\n    } while (0)"},
         ],
     ),
     "tail of conditional updates under half a warp": Case(
@@ -139,7 +148,13 @@ CASES = {
                     "#pragma unroll\n  for (int k = 16; k > 0; k >>= 1) {\n    if (t < k) {\n"
                 ),
                 "      }\n    }\n": "      }\n    }\n    __syncwarp();\n",
-            }
+            },
+            {
+                "if (s[t + k] > s[t]) {\n        s[t] = s[t + k];\n      }": (
+                    "const auto theirs = s[t + k];\n      __syncwarp(0xffff);\n"
+                    "      if (theirs > s[t]) {\n        s[t] = theirs;\n      }\n      __syncwarp(0xffff);"
+                )
+            },
         ],
     ),
     "tail is no cure between warps": Case("syncwarp-reduction-tail", kernel(HALVING), race("s[t + k]"), []),
@@ -186,14 +201,18 @@ CASES = {
         race("s[t] =", "out[t]"),
         [
             {"two\n": "two\n  }\n  __syncthreads();\n  if (t < 100) {\n"},
-            {"two\n": "two\n    __syncthreads();\n"},
         ],
     ),
-    "branch is not cut between a variable and its use": Case(
+    "variable is carried over the cut": Case(
         "barrier-after-write",
         kernel("  if (t < 100) {\n    int other = 99 - t;\n    s[t] = in[t];\n    out[t] = s[other];\n  }\n"),
         race("s[t] =", "out[t]"),
-        [after("    s[t] = in[t];", "__syncthreads();")],
+        [
+            {
+                "  if (t < 100) {\n    int other = 99 - t;\n": "  int other = 99 - t;\n  if (t < 100) {\n",
+                "in[t];\n": "in[t];\n  }\n  __syncthreads();\n  if (t < 100) {\n",
+            }
+        ],
     ),
     "barrier on one side of an if": Case(
         "move-barrier-out-of-branch",
@@ -300,8 +319,6 @@ CASES = {
             after("  int t = threadIdx.x;", "const unsigned lanes = __ballot_sync(0xffffffffu, t < 4);")
             | {"> 0)": "> 0, lanes)"},
             {"> 0)": "> 0, __activemask())"},
-            {"(mask, p)": "(0xffffffffu, p)"},
-            {"(mask, p)": "(__activemask(), p)"},
         ],
     ),
     "mask in inline assembly": Case(
@@ -340,7 +357,6 @@ CASES = {
                 "in[t];\n": "in[t];\n  }\n  __threadfence();\n  __syncthreads();\n"
                 "  if (blockIdx.x == 0 && t < 100) {\n"
             },
-            after("    out[2 + t] = in[t];", "__threadfence();", "__syncthreads();"),
             after("    out[2 + t] = in[t];", "__threadfence();", "__syncwarp();"),
             {"atomicExch(out + 1, 1);": "{\n      __threadfence();\n      atomicExch(out + 1, 1);\n    }"},
         ],
@@ -401,7 +417,6 @@ CASES = {
         race("to[at] <- store(box", "box[43 - t]"),
         [
             {"x[t])\n": "x[t])\n    cuda.syncthreads()\n    if t < 44:\n"},
-            after("        store(box, t, x[t])", "cuda.syncthreads()"),
         ],
     ),
     "numba: barrier that some skip": Case(
@@ -503,7 +518,9 @@ def test_macro_is_found_in_its_header(library, tmp_path):
     hazard = race("SHIFT")(stacks_in(tmp_path / "work.cu", text))
     sources = in_memory(tmp_path, {"work.cu": text, "shift.h": header})
     assert library.files_behind(hazard, sources) == [str(tmp_path / "shift.h"), str(tmp_path / "work.cu")]
-    assert [list(each.files) for each in library.candidates(hazard, [], sources)] == [[tmp_path / "shift.h"]]
+    assert {tuple(each.files) for each in library.candidates(hazard, [], sources)} == {
+        (tmp_path / "shift.h",)
+    }
 
 
 def test_pattern_is_mended_by_the_rule_that_saw_it(library, tmp_path):

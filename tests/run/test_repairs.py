@@ -325,7 +325,7 @@ def test_cutting_a_branch_keeps_its_comments(project):
     assert cut in (project.root / "app_test.cu").read_text()
 
 
-def test_patch_that_brings_a_divergent_barrier_is_broke(project):
+def test_barrier_is_kept_out_of_a_branch_that_declares_a_variable(project):
     body = (
         "  __shared__ int s[128];\n"
         "  int t = threadIdx.x;\n"
@@ -339,8 +339,9 @@ def test_patch_that_brings_a_divergent_barrier_is_broke(project):
     report = project.with_make(
         {"app_test.cu": one_file(kernel(body), "work<<<1, 128>>>(in, out);", "assert(host[0] == 99);")}
     ).run("app_test")
-    assert "broke" in [trial["outcome"] for trial in report["trials"]]
-    assert (report["verdict"], report["fix"]) == ("diagnosed", None)
+    assert [trial["outcome"] for trial in report["trials"]] == ["fixed"]
+    project.shell(f"git apply {report['fix']['path']}")
+    assert project.kbisect("scan").returncode == 0
 
 
 def test_race_is_no_fix_while_a_second_bug_remains(project):

@@ -28,6 +28,7 @@ DEVICE_CODE = re.compile(rb"__global__|__device__|threadIdx|__shared__")
 
 _NOT_SOURCES = ("CMakeFiles", "site-packages", "node_modules")
 _SIMPLE = ("expression_statement", "declaration", "return_statement")
+_BARE_MACROS = re.compile(r"(?:[A-Z_]\w*+\s*+(?:\([^;{}]*\)\s*+)?+)++")
 _LANGUAGE = Language(tree_sitter_cuda.language())
 _PRAGMA = re.compile(rb"^[ \t]*#[ \t]*pragma\b[^\r\n]*", re.M)
 _ATTRIBUTE = re.compile(
@@ -108,6 +109,13 @@ def arguments_of(call: Node) -> list[Node]:
 
 def is_statement(node: Node) -> bool:
     return node.type.endswith("_statement") or node.type in ("declaration", "for_range_loop")
+
+
+def is_bare_macro(node: Node) -> bool:
+    """Does it stand for statements, with no semicolon after it? The grammar takes that for an error."""
+    if not node.is_error or not node.parent or not node.parent.type.startswith(("compound_", "preproc_")):
+        return False
+    return bool(_BARE_MACROS.fullmatch(text_of(node))) and not re.search("UNROLL|PRAGMA", text_of(node))
 
 
 class Source:
@@ -226,6 +234,9 @@ class Source:
         statement = self.statement_at(line, column) or self.function_at(line)
         if not statement or statement.type in _SIMPLE:
             return statement
+        for each in walk(statement, "ERROR") if statement.has_error else ():
+            if is_bare_macro(each) and line_of(each) <= line <= each.end_point[0] + 1:
+                return each
         inner = [
             each
             for each in walk(statement, *_SIMPLE)

@@ -31,13 +31,15 @@ def changed_result(
         for place, step in enumerate(steps)
         if step.target and (step.witness.test == judge.test or not step.witness.failed)
     ]
+    is_renumbered = _renumbers(before[0], runs)
+    # Going back from a patch to host code takes a real rebuild, which a mere suspicion is not worth.
+    may_pass = not all(run.failed for run in before) or (is_renumbered and not patched.is_whole)
     with suppress(CannotRun):  # which shows nothing
-        if len(free) == len(steps) and not all(run.failed for run in before):
-            change = _in_print(judge, base, before, runs)
-            return change or (None if judge.baseline.failure else _in_memory(judge, base, steps, patched))
-        for control, run in (
-            _passing_with_less(judge, base, steps, free) if _renumbers(before[0], runs) else ()
-        ):
+        if len(free) == len(steps) and may_pass and (change := _in_print(judge, base, before, runs)):
+            return change
+        if not judge.baseline.failure:
+            return _in_memory(judge, base, steps, patched) if len(free) == len(steps) else None
+        for control, run in _passing_with_less(judge, base, steps, free) if is_renumbered else ():
             if change := _in_print(judge, control, [run], runs):
                 return change
     return None
@@ -62,7 +64,7 @@ def _in_print(
     for conditions in _variations(judge):
         if changed_print(runs, after) and all(each.conditions != conditions for each in runs):
             runs.append(judge.engine.observe(control, judge.test, conditions))
-    return changed_print(runs, after)
+    return None if all(each.failed for each in runs) else changed_print(runs, after)
 
 
 def _renumbers(before: Observation, after: Sequence[Observation]) -> bool:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _Halves = tuple[list[str], list[str]]
 
+_CONSTANT = re.compile(r"[A-Z][A-Z\d_]*|k[A-Z]\w*|(thread|block)Idx|(block|grid)Dim|warpSize|min|max")
 _NEEDS_NO_THREAD = re.compile(r"\b(__shared__|constexpr|static|extern)\b")
 
 
@@ -106,8 +107,9 @@ class _Cutter:
 
     def _is_steady(self, value: Expression) -> bool:
         """Is it the same on both sides of the cut?"""
-        names = set(map(text_of, walk(value.node, "identifier")))
-        return value.is_plain and not names & (self._changed | self._branch.shared_names)
+        names = [Expression(each) for each in walk(value.node, "identifier")]
+        is_local = all(each.is_private or _CONSTANT.fullmatch(str(each)) for each in names)
+        return value.is_plain and is_local and self._changed.isdisjoint(map(str, names))
 
     def _is_used_below(self, declaration: Node, holder: Node, block: Node) -> bool:
         below = self._branch.source.data[holder.start_byte : block.end_byte].decode(errors="replace")

@@ -50,6 +50,11 @@ def apply(edits: Iterable[Edit]) -> dict[Path, bytes]:
     return saved if len(saved) == len(by_file) else {}
 
 
+def overlap(one: Edit, other: Edit) -> bool:
+    is_in_one_file = one != other and one.source.path == other.source.path
+    return is_in_one_file and one.start < other.end and other.start < one.end
+
+
 def spliced(data: bytes, edits: Iterable[Edit]) -> bytes:
     limit = len(data)
     for edit in sorted(dict.fromkeys(edits), key=lambda each: (each.start, each.end), reverse=True):
@@ -133,9 +138,11 @@ class Editor:
 
     def insert_after(self, statement: Node, lines: Lines) -> list[Edit]:
         rest = _LINE_END.match(self.source.data, statement.end_byte)
-        if not rest or self.source.macro or not statement.parent or statement.parent.type not in BLOCKS:
+        parent, macro = statement.parent, self.source.macro
+        if not parent or parent.type not in BLOCKS or (macro and not neighbour(statement, 1)):
             return self.replace(statement, [*self.lines_of(statement), *lines])
-        return [Edit(self.source, rest.end(), rest.end(), self._laid_out(["", *lines], statement))]
+        end = rest.end() if rest and not macro else statement.end_byte
+        return [Edit(self.source, end, end, self._laid_out(["", *lines], statement))]
 
     def insert_before(self, statement: Node, lines: Lines) -> list[Edit]:
         """Above its comments and pragmas."""

@@ -97,14 +97,10 @@ def mend_within(root: Path, sightings: Iterable[Sighting]) -> tuple[dict[Path, b
     wanted: list[Edit] = []
     for sighting in sightings:  # each is mended whole or not at all
         new = [edit for edit in sighting.edits if edit not in wanted]
-        wanted += [] if any(_overlap(one, other) for one in new for other in wanted) else new
+        wanted += [] if any(edits.overlap(one, other) for one in new for other in wanted) else new
     refusals = {edit.source.path: out_of_bounds(edit.source.path, root) for edit in wanted}
     allowed = (edit for edit in wanted if not refusals[edit.source.path])
     return edits.apply(allowed), [each for each in refusals.values() if each]
-
-
-def _overlap(one: Edit, other: Edit) -> bool:
-    return one.source.path == other.source.path and one.start < other.end and other.start < one.end
 
 
 def _candidates(rule: Rule, problem: Problem, sources: Sources) -> Iterator[Candidate]:

@@ -18,8 +18,13 @@ if TYPE_CHECKING:
 
 def neighbours(place: Place) -> list[Expression]:
     own = _own_elements(place)
-    arrays, texts = {each.name for each in own}, {each.compact for each in own}
-    return [each for each in place.elements if each.name in arrays and each.compact not in texts]
+    arrays = set(map(_array_of, own))
+    texts = {each.compact for element in own for each in element.elements}
+    return [each for each in place.elements if _array_of(each) in arrays and each.compact not in texts]
+
+
+def _array_of(element: Expression) -> str:
+    return element.compact.partition("[")[0]
 
 
 def step_around(place: Place) -> Place:
@@ -111,9 +116,20 @@ def _can_read_first(step: Place) -> bool:
         done = {each.name for each in changes if _end_of_statement(each.node) <= read.node.start_byte}
         if conditions[: len(first)] != first or read.has_effects or words_in(read.node) & done:
             return False
+        if _may_be_changed(read, is_constant=not conditions):
+            return False
         if inputs & declared or any(each.has_effects for each, _ in _tests(read, step)):
             return False
     return True
+
+
+def _may_be_changed(read: Expression, is_constant: bool) -> bool:
+    """As in `swap(s[i], s[j])`, where a copy will not do. A constant copy would not compile there."""
+    holder = read.node.parent
+    if holder and holder.type == "argument_list":
+        statement = holder.parent and holder.parent.parent
+        return not is_constant and bool(statement and statement.type == "expression_statement")
+    return bool(holder and holder.type == "pointer_expression")
 
 
 def _end_of_statement(node: Node) -> int:

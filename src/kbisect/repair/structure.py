@@ -6,7 +6,15 @@ from itertools import chain, count
 
 from tree_sitter import Node
 
-from kbisect.code.source import ancestors, declared_name, enclosing, is_statement, text_of, walk
+from kbisect.code.source import (
+    ancestors,
+    declared_name,
+    enclosing,
+    is_bare_macro,
+    is_statement,
+    text_of,
+    walk,
+)
 
 CONDITIONALS = ("preproc_if", "preproc_ifdef")  # each is a statement of its block, and its own first branch
 BRANCHES = (*CONDITIONALS, "preproc_elif", "preproc_elifdef", "preproc_else")
@@ -21,6 +29,7 @@ def statements_in(body: Node) -> tuple[Node, ...]:
         each
         for each in body.named_children
         if (is_statement(each) and each.end_byte - each.start_byte > len(";"))
+        or is_bare_macro(each)
         or (each.type in CONDITIONALS and through_branches(each))
     )
 

@@ -22,7 +22,7 @@ from kbisect.repair.structure import scope_of
 
 _THREAD = re.compile(r"(hipT|t)hreadIdx(_[xyz])?|\w*thread_rank|(?i:\w*(?<!p)lane_?id\w*)|atomic[A-Z]\w*")
 # Of a parameter, a member or a macro, whose value is out of sight.
-_THREADS_NAME = re.compile(r"(\w+_)?(tid|lane|warp_?id|thread_?i(d|dx|ndex))_?", re.I)
+_THREADS_NAME = re.compile(r"(\w+_)?(tid|lane|warp_?id|local_?id|thread_?i(d|dx|ndex))_?", re.I)
 _SAME_FOR_ALL = re.compile(r"__syncthreads_\w+|size|num_threads|group_index")
 _CHOICES = ("if_statement", "switch_statement", "conditional_expression", *LOOPS)
 _CHANGES = ("assignment_expression", "update_expression")
@@ -81,12 +81,14 @@ class _Variables:
         return bool(is_plain) and declarator not in self._shared
 
     def choice_above(self, node: Node, within: Node | None = None) -> Node | None:
+        """If it must be `within` a node, no loop counts: the threads that are still in one agree."""
         for each in ancestors(node):
             if each.type in FUNCTIONS or (within and not contains(within, each)):
                 break
             test = each.child_by_field_name("condition") if each.type in _CHOICES else None
-            if test and test.start_byte > node.start_byte and each.type != "do_statement":
-                continue  # it is the start of a `for`
+            is_start = test and test.start_byte > node.start_byte and each.type != "do_statement"
+            if is_start or (within and each.type in LOOPS):
+                continue
             if test and not contains(test, node) and self.are_in(test):
                 return each
         return None
@@ -138,8 +140,9 @@ class _Variables:
             if target.type == "identifier" and self._key(target) not in self._shared:
                 pending.append((self._key(target), each))
         self._follow(pending)
-        self._varying.update(filter(None, map(self._threads_parameter, stores)))
-        self._follow(pending)
+        if not is_kernel(self._scope) and not self.are_in(self._scope):
+            self._varying.update(filter(None, map(self._threads_parameter, stores)))
+            self._follow(pending)
 
     def _follow(self, changes: list[tuple[object, Node]]) -> None:
         blocks: dict[object, Node] = dict(each for named in self._declared.values() for each in named)
@@ -154,20 +157,19 @@ class _Variables:
                     self._varying.add(key)
 
     def _threads_parameter(self, store: Node) -> object:
-        """Where all threads of a helper or a macro store to `s[i]`, each was given its own `i`."""
+        """Where a helper or a macro that names no thread stores to `s[i]`, each was given its own `i`."""
         array, indices = store.named_children[0], store.named_children[-1].named_children
         index = indices[0] if indices else store
         while index.type == "parenthesized_expression" and index.named_children:
             index = index.named_children[0]
-        if index.type != "identifier" or is_kernel(self._scope) or self.are_in(array):
+        if index.type != "identifier":
             return None
         declarator = self._declarator(index)
         is_given = not declarator or enclosing(declarator, "parameter_declaration")
         is_whole = store.parent and store.parent.type in _CHANGES and array.type != store.type
         is_constant = text_of(index).isupper()
-        if is_given and is_whole and not is_constant and not self._is_own_array(array):
-            return None if self.choice_above(store) else self._key(index)
-        return None
+        is_threads = is_given and is_whole and not is_constant and not self._is_own_array(array)
+        return self._key(index) if is_threads else None
 
     def _is_own_array(self, array: Node) -> bool:
         declarator = self._declarator(array)
@@ -183,7 +185,7 @@ class _Variables:
         }
         for jump in walk(self._scope, *ends):
             left = enclosing(jump, *ends[jump.type])
-            if left and not is_kernel(left) and self.choice_above(jump, left) not in (None, left):
+            if left and not is_kernel(left) and self.choice_above(jump, left):
                 yield jump, left
 
 

@@ -8,12 +8,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, starmap
 
 from tree_sitter import Node
 
 from kbisect.code.preprocessor import conditional_lines
 from kbisect.code.source import FUNCTIONS, LOOPS, Source, declared_name, enclosing, text_of, walk
-from kbisect.repair.edits import Edit, spliced
+from kbisect.repair.edits import Edit, overlap, spliced
 from kbisect.repair.place import Place
 from kbisect.repair.structure import BLOCKS
 from kbisect.repair.variation import is_kernel, thread_condition
@@ -23,6 +24,8 @@ Texts = Callable[[], Sequence[Source]]  # all in which a helper may be called
 
 def vetted(edits: Sequence[Edit], texts: Texts) -> list[Edit]:
     """The same, or tidier, or nothing."""
+    if any(starmap(overlap, combinations(edits, 2))):  # only a part of it would be made
+        return []
     groups: dict[object, list[Edit]] = {}
     for edit in edits:
         groups.setdefault((edit.source.path, edit.source.macro), []).append(edit)
