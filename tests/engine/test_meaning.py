@@ -22,14 +22,18 @@ def results(monkeypatch):
     """Has each run print `printed(schedule, whether a patch meddles)`, and write `written(...)`."""
     run = ScriptedHarness.run
 
-    def give(printed=lambda *_: "", written=None):
+    def give(printed=lambda *_: "", written=None, tests=("test",)):
         def with_results(self, test, conditions, context):
             seen, facts = (
                 run(self, test, conditions, context),
                 (conditions.schedule, b"meddle" in self.world.installed),
             )
             snapshot = snapshot_of(written(*facts)) if written and conditions.snapshot else None
-            return replace(seen, output=printed(*facts), trace=replace(seen.trace, snapshot=snapshot))
+            return replace(
+                seen,
+                output=printed(*facts) * (test.name in tests),
+                trace=replace(seen.trace, snapshot=snapshot),
+            )
 
         monkeypatch.setattr(ScriptedHarness, "run", with_results)
 
@@ -110,7 +114,7 @@ def test_users_own_diff_may_change_anything(results):
 
 @pytest.mark.parametrize(("other", "verdict"), [("a<2>", "diagnosed"), ("b", "fixed")])
 def test_patch_may_not_change_what_a_sound_test_of_its_kernel_prints(results, other, verdict):
-    results(lambda _, meddles: f"sum: {meddles:d}")
+    results(lambda _, meddles: f"sum: {meddles:d}", tests=["other"])
     tests = {"one": [Check(("a<1>",))], "other": [Check((other,))]}
     assert World(tests, [Race("a<1>", "meddle();")]).investigate()[0].verdict == verdict
 
