@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from samples import one_file
+from samples import ASSERTS, RACY, one_file
 from support import answer, check_schema
 
 pytestmark = pytest.mark.end_to_end
@@ -72,13 +72,13 @@ def test_interrupted_search_leaves_the_diagnosis_and_its_trials(project):
             yield problem.statements[0].insert_before([";"])
         open(".kbisect-pid", "w").write(str(os.getpid()))
     """
-    files = {"app_test.cu": one_file(BUTTERFLY, "work<<<1, 64>>>(in, out);", SUMS), "patches/mine.py": rule}
+    files = {"lib.cu": RACY, "app_test.cc": ASSERTS, "patches/mine.py": rule}
     # The project's own build first sees a patch when the search has found one.
-    build = "if grep -q syncwarp app_test.cu; then kill -INT $(cat .kbisect-pid); sleep 60; fi; make"
+    build = "if grep -q syncthreads lib.cu; then kill -INT $(cat .kbisect-pid); sleep 60; fi; make"
     done = project.with_make(files).kbisect("run", "--device", "cpu", "--build", build, "app_test")
     assert (done.returncode, project.changes()) == (130, ""), done.stderr
-    assert done.stderr.index("race: Threads of work") < done.stderr.index("mine on work")
+    assert done.stderr.index("race: Threads of reverse") < done.stderr.index("mine on reverse")
     check_schema(report := json.loads((project.root / ".kbisect/0001/report.json").read_text()), "run")
-    assert (answer(report), report["trials"][0]["patch"]) == (("diagnosed", "race", "work"), "mine")
+    assert (answer(report), report["trials"][0]["patch"]) == (("diagnosed", "race", "reverse"), "mine")
     assert [each for each in report["notes"] if "had not ended" in each]
-    assert "__syncwarp" in (project.root / ".kbisect/0001/partial-app_test.diff").read_text()
+    assert "__syncthreads" in (project.root / ".kbisect/0001/partial-app_test.diff").read_text()
