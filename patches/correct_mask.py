@@ -74,7 +74,7 @@ def _mends(problem: Problem, inner: _Use, outer: _Use) -> Iterator[list[Edit]]:
         yield _for_all_alike(outer.place, outer, _FULL)
     if may_widen or not is_outside:
         kept = f"{mask.enclosed} & " if mask and is_vote and not is_full and not is_outside else ""
-        yield _with_a_vote(outer, kept)
+        yield from _with_a_vote(outer, kept)
         yield _for_all_alike(outer.place, outer, f"{kept}__activemask()")
 
 
@@ -146,18 +146,13 @@ def _for_all_alike(place: Place, use: _Use, mask: str) -> list[Edit]:
     ]
 
 
-def _with_a_vote(use: _Use, kept: str) -> list[Edit]:
-    """Before the `if`s around the call, the lanes find out which of them will take the same side."""
+def _with_a_vote(use: _Use, kept: str) -> Iterator[list[Edit]]:
+    """Before an `if` around the call, the lanes find out which of them will take the same side."""
     place = use.place.at(use.call.node)
-    for branch in place.branches:
-        if branch.condition.has_effects:
-            break
-        if branch.condition.varies_by_thread or branch == place.branches[-1]:
-            is_taken = place in branch.inside
-            name = place.unused_name("lanes")
-            ballot = f"__ballot_sync({_FULL}, {branch.condition})"
-            vote = f"const unsigned {name} = {'' if is_taken else '~'}{ballot};"
-            return branch.insert_before([vote]) + _for_all_alike(
-                branch.inside if is_taken else place, use, kept + name
-            )
-    return []
+    # In a helper, it may not show which of them depends on the lane.
+    branches = [each for each in place.branches if each.condition.varies_by_thread][:1] or place.branches[:2]
+    for branch in (each for each in branches if not each.condition.has_effects):
+        is_taken, name = place in branch.inside, place.unused_name("lanes")
+        ballot = f"{'' if is_taken else '~'}__ballot_sync({_FULL}, {branch.condition})"
+        masks = _for_all_alike(branch.inside if is_taken else place, use, kept + name)
+        yield branch.insert_before([f"const unsigned {name} = {ballot};"]) + masks

@@ -24,6 +24,8 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
 
 def _fences(place: Place, signal: Place) -> Iterator[list[Edit]]:
     gap, alone = Gap.between(place, signal), signal.insert_before([_FENCE])
+    if signal.previous and "".join(str(signal.previous).split()) == "__threadfence_block();":
+        alone = signal.previous.replace([_FENCE])  # its scope is too narrow
     if gap and gap.below != signal and signal.is_divergent:  # one thread signals for others
         if b"sync" in place.source.data[place.statement.end_byte : signal.statement.start_byte]:
             yield alone

@@ -344,3 +344,16 @@ def test_only_memory_that_threads_share_gets_an_atomic(patches, target, count):
 )
 def test_scan_tells_sound_code_from_its_faulty_twin(scan, sound, faulty):
     assert [len(scan(kernel(f"{each}\n"))[0]) for each in (sound, faulty)] == [0, 1]
+
+
+def test_fence_of_too_narrow_a_scope_is_replaced(patches):
+    text = kernel("  out[2] = 1;\n  __threadfence_block();\n  atomicAdd(out, 1);\n  t = in[2];\n")
+    assert "out[2] = 1; __threadfence(); atomicAdd" in patches(text, race("out[2]", "in[2]", "grid"))[0]
+
+
+@pytest.mark.parametrize(
+    ("first", "is_split"), [("out[t] = 0", True), ("fill(s, t)", False), ("s[t] = 0", False)]
+)
+def test_read_is_not_moved_above_what_may_write_its_array(patches, first, is_split):
+    found = patches(kernel(f"  if (t < n) {{\n    {first};\n    s[t] += s[t ^ 1];\n  }}\n"), race("s[t] +="))
+    assert any("theirs" in each for each in found) == is_split

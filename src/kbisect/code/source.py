@@ -169,7 +169,7 @@ class Source:
         offsets = [sum(len(each) + 1 for each in self.lines[: line - 1]) for line in set(lines)]
         branches = {
             each.test: number
-            for each in self._unreadable
+            for each in (self._unreadable if offsets else ())
             for number, branch in enumerate(each.branches)
             if number and any(offset in branch for offset in offsets)
         }

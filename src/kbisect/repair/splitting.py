@@ -107,6 +107,11 @@ def _can_read_first(step: Place) -> bool:
     changes = [*step.targets, *_own_elements(step)]
     declared = set(map(declared_name, walk(step.statement, "init_declarator")))
     guards: dict[str, list[str]] = {}
+    arrays = {each.name for each in _own_elements(step)}
+    # One that is no step itself may store anywhere.
+    calls = [
+        each.node for each in step.expressions("call_expression") if each.has_effects and not each.elements
+    ]
     for read in neighbours(step):
         conditions = _conditions(read, step)
         first = guards.setdefault(read.compact, conditions)
@@ -118,7 +123,9 @@ def _can_read_first(step: Place) -> bool:
             return False
         if _may_be_changed(read, is_constant=not conditions):
             return False
-        if inputs & declared or any(each.has_effects for each, _ in _tests(read, step)):
+        if any(_end_of_statement(each) <= read.node.start_byte for each in calls):
+            return False
+        if inputs & (declared | (done - arrays)) or any(each.has_effects for each, _ in _tests(read, step)):
             return False
     return True
 
