@@ -70,7 +70,7 @@ def _is_in_upper_half(element: Expression, block: Place) -> bool:
 def _shape(part: Expression) -> str:
     """Its text less all that is the same for every thread. Elements of one shape may be a thread's own."""
     if not (part := part.bare).varies_by_thread:
-        return "_"
+        return "0" if part.compact.isdigit() else "_"  # a number is mostly a step to a neighbour
     if part.operator in ("+", "-") and part.node.type == "binary_expression":
         # A step by whole rows stays in the thread's own column.
         terms = [(sign, each) for sign, each in _terms(part, "+") if not _is_row_step(each)]

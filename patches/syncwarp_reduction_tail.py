@@ -63,13 +63,13 @@ def scan(source: Source, function: Node) -> Iterator[Sighting]:
         barrier = "__syncthreads();" if is_wide else _barrier([place])
         may_narrow = _needs_only_first_lanes(place, []) and _knows_its_lane(place, [])
         edits = _narrowed(place, barrier) if may_narrow else in_step(_tail(place), barrier)
-        first = loop or steps[0]
-        if (
-            edits
-            and first.previous
-            and any(each.name == place.targets[0].name for each in first.previous.targets)
-        ):
-            edits += [] if first.previous.barrier_calls else first.previous.insert_after([barrier])
+        above = (loop or steps[0]).previous
+        while above and above.statement.type == "declaration" and not above.elements:
+            above = above.previous
+        if edits and above and any(each.name == place.targets[0].name for each in above.targets):
+            edits += (
+                [] if above.barrier_calls else above.insert_after([barrier])
+            )  # for the first step's input
         yield Sighting(node, "a warp reduces with nothing to keep its threads in step", edits)
 
 

@@ -113,8 +113,8 @@ class _Cutter:
 
     def _is_used_below(self, declaration: Node, holder: Node, block: Node) -> bool:
         below = self._branch.source.data[holder.start_byte : block.end_byte].decode(errors="replace")
-        needed = words_in(declaration) if _NEEDS_NO_THREAD.search(text_of(declaration)) else set()
-        return bool((_names(declaration) & set(re.findall(r"\w+", below))) or "constexpr" in needed)
+        is_constant = "constexpr" in words_in(declaration)  # which the size of a hoisted array may need
+        return is_constant or not _names(declaration).isdisjoint(re.findall(r"\w+", below))
 
     def _hoist(self, declaration: Node, block: Node) -> list[str]:
         """Declares its variables above the `if`. Gives what is left in its place."""
