@@ -9,10 +9,10 @@ from kbisect.model import Cause
 from kbisect.repair.edits import Edit, Editor
 from kbisect.repair.expression import Expression
 from kbisect.repair.gap import Gap
+from kbisect.repair.lockstep import in_step
 from kbisect.repair.place import Place
 from kbisect.repair.problem import Problem
 from kbisect.repair.rule import Sighting
-from kbisect.repair.splitting import in_step
 
 __all__ = [
     "Cause",

@@ -1,20 +1,14 @@
 """Makes two of an `if`, so that a barrier can stand between them, where all threads reach it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tree_sitter import Node
 
 from kbisect.code.source import contains, declared_name, text_of, walk
-from kbisect.repair.edits import Edit, Lines
-from kbisect.repair.expression import Expression
+from kbisect.repair.edits import Edit, Editor, Lines
+from kbisect.repair.expression import Expression, condition_of
 from kbisect.repair.structure import name_not_in, scope_of, statements_in, words_in
-
-if TYPE_CHECKING:
-    from kbisect.repair.place import Place
 
 _Halves = tuple[list[str], list[str]]
 
@@ -26,27 +20,27 @@ class _WouldChangeMeaning(Exception):
     pass
 
 
-def cut(branch: Place, lines: Lines, at: Sequence[Place], instead: bool) -> list[Edit]:
-    cutter = _Cutter(branch, [each.statement for each in at], instead)
+def cut(editor: Editor, branch: Node, lines: Lines, at: Sequence[Node], instead: bool) -> list[Edit]:
+    cutter = _Cutter(editor, branch, at, instead)
     try:
-        upper, lower = cutter.halves(branch.statement)
+        upper, lower = cutter.halves(branch)
     except _WouldChangeMeaning:
         return []
     whole = [*cutter.above, *upper, *lines, *lower]
-    names = walk(scope_of(branch.statement), "identifier")
-    clashes = any(text_of(each) in cutter.names and not contains(branch.statement, each) for each in names)
-    if clashes or (cutter.above and branch.source.macro):
+    names = walk(scope_of(branch), "identifier")
+    clashes = any(text_of(each) in cutter.names and not contains(branch, each) for each in names)
+    if clashes or (cutter.above and editor.source.macro):
         whole = ["{", *(f"\t{each}" if each else "" for each in whole), "}"]
-    return branch.replace(whole)
+    return editor.replace(branch, whole)
 
 
 class _Cutter:
-    def __init__(self, branch: Place, at: Sequence[Node], instead: bool) -> None:
-        self._branch, self._editor, self._at, self._instead = branch, branch.editor, at, instead
+    def __init__(self, editor: Editor, branch: Node, at: Sequence[Node], instead: bool) -> None:
+        self._branch, self._editor, self._at, self._instead = branch, editor, at, instead
         self.above: list[str] = []  # the variables that both halves use
         self.names: set[str] = set()
         end = max(each.start_byte for each in at)
-        declared = (each for each in walk(branch.statement, "init_declarator") if each.start_byte < end)
+        declared = (each for each in walk(branch, "init_declarator") if each.start_byte < end)
         self._unsettled = set(map(declared_name, declared))
         self._changed = {each.name for each in _maybe_changed(branch) if each.node.start_byte < end}
 
@@ -79,18 +73,21 @@ class _Cutter:
         return upper, second + (self._editor.lines_between(end, node.end_byte - 1, holder) * has_more)
 
     def _of_branch(self, node: Node) -> _Halves:
-        place, clause = self._branch.at(node), node.child_by_field_name("condition")
+        condition, clause = condition_of(node), node.child_by_field_name("condition")
         if not clause or clause.child_by_field_name("initializer") or any(walk(clause, "declaration")):
             raise _WouldChangeMeaning
         otherwise = node.child_by_field_name("alternative")
-        sides = [place.inside.statement, *(otherwise.named_children[-1:] if otherwise else ())]
+        sides = [
+            *node.children_by_field_name("consequence"),
+            *(otherwise.named_children[-1:] if otherwise else ()),
+        ]
         uppers, lowers = zip(*map(self.halves, sides), strict=True)
         keyword = "if constexpr" if any(each.type == "constexpr" for each in node.children) else "if"
-        test, first = str(place.condition), []
-        if keyword == "if" and any(uppers) and any(lowers) and not self._is_steady(place.condition):
+        test, first = str(condition), []
+        if keyword == "if" and any(uppers) and any(lowers) and not self._is_steady(condition):
             name = name_not_in(" ".join([text_of(scope_of(node)), *self.names]), "taken")
             self.names.add(name)
-            if place == self._branch:
+            if node == self._branch:
                 first = [f"const bool {name} = {test};"]
             else:
                 self.above.append(f"bool {name} = false;")
@@ -112,14 +109,14 @@ class _Cutter:
         return value.is_plain and is_local and self._changed.isdisjoint(map(str, names))
 
     def _is_used_below(self, declaration: Node, holder: Node, block: Node) -> bool:
-        below = self._branch.source.data[holder.start_byte : block.end_byte].decode(errors="replace")
+        below = self._editor.source.data[holder.start_byte : block.end_byte].decode(errors="replace")
         is_constant = "constexpr" in words_in(declaration)  # which the size of a hoisted array may need
         return is_constant or not _names(declaration).isdisjoint(re.findall(r"\w+", below))
 
     def _hoist(self, declaration: Node, block: Node) -> list[str]:
         """Declares its variables above the `if`. Gives what is left in its place."""
         names = _names(declaration)
-        uses = (each for each in walk(self._branch.statement, "identifier") if text_of(each) in names)
+        uses = (each for each in walk(self._branch, "identifier") if text_of(each) in names)
         if any(not declaration.start_byte <= each.start_byte < block.end_byte for each in uses):
             raise _WouldChangeMeaning  # it would hide another of its name
         self.names |= names
@@ -159,7 +156,7 @@ def _names(declaration: Node) -> set[str]:
     return set(map(declared_name, declaration.children_by_field_name("declarator")))
 
 
-def _maybe_changed(place: Place) -> list[Expression]:
+def _maybe_changed(branch: Node) -> list[Expression]:
     """A call may take a variable by reference, or by its address."""
-    arguments = (each for call in place.expressions("call_expression") for each in call.operands)
-    return place.targets + [each for each in arguments if re.fullmatch(r"&?\w+", each.compact)]
+    arguments = (each for call in map(Expression, walk(branch, "call_expression")) for each in call.operands)
+    return Expression(branch).targets + [each for each in arguments if re.fullmatch(r"&?\w+", each.compact)]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from tree_sitter import Node
 
-from kbisect.code.source import arguments_of, callee_of, declared_name, text_of, walk
+from kbisect.code.source import Source, arguments_of, callee_of, declared_name, text_of, walk
 from kbisect.repair.structure import scope_of
 from kbisect.repair.variation import is_private, varies
 
@@ -75,6 +76,12 @@ class Expression:
         return [Expression(each) for each in found if not (each.parent and each.parent.type == each.type)]
 
     @property
+    def targets(self) -> list[Expression]:
+        """What it assigns to, or increments."""
+        changes = walk(self.node, "assignment_expression", "update_expression")
+        return [Expression(each).operands[0].bare for each in changes]
+
+    @property
     def varies_by_thread(self) -> bool:
         return varies(self.node)
 
@@ -112,3 +119,12 @@ class Expression:
                 if is_array and declared_name(declarator) == self.name and name != "auto":
                     return name
         return f"decltype(+{self})"
+
+
+_ALWAYS = Expression(next(walk(Source(Path(), b"true;").root, "true")))
+
+
+def condition_of(statement: Node) -> Expression:
+    if not (node := statement.child_by_field_name("condition")):
+        return _ALWAYS
+    return Expression(value) if (value := node.child_by_field_name("value")) else Expression(node).bare

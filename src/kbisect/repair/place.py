@@ -6,18 +6,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from pathlib import Path
 
 from tree_sitter import Node
 
 from kbisect.code import source as syntax
-from kbisect.code.source import FUNCTIONS, LOOPS, Source, declared_name, text_of, walk
+from kbisect.code.source import FUNCTIONS, Source, declared_name, text_of, walk
 from kbisect.repair import cutting, splitting
 from kbisect.repair.edits import Edit, Editor, Lines
-from kbisect.repair.expression import Expression
+from kbisect.repair.expression import Expression, condition_of
 from kbisect.repair.structure import (
     BLOCKS,
     BRANCHES,
+    is_loop,
     name_not_in,
     neighbour,
     scope_of,
@@ -37,7 +37,6 @@ _GROUPS = {
     ),
     "grid": r"grid_group\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*this_grid\s*\(\)\s*;",
 }
-_ALWAYS = Expression(next(walk(Source(Path(), b"true;").root, "true")))
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,7 @@ class Place:
     @property
     def targets(self) -> list[Expression]:
         """What it assigns to, or increments."""
-        changes = self.expressions("assignment_expression", "update_expression")
-        return [each.operands[0].bare for each in changes]
+        return Expression(self.statement).targets
 
     @property
     def barrier_calls(self) -> list[Expression]:
@@ -97,21 +95,17 @@ class Place:
 
     @property
     def is_loop(self) -> bool:
-        """A macro's `do ... while (0)` is none."""
-        is_once = self.statement.type == "do_statement" and self.condition.compact in ("0", "false")
-        return self.statement.type in LOOPS and not is_once
+        return is_loop(self.statement)
 
     @property
     def neighbours(self) -> list[Expression]:
         """The other elements that it reads of an array that it writes."""
-        return splitting.neighbours(self)
+        return splitting.neighbours(self.statement)
 
     @property
     def condition(self) -> Expression:
         """Of an `if` or a loop. Where there is none, `true`."""
-        if not (node := self.statement.child_by_field_name("condition")):
-            return _ALWAYS
-        return Expression(value) if (value := node.child_by_field_name("value")) else Expression(node).bare
+        return condition_of(self.statement)
 
     @property
     def inside(self) -> Place:
@@ -193,7 +187,12 @@ class Place:
     @property
     def step(self) -> Place:
         """Itself with the `if`s around it, as far as their reads of `neighbours` could all come first."""
-        return splitting.step_around(self)
+        step = self
+        for branch in takewhile(lambda each: not each.is_loop, self.around):
+            if branch.barrier_calls or not splitting.can_read_first(branch.statement):
+                break
+            step = branch
+        return step
 
     @property
     def guard(self) -> Place | None:
@@ -272,4 +271,4 @@ class Place:
         Variables, and the answer to a condition that may change, are carried over. Gives nothing if they
         cannot be.
         """
-        return cutting.cut(self, lines, at, instead)
+        return cutting.cut(self.editor, self.statement, lines, [each.statement for each in at], instead)

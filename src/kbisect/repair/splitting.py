@@ -1,75 +1,35 @@
 """Parts a step that reads its neighbours' elements and writes its own, so that a barrier can go between."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from tree_sitter import Node
 
 from kbisect.code.source import LOOPS, ancestors, contains, declared_name, enclosing, text_of, walk
-from kbisect.repair.edits import Edit
-from kbisect.repair.expression import Expression
-from kbisect.repair.structure import BRANCHES, name_not_in, scope_of, words_in
-
-if TYPE_CHECKING:
-    from kbisect.repair.place import Place
+from kbisect.repair.edits import Editor
+from kbisect.repair.expression import Expression, condition_of
+from kbisect.repair.structure import BRANCHES, is_loop, name_not_in, scope_of, words_in
 
 
-def neighbours(place: Place) -> list[Expression]:
-    own = _own_elements(place)
+def neighbours(node: Node) -> list[Expression]:
+    own = _own_elements(node)
     arrays = set(map(_array_of, own))
     texts = {each.compact for element in own for each in element.elements}
-    return [each for each in place.elements if _array_of(each) in arrays and each.compact not in texts]
+    return [
+        each for each in Expression(node).elements if _array_of(each) in arrays and each.compact not in texts
+    ]
 
 
 def _array_of(element: Expression) -> str:
     return element.compact.partition("[")[0]
 
 
-def step_around(place: Place) -> Place:
-    step = place
-    for branch in place.branches:
-        if place.loops[:1] != branch.loops[:1] or branch.barrier_calls or not _can_read_first(branch):
-            break
-        step = branch
-    return step
-
-
-def in_step(places: Iterable[Place], barrier: str) -> list[Edit]:
-    """Makes the threads take these statements together, as the lanes of a warp did before Volta.
-
-    All read before any writes, and all write before any goes on (NVIDIA, "Using CUDA Warp-Level
-    Primitives", listing 8). Every thread computes what it did then.
-    """
-    steps = list(dict.fromkeys(step_around(each) for each in places))
-    steps = [
-        each
-        for each in steps
-        if not any(each != one and each.source is one.source and each in one for one in steps)
-    ]
-    edits = []
-    for step in (each for each in steps if not each.is_barrier):
-        split = _reading_first(step, barrier)
-        if step.neighbours and not split:
-            return []
-        after = [] if step.next and step.next.is_barrier else [barrier]
-        lines = [*(split or step.lines), *after]
-        if split and (steps[1:] or step.source.macro) and step.siblings[1:]:
-            lines = ["{", *(f"\t{each}" if each else "" for each in lines), "}"]
-        edits += step.replace(lines) if split or after else []
-    return edits
-
-
-def _reading_first(step: Place, barrier: str) -> list[str]:
+def reading_first(editor: Editor, step: Node, barrier: str) -> list[str]:
     """Nothing if it reads no neighbour, or if its reads cannot go first."""
-    if not (reads := neighbours(step)) or not _can_read_first(step):
+    if not (reads := neighbours(step)) or not can_read_first(step):
         return []
-    editor, lines, names = step.editor, list[str](), dict[str, str]()
+    lines, names = list[str](), dict[str, str]()
     # A macro's variable must not hide one of its arguments.
-    taken = (
-        step.source.data.decode(errors="replace") if step.source.macro else text_of(scope_of(step.statement))
-    )
+    taken = editor.source.data.decode(errors="replace") if editor.source.macro else text_of(scope_of(step))
     for read in reads:
         if read.compact not in names:
             name = names[read.compact] = name_not_in(" ".join([taken, *names.values()]), "theirs")
@@ -78,7 +38,7 @@ def _reading_first(step: Place, barrier: str) -> list[str]:
                 lines += [f"{read.element_type} {name}{{}};", *load]
             else:
                 lines.append(f"const auto {name} = {read};")
-    body = "\n".join(step.lines)
+    body = "\n".join(editor.lines_of(step))
     for read in sorted(reads, key=lambda each: -len(str(each))):
         body = _replaced(body, str(read), names[read.compact])
     return [*lines, barrier, *body.split("\n")]
@@ -91,26 +51,33 @@ def _replaced(text: str, old: str, new: str) -> str:
     return first
 
 
-def _own_elements(place: Place) -> list[Expression]:
+def _own_elements(node: Node) -> list[Expression]:
     """Those that it assigns to or, in a call that stands alone, is given first."""
-    own = [each for target in place.targets for each in target.elements[:1] if each.name == target.name]
-    for statement in place.find("expression_statement"):
-        if (call := Expression(statement.statement.children[0])).node.type == "call_expression":
+    own = [
+        each
+        for target in Expression(node).targets
+        for each in target.elements[:1]
+        if each.name == target.name
+    ]
+    for statement in walk(node, "expression_statement"):
+        if (call := Expression(statement.children[0])).node.type == "call_expression":
             own += [each.bare for each in call.operands[:1] if each.bare.index]
     return own
 
 
-def _can_read_first(step: Place) -> bool:
+def can_read_first(step: Node) -> bool:
     """Would each read give the same at the step's start? It would not after a store to its array."""
-    if any(walk(step.statement, *BRANCHES)) or any(each.is_loop for each in step.find(*LOOPS)):
+    if any(walk(step, *BRANCHES)) or any(map(is_loop, walk(step, *LOOPS))):
         return False
-    changes = [*step.targets, *_own_elements(step)]
-    declared = set(map(declared_name, walk(step.statement, "init_declarator")))
+    changes = [*Expression(step).targets, *_own_elements(step)]
+    declared = set(map(declared_name, walk(step, "init_declarator")))
     guards: dict[str, list[str]] = {}
     arrays = {each.name for each in _own_elements(step)}
     # One that is no step itself may store anywhere.
     calls = [
-        each.node for each in step.expressions("call_expression") if each.has_effects and not each.elements
+        each.node
+        for each in map(Expression, walk(step, "call_expression"))
+        if each.has_effects and not each.elements
     ]
     for read in neighbours(step):
         conditions = _conditions(read, step)
@@ -143,7 +110,7 @@ def _end_of_statement(node: Node) -> int:
     return (enclosing(node, "expression_statement", "declaration") or node).end_byte
 
 
-def _conditions(read: Expression, step: Place) -> list[str]:
+def _conditions(read: Expression, step: Node) -> list[str]:
     """Those that keep it within its array. One that looks at the changing data cannot be asked ahead."""
     arrays = {each.name for each in _own_elements(step)}
     tests = [each for each in _tests(read, step) if not any(one.name in arrays for one in each[0].elements)]
@@ -153,15 +120,15 @@ def _conditions(read: Expression, step: Place) -> list[str]:
     ]
 
 
-def _tests(read: Expression, step: Place) -> Iterator[tuple[Expression, bool]]:
+def _tests(read: Expression, step: Node) -> Iterator[tuple[Expression, bool]]:
     """What is asked on the way to it, innermost first, and the answer that leads there."""
     inner = read.node
     for outer in ancestors(inner):
-        if not contains(step.statement, outer):
+        if not contains(step, outer):
             return
         operator, part = Expression(outer).operator, outer.child_by_field_name
         if outer.type in ("if_statement", "conditional_expression") and inner != part("condition"):
-            yield from _parts(step.at(outer).condition, inner == part("consequence"))
+            yield from _parts(condition_of(outer), inner == part("consequence"))
         elif operator in ("&&", "||") and inner == part("right"):
             yield from _parts(Expression(outer).operands[0], operator == "&&")
         inner = outer

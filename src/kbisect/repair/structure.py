@@ -7,6 +7,7 @@ from itertools import chain, count
 from tree_sitter import Node
 
 from kbisect.code.source import (
+    LOOPS,
     ancestors,
     declared_name,
     enclosing,
@@ -43,6 +44,12 @@ def through_branches(block: Node) -> list[Node]:
     ]
     otherwise = block.child_by_field_name("alternative") if block.type in BRANCHES else None
     return found + (through_branches(otherwise) if otherwise else [])
+
+
+def is_loop(node: Node) -> bool:
+    """A macro's `do ... while (0)` is none."""
+    test = text_of(node.child_by_field_name("condition")).strip("( )") if node.type == "do_statement" else ""
+    return node.type in LOOPS and test not in ("0", "false")
 
 
 def neighbour(statement: Node, step: int) -> Node | None:
