@@ -9,6 +9,7 @@ from kbisect.model import Cause
 from kbisect.repair.edits import Edit, Editor
 from kbisect.repair.expression import Expression
 from kbisect.repair.gap import Gap
+from kbisect.repair.lockstep import in_step
 from kbisect.repair.place import Place
 from kbisect.repair.problem import Problem
 from kbisect.repair.rule import Sighting
@@ -30,6 +31,7 @@ __all__ = [
     "callee_of",
     "gaps",
     "has_barrier",
+    "in_step",
     "loops_around",
     "text_of",
     "walk",
