@@ -38,7 +38,8 @@ def command(
     if test_only:
         return _test_only(tests, settings, ci)
     folder = results.open()
-    findings = Findings(tests, settings, folder, progress := Progress(), is_suite=len(names) != 1)
+    is_suite = len(names) != 1 or len(tests) > 1  # one name can stand for several of ctest's
+    findings = Findings(tests, settings, folder, progress := Progress(), is_suite)
     with findings.kept_if_cut_short():
         reports = run(tests, settings, folder, progress, findings.save_unfinished)
     document = findings.conclude(reports)
@@ -53,8 +54,11 @@ def _test_only(tests: "list[Test]", settings: "Settings", ci: CiFiles) -> int:
     from kbisect.report.checks import program_check
     from kbisect.report.diagnoses import DEVICES
     from kbisect.report.progress import Progress
+    from kbisect.support.errors import CannotJudge
 
     runs, device = only_test(tests, settings, Progress())
+    if skipped := next((run for run in runs if run.why_unchecked and not run.failed and run.status), None):
+        raise CannotJudge(f"{skipped.test.name} checked nothing: {skipped.why_unchecked}")
     for run in runs:
         say(f"{run.test.name}: {'failed' if run.failed else 'passed'} on the {DEVICES[device]}")
     checks = [program_check(run.test.title, run.test.program, run.status or 0, run.failed) for run in runs]

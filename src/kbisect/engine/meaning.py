@@ -12,8 +12,7 @@ from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.judge import Judge
 from kbisect.engine.results import first_difference, have_same_input, printed_by, written_differently
 from kbisect.engine.steps import Steps, only, variant_of
-from kbisect.model import Cause, Conditions, Launch, Observation
-from kbisect.model.repairs import ChangedResult
+from kbisect.model import Cause, ChangedResult, Conditions, Launch, Observation
 from kbisect.model.snapshot import Snapshot
 from kbisect.support.errors import CannotRun, DoesNotCompile
 

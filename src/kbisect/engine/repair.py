@@ -13,7 +13,18 @@ from kbisect.engine.meaning import changed_print
 from kbisect.engine.minimise import minimise
 from kbisect.engine.search import Search
 from kbisect.engine.steps import Steps, files_of, kernels_of, only, patch_of, variant_of
-from kbisect.model import Attempt, Hazard, Observation, Outcome, Patch, Remark, Trial, Variant, definitions_of
+from kbisect.model import (
+    Attempt,
+    ChangedResult,
+    Hazard,
+    Observation,
+    Outcome,
+    Patch,
+    Remark,
+    Trial,
+    Variant,
+    definitions_of,
+)
 from kbisect.support.errors import CannotJudge, CannotRun, DoesNotCompile, Obstacle
 from kbisect.support.tools import first_error
 
@@ -148,7 +159,7 @@ def _confirm(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps
         Trial(steps[-1].candidate.patch, steps[-1].kernel, Outcome.FIXED, None, True, engine.device.name)
     )
 
-    def refuted(outcome: Outcome, why: Hazard | Observation | str) -> _Confirmation:
+    def refuted(outcome: Outcome, why: Hazard | Observation | ChangedResult | str) -> _Confirmation:
         return replace(result, trial=replace(result.trial, outcome=outcome, why=why))
 
     try:
@@ -159,7 +170,7 @@ def _confirm(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps
             if case.must_pass and survey.failed:
                 return refuted(Outcome.BROKE, survey.failed)
             if _is_bystander(case, steps) and (change := changed_print(case.finding.runs, survey.runs)):
-                return refuted(Outcome.BROKE, str(change))
+                return refuted(Outcome.BROKE, change)
             if left := left_in(kernels, survey.hazards) or _left_on_the_screen(case, variant, kernels):
                 return replace(
                     refuted(Outcome.STILL_HAZARDOUS, left), unsafe=case if case.must_pass else None

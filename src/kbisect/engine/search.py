@@ -253,7 +253,7 @@ class Search:
             return replace(trial, outcome=Outcome.STILL_HAZARDOUS, why=Reason.CHECKS_NOTHING), None
         left = left_in(self._kernels(steps), finding.faults)
         if not left and (change := changed_result(self._judge, self._base, steps, artifact, finding.runs)):
-            return replace(trial, outcome=Outcome.BROKE, why=str(change)), None
+            return replace(trial, outcome=Outcome.BROKE, why=change), None
         attempt.retest, attempt.is_conclusive = trial.retest, retest.is_conclusive
         if retest.is_conclusive and not left:
             return replace(trial, outcome=Outcome.FIXED), following

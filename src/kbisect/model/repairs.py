@@ -45,12 +45,6 @@ class ChangedResult:
     lines: tuple[str, str] | None = None  # as the test prints it before and after; empty if it does not
     kernel: str = ""  # that writes other values
 
-    def __str__(self) -> str:
-        if not self.lines:
-            return f"it changes what {self.kernel} writes, which the hazard did not touch"
-        old, new = (f"“{each[:60]}”" if each else "nothing" for each in self.lines)
-        return f"it changes a result that the hazard did not touch: {old} becomes {new}"
-
 
 @dataclass(frozen=True)
 class Trial:
@@ -58,7 +52,7 @@ class Trial:
     kernel: Definition | None
     outcome: Outcome
     # A hazard is one that is left or new, a frame is the next failure's, a string is a tool's own words.
-    why: Reason | Hazard | Frame | Observation | str | None = None
+    why: Reason | Hazard | Frame | Observation | ChangedResult | str | None = None
     rebuilt: bool = False  # by the project's own build; otherwise only the device code was recompiled
     device: str = "cpu"
     retest: Tally | None = None  # where the test fails by chance

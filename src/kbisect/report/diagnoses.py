@@ -6,6 +6,7 @@ from kbisect.model import (
     ApiError,
     Basis,
     Cause,
+    ChangedResult,
     Diagnosis,
     Effect,
     Evidence,
@@ -366,6 +367,11 @@ def trial_detail(trial: Trial, report: Report) -> str:
             return _REASONS[trial.why]
         case Hazard():
             return "the test passes, but: " * (trial.outcome != Outcome.BROKE) + summary_of(trial.why)
+        case ChangedResult(lines=(before, after)):
+            old, new = (f"“{each[:60]}”" if each else "nothing" for each in (before, after))
+            return f"it changes a result that the hazard did not touch: {old} becomes {new}"
+        case ChangedResult():
+            return f"it changes what {trial.why.kernel} writes, which the hazard did not touch"
         case Frame():
             return f"the test now gets as far as {trial.why.place}"
         case Observation():

@@ -33,6 +33,7 @@ from kbisect.engine.minimise import minimise
 from kbisect.model import Cause, Definition, Finding, Patch, Report, Revision, Test, Variant, named
 from kbisect.repair.library import Library
 from kbisect.report.diagnoses import told
+from kbisect.report.progress import rule_failure
 from kbisect.support.entries import read_entry
 from kbisect.support.errors import CannotJudge, CannotRun, DoesNotCompile
 from kbisect.support.settings import Settings
@@ -55,7 +56,7 @@ def validate(
         require_a_build(builder)
         builder.follows_tests = True
         validation = _Validator(engine, builder, change, choice, folder).run(minimizes)
-        validation.notes += builder.finish()
+        validation.notes += [*builder.finish(), *map(rule_failure, library.failures.values())]
     validation.builds = builder.rebuilds.trials
     return validation
 
