@@ -24,7 +24,7 @@ def rounds_to_bfloat(instruction: Instruction) -> bool:
 
 def _listed(op: Op) -> str:
     """Gives it a site, since the kernel's precision is read from those."""
-    return f"/* {op.site} */ "
+    return f"(void){op.site}; "
 
 
 @handles("shl")
