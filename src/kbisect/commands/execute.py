@@ -10,11 +10,11 @@ from pathlib import Path
 from kbisect.code.device_code import DeviceCode
 from kbisect.code.toolkit import Toolkit, find_toolkit
 from kbisect.devices.cpu.device import CpuDevice
-from kbisect.harness.account import agent_environment
+from kbisect.harness.account import agent_environment, obstacle_in, read_account
 from kbisect.harness.choice import toolkit_of_interpreter
 from kbisect.model import Conditions, Trace
 from kbisect.report.hazards import title_of
-from kbisect.support.errors import DoesNotCompile
+from kbisect.support.errors import CannotRun, DoesNotCompile
 from kbisect.workspace.builds.build import detect_build
 from kbisect.workspace.builds.side_ptx import compile_device_code
 
@@ -32,7 +32,10 @@ def execute(
         status = subprocess.run([program, *arguments], env=environment).returncode
         if status < 0:
             warn(f"kbisect: {program.name} was ended by a signal: {signal.strsignal(-status)}")
-        return 128 - status if status < 0 else status, session.trace(), session.has_told_hazards
+        trace = session.trace()
+        if obstacle := obstacle_in(read_account(session.folder), status, trace):
+            raise CannotRun(obstacle)
+        return 128 - status if status < 0 else status, trace, session.has_told_hazards
 
 
 def _from_sources(program: Path, warn: Callable[[str], object]) -> tuple[Toolkit, DeviceCode | None]:

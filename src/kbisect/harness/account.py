@@ -7,10 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from kbisect.model import Failure
+from kbisect.model import Failure, Trace, Tuning
 from kbisect.support import cache
 
 AGENT = Path(__file__).with_name("python") / "agent"
+
+_GAVE_UP = 125
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Account:
     failure: Failure | None = None
     exception: str | None = None  # the name of its class
     why_unchecked: str | None = None
+    obstacle: str | None = None  # why it cannot be judged, unless it launched kernels all the same
+    tunings: tuple[Tuning, ...] = ()
 
 
 def agent_environment(folder: Path) -> dict[str, str]:
@@ -27,13 +31,21 @@ def agent_environment(folder: Path) -> dict[str, str]:
         "KBISECT_AGENT": str(folder),
         "PYTHONPATH": os.pathsep.join(filter(None, (str(AGENT), os.environ.get("PYTHONPATH")))),
         "CUPY_CACHE_DIR": str(cache.root() / "cupy"),
+        "TRITON_CACHE_DIR": str(cache.root() / "triton"),
         # Bytecode goes by whole seconds, so one trial could be given another's.
         "PYTHONDONTWRITEBYTECODE": "1",
     }
 
 
 def read_account(folder: Path) -> Account:
-    for path in (folder / "failure.json", folder / "unchecked.json"):
-        if path.exists():
-            return msgspec.convert(json.loads(path.read_text()), Account)  # its own parser takes no NaN
-    return Account()
+    told = {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
+    tunings = [each for name in told if name.startswith("tunings-") for each in told[name]]
+    ending = told.get("failure") or told.get("unchecked") or {}
+    # msgspec's own parser takes no NaN.
+    return msgspec.convert({**ending, "obstacle": told.get("obstacle"), "tunings": tunings}, Account)
+
+
+def obstacle_in(account: Account, status: int | None, trace: Trace) -> str | None:
+    """A test of CuPy's may well import a PyTorch that cannot use the device."""
+    has_worked = status != _GAVE_UP and any(launch.kernel for launch in trace.launches)
+    return None if has_worked else account.obstacle

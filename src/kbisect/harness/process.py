@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from kbisect.engine.interfaces import Context, Session
-from kbisect.harness.account import AGENT, Account, agent_environment, read_account
+from kbisect.harness.account import AGENT, Account, agent_environment, obstacle_in, read_account
 from kbisect.harness.criteria import Ruling, ruling_on
 from kbisect.harness.frameworks import framework_of
 from kbisect.harness.log import Log, Output, collecting
@@ -39,6 +39,8 @@ def run_to_the_end(test: Test, conditions: Conditions, context: Context) -> Run:
         run = _run(test, conditions, context)
     if run.trace.waits_for_host:
         return run_to_the_end(test, replace(conditions, schedule="deferred"), context)
+    if obstacle := obstacle_in(run.account, run.status, run.trace):
+        raise CannotRun(obstacle)
     accepted(run.trace)
     return replace(run, why_unchecked=_why_unchecked(run))
 
@@ -103,6 +105,7 @@ def _run(test: Test, conditions: Conditions, context: Context, survivors: ExitSt
         trace,
         output,
         seconds,
+        tunings=account.tunings,
         printed=printed,
         account=account,
         ruling=ruling,

@@ -42,6 +42,7 @@ class Kind(StrEnum):
     STACK_OVERFLOW = "stack-overflow"
     BAD_OPERAND = "bad-operand"
     UNINITIALIZED = "uninitialized"
+    LEFT_UNWRITTEN = "left-unwritten"  # and read by one of PyTorch's operators
     DIFFERENT_BARRIERS = "different-barriers"
     SKIPPED_BARRIER = "skipped-barrier"
     MISSING_LANES = "missing-lanes"

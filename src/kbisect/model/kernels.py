@@ -60,7 +60,7 @@ class Launch:
     """One piece of work in a stream: a kernel, or a copy or library call if `kernel` is None."""
 
     number: int
-    kind: str  # launch, copy, download, fill, library, event, free or callback
+    kind: str  # launch, copy, download, fill, library, operator, event, free or callback
     name: str
     stack: Callable[[], Stack] = field(compare=False, repr=False)  # looked up on demand: there are thousands
     kernel: Kernel | None = None

@@ -124,6 +124,16 @@ class Trace:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """What became of a kernel's autotuning, which times nothing on the CPU device."""
+
+    kernel: str
+    taken: str
+    checked: tuple[str, ...]
+    offered: int
+
+
+@dataclass(frozen=True)
 class Observation:
     test: Test
     conditions: Conditions
@@ -134,6 +144,7 @@ class Observation:
     seconds: float = 0
     why_unchecked: str | None = None  # if its success means nothing
     compile_error: str | None = None  # in a kernel that it compiles as it runs
+    tunings: tuple[Tuning, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,11 @@ def summary_of(hazard: Hazard) -> str:
             return f"{_did(first)} {facts.size} bytes at {address}, in {_byte(hazard)}"
         case Kind.UNINITIALIZED:
             return f"{_did(first)} {_byte(hazard)}, where nothing has been written"
+        case Kind.LEFT_UNWRITTEN:
+            read = f"{last.launch.name} at {place_of(last.place)} reads"
+            if hazard.kernel:
+                return f"it leaves {_byte(hazard)} unwritten, which {read}"
+            return f"{read} {_byte(hazard)}, where nothing has been written"
         case Kind.DIFFERENT_BARRIERS:
             return f"{_waits(first)} while {_who(last)} waits at another, at {_at(last)}"
         case Kind.SKIPPED_BARRIER:

@@ -38,6 +38,8 @@ class Function:
 
 class Module:
     def __init__(self, text: str) -> None:
+        # The agent ends a kernel of Triton's with its configuration, which no symbol tells.
+        self.instance = text.partition("\n// kbisect instance ")[2]
         text = _COMMENT.sub(lambda found: found[1] or " ", text)
         self.files = {int(number): _unquote(path) for number, path in _FILE.findall(text)}
         # Only file names and pragmas are strings, and they may hold anything.

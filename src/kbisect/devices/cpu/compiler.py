@@ -88,7 +88,9 @@ def compile_kernel(code: str, observed: bool) -> Path:
 @cache
 def runtime_library(toolkit: Toolkit) -> Path:
     headers = [header for header in _API_HEADERS if (toolkit.include / header).exists()]
-    sources = _fingerprint("kernel", "core", "executor", "checks", "api", "driver", "libraries")
+    sources = _fingerprint(
+        "kernel", "core", "executor", "checks", "api", "driver", "libraries", "../../native"
+    )
     version = (toolkit.include / "cuda_runtime_api.h").read_bytes()
     key = digest(sources, version, Path(__file__).read_bytes(), *headers)
     return cached(f"runtime/{key}/libcuda.so.1", lambda out: _link(toolkit, headers, out))
@@ -128,7 +130,7 @@ def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
 def _core_object(headers: Path) -> Path:
     """One unit, so that the checkers are inlined into the executor."""
     folders = ("core", "executor", "checks")
-    name = f"runtime/core-{_fingerprint('kernel', *folders)}.o"
+    name = f"runtime/core-{_fingerprint('kernel', '../../native', *folders)}.o"
     flags = ["-O2", *_instruction_set(), "-I", str(headers)]
     return cached(name, lambda out: _compile(_including(*folders), flags, out))
 

@@ -21,7 +21,7 @@ _KINDS = {
         Kind.STACK_OVERFLOW,
         Kind.BAD_OPERAND,
     ),
-    Cause.UNINITIALIZED: (Kind.UNINITIALIZED,),
+    Cause.UNINITIALIZED: (Kind.UNINITIALIZED, Kind.LEFT_UNWRITTEN),
     Cause.BARRIER: (
         Kind.DIFFERENT_BARRIERS,
         Kind.SKIPPED_BARRIER,
@@ -35,7 +35,7 @@ _KINDS = {
     Cause.LAUNCH: (Kind.REJECTED,),
 }
 _CAUSES = {kind: cause for cause, kinds in _KINDS.items() for kind in kinds}
-_HARMLESS = (Kind.SAME_VALUE, Kind.ABSENT_LANE, *_KINDS[Cause.NAN])
+_HARMLESS = (Kind.SAME_VALUE, Kind.ABSENT_LANE, Kind.LEFT_UNWRITTEN, *_KINDS[Cause.NAN])
 _VOLATILE_READ, _VOLATILE_WRITE, _ATOMIC_WRITE, _BLOCK_WRITE = 2, 3, 5, 7  # of kb_access_kind
 _PLAIN_FACTS = ("size", "host_writes", "mask", "lanes", "lane", "arrived", "expected", "reads_memory")
 
@@ -61,6 +61,7 @@ def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
                 _reach(finding),
                 (base + finding.stack, finding.is_flag) if isinstance(finding, messages.HostOrder) else None,
                 tuple(log.place_of(each) for each in accesses if _is_generated(each.frames)),
+                tuple(each.launch.stack for each in accesses if finding.kind == Kind.LEFT_UNWRITTEN),
                 all((side.kind or 0) & 1 for side in finding.sides),
             )
             if key not in merged:
@@ -166,7 +167,8 @@ def _hazard(log: EventLog, base: int, finding: Finding, accesses: list[Access]) 
         frame = log.place_of(first) if first.frames else log.users_frame(first.launch.stack())
 
     def placed(access: Access) -> Access:
-        place = log.users_frame(access.launch.stack()) if cause == Cause.STREAM else log.place_of(access)
+        is_whole = cause == Cause.STREAM or not access.launch.kernel
+        place = log.users_frame(access.launch.stack()) if is_whole else log.place_of(access)
         return replace(access, place=place)
 
     return Hazard(

@@ -177,6 +177,7 @@ def _kernel_of(function: Function, toolkit: Toolkit) -> Kernel:
         if file and source.is_c_like(Path(file)) and not toolkit.is_system_file(file)
         else None
     )
+    kernel = replace(kernel, instance=function.module.instance or kernel.instance)
     overload = overload_at(text, line) if text and line else 0
     return replace(kernel, definition=replace(kernel.definition, overload=overload))
 

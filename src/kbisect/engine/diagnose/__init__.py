@@ -27,6 +27,7 @@ _CAUSES = (
     memory.out_of_bounds,
     host.failed_call,
     memory.unwritten,
+    memory.left_out,
     nans.not_finite,
     logic.device_assert,
     launches.empty,

@@ -39,7 +39,7 @@ def upstream(launches: Sequence[Launch], ends: Iterable[Launch]) -> list[Launch]
         if launch.number in numbers or is_silent or wanted.overlaps(launch.writes):
             found.append(launch)
             has_writer = has_writer or bool(launch.kernel and launch.writes)
-            # A kernel's range may have holes, but a copy or a fill replaces all that was there.
-            wanted.remove(() if launch.kernel else launch.writes)
+            # A kernel's range may have holes, as may an operator's. A copy or a fill has none.
+            wanted.remove(() if launch.kernel or launch.kind == "operator" else launch.writes)
             wanted.add(launch.reads)
     return found[::-1]

@@ -1,9 +1,12 @@
 """Memory that runs out, is overrun, or is read before it is written."""
 
+from dataclasses import replace
+
 from kbisect.engine.diagnose.experiments import Lab
 from kbisect.engine.diagnose.origins import is_fatal
 from kbisect.engine.diagnose.suspects import blaming
-from kbisect.model import ZEROS, Basis, Cause, Diagnosis, Effect, Varied
+from kbisect.model import ZEROS, Basis, Cause, Diagnosis, Effect, Experiment, Frame, Hazard, Kind, Varied
+from kbisect.support.ranges import AddressSet
 
 _OUT_OF_MEMORY = 2
 
@@ -33,10 +36,42 @@ def unwritten(lab: Lab) -> Diagnosis | None:
     reachable = {launch.number for launch in lab.reachable}
     if not (hazards := [each for each in lab.faults(Cause.UNINITIALIZED) if each.launches & reachable]):
         return None
-    seeds = (lab.control.conditions.fill_seed + 1, ZEROS) if lab.is_repeatable else ()
-    experiments = (lab.vary_data(Varied.FRESH_MEMORY, fill_seed=seed) for seed in seeds)
-    telling = next((each for each in experiments if each.effect is not Effect.NONE), None)
-    if seeds and not telling:
+    telling = _other_junk(lab) if lab.is_repeatable else None
+    if lab.is_repeatable and not telling:
         return None
     feeding = {launch.number for launch in lab.feeding}
     return blaming(sorted(hazards, key=lambda each: not each.launches & feeding), lab.reachable, telling)
+
+
+def left_out(lab: Lab) -> Diagnosis | None:
+    """Part of an output that its kernel never wrote, and that the check takes in."""
+    reads = [each for each in lab.trace.hazards if each.kind == Kind.LEFT_UNWRITTEN]
+    if not reads or not lab.is_repeatable or not (telling := _other_junk(lab)):
+        return None
+    # Junk that a comparison has met can move the check, whatever the copies for it show.
+    for path in (lab.feeding, lab.reachable):
+        numbers = {launch.number for launch in path}
+        hazards = [_of_last_writer(each, lab) for each in reads if each.launches & numbers]
+        if hazards:
+            return blaming(sorted(hazards, key=lambda each: not each.kernel), lab.reachable, telling)
+    return None
+
+
+def _of_last_writer(read: Hazard, lab: Lab) -> Hazard:
+    assert read.facts.region and read.facts.region.size and read.address
+    start, reader = read.address - read.facts.region.offset, read.accesses[0].launch
+    allocation = AddressSet()
+    allocation.add(((start, start + read.facts.region.size),))
+    earlier = (each for each in reversed(lab.trace.launches) if each.number < reader.number and each.kernel)
+    writer = next((each for each in earlier if allocation.overlaps(each.writes)), None)
+    if not writer or not (kernel := writer.kernel):
+        return replace(read, harmless=False)
+    frame = Frame(kernel.name, kernel.file, kernel.line)
+    return replace(read, kernel=kernel, frame=frame, launches=read.launches | {writer.number}, harmless=False)
+
+
+def _other_junk(lab: Lab) -> Experiment | None:
+    """The experiment that shows the check to depend on what fresh memory holds."""
+    seeds = (lab.control.conditions.fill_seed + 1, ZEROS)
+    experiments = (lab.vary_data(Varied.FRESH_MEMORY, fill_seed=seed) for seed in seeds)
+    return next((each for each in experiments if each.effect is not Effect.NONE), None)

@@ -49,7 +49,7 @@ def rules_out_rounding(lab: Lab) -> bool:
     """Where `roundoff` explained nothing. No experiment varies a library's rounding, or the host's."""
     sides, precision = sides_of(lab.failure), narrowest(map(lab.numerics, lab.feeding))
     error = abs(error_of(lab.failure) or 0)
-    if any(each.kind == "library" for each in lab.feeding):
+    if any(each.kind in ("library", "operator") for each in lab.feeding):
         return len(sides) > 1 and error > max(map(abs, sides)) / 10
     if not precision:
         return True

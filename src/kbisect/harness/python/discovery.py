@@ -26,6 +26,7 @@ _PYTEST = (
     "-W",
     "ignore::pytest.PytestCacheWarning",
 )
+_USES_GPU = r"import.*\b(cupy|cuda|torch|triton)\b|from (cupy|numba|torch|triton)"
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _TEST_CASE = re.compile(r"^(async +)?def test|^class (Test|\w+\(.*TestCase)", re.M)
 
@@ -53,10 +54,7 @@ def python_test(name: str, arguments: tuple[str, ...], start: Path, python: str 
 
 def python_tests(start: Path, python: str | None) -> list[Test]:
     """Each of pytest's files, if any Python code here uses the GPU."""
-    if not any(
-        re.search(r"import.*\b(cupy|cuda)\b|from (cupy|numba)", read_text(file))
-        for file in source.files_under([start], (".py",))
-    ):
+    if not any(re.search(_USES_GPU, read_text(file)) for file in source.files_under([start], (".py",))):
         return []
     tests = (python_test(str(file), (), start, python) for file in _test_files(start))
     return [test for test in tests if test]
@@ -77,4 +75,6 @@ def _test_files(folder: Path) -> Iterator[Path]:
 
 def _is_wrapper(path: Path, text: str) -> bool:
     starts_programs = re.search(r"subprocess|os\.(system|exec)", text)
-    return bool(os.access(path, os.X_OK) and starts_programs and not re.search(r"cupy|numba", text))
+    return bool(
+        os.access(path, os.X_OK) and starts_programs and not re.search(r"cupy|numba|torch|triton", text)
+    )

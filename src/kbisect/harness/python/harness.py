@@ -13,7 +13,15 @@ from kbisect.harness.python import failures
 from kbisect.model import Capture, Conditions, Failure, Observation, Plan, Test
 from kbisect.support.errors import TooSlow
 
-_COMPILE_ERRORS = ("CompileException", "TypingError", "NvvmError", "SyntaxError", "IndentationError")
+_COMPILE_ERRORS = (
+    "CompileException",
+    "TypingError",
+    "NvvmError",
+    "CompilationError",
+    "UnsupportedLanguageConstruct",
+    "SyntaxError",
+    "IndentationError",
+)
 
 
 class PythonHarness(NativeHarness):

@@ -1,4 +1,7 @@
 // Allocating and freeing memory, and asking what a pointer is.
+#include <cstring>
+
+#include "../../../native/host_stack.h"
 #include "api/call.h"
 #include "checks/lifetimes.h"
 
@@ -33,6 +36,17 @@ cudaError_t take_back(const Call& call, void* pointer, bool pinned) {
   return call.done();
 }
 
+// PyTorch frees each tensor only because the agent has turned its cache off. With it, nothing would wait, and
+// a wait here would hide every missing wait between streams.
+cudaError_t take_back_tensor(void* pointer) {
+  Call call("cudaFree");
+  auto& freed = immortal<std::deque<std::pair<void*, Clock>>>();
+  freed.emplace_back(pointer, all_work());
+  for (; !freed.empty() && has_run(freed.front().second); freed.pop_front())
+    if (freeable(freed.front().first, false)) release(address_of(freed.front().first));
+  return cudaSuccess;
+}
+
 }  // namespace
 
 KB_EXPORT cudaError_t cudaMalloc(void** pointer, size_t size) {
@@ -55,7 +69,10 @@ KB_EXPORT cudaError_t cudaHostAlloc(void** pointer, size_t size, unsigned) {
 KB_EXPORT cudaError_t cudaMallocManaged(void** pointer, size_t size, unsigned) {
   return hand_out(Call(), pointer, size, Memory::managed);
 }
-KB_EXPORT cudaError_t cudaFree(void* pointer) { return take_back(Call(), pointer, false); }
+KB_EXPORT cudaError_t cudaFree(void* pointer) {
+  bool is_tensor = strstr(binary_holding(__builtin_return_address(0)).name, "/libc10_cuda.so");
+  return is_tensor ? take_back_tensor(pointer) : take_back(Call(), pointer, false);
+}
 KB_EXPORT cudaError_t cudaFreeHost(void* pointer) { return take_back(Call(), pointer, true); }
 
 KB_EXPORT cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height) {
@@ -81,6 +98,20 @@ KB_EXPORT cudaError_t cudaFreeAsync(void* pointer, cudaStream_t handle) {
     lifetimes::ends(*found, stream);
   });
 }
+
+// There is one pool, which keeps nothing back.
+KB_EXPORT cudaError_t cudaDeviceGetMemPool(cudaMemPool_t* pool, int) {
+  return Call().answer(pool, reinterpret_cast<cudaMemPool_t>(&legacy_stream()));
+}
+KB_EXPORT cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) {
+  return cudaDeviceGetMemPool(pool, device);
+}
+KB_EXPORT cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t size, cudaMemPool_t,
+                                              cudaStream_t stream) {
+  return cudaMallocAsync(pointer, size, stream);
+}
+KB_HINT(cudaMemPoolSetAttribute, cudaMemPool_t, cudaMemPoolAttr, void*)
+KB_HINT(cudaMemPoolTrimTo, cudaMemPool_t, size_t)
 
 KB_EXPORT cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   Call call;

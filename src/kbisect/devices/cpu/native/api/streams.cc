@@ -50,6 +50,20 @@ KB_EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatu
   return Call().answer(out, cudaStreamCaptureStatusNone);
 }
 
+KB_HINT(cudaThreadExchangeStreamCaptureMode, cudaStreamCaptureMode*)
+
+#if CUDART_VERSION < 13000
+KB_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* out,
+                                               unsigned long long*, cudaGraph_t*, const cudaGraphNode_t**,
+                                               size_t*) {
+#else
+KB_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* out,
+                                               unsigned long long*, cudaGraph_t*, const cudaGraphNode_t**,
+                                               const cudaGraphEdgeData**, size_t*) {
+#endif
+  return cudaStreamIsCapturing(stream, out);
+}
+
 KB_EXPORT cudaError_t cudaStreamGetFlags(cudaStream_t handle, unsigned* out) {
   return Call().on(handle, [&](Stream& stream) {
     *out = stream.id && !stream.follows_legacy ? cudaStreamNonBlocking : cudaStreamDefault;

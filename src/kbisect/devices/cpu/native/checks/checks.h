@@ -5,6 +5,7 @@
 #include "checks/footprint.h"
 #include "checks/host_guard.h"
 #include "checks/initialized.h"
+#include "checks/leftovers.h"
 #include "checks/lifetimes.h"
 #include "checks/order.h"
 #include "checks/races.h"
@@ -37,6 +38,18 @@ inline void transfer(const Work& work, const Span& span) {
   footprint::add(span.address, span.address + span.extent(), span.writes);
   if (span.writes)
     for (u64 row = 0; row < span.rows; row++) initialized::mark(span.address + row * span.pitch, span.width);
+}
+
+// Of an operator. Its footprint is one range, however many rows it has.
+inline void operand(const Work& work, const std::vector<Span>& spans) {
+  if (!settings().checking) return;
+  u64 start = -1, end = 0;
+  for (const Span& span : spans) {
+    if (!span.writes) leftovers::look_for(work, span);
+    transfer(work, span);
+    start = std::min(start, span.address), end = std::max(end, span.address + span.extent());
+  }
+  footprint::add(start, end, spans.front().writes);
 }
 
 inline void launch_begins() {

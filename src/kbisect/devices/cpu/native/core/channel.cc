@@ -125,8 +125,8 @@ u32 host_stack() {
 
 // Other calls come from destructors too, where running Python code is not safe.
 PythonCaller::PythonCaller(const char* call) {
-  const char* words[] = {"aunch", "emcpy",       "emset",  "alloc",
-                         "Alloc", "GetFunction", "cublas", "curandGenerate"};
+  const char* words[] = {"aunch",       "emcpy",  "emset",          "alloc",   "Alloc",
+                         "GetFunction", "cublas", "curandGenerate", "operator"};
   auto is_named = [&](const char* word) { return strstr(call, word); };
   if (!nested_calls && python_stack_reader && std::any_of(words, std::end(words), is_named))
     python_frames = read_python_stack();

@@ -31,6 +31,8 @@ struct Allocation {
   u32 stack;
   bool freed = false, survives_reset = false;
   mutable std::shared_ptr<Lifetime> lifetime = nullptr;
+  mutable std::string marker = {};  // These two are for checks/leftovers.h.
+  mutable bool has_shown_leftover = false;
   bool host_visible() const { return kind == Memory::managed || kind == Memory::pinned; }
   bool holds(u64 at, u64 length) const { return at - address <= size && length <= size - (at - address); }
 };

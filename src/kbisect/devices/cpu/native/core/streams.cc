@@ -120,6 +120,11 @@ void run_all(Clock clock) {
   for (run_ready(clock); !has_run(clock); run_ready(clock)) device_lock().wait();
 }
 
+void run_all(Stream& stream) {
+  catch_up(stream);
+  run_all(stream.clock);
+}
+
 bool has_run(const Clock& clock) {
   return std::all_of(streams().all.begin(), streams().all.end(),
                      [&](const Stream& stream) { return stream.finished >= ticks(clock, stream.id); });

@@ -69,6 +69,7 @@ void wait_for(Stream& stream, const Event& event);
 // These order nothing. Only a callback that has not returned keeps work from being ready.
 void run_ready(const Clock& clock);
 void run_all(Clock clock);
+void run_all(Stream& stream);
 bool has_run(const Clock& clock);
 
 // After these the host knows the work to be done. A query does not wait, and so may fail.

@@ -52,6 +52,20 @@ KB_EXPORT CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
 }
 KB_EXPORT CUresult cuDevicePrimaryCtxReset(CUdevice) { return result(cudaDeviceReset()); }
 KB_EXPORT CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice) { return give(uuid, CUuuid{"kbisect"}); }
+KB_EXPORT CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* is_active) {
+  *is_active = 1;
+  return result(cudaGetDeviceFlags(flags));
+}
+KB_EXPORT CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
+  return result(cudaDeviceGetLimit(value, static_cast<cudaLimit>(limit)));
+}
+KB_EXPORT CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+  return result(cudaDeviceSetLimit(static_cast<cudaLimit>(limit), value));
+}
+#if CUDA_VERSION >= 12090
+KB_DRIVER_HINT(cuLogsRegisterCallback, CUlogsCallback, void*, CUlogsCallbackHandle*)
+KB_DRIVER_HINT(cuLogsUnregisterCallback, CUlogsCallbackHandle)
+#endif
 KB_DRIVER_HINT(cuProfilerStart)
 KB_DRIVER_HINT(cuProfilerStop)
 

@@ -29,6 +29,15 @@ KB_EXPORT CUresult cuGetProcAddress(const char* call, void** out, int version, c
   return CUDA_SUCCESS;
 }
 
+#if CUDART_VERSION >= 12050
+KB_EXPORT cudaError_t cudaGetDriverEntryPointByVersion(const char* call, void** out, unsigned version,
+                                                       unsigned long long flags,
+                                                       cudaDriverEntryPointQueryResult* status) {
+  if (status) *status = cudaDriverEntryPointSuccess;
+  return static_cast<cudaError_t>(cuGetProcAddress(call, out, version, flags, nullptr));
+}
+#endif
+
 // NVIDIA's compilers do without these. Otherwise only a runtime or library that was not redirected asks.
 KB_EXPORT CUresult cuGetExportTable(const void**, const CUuuid*) {
   Dl_info caller;

@@ -1,4 +1,6 @@
 // Allocations, copies and fills.
+#include <cstring>
+
 #include "api/copies.h"
 #include "driver/driver.h"
 
@@ -95,9 +97,20 @@ KB_EXPORT CUresult cuPointerGetAttribute(void* out, CUpointer_attribute name, CU
   }
 }
 
-// There is one pool, which keeps nothing back.
-KB_EXPORT CUresult cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice) {
-  return give(pool, reinterpret_cast<CUmemoryPool>(the_context()));
+// Unlike the call for one attribute, this takes any address.
+KB_EXPORT CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* names, void** outs,
+                                          CUdeviceptr address) {
+  for (unsigned i = 0; i < count; i++) {
+    if (cuPointerGetAttribute(outs[i], names[i], address) != CUDA_ERROR_INVALID_VALUE) continue;
+    bool is_wide =
+        names[i] == CU_POINTER_ATTRIBUTE_CONTEXT || names[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    memset(outs[i], 0, is_wide ? 8 : 4);
+  }
+  return CUDA_SUCCESS;
+}
+
+KB_EXPORT CUresult cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice device) {
+  return result(cudaDeviceGetMemPool(pool, device));
 }
 KB_EXPORT CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) {
   return cuDeviceGetMemPool(pool, device);

@@ -1,12 +1,17 @@
 """kbisect's agent inside a Python test. That may be any environment, so it needs only Python 3.10."""
 
-from _kbisect import cupy_kernels, numba_kernels, run, seeds, stacks
+from _kbisect import cupy_kernels, numba_kernels, pytorch, run, seeds, stacks, triton_kernels
 from _kbisect.imports import after_import
 
 
 def start() -> None:
     after_import("cupy", cupy_kernels.attach)
     after_import("numba.cuda.dispatcher", numba_kernels.attach)
+    pytorch.prepare()
+    after_import("torch", pytorch.attach)
+    triton_kernels.prepare()
+    after_import("triton", triton_kernels.attach)
+    after_import("triton.runtime.interpreter", triton_kernels.note_interpreter)
     stacks.attach()
     if run.SEED is not None:
         seeds.pin(int(run.SEED))

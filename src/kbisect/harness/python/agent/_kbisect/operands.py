@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -143,6 +144,9 @@ def _name(node: ast.expr, role: str) -> str:
 
 
 def _on_host(value: Any) -> Any:
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        value = value.detach().cpu().resolve_conj()
+        return (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
     if not hasattr(value, "__cuda_array_interface__"):
         return value
     return value.copy_to_host() if hasattr(value, "copy_to_host") else value.get()

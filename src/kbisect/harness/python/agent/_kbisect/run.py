@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from typing import NoReturn
 
 FOLDER = Path(os.environ["KBISECT_AGENT"])
 WANTS_PTX = "KBISECT_RUN" in os.environ
@@ -15,3 +16,13 @@ COMPLAINT = os.environ.pop("KBISECT_COMPLAINT", None)  # the pattern of the prin
 def write(name: str, content: object) -> None:
     (draft := FOLDER / f"draft-{os.getpid()}").write_text(json.dumps(content))
     draft.replace(FOLDER / f"{name}.json")
+
+
+def note_obstacle(reason: str) -> None:
+    """Why the test cannot be judged, if it goes on to launch no kernel."""
+    write("obstacle", reason)
+
+
+def give_up(reason: str) -> NoReturn:
+    note_obstacle(reason)
+    os._exit(125)

@@ -5,6 +5,7 @@ import ctypes
 import json
 import os
 import sys
+import threading
 from functools import cache
 from itertools import islice
 from types import CodeType, FrameType
@@ -39,6 +40,14 @@ def frames_from(frame: FrameType | None) -> list[FrameType]:
     return frames
 
 
+def _awaiting_backward() -> list[FrameType]:
+    """PyTorch runs a backward pass on a thread of its own, while the caller's waits."""
+    if "torch" not in sys.modules or (own := threading.get_ident()) == threading.main_thread().ident:
+        return []
+    others = (frame for thread, frame in sys._current_frames().items() if thread != own)
+    return frames_from(next((each for each in others if each.f_code.co_name == "_engine_run_backward"), None))
+
+
 def speak_for(places: list[Place]) -> None:
     """What the agent itself asks of the device from now on counts as asked from there."""
     _spoken_for.append(_kept(places, []))
@@ -54,7 +63,7 @@ def _kept(places: list[Place], frames: list[FrameType]) -> tuple[int, object]:
 def _read() -> int:
     if _spoken_for:
         return _spoken_for[0][0]
-    frames = frames_from(sys._getframe())
+    frames = frames_from(sys._getframe()) + _awaiting_backward()
     key = tuple([(id(frame.f_code), frame.f_lasti) for frame in frames])
     if key not in _chains:
         places = [place_of(frame.f_code, frame.f_lasti, frame.f_lineno) for frame in frames]
