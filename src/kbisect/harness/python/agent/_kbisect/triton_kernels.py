@@ -72,4 +72,5 @@ def _instance(kernel: Any) -> str:
         if parameter.is_constexpr and isinstance(value, (int, float)):
             words.append(f"{parameter.name}={value}")
     types = (each[1:] for each in getattr(source, "signature", {}).values() if str(each).startswith("*"))
-    return f"{kernel.name}<{', '.join([*dict.fromkeys(types), *words, f'num_warps={kernel.metadata.num_warps}'])}>"
+    words = [*dict.fromkeys(types), *words, f"num_warps={kernel.metadata.num_warps}"]
+    return f"{kernel.name}<{', '.join(words)}>"
