@@ -14,17 +14,13 @@ COST = 20
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
     for first, second in problem.numba_pairs:
-        ones, others = [first, *first.around], [second, *second.around]
-        shared = [each for each in others if each in ones]
-        # The outermost statements that hold one access each, and those of their block from one to the other.
-        upper, lower = ([each for each in side if each not in shared][-1:] for side in (ones, others))
-        block = lower[0].block if lower else []
-        between = block[block.index(upper[0]) : block.index(lower[0])] if upper and upper[0] in block else []
+        shared, stretch = first.holders_with(second), first.stretch_to(second)
+        between = stretch[:-1]
         is_open = not any(each.is_barrier and "threads" in each.text_of(each.tree) for each in between)
         for barrier in problem.barriers(second):
             if between and is_open:
                 if shared and "warp" not in barrier:
-                    yield shared[0].cut(barrier, lower[0])
+                    yield shared[0].cut(barrier, stretch[-1])
                 yield between[-1].replace([between[-1], barrier])
             for loop in (each for each in shared if each.is_loop and not each.body[-1].is_barrier):
                 yield loop.replace([loop.with_body([*loop.body, barrier])])

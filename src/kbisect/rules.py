@@ -1,6 +1,7 @@
 """The public API for patch rules, and all that the built-in ones use. See docs/rules.md."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from tree_sitter import Node
 
@@ -14,6 +15,9 @@ from kbisect.repair.place import Place
 from kbisect.repair.problem import Problem
 from kbisect.repair.rule import Sighting
 
+if TYPE_CHECKING:
+    from kbisect.repair.triton_statement import TritonCall, TritonStatement
+
 __all__ = [
     "Cause",
     "Edit",
@@ -25,6 +29,8 @@ __all__ = [
     "Problem",
     "Sighting",
     "Source",
+    "TritonCall",
+    "TritonStatement",
     "arguments_of",
     "at_end_of",
     "barriers_for",
@@ -36,6 +42,16 @@ __all__ = [
     "text_of",
     "walk",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """These need libcst, which is slow to import."""
+    if name not in ("TritonCall", "TritonStatement"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from kbisect.repair import triton_statement
+
+    return getattr(triton_statement, name)
+
 
 # Version 1 of the rule format also offers these methods as functions, which take and give bare nodes.
 

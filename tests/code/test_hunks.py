@@ -58,7 +58,30 @@ square = cupy.ElementwiseKernel("T x", "T y", "y = x * x;", "square")
 def test():
     assert 3
 '''
+TRITON = """import triton as tr
+from triton import jit, language as L
+
+@jit
+def helper(p):
+    return L.load(p)
+
+@tr.autotune([tr.Config({"B": 64})], key=["n"])
+@tr.heuristics({"EVEN": lambda given: given["n"] % 2 == 0})
+@tr.jit(do_not_specialize=["n"])
+def shift(x, n, B: L.constexpr, EVEN: L.constexpr):
+    L.store(x, helper(x + 1))
+
+@numba.jit
+def on_the_host(x):
+    return 7
+"""
 EDITS = [
+    (TRITON, "x + 1))\n", "x + 1))\n    L.debug_barrier()\n", True),
+    (TRITON, "    return L.load", "    L.debug_barrier()\n    return L.load", True),
+    (TRITON, "64", "128", False),
+    (TRITON, "% 2", "% 4", False),
+    (TRITON, "shift(x, n,", "shift(n, x,", False),
+    (TRITON, "return 7", "return 8", False),
     (CUDA, "  s[0] = 1;\n", "  s[0] = 1;\n  __syncthreads();  // }\n", True),
     (CUDA, "  s[0] = 1;\n", "", True),
     (CUDA, "if (s[1]) {", "if (s[3]) {", True),

@@ -31,6 +31,14 @@ def numba(body):
     ) + textwrap.indent(body, "    ")
 
 
+def triton(body, helpers=""):
+    return (
+        f"import triton\nimport triton.language as tl\n\n{helpers}"
+        "@triton.autotune(CONFIGS, key=[])\n@triton.jit\ndef work(x, y, v, m, n, B: tl.constexpr):\n"
+        "    i = tl.arange(0, B)\n"
+    ) + textwrap.indent(body, "    ")
+
+
 # A hazard names its statements by a piece of their text. " <- " leads from one to its caller.
 
 
@@ -393,6 +401,18 @@ CASES = {
             after("  idle();", "cudaDeviceSynchronize();"),
         ],
     ),
+    "triton: store, then a neighbour's load": Case(
+        "triton-barrier",
+        triton("tl.store(x + i, v)\n# theirs\nw = tl.load(x + i + 1)\n"),
+        race("tl.store", "tl.load"),
+        [after("    tl.store(x + i, v)", "tl.debug_barrier()")],
+    ),
+    "triton: sum": Case(
+        "triton-atomic-update",
+        triton("tl.store(x + i, tl.load(x + i, mask=m) + v, mask=m)  # the total\n"),
+        rivals("tl.store"),
+        [{"store(x + i, tl.load(x + i, mask=m) + v": "atomic_add(x + i, v"}],
+    ),
     "numba: sum": Case(
         "numba-atomic-update",
         numba("x[0] += t  # the total\n"),
@@ -467,7 +487,7 @@ def stacks_in(file, text):
 
 
 def proposals(library, root, case):
-    file = root / ("work.py" if case.rule.startswith("numba") else "work.cu")
+    file = root / ("work.py" if case.rule.startswith(("numba", "triton")) else "work.cu")
     hazard = case.hazard(stacks_in(file, case.text))
     candidates = library.candidates(hazard, [], in_memory(root, {file.name: case.text}))
     return [each.files[file].decode() for each in candidates if each.patch == case.rule]

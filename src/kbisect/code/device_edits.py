@@ -3,11 +3,13 @@
 import ast
 import re
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import accumulate
 
 from tree_sitter import Node
 
 from kbisect.code import source
+from kbisect.code.jit import jit_module
 
 _MAY_REACH_HOST = re.compile(r"__host__|\bconst(expr|eval)\b|^[^(]*HOST")  # the last is a macro
 _DEVICE_LAMBDA = re.compile(r"\[.*?\]\s*__device__\b", re.S)  # which the grammar does not know
@@ -23,17 +25,13 @@ def is_device_edit(text: source.Source, old: bytes, new: bytes, first: int, last
     """`text` is parsed from `old`, which differs from `new` in its lines from `first` up to `last`."""
     if not text.python:
         return any(_is_within_body(each, old, new) for each in _device_functions(text, first, last))
-    if (outline := _without_numba_body(old, first)) and outline == _without_numba_body(new, first):
+    if (outline := _without_jit_body(old, first)) and outline == _without_jit_body(new, first):
         return True
     edited = source.parse(text.path, new).data
     is_within = any(
         _is_within_body(each, text.data, edited) for each in _device_functions(text, first, last)
     ) or any(_is_within(*span, text.data, edited) for span in _bare_snippets(text, old))
     return is_within and _is_all_in_strings(text, edited, new)
-
-
-def is_numba_kernel(function: ast.FunctionDef) -> bool:
-    return any("cuda.jit" in ast.unparse(each) for each in function.decorator_list)
 
 
 def functions_around(text: source.Source, first: int, last: int) -> list[Node]:
@@ -101,18 +99,9 @@ def _is_all_in_strings(text: source.Source, edited: bytes, python: bytes) -> boo
         return False
 
 
-def _without_numba_body(python: bytes, lines_above: int) -> str | None:
-    """The syntax tree, less the body of the kernel at that line. Nothing if there is no kernel."""
-    try:
-        tree = ast.parse(python)
-    except (SyntaxError, ValueError):
+def _without_jit_body(python: bytes, lines_above: int) -> str | None:
+    """The syntax tree, less the body of the device function at that line. Nothing if there is none."""
+    module = jit_module(python)
+    if not (function := module.function_at(lines_above)):
         return None
-    for each in ast.walk(tree):
-        if (
-            isinstance(each, ast.FunctionDef)
-            and each.lineno <= lines_above <= (each.end_lineno or 0)
-            and is_numba_kernel(each)
-        ):
-            each.body = []
-            return ast.dump(tree)
-    return None
+    return ast.dump(deepcopy(module.tree, {id(function.body): []}))

@@ -3,14 +3,14 @@
 import ast
 import difflib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from kbisect.code import source
-from kbisect.code.device_edits import functions_around, is_device_edit, is_numba_kernel
+from kbisect.code.device_edits import functions_around, is_device_edit
 from kbisect.code.diffs import changes, split_lines
+from kbisect.code.jit import jit_module
 from kbisect.code.names import qualified_name
 from kbisect.model import Entry, Overlay
 
@@ -85,14 +85,14 @@ def _holder(text: source.Source, data: bytes, first: int, last: int) -> _Holder:
 
 
 def _python_holder(data: bytes, first: int, last: int) -> _Holder:
-    with suppress(SyntaxError, ValueError):
-        for node in reversed(list(ast.walk(ast.parse(data)))):
-            if (
-                isinstance(node, ast.FunctionDef)
-                and node.lineno <= max(last, first)
-                and first <= (node.end_lineno or 0)
-            ):
-                return _Holder(node.name, node.name, is_numba_kernel(node), is_numba_kernel(node))
+    """With its decorators, which hold a Triton kernel's configurations."""
+    module = jit_module(data)
+    for node in reversed(list(ast.walk(module.tree))):
+        if isinstance(node, ast.FunctionDef):
+            is_jit = node in module.functions
+            top = node.decorator_list[0] if is_jit and node.decorator_list else node
+            if top.lineno <= max(last, first) and first <= (node.end_lineno or 0):
+                return _Holder(node.name, node.name, is_jit, is_jit)
     return _Holder()
 
 

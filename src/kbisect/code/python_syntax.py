@@ -30,6 +30,17 @@ class Syntax:
             pending += reversed(node.children)
         return found
 
+    def statements(self, within: cst.CSTNode) -> list[cst.BaseStatement]:
+        """Those that begin a line of an indented block, in source order. An `elif` is none."""
+        found, pending = [], [within]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, cst.BaseStatement) and isinstance(self.parent(node), cst.IndentedBlock):
+                found.append(node)
+            if not isinstance(node, (cst.SimpleStatementLine, cst.BaseExpression)):
+                pending += reversed(node.children)
+        return found
+
     def span(self, node: cst.CSTNode) -> CodeRange:
         return self._spans[node]
 

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from itertools import combinations_with_replacement, islice, pairwise, product
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from kbisect.code.source import Source, text_of
 from kbisect.code.sources import Sources
@@ -18,7 +18,11 @@ from kbisect.repair.gap import Gap
 from kbisect.repair.place import Place
 
 if TYPE_CHECKING:
-    from kbisect.repair.numba_statement import Statement
+    from kbisect.repair.numba_statement import NumbaStatement
+    from kbisect.repair.python_statement import Statement
+    from kbisect.repair.triton_statement import TritonStatement
+
+_Statement = TypeVar("_Statement", bound="Statement")
 
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 _REACHES = (None, "warp", "block", "grid")
@@ -127,30 +131,58 @@ class Problem:
         return self._places(self.hazard.host_stack)
 
     @property
-    def numba_statements(self) -> list[Statement]:
-        return list(dict.fromkeys(chain[0] for chain in self._numba_chains if chain))
+    def numba_statements(self) -> list[NumbaStatement]:
+        return _innermost(self._numba_chains)
 
     @property
-    def numba_pairs(self) -> list[tuple[Statement, Statement]]:
+    def numba_pairs(self) -> list[tuple[NumbaStatement, NumbaStatement]]:
         """Like `pairs`, with the upper statement first."""
-        levels = zip(*map(reversed, self._numba_chains), strict=False) if len(self._numba_chains) == 2 else ()
+        return _in_one_function(self._numba_chains)
+
+    @property
+    def triton_statements(self) -> list[TritonStatement]:
+        return _innermost(self._triton_chains)
+
+    @property
+    def triton_pairs(self) -> list[tuple[TritonStatement, TritonStatement]]:
+        return _in_one_function(self._triton_chains)
+
+    @cached_property
+    def _numba_chains(self) -> list[list[NumbaStatement]]:
+        if not any(self._python_lines):
+            return []
+        from kbisect.repair.numba_statement import NumbaStatement  # libcst is slow to import
+
+        return self._python_chains(NumbaStatement)
+
+    @cached_property
+    def _triton_chains(self) -> list[list[TritonStatement]]:
+        if not any(self._python_lines):
+            return []
+        from kbisect.repair.triton_statement import TritonStatement
+
+        return self._python_chains(TritonStatement)
+
+    def _python_chains(self, kind: type[_Statement]) -> list[list[_Statement]]:
         return [
-            (one, other) if one.line <= other.line else (other, one)
-            for one, other in reversed(list(levels))
-            if one.function is other.function
+            [
+                found
+                for path, line in lines
+                if (found := kind.at(path, self._sources.contents(path) or b"", line))
+            ]
+            for lines in self._python_lines
         ]
 
     @cached_property
-    def _numba_chains(self) -> list[list[Statement]]:
-        return [list(self._numba_chain(access.frames)) for access in self.hazard.accesses]
-
-    def _numba_chain(self, stack: Stack) -> Iterator[Statement]:
-        for frame in stack:
-            if (path := Path(frame.file or "")).suffix == ".py" and self._sources.may_edit(frame.file):
-                from kbisect.repair.numba_statement import statement_at  # libcst is slow to import
-
-                if statement := statement_at(path, self._sources.contents(path) or b"", frame.line or 0):
-                    yield statement
+    def _python_lines(self) -> list[list[tuple[Path, int]]]:
+        return [
+            [
+                (path, frame.line or 0)
+                for frame in access.frames
+                if (path := Path(frame.file or "")).suffix == ".py" and self._sources.may_edit(frame.file)
+            ]
+            for access in self.hazard.accesses
+        ]
 
     def _as_compiled(self, file: str | Path | None) -> Source | None:
         frames = (frame for access in self.hazard.accesses for frame in access.frames)
@@ -179,6 +211,19 @@ class Problem:
     def _macro_bodies(self, name: str, near: Source) -> list[Source]:
         texts = filter(None, (near, *(self._read(str(file)) for file in self._sources.files)))
         return next(filter(None, (each.macro_bodies(name) for each in texts)), [])
+
+
+def _innermost(chains: Sequence[Sequence[_Statement]]) -> list[_Statement]:
+    return list(dict.fromkeys(chain[0] for chain in chains if chain))
+
+
+def _in_one_function(chains: Sequence[Sequence[_Statement]]) -> list[tuple[_Statement, _Statement]]:
+    pairs = product(*chains) if len(chains) == 2 else ()
+    return [
+        (one, other) if one.line <= other.line else (other, one)
+        for one, other in pairs
+        if one.function is other.function
+    ]
 
 
 def _action_of(place: Place) -> str | None:
