@@ -72,6 +72,18 @@ def test_wrong_check_on_host_data_blames_no_kernel(project):
     )
 
 
+@pytest.mark.parametrize(
+    "check",
+    [
+        'bool ok = host[5] == 5;\n  printf("%s\\n", ok ? "PASS" : "FAIL");',
+        "int errors = 0;\n  for (int i = 0; i < 64; i++) errors += host[i] != i;\n  assert(errors == 0);",
+    ],
+)
+def test_verdict_that_spoiled_data_fails_too_does_not_clear_the_kernel(project, check):
+    report = run(project, one_file(COPY, "copy<<<1, 64>>>(in + 1, out);", check))
+    assert answer(report) == ("diagnosed", "logic", "copy")
+
+
 def test_allocation_that_cannot_fit(project):
     report = run(
         project,

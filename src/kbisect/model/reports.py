@@ -9,7 +9,7 @@ from pathlib import Path
 from kbisect.model.diagnoses import Basis, Diagnosis, Finding, is_same_fault
 from kbisect.model.hazards import Cause, Hazard, Pattern
 from kbisect.model.kernels import Launch
-from kbisect.model.observations import Tally, Trace
+from kbisect.model.observations import Tally, Trace, Tuning
 from kbisect.model.repairs import Attempt, Patch, Trial
 from kbisect.model.tests import Failure
 
@@ -119,6 +119,10 @@ class Report:
         return tuple(dict.fromkeys(seen))
 
     @property
+    def tunings(self) -> tuple[Tuning, ...]:
+        return self.finding.decisive.tunings if self.finding.runs else ()
+
+    @property
     def trials(self) -> list[Trial]:
         return [
             *(self.opinion.trials if self.opinion else ()),
@@ -133,6 +137,7 @@ class Report:
         if not self.diagnosis:
             return False
         mended = [each.kernel.definition for each in self.diagnosis.suspects if self.fix]
+        mended += [step.kernel for step in (self.fix.steps if self.fix else ()) if step.kernel]
         blamed = (*(each.definition for each in self.diagnosis.hazards), *mended)
         return hazard.definition in blamed or self.is_effect(hazard)
 

@@ -106,6 +106,7 @@ class Failure:
     rank: int | None = None  # under a launcher
     ordinal: int = 0  # among the equal expressions of its function
     shows_all_operands: bool = False  # none is a container, a structure or the result of a call
+    copies: int = 0  # So many of the latest from the device are known to have brought all its values.
 
     @property
     def line(self) -> int:

@@ -99,6 +99,7 @@ def _report(report: Report) -> Json:
         "fix": fix_entry(report.fix),
         "rebuilds": asdict(report.rebuilds or Rebuilds()),
         "untested": [pattern_entry(each) for each in report.untested],
+        "autotuning": [asdict(each) for each in report.tunings],
         "notes": notes_of(report),
         "launch_count": len(report.kernel_launches) + report.trace.launches_dropped,
         "launches": [_launch(each) for each in report.kernel_launches[-MAX_LAUNCHES:]],

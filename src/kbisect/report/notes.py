@@ -29,7 +29,7 @@ def notes_of(report: Report) -> list[str]:
         f"No patch was tried in {each}" if isinstance(each, Refusal) else _UNTRIED[each]
         for each in report.untried[:_MAX_FILES]
     )
-    return [*observed, *_on_search(report), *report.warnings, *untried]
+    return [*observed, *_on_tuning(report), *_on_search(report), *report.warnings, *untried]
 
 
 def _on_schedules(report: Report) -> Iterator[str]:
@@ -40,6 +40,17 @@ def _on_schedules(report: Report) -> Iterator[str]:
         yield f"It passes in {first} order and fails in {finding.conditions.order} order."
     if not finding.capture.conditions.blocking and finding.failure.frame:
         yield "It does not fail with CUDA_LAUNCH_BLOCKING=1."
+
+
+def _on_tuning(report: Report) -> Iterator[str]:
+    """For the kernels that are blamed, and those of which a part went unchecked."""
+    blamed = {each.kernel.name for each in report.diagnosis.suspects} if report.diagnosis else set()
+    tunings = [each for each in report.tunings if each.kernel in blamed or len(each.checked) < each.offered]
+    for each in tunings[:_MAX_FILES]:
+        yield (
+            f"Autotuning of {each.kernel} ran {len(each.checked)} of its {each.offered} configurations, "
+            f"and took {each.taken}."
+        )
 
 
 def _on_chance(report: Report) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from kbisect.code.symbols import plain_name
 from kbisect.engine.core import Engine
 from kbisect.engine.diagnose import dataflow
-from kbisect.engine.diagnose.operands import compared
+from kbisect.engine.diagnose.operands import compared, may_be_a_verdict
 from kbisect.engine.interfaces import Artifact
 from kbisect.model import (
     Capture,
@@ -153,6 +153,8 @@ class Lab:
     @cached_property
     def _spoiled(self) -> list[tuple[Launch, Effect]]:
         downloads = [launch for launch in self.nearby if launch.kind == "download" and launch.reads]
+        if 0 < self.failure.copies <= len(downloads):
+            return [(launch, Effect.MOVES) for launch in downloads[-self.failure.copies :]]
         return [(launch, self.effect(disturbed_copy=launch.number)) for launch in downloads[-_MAX_DOWNLOADS:]]
 
     @property
@@ -177,7 +179,9 @@ class Lab:
             return None
         if moving := [launch for launch, effect in effects if effect is Effect.MOVES]:
             return moving
-        is_certain = len(effects) < _MAX_DOWNLOADS and self.failure.shows_all_operands
+        # Spoiled data fails a flag, or fills a count of mismatches, just as wrong data did.
+        is_plain = self.failure.shows_all_operands and not may_be_a_verdict(self.failure)
+        is_certain = len(effects) < _MAX_DOWNLOADS and is_plain
         if is_certain and all(effect is Effect.NONE for _, effect in effects):
             return []
         return [launch for launch, effect in effects if effect is Effect.NONE and not is_certain] or None

@@ -46,15 +46,16 @@ def unwritten(lab: Lab) -> Diagnosis | None:
 def left_out(lab: Lab) -> Diagnosis | None:
     """Part of an output that its kernel never wrote, and that the check takes in."""
     reads = [each for each in lab.trace.hazards if each.kind == Kind.LEFT_UNWRITTEN]
-    if not reads or not lab.is_repeatable or not (telling := _other_junk(lab)):
+    if not reads or not lab.is_repeatable:
         return None
-    # Junk that a comparison has met can move the check, whatever the copies for it show.
-    for path in (lab.feeding, lab.reachable):
-        numbers = {launch.number for launch in path}
-        hazards = [_of_last_writer(each, lab) for each in reads if each.launches & numbers]
-        if hazards:
-            return blaming(sorted(hazards, key=lambda each: not each.kernel), lab.reachable, telling)
-    return None
+    checked = AddressSet()
+    for launch in lab.feeding:
+        checked.add(launch.reads)
+    reads = [each for each in reads if each.address and checked.overlaps(((each.address, each.address + 1),))]
+    if not reads or not (telling := _other_junk(lab)):
+        return None
+    hazards = sorted((_of_last_writer(each, lab) for each in reads), key=lambda each: not each.kernel)
+    return blaming(hazards, lab.reachable, telling)
 
 
 def _of_last_writer(read: Hazard, lab: Lab) -> Hazard:

@@ -37,6 +37,16 @@ def compared(failure: Failure) -> dict[str, Value]:
     }
 
 
+def may_be_a_verdict(failure: Failure) -> bool:
+    """Is it about a flag, or about a count that is held to none or to all?"""
+    values = compared(failure).values()
+    if any(isinstance(each, float) for each in values):
+        return False
+    literals = map(int, re.findall(r"(?<![\w.\[])\d{1,18}\b", failure.expression or ""))
+    numbers = [*(each for each in values if type(each) is int), *literals]
+    return len(numbers) < 2 or 0 in numbers
+
+
 def _bounds(failure: Failure) -> dict[str, float]:
     """The numbers that may be tolerances. One that is subtracted, equated or held to a literal is data."""
     numbers = {name: each for name, each in failure.values.items() if not isinstance(each, str | bool)}

@@ -2,12 +2,12 @@
 
 import os
 import re
-import sys
 import tokenize
 from collections.abc import Iterator
 from pathlib import Path
 
 from kbisect.code import source
+from kbisect.harness.python.environment import default_python
 from kbisect.model import Test
 from kbisect.support import tools
 from kbisect.support.decoding import read_text
@@ -34,17 +34,18 @@ _TEST_CASE = re.compile(r"^(async +)?def test|^class (Test|\w+\(.*TestCase)", re
 def python_test(name: str, arguments: tuple[str, ...], start: Path, python: str | None) -> Test | None:
     """A file or folder of pytest's, a node id, or a script."""
     file, _, case = name.partition("::")
-    path, interpreter = Path(os.path.normpath(start / file)), python or sys.executable
+    path = Path(os.path.normpath(start / file))
     if path.suffix == ".py" and not path.is_file():
         raise CannotJudge(f"there is no file {file}")
+    if path.suffix != ".py" and not (path.is_dir() and any(_test_files(path))):
+        return None
+    interpreter = python or default_python(start)
     if path.suffix == ".py":
         text = _as_python_reads(path)
         if not case and not _TEST_CASE.search(text):
             return (
                 None if _is_wrapper(path, text) else Test(path, arguments, start, interpreter=(interpreter,))
             )
-    elif not path.is_dir() or not any(_test_files(path)):
-        return None
     if tools.attempt(
         [interpreter, "-c", "import importlib.util as u; exit(not u.find_spec('pytest'))"]
     ).returncode:

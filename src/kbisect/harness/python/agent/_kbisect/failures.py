@@ -32,7 +32,7 @@ def end_at_exception(
         entry = entry.tb_next
     name = type(error).__name__
     message = "".join(traceback.format_exception_only(type(error), error))
-    is_check = isinstance(error, AssertionError) or name == "Failed"
+    is_check = isinstance(error, AssertionError) or name in ("Failed", "GradcheckError")
     end_at(levels[::-1], "check" if is_check else "exception", message, name, test_case, compared)
 
 
@@ -74,6 +74,7 @@ def end_at(
         "unreadable": operands.unreadable,
         "sizes": operands.sizes,
         "shows_all_operands": bool(operands.values) and not operands.unreadable,
+        "copies": operands.copies,
     }
     run.write("failure", {"failure": failure, "exception": exception})
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):

@@ -8,6 +8,7 @@ from typing import NoReturn
 FOLDER = Path(os.environ["KBISECT_AGENT"])
 WANTS_PTX = "KBISECT_RUN" in os.environ
 SEED = os.environ.get("KBISECT_TIME") if WANTS_PTX else None
+GENERATED_CODE = os.environ.get("TORCHINDUCTOR_CACHE_DIR", os.devnull) + os.sep
 # These are for the test's own process, not for those that it starts.
 WATCHES_SCRIPT = os.environ.pop("KBISECT_SCRIPT", None)
 COMPLAINT = os.environ.pop("KBISECT_COMPLAINT", None)  # the pattern of the printed line that is the failure

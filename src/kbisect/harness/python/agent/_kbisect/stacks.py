@@ -10,7 +10,10 @@ from functools import cache
 from itertools import islice
 from types import CodeType, FrameType
 
-_NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+from _kbisect.run import GENERATED_CODE
+
+_AGENT = os.path.dirname(os.path.dirname(__file__))
+_NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, _AGENT + os.sep, GENERATED_CODE)
 
 Place = tuple[str, str, int, int]  # function, file, line and column
 

@@ -5,13 +5,14 @@ import sys
 from hashlib import sha256
 from typing import Any
 
-from _kbisect import run
+from _kbisect import inductor, run, triton_tuning
 
 _KNOWN = "3.8"
 
 
 def prepare() -> None:
     """Before Triton reads its settings."""
+    inductor.prepare()
     os.environ["TRITON_DISABLE_LINE_INFO"] = "0"
     if run.WANTS_PTX:
         os.environ["TRITON_LIBCUDA_PATH"] = os.environ["KBISECT_RUN"]
@@ -25,9 +26,8 @@ def attach(triton: Any) -> None:
             compiler.make_backend = lambda _: run.give_up(f"{unknown} Install that, or use a GPU.")
         return
     _key_by_file(compiler.ASTSource)
+    inductor.keep_places(sys.modules["triton.runtime.jit"].JITCallable)
     if run.WANTS_PTX:
-        from _kbisect import triton_tuning
-
         _hand_over_ptx(triton, compiler.CompiledKernel)
         triton_tuning.attach(triton.runtime.Autotuner)
 
@@ -44,7 +44,7 @@ def _key_by_file(source: Any) -> None:
 
 
 def _file_of(function: Any) -> str:
-    return os.path.abspath(function.fn.__code__.co_filename)
+    return f"{function.file_name}:{function.def_file_line_number}"
 
 
 def _hand_over_ptx(triton: Any, compiled_kernel: Any) -> None:

@@ -34,7 +34,7 @@ def attach(autotuner: Any) -> None:
             return launch(tuner, *arguments, **options)
         finally:
             if tuner.kbisect_ran:
-                _tell(tuner.base_fn.__name__, tuner.kbisect_ran, len(tuner.kbisect_all))
+                tell(tuner.base_fn.__name__, tuner.kbisect_ran, len(tuner.kbisect_all))
 
     autotuner.prune_configs, autotuner._bench, autotuner.run = prune_to_few, run_once, launch_and_tell
 
@@ -50,7 +50,7 @@ def _in_order_of_choice(configurations: list[Any]) -> list[Any]:
     return [each for start in range(step) for each in ordered[start::step]]
 
 
-def _tell(kernel: str, ran: list[Any], count: int) -> None:
+def tell(kernel: str, ran: list[Any], count: int) -> None:
     taken, *others = map(_described, ran)
     _told[kernel, taken] = {"kernel": kernel, "taken": taken, "checked": [taken, *others], "offered": count}
     run.write(f"tunings-{os.getpid()}", list(_told.values()))

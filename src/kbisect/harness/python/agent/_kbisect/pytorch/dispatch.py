@@ -4,11 +4,12 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 
+from _kbisect import operands
 from _kbisect.pytorch import device, spans
 from _kbisect.pytorch.operators import Operator, unobserved
 
@@ -32,7 +33,7 @@ def take_over() -> None:
     torch._C._set_cudnn_enabled(False)
     for name in ("flash", "mem_efficient", "cudnn"):
         getattr(torch.backends.cuda, f"enable_{name}_sdp")(False)
-    copy = torch.library.get_kernel("aten::copy_", "CUDA")
+    copy = _original("copy_", "CUDA")
     names = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
     ours = [name[6:] for name in names if name.startswith("aten::")]
     with warnings.catch_warnings():
@@ -40,6 +41,9 @@ def take_over() -> None:
         for name in filter(_has_kernel, dict.fromkeys([*ours, *_CHOOSING_KERNELS])):
             _register(name, _item if name == "_local_scalar_dense" else _computed(name))
         _register("copy_", lambda *arguments: _copy(copy, *arguments))
+        for name in ("allclose", "equal"):
+            _register(name, _remembering(name, _computed(name)))
+            _register(name, _remembering(name, _original(name, "CPU")), "CPU")
 
 
 def _has_kernel(name: str) -> bool:
@@ -53,7 +57,12 @@ def _split(name: str) -> tuple[str, str]:
     return f"aten::{packet}", overload
 
 
-def _register(name: str, kernel: Callable[..., Any]) -> None:
+def _original(name: str, key: str) -> Callable[..., Any]:
+    kernel = torch.library.get_kernel(f"aten::{name}", key)
+    return partial(kernel.call_boxed, torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)))
+
+
+def _register(name: str, kernel: Callable[..., Any], key: str = "CUDA") -> None:
     def enter(*arguments: Any, **options: Any) -> Any:
         # torch.compile would otherwise trace the agent's own code.
         is_watched = "torch._dynamo" in sys.modules and torch._C._dynamo.eval_frame.set_eval_frame(None)
@@ -64,7 +73,7 @@ def _register(name: str, kernel: Callable[..., Any]) -> None:
             if is_watched:
                 torch._C._dynamo.eval_frame.set_eval_frame(is_watched)
 
-    _library.m.impl(name, "CUDA", enter, False)
+    _library.m.impl(name, key, enter, False)
 
 
 _operator = cache(Operator)
@@ -72,6 +81,19 @@ _operator = cache(Operator)
 
 def _computed(name: str) -> Callable[..., Any]:
     return lambda *arguments, **options: _operator(name)(*arguments, **options)
+
+
+def _remembering(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """A failed `assert torch.allclose(f(x), g(x))` holds neither result any more."""
+    defaults = {"rtol": 1e-5, "atol": 1e-8} if name == "allclose" else {}
+
+    def compare(first: torch.Tensor, second: torch.Tensor, *others: Any) -> Any:
+        is_equal = kernel(first, second, *others)
+        limits = defaults | dict(zip(defaults, others, strict=False))
+        operands.last_unequal[:] = [] if is_equal else [((first, second), limits)]
+        return is_equal
+
+    return compare
 
 
 def _item(tensor: torch.Tensor) -> Any:
@@ -85,9 +107,7 @@ def _copy(original: Any, target: torch.Tensor, source: torch.Tensor, non_blockin
         return _operator("copy_")(target, source)
     if source.is_cuda and target.is_cpu:
         device.submit("aten::copy_", [device.Operand(source, spans.whole(source))])
-    return original.call_boxed(
-        torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA), target, source, non_blocking
-    )
+    return original(target, source, non_blocking)
 
 
 def _is_plain(target: torch.Tensor, source: torch.Tensor) -> bool:
