@@ -1,5 +1,6 @@
 """Causes that the cases do not show."""
 
+import pytest
 from samples import ASSERTS, HEADERS, RACY, SOUND, WRONG, host_test, one_file
 from support import answer
 

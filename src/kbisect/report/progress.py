@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kbisect.model import Report, Trial
 from kbisect.report.diagnoses import evidence_for, name_of, told, trial_title
-from kbisect.report.screen import new_console, plain, plain_line, shown
+from kbisect.report.screen import new_console, plain, plain_line, print_wrapped, shown
 
 _WORTH_A_LINE = 1.0  # seconds
 
@@ -30,10 +30,10 @@ class Progress:
         """Before the search, which may be long."""
         for report in reports:
             if diagnosis := report.diagnosis:
-                self.say(f"{report.test}: {diagnosis.cause}: {told(diagnosis, report)[0]}")
+                lines = [f"{report.test}: {diagnosis.cause}: {told(diagnosis, report)[0]}"]
                 for each in diagnosis.suspects[:1]:
-                    for line in evidence_for(each, report)[:1]:
-                        self.say(f"  {name_of(each, report)}: {line}")
+                    lines += [f"- {name_of(each, report)}: {one}" for one in evidence_for(each, report)[:1]]
+                print_wrapped(self._console, lines)
         self.say(f"The diagnosis is saved in {shown(saved)}. Looking for a patch.")
 
     def tried(self, trial: Trial) -> None:

@@ -54,6 +54,12 @@ def print_rows(console: Console, rows: list[Row]) -> None:
             console.print(Text.assemble(heading, " " * (_LABEL_WIDTH - len(heading)), plain(line)))
 
 
+def print_wrapped(console: Console, paragraphs: Sequence[str]) -> None:
+    for paragraph in paragraphs:
+        for line in _wrapped(console, plain_line(paragraph).plain, _width(console)):
+            console.print(plain(line))
+
+
 def print_diff(console: Console, lines: Sequence[str]) -> None:
     """A long line is cut, since the file has all of it."""
     for line in ["", *lines] if lines else ():
