@@ -14,6 +14,7 @@ from kbisect.code.ptx.syntax import Malformed, Variable, parse_type
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 _COMMENT = re.compile(rf"({_STRING.pattern})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _FILE = re.compile(r'\.file\s++(\d{1,9})\s*+"((?:[^"\\\n]|\\[abfnrtv"\'\\]|\\[0-3][0-7]{2})*+)"')
+_LINE = re.compile(r"\.loc\b[^\n]*+")
 _HEAD = re.compile(r"[^;{=]*+[;{=]")
 _BRACE = re.compile(r"[{}]")
 _FUNCTION = re.compile(
@@ -40,7 +41,7 @@ class Module:
     def __init__(self, text: str) -> None:
         # The agent ends a kernel of Triton's with its configuration, which no symbol tells.
         self.instance = text.partition("\n// kbisect instance ")[2]
-        text = _COMMENT.sub(lambda found: found[1] or " ", text)
+        text = _COMMENT.sub(lambda found: found[1] or " ", _without_lines_of_assembly(text))
         self.files = {int(number): _unquote(path) for number, path in _FILE.findall(text)}
         # Only file names and pragmas are strings, and they may hold anything.
         self.text = _STRING.sub('""', text)
@@ -97,6 +98,13 @@ class Module:
             .decode(errors="replace")
             for label, data in strings
         }
+
+
+def _without_lines_of_assembly(text: str) -> str:
+    """LLVM counts on through inline assembly, such as Triton's loads, as if its lines were the source's."""
+    before, *parts = text.split("// begin inline asm")
+    cuts = (part.partition("// end inline asm") for part in parts)
+    return before + "".join(f"//{_LINE.sub('', inside)}//{after}" for inside, _, after in cuts)
 
 
 def parse_variable(declaration: str, initial: str = "") -> Variable | None:
