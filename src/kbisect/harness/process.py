@@ -13,6 +13,7 @@ from pathlib import Path
 from kbisect.engine.interfaces import Context, Session
 from kbisect.harness.account import AGENT, Account, agent_environment, obstacle_in, read_account
 from kbisect.harness.criteria import Ruling, ruling_on
+from kbisect.harness.forks import NeedsColdStart, forked
 from kbisect.harness.frameworks import framework_of
 from kbisect.harness.log import Log, Output, collecting
 from kbisect.harness.output import declares_failure, is_skip, last_words, matching_lines
@@ -35,8 +36,11 @@ class Run(Observation):
 
 
 def run_to_the_end(test: Test, conditions: Conditions, context: Context) -> Run:
-    with prepared(test, context):
-        run = _run(test, conditions, context)
+    try:
+        with prepared(test, context):
+            run = _run(test, conditions, context)
+    except NeedsColdStart:
+        return run_to_the_end(test, conditions, context)
     if run.trace.waits_for_host:
         return run_to_the_end(test, replace(conditions, schedule="deferred"), context)
     if obstacle := obstacle_in(run.account, run.status, run.trace):
@@ -80,9 +84,10 @@ def _run(test: Test, conditions: Conditions, context: Context, survivors: ExitSt
             ours = (f"{name}={value}" for name, value in environment.items() - os.environ.items())
             command = [*test.launcher, "env", *ours, *(_EXEC if "=" in command[0] else ()), *command]
             environment = test.environment_over(os.environ)
-        start = time.monotonic()
         with ExitStack() as running:
-            process = (survivors or running).enter_context(
+            fork = running.enter_context(forked(test, environment, log.path))
+            start = time.monotonic()
+            process: children.Child = fork or (survivors or running).enter_context(
                 _started(command, test.directory, environment, log)
             )
             while process.poll() is None and time.monotonic() - session.overhead < start + context.timeout:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_SECONDS = 5
@@ -20,6 +20,22 @@ class _Process(NamedTuple):
     parent: int
     group: int
     start: int  # tells it from a later one of the same number
+
+
+class Child(Protocol):
+    """The leader of a process group. A Popen is one."""
+
+    @property
+    def pid(self) -> int: ...
+
+    @property
+    def returncode(self) -> int | None: ...
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float) -> object: ...
+
+    def terminate(self) -> None: ...
 
 
 def kill_group(leader: int) -> None:
@@ -147,10 +163,17 @@ def running(
             stderr=output,
             start_new_session=True,
         ) as process,
-        tracked(process.pid),
+        ended(process),
     ):
+        yield process
+
+
+@contextmanager
+def ended(process: Child) -> Iterator[None]:
+    """It and its group are gone afterwards."""
+    with tracked(process.pid):
         try:
-            yield process
+            yield
         finally:
             process.terminate()  # first politely: only a launcher can end its ranks
             with suppress(subprocess.TimeoutExpired):

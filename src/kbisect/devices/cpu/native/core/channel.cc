@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "../../../native/host_stack.h"
@@ -24,6 +25,8 @@ constexpr u64 kEventsBetweenDrains = 40000;
 
 thread_local const char* python_frames;
 thread_local int nested_calls;
+bool has_kernels;
+time_t clock_start;
 
 std::string variable(const char* name) {
   const char* value = getenv(name);
@@ -86,8 +89,18 @@ void drain_events_if_many() {
 }
 
 void note_that_kernels_exist() {
-  [[maybe_unused]] static int once =
-      close(open((variable("KBISECT_RUN") + "/has-kernels").c_str(), O_WRONLY | O_CREAT, 0600));
+  if (!std::exchange(has_kernels, true))
+    close(open((variable("KBISECT_RUN") + "/has-kernels").c_str(), O_WRONLY | O_CREAT, 0600));
+}
+
+time_t pinned_time() {
+  timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  const char* pinned = getenv("KBISECT_TIME");
+  if (!pinned) return now.tv_sec;
+  if (!clock_start) clock_start = now.tv_sec;
+  // It still advances, a minute late, so that a loop which waits for it ends.
+  return atol(pinned) + std::max<time_t>(0, now.tv_sec - clock_start - 60);
 }
 
 std::string reply_to(const std::string& line, std::string_view payload) {
@@ -149,6 +162,12 @@ Settings::Settings()
 }  // namespace kb
 
 KB_EXPORT void kbisect_read_python_stacks_with(kb::PythonStack reader) { kb::python_stack_reader = reader; }
+
+// In a fork of the agent's server, which has loaded libraries but has not used the device.
+KB_EXPORT void kbisect_begin_run() {
+  kb::clock_start = 0;
+  if (std::exchange(kb::has_kernels, false)) kb::note_that_kernels_exist();
+}
 
 KB_EXPORT void kbisect_refuse_call(const char* name) {
   kb::python_frames = kb::read_python_stack();

@@ -1,5 +1,6 @@
 // The two lines to kbisect: requests over a socket, and events appended to a file.
 #pragma once
+#include <ctime>
 #include <string>
 #include <string_view>
 
@@ -64,6 +65,9 @@ struct Settings {
   u64 seed, fill_seed, disturbed_copy, snapshot;
 };
 inline const Settings& settings() { return immortal<Settings>(); }
+
+// Tests that seed from the clock must see the same data in every experiment.
+time_t pinned_time();
 
 inline u64 scramble(u64 x) {
   x += 0x9e3779b97f4a7c15;

@@ -38,15 +38,8 @@ void redirect(const char* name, u8* entry, size_t size) {
 // Every object's start-up code calls this profiling hook before its constructors, which register its kernels.
 KB_EXPORT void __gmon_start__() { kb::immortal<kb::StaticRuntimes>().visit_new(kb::redirect); }
 
-// Tests that seed from the clock must see the same data in every experiment.
 KB_EXPORT time_t time(time_t* out) noexcept {
-  timespec now;
-  clock_gettime(CLOCK_REALTIME, &now);
-  if (const char* pinned = getenv("KBISECT_TIME")) {
-    // It still advances, a minute late, so that a loop which waits for it ends.
-    static const time_t start = now.tv_sec;
-    now.tv_sec = atol(pinned) + std::max<time_t>(0, now.tv_sec - start - 60);
-  }
-  if (out) *out = now.tv_sec;
-  return now.tv_sec;
+  time_t now = kb::pinned_time();
+  if (out) *out = now;
+  return now;
 }

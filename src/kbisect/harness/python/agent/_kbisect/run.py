@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 from typing import NoReturn
 
-FOLDER = Path(os.environ["KBISECT_AGENT"])
 WANTS_PTX = "KBISECT_RUN" in os.environ
-SEED = os.environ.get("KBISECT_TIME") if WANTS_PTX else None
 GENERATED_CODE = os.environ.get("TORCHINDUCTOR_CACHE_DIR", os.devnull) + os.sep
+# A fork reads these afresh, so none is to be imported by its name.
+FOLDER = Path(os.environ["KBISECT_AGENT"])
+SEED = os.environ.get("KBISECT_TIME") if WANTS_PTX else None
 # These are for the test's own process, not for those that it starts.
 WATCHES_SCRIPT = os.environ.pop("KBISECT_SCRIPT", None)
 COMPLAINT = os.environ.pop("KBISECT_COMPLAINT", None)  # the pattern of the printed line that is the failure

@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 from typing import Any
 
 from _kbisect.imports import after_import
@@ -14,3 +15,5 @@ def pin(seed: int) -> None:
     random.seed(seed)
     os.environ.setdefault("CUPY_SEED", str(seed))
     after_import("numpy.random.bit_generator", pin_numpy)
+    if torch := sys.modules.get("torch"):  # in a fork
+        torch.manual_seed(seed)

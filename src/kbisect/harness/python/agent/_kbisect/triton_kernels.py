@@ -15,7 +15,9 @@ def prepare() -> None:
     inductor.prepare()
     os.environ["TRITON_DISABLE_LINE_INFO"] = "0"
     if run.WANTS_PTX:
-        os.environ["TRITON_LIBCUDA_PATH"] = os.environ["KBISECT_RUN"]
+        # Triton compiles its helper again for each new path.
+        runtime = os.path.realpath(os.path.join(os.environ["KBISECT_RUN"], "libcuda.so.1"))
+        os.environ["TRITON_LIBCUDA_PATH"] = os.path.dirname(runtime)
 
 
 def attach(triton: Any) -> None:
