@@ -1,6 +1,6 @@
 """Is the failure gone? Every variant passes this one gate, which caches and counts."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -63,6 +63,7 @@ class Judge:
         """Tools are slow, so they are run only on a test that launches one of these kernels."""
         if self.engine.can(Capability.SCHEDULES):
             runs = reproduce(self.engine, artifact, self.test)
+            runs += self.in_every_configuration(artifact, kernels, runs)
             return Survey(runs, Finding(self.test, runs).faults)
         retest = self.retest(artifact)
         is_wanted = not retest.run.failed and any(
@@ -70,6 +71,16 @@ class Judge:
         )
         leads = self.leads(artifact, self.baseline) if is_wanted else ()
         return Survey((retest.run,), leads, retest.is_conclusive)
+
+    def in_every_configuration(
+        self, artifact: Artifact, kernels: Kernels, runs: Sequence[Observation]
+    ) -> tuple[Observation, ...]:
+        """One more run, if these passed but the autotuning of those kernels left out a configuration."""
+        names = {each.name for each in kernels if each}
+        cut = {each.kernel for run in runs for each in run.tunings if len(each.checked) < each.offered} & names
+        if not cut or any(run.failed or cut <= run.conditions.tuned_fully for run in runs):
+            return ()
+        return (self.retest(artifact, replace(runs[0].conditions, tuned_fully=frozenset(cut))).run,)
 
     def reexamine(self, artifact: Artifact, before: Finding, retest: Retest) -> Finding:
         """What a retest shows, as fully as the first examination did."""

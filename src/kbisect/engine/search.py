@@ -237,6 +237,8 @@ class Search:
         is_cleared = before and (not finding.failure or finding.failure.identity != before.identity)
         if is_cleared and (len(steps) == attempt.given or not steps[-1].target):
             attempt.required |= _to_blame(state.finding)  # a patch from elsewhere may only hide their hazards
+        more = self._judge.in_every_configuration(artifact, self._kernels(steps), finding.runs)
+        finding = replace(finding, runs=(*finding.runs, *more))
         following = self._state(steps, artifact, finding)
         if failure := finding.failure:
             if not before:

@@ -67,6 +67,7 @@ class Conditions:
     disturbed_copy: int = 0
     digested_copies: tuple[int, ...] = ()
     snapshot: tuple[str, int] | None = None  # the kernel and the launch to record, which ends the run
+    tuned_fully: frozenset[str] = frozenset()  # the kernels whose autotuning leaves out no configuration
 
     @property
     def is_experiment(self) -> bool:

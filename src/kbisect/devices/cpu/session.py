@@ -43,6 +43,7 @@ class CpuSession:
             "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),
             "KBISECT_FILL_SEED": str(conditions.fill_seed),
             "KBISECT_SNAPSHOT": str(conditions.snapshot[1] if conditions.snapshot else 0),
+            "KBISECT_TUNED_FULLY": " ".join(conditions.tuned_fully),
             "KBISECT_DISTURB": str(conditions.disturbed_copy),
             "KBISECT_DICE": str(conditions.dice_seed),
         }

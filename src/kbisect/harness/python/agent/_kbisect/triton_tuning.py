@@ -21,7 +21,8 @@ def attach(autotuner: Any) -> None:
 
     def run_once(tuner: Any, *arguments: Any, config: Any, **options: Any) -> list[float]:
         """Its time is its place in the order of choice."""
-        if len(tuner.kbisect_ran) == _MAX_CONFIGURATIONS:
+        is_full = tuner.base_fn.__name__ in os.environ["KBISECT_TUNED_FULLY"].split()
+        if len(tuner.kbisect_ran) == _MAX_CONFIGURATIONS and not is_full:
             return [_FAILED] * 3
         tuner.do_bench = lambda call, quantiles: call() or [float(len(tuner.kbisect_ran))] * 3
         times: list[float] = bench(tuner, *arguments, config=config, **options)
