@@ -79,6 +79,10 @@ _OF_KINDS = {
         "{kernel} runs out of stack.",
         "Bound the recursion at {place}, or its local arrays.",
     ),
+    Kind.LEFT_UNWRITTEN: (
+        "{kernel} leaves part of its output unwritten, and the check takes that part in.",
+        "Check that its grid and its masks cover the whole output, or that its caller sets the rest.",
+    ),
 }
 _UNNOTICED = "The test passes, but {stopped} failed in this very run, as it would on a GPU. "
 _OF_LAUNCH_ERRORS = {
@@ -235,7 +239,7 @@ def told(diagnosis: Diagnosis, report: Report) -> tuple[str, str]:
         tables[diagnosis.basis] = _OF_LAUNCH_ERRORS if kind == Kind.LAUNCH_ERROR else _OF_HAZARDS
     table = tables.get(diagnosis.basis)
     summary, advice = table[diagnosis.cause] if table else _OTHERS[diagnosis.basis]
-    if table and kind in _OF_KINDS:
+    if table and kind in _OF_KINDS and diagnosis.suspects:
         summary, advice = _OF_KINDS[kind]
     if is_unnoticed:
         summary, advice = _UNNOTICED + summary, f"{advice} Have the test check CUDA's errors.".strip()

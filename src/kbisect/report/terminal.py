@@ -138,7 +138,8 @@ def _kernel(suspect: Suspect, report: Report, is_brief: bool) -> str:
     kernel, evidence = suspect.kernel, evidence_for(suspect, report)
     title = name_of(suspect, report) + (f" ({Path(kernel.file).name}:{kernel.line})" if kernel.file else "")
     chosen = dict.fromkeys(evidence[:1] if is_brief else (*evidence[:1], *evidence[-1:]))
-    return "\n".join([title, *(f"- {each}" for each in chosen)])
+    is_tuned = any(each.kernel == kernel.name for each in report.tunings)
+    return "\n".join([title, *[f"as {kernel.instance}"] * is_tuned, *(f"- {each}" for each in chosen)])
 
 
 def _trial_lines(report: Report) -> Iterator[str]:

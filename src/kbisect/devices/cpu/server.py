@@ -112,6 +112,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
         ]
         if not texts and not names:
             raise CannotJudge("the program loads a module that is machine code, and only PTX can be run")
+        if not texts and all("2at6native" in name for name in names):
+            raise CannotJudge("PyTorch launches one of its own kernels, and those come only as machine code")
         if not texts:
             raise CannotJudge(
                 "the program holds machine code but no PTX, "

@@ -37,6 +37,8 @@ def frames_from(frame: FrameType | None) -> list[FrameType]:
     """The user's, innermost first."""
     frames = []
     while frame:
+        if frame.f_code.co_filename.endswith("/_pytest/_io/saferepr.py"):
+            return []  # pytest is putting an array into words, which is none of the test's work
         if is_users(frame.f_code.co_filename):
             frames.append(frame)
         frame = frame.f_back
