@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from scripted import Check, Race, World
 
-from kbisect.engine.diagnose.operands import compared, error_of
+from kbisect.engine.diagnose.operands import compared, error_of, may_be_a_verdict
 from kbisect.model import Basis, Cause, Diagnosis, Failure, Finding, Report, Rounding, Test
 from kbisect.report.diagnoses import told
 from kbisect.report.terminal import print_reports
@@ -36,6 +36,20 @@ def failure(expression, shows_all=True, **values):
 )
 def test_tolerance_is_known_by_its_use_and_its_size(check, data):
     assert list(compared(check)) == data.split()
+
+
+@pytest.mark.parametrize(
+    ("check", "expected"),
+    [
+        (failure("ok", ok=False), True),
+        (failure("errors == 0", errors=64), True),
+        (failure("correct == size", correct=0, size=64), True),
+        (failure("size == 4", size=3), False),
+        (failure("total > 0", total=0.0), False),
+    ],
+)
+def test_flag_or_count_may_hide_wrong_data(check, expected):
+    assert may_be_a_verdict(check) is expected
 
 
 def test_side_whose_partner_cannot_be_read_is_not_the_error():

@@ -28,7 +28,8 @@ def prepare() -> None:
 
 def keep_places(jit_callable: Any) -> None:
     """Inductor compiles a copy of the user's text, from a file of its own."""
-    initialise, originals = jit_callable.__init__, {}
+    initialise = jit_callable.__init__
+    originals: dict[tuple[str, ...], dict[str, object]] = {}
 
     def initialise_in_place(function: Any, *arguments: Any, **options: Any) -> None:
         initialise(function, *arguments, **options)

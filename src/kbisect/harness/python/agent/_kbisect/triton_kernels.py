@@ -21,7 +21,7 @@ def prepare() -> None:
 
 
 def attach(triton: Any) -> None:
-    compiler = sys.modules["triton.compiler.compiler"]
+    compiler: Any = sys.modules["triton.compiler.compiler"]
     if not triton.__version__.startswith(f"{_KNOWN}."):
         unknown = f"the CPU device knows Triton {_KNOWN}, and this is {triton.__version__}."
         if run.WANTS_PTX:
