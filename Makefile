@@ -32,6 +32,7 @@ lint: dev
 bench: dev
 	.venv/bin/python benchmarks/startup.py
 	.venv/bin/python benchmarks/whole_job.py
+	.venv/bin/python benchmarks/triton_answer.py
 	.venv/bin/python benchmarks/speed.py
 	.venv/bin/python benchmarks/recorder.py
 	.venv/bin/python benchmarks/logs.py

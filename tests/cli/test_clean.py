@@ -146,20 +146,36 @@ def test_clean_takes_from_the_cache_only_what_kbisect_made(project, store):
             f"compiled/{digest}.ptx",
             f"compiled/{digest}-12-34.d",
             f"cupy/{'a' * 40}.cubin",
+            f"triton/{'A2' * 26}/scale.ptx",
+            "inductor/kbisect/fxgraph/ab/abcd/graph",
             f"runtime/core-{digest}.o",
             f"runtime/{digest}/libcuda.so.1",
             f"runtime/{digest}/kbisect-draft-x1/api.o",
         )
     ]
-    theirs = {
-        put(store, name) for name in ("notes", "kernels/mine.so", f"other/{digest}.o", "runtime/a/libb.so")
-    }
+    others = (
+        "notes",
+        "kernels/mine.so",
+        f"other/{digest}.o",
+        "runtime/a/libb.so",
+        "triton/a/b",
+        "inductor/a",
+    )
+    theirs = {put(store, name) for name in others}
     project.kbisect("clean", "runs")
     project.kbisect("clean", "--dry-run")
     assert all(path.exists() for path in ours)
     assert project.kbisect("clean", "cache").returncode == 0
     assert {path for path in store.rglob("*") if path.is_file()} == {*theirs, store / "kbisect.lock"}
     assert not (store / "runtime" / digest).exists()
+
+
+def test_tritons_files_for_a_kernel_go_together(project, store, monkeypatch):
+    ages = {"A/old.ptx": 9, "A/new.json": 0, "B/one.ptx": 5, "B/two.json": 5}
+    paths = [put(store, f"triton/{'2' * 51}{name}", MB, age) for name, age in ages.items()]
+    monkeypatch.setenv("KBISECT_CACHE_MB", "3")
+    finish(start(project, "cache.root()"))
+    assert [path.exists() for path in paths] == [True, True, False, False]
 
 
 def test_cache_is_trimmed_to_its_limit_least_recently_used_first(project, store, monkeypatch):

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import libcst as cst
-from libcst import matchers
 
 from kbisect.code.python_syntax import Syntax, syntax_of
 
@@ -157,9 +156,15 @@ def _cuda_literals(syntax: Syntax) -> Iterator[list[Literal]]:
             yield literals
 
 
+def _applies(node: cst.CSTNode | None, operator: type[cst.BaseBinaryOp]) -> bool:
+    """libcst's matchers take half a second to import."""
+    return isinstance(node, cst.BinaryOperation) and isinstance(node.operator, operator)
+
+
 def _whole_of(node: cst.CSTNode, syntax: Syntax) -> cst.CSTNode:
-    is_joining = matchers.ConcatenatedString() | matchers.BinaryOperation(operator=matchers.Add())
-    while (parent := syntax.parent(node)) and matchers.matches(parent, is_joining):
+    while (parent := syntax.parent(node)) and (
+        isinstance(parent, cst.ConcatenatedString) or _applies(parent, cst.Add)
+    ):
         node = parent
     # The lines of a "\n".join([...]).
     above = list(syntax.ancestors(node))[:4]
@@ -197,10 +202,7 @@ def _spelling_of(literal: Literal, literals: Sequence[Literal], syntax: Syntax) 
     elif "{" in text and not re.search("[{}]", re.sub(r"\{\{|\}\}|" + _FIELD, "", text)):
         escapes |= {"{{": "{", "}}": "}"}
         fields.append(_FIELD)
-    is_interpolated = matchers.matches(
-        syntax.parent(_whole_of(literal, syntax)) or literal,
-        matchers.BinaryOperation(operator=matchers.Modulo()),
-    )
+    is_interpolated = _applies(syntax.parent(_whole_of(literal, syntax)), cst.Modulo)
     if is_interpolated or re.search(r"%\(\w+\)[sd]|%%|\[%[sd]\]", text):
         escapes["%%"] = "%"
         fields.append(r"%(?:\(\w+\))?[\d.]*[sdifegr]")

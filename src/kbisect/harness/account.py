@@ -32,7 +32,7 @@ def agent_environment(folder: Path) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(filter(None, (str(AGENT), os.environ.get("PYTHONPATH")))),
         "CUPY_CACHE_DIR": str(cache.root() / "cupy"),
         "TRITON_CACHE_DIR": str(cache.root() / "triton"),
-        "TORCHINDUCTOR_CACHE_DIR": str(cache.root() / "inductor"),
+        "TORCHINDUCTOR_CACHE_DIR": str(cache.root() / "inductor/kbisect"),
         # Bytecode goes by whole seconds, so one trial could be given another's.
         "PYTHONDONTWRITEBYTECODE": "1",
     }

@@ -32,6 +32,8 @@ _OUR_NAME = re.compile(
     rf"([a-z]+-)?{_DIGEST}(-\d+)*\.(d|o|ptx|so)|{_DIGEST}/lib[\w.-]+|({_DIGEST}/)?{_DRAFT}\w+"
     r"|[0-9a-f]{40}\.cubin"  # CuPy's
 )
+# These are folders, whose files are of use only together.
+_BUNDLES = (f"triton/{'[A-Z2-7]' * 52}", "inductor/kbisect")
 
 
 class Entry(NamedTuple):
@@ -78,8 +80,16 @@ def entries(folder: Path) -> Iterator[Entry]:
         for path in (*folder.glob(f"{name}/*"), *folder.glob(f"{name}/*/*")):
             if _OUR_NAME.fullmatch(str(path.relative_to(folder / name))):
                 with suppress(FileNotFoundError):
-                    status = path.lstat()
-                    yield Entry(max(status.st_atime, status.st_mtime), status.st_size, path)
+                    yield _entry(path)
+    for path in (path for pattern in _BUNDLES for path in folder.glob(pattern)):
+        with suppress(FileNotFoundError):
+            files = [_entry(each) for each in path.rglob("*") if not each.is_dir()]
+            yield Entry(max((each.used for each in files), default=0), sum(each.size for each in files), path)
+
+
+def _entry(path: Path) -> Entry:
+    status = path.lstat()
+    return Entry(max(status.st_atime, status.st_mtime), status.st_size, path)
 
 
 def clear() -> list[Entry]:
@@ -123,12 +133,12 @@ def _trim(folder: Path, limit: int) -> list[Entry]:
     for entry in sorted(entries(folder), reverse=True):
         is_draft = entry.path.name.startswith(_DRAFT)  # of a process that was killed
         total += 0 if is_draft else entry.size
-        if is_draft:
-            shutil.rmtree(entry.path)
-        elif total > limit or not limit:
-            entry.path.unlink()
-        else:
+        if not is_draft and limit and total <= limit:
             continue
+        if entry.path.is_dir() and not entry.path.is_symlink():
+            shutil.rmtree(entry.path)
+        else:
+            entry.path.unlink()
         removed.append(entry)
         if entry.path.parent.name not in _FOLDERS:
             with suppress(OSError):  # it holds more

@@ -1,5 +1,6 @@
 """Forks for each run, in the midst of Python's start-up. Each fork then goes on with that, as if alone."""
 
+import atexit
 import ctypes
 import gc
 import importlib
@@ -10,6 +11,7 @@ import signal
 import socket
 import sys
 import traceback
+import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -18,13 +20,16 @@ from _kbisect.warm import stock
 
 _POLL_SECONDS = 0.005
 
+_kept: dict[str, object] = {}
+
 
 def serve(file: int) -> stock.Stock:
     """Returns only in a fork. If the server is of no use it exits, and kbisect starts the test itself."""
     try:
         _redirect(os.devnull)
+        atexit.register(_spare_the_kept)  # before the packages register theirs, so that it runs after them
         stocked = stock.import_all()
-        gc.freeze()  # or every collection in a fork would copy all their pages
+        _keep_for_ever(stocked.packages)
         with socket.socket(fileno=file) as line:
             if stock.is_reusable(stocked) and (request := _fork_on_request(line)):
                 _become(request)
@@ -35,8 +40,23 @@ def serve(file: int) -> stock.Stock:
     os._exit(0)
 
 
+def _keep_for_ever(packages: set[str]) -> None:
+    """To collect them, or take them apart at its exit, a fork would copy all their pages."""
+    _kept.update((name, each) for name, each in sys.modules.items() if name.partition(".")[0] in packages)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_kept))
+    for finalizer in list(vars(weakref.finalize)["_registry"]):
+        finalizer.atexit = False
+    gc.freeze()
+
+
+def _spare_the_kept() -> None:
+    """Python empties only the modules that it finds there."""
+    for name in _kept:
+        sys.modules.pop(name, None)
+
+
 def _fork_on_request(line: socket.socket) -> Any:
-    """The request, in its fork. Nothing in the server, once kbisect has gone or Python would start otherwise."""
+    """The request, in its fork. The server gets nothing, once kbisect has gone or the path is stale."""
     installed = stock.path_files()
     with line.makefile("rb") as requests:
         line.sendall(b"0\n")
