@@ -91,7 +91,8 @@ def comes_true(condition, seconds=60):
 
 
 def test_fork_sees_what_a_cold_start_sees(script):
-    assert script.run(f"import torch; print({IS_FORK})", seed=1).output == "True\n"
+    script.run("import torch._dynamo", seed=1)  # which the server then imports too, and numpy.random with it
+    assert script.run("import sys, torch; print('torch._dynamo' in sys.modules)", seed=1).output == "True\n"
     warm = script.run(SURROUNDINGS, seed=2)
     forks._servers.cold_programs.add(script.path)
     cold = script.run(SURROUNDINGS, seed=2)

@@ -91,7 +91,7 @@ class _Server:
         }
         with suppress(ConnectionError):
             self._line.sendall(json.dumps(request).encode() + b"\n")
-            if (pid := self.reply(None) or 0) > 0:
+            if (pid := self.reply(_IMPORT_SECONDS) or 0) > 0:
                 return Fork(pid, self)
         return None
 
@@ -128,7 +128,7 @@ class Fork:
 
 @dataclass
 class _Servers:
-    idle: list[_Server] = field(default_factory=list)  # only the latest stays, since each is large
+    latest: _Server | None = None  # no other stays, since each is large
     useless: set[_Start] = field(default_factory=set)
     cold_programs: set[Path] = field(default_factory=set)
 
@@ -136,11 +136,11 @@ class _Servers:
         start = _start_of(test, environment)
         if start in self.useless or test.program in self.cold_programs:
             return None
-        if self.idle and self.idle[0].start == start and (fork := self.idle[0].fork(test, environment, log)):
+        if self.latest and self.latest.start == start and (fork := self.latest.fork(test, environment, log)):
             return fork
         self.close()
         with suppress(OSError):  # a cold start will say what is wrong
-            self.idle.append(server := _Server(start, environment))
+            self.latest = server = _Server(start, environment)
             if server.reply(_IMPORT_SECONDS) == 0 and (fork := server.fork(test, environment, log)):
                 return fork
         self.close()
@@ -148,8 +148,9 @@ class _Servers:
         return None
 
     def close(self) -> None:
-        while self.idle:
-            self.idle.pop().close()
+        server, self.latest = self.latest, None
+        if server:
+            server.close()
 
 
 _servers = _Servers()

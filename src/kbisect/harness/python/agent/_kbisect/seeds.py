@@ -15,5 +15,9 @@ def pin(seed: int) -> None:
     random.seed(seed)
     os.environ.setdefault("CUPY_SEED", str(seed))
     after_import("numpy.random.bit_generator", pin_numpy)
-    if torch := sys.modules.get("torch"):  # in a fork
+    # A fork may have these already.
+    if numpy_random := sys.modules.get("numpy.random"):
+        pin_numpy(numpy_random.bit_generator)
+        numpy_random.set_state(numpy_random.RandomState().get_state())
+    if torch := sys.modules.get("torch"):
         torch.manual_seed(seed)

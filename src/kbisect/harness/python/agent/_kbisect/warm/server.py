@@ -1,8 +1,6 @@
 """Forks for each run, in the midst of Python's start-up. Each fork then goes on with that, as if alone."""
 
-import atexit
 import ctypes
-import gc
 import importlib
 import json
 import os
@@ -10,57 +8,34 @@ import select
 import signal
 import socket
 import sys
-import traceback
-import weakref
 from contextlib import suppress
 from typing import Any
 
 from _kbisect import run
-from _kbisect.warm import stock
+from _kbisect.warm.stock import Stock, path_files
 
 _POLL_SECONDS = 0.005
 
-_kept: dict[str, object] = {}
 
-
-def serve(file: int) -> stock.Stock:
+def serve(file: int) -> Stock:
     """Returns only in a fork. If the server is of no use it exits, and kbisect starts the test itself."""
-    try:
+    with suppress(BaseException):  # or Python would go on to run the test, in the server
         _redirect(os.devnull)
-        atexit.register(_spare_the_kept)  # before the packages register theirs, so that it runs after them
-        stocked = stock.import_all()
-        _keep_for_ever(stocked.packages)
+        stock = Stock()
         with socket.socket(fileno=file) as line:
-            if stock.is_reusable(stocked) and (request := _fork_on_request(line)):
+            if stock.fill() and (request := _fork_on_request(line, stock)):
                 _become(request)
                 line.sendall(b"%d\n" % os.getpid())
-                return stocked
-    except BaseException:
-        traceback.print_exc()
+                return stock
     os._exit(0)
 
 
-def _keep_for_ever(packages: set[str]) -> None:
-    """To collect them, or take them apart at its exit, a fork would copy all their pages."""
-    _kept.update((name, each) for name, each in sys.modules.items() if name.partition(".")[0] in packages)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_kept))
-    for finalizer in list(vars(weakref.finalize)["_registry"]):
-        finalizer.atexit = False
-    gc.freeze()
-
-
-def _spare_the_kept() -> None:
-    """Python empties only the modules that it finds there."""
-    for name in _kept:
-        sys.modules.pop(name, None)
-
-
-def _fork_on_request(line: socket.socket) -> Any:
-    """The request, in its fork. The server gets nothing, once kbisect has gone or the path is stale."""
-    installed = stock.path_files()
+def _fork_on_request(line: socket.socket, stock: Stock) -> Any:
+    """The request, in its fork. The server gets nothing, once kbisect has gone or it is out of date."""
+    installed = path_files()
     with line.makefile("rb") as requests:
         line.sendall(b"0\n")
-        while (request := requests.readline()) and stock.path_files() == installed:
+        while (request := requests.readline()) and path_files() == installed and stock.fill():
             if not (child := os.fork()):
                 return json.loads(request)
             line.sendall(b"%d\n" % _status_of(child, line))
