@@ -1,7 +1,6 @@
 """Forks for each run, in the midst of Python's start-up. Each fork then goes on with that, as if alone."""
 
 import ctypes
-import gc
 import importlib
 import json
 import os
@@ -9,38 +8,34 @@ import select
 import signal
 import socket
 import sys
-import traceback
 from contextlib import suppress
 from typing import Any
 
 from _kbisect import run
-from _kbisect.warm import stock
+from _kbisect.warm.stock import Stock, path_files
 
 _POLL_SECONDS = 0.005
 
 
-def serve(file: int) -> stock.Stock:
+def serve(file: int) -> Stock:
     """Returns only in a fork. If the server is of no use it exits, and kbisect starts the test itself."""
-    try:
+    with suppress(BaseException):  # or Python would go on to run the test, in the server
         _redirect(os.devnull)
-        stocked = stock.import_all()
-        gc.freeze()  # or every collection in a fork would copy all their pages
+        stock = Stock()
         with socket.socket(fileno=file) as line:
-            if stock.is_reusable(stocked) and (request := _fork_on_request(line)):
+            if stock.fill() and (request := _fork_on_request(line, stock)):
                 _become(request)
                 line.sendall(b"%d\n" % os.getpid())
-                return stocked
-    except BaseException:
-        traceback.print_exc()
+                return stock
     os._exit(0)
 
 
-def _fork_on_request(line: socket.socket) -> Any:
-    """The request, in its fork. Nothing in the server, once kbisect has gone or Python would start otherwise."""
-    installed = stock.path_files()
+def _fork_on_request(line: socket.socket, stock: Stock) -> Any:
+    """The request, in its fork. The server gets nothing, once kbisect has gone or it is out of date."""
+    installed = path_files()
     with line.makefile("rb") as requests:
         line.sendall(b"0\n")
-        while (request := requests.readline()) and stock.path_files() == installed:
+        while (request := requests.readline()) and path_files() == installed and stock.fill():
             if not (child := os.fork()):
                 return json.loads(request)
             line.sendall(b"%d\n" % _status_of(child, line))
