@@ -60,7 +60,10 @@ def command(run_dir: Path | None, out: Path | None, budget: float, as_json: bool
         }
         print_json(record.report | {"repro": entry})
         return 0
-    made = f"{shown(written['repro.cu'])}; `make` builds it" if program.files else f"None: {program.why_none}"
+    if "repro.cu" in written:
+        made = f"{shown(written['repro.cu'])}; `make` builds it"
+    else:
+        made = shown(written["repro.py"]) if program.files else f"None: {program.why_none}"
     rows = [
         ("Report", f"{shown(written['report.md'])}, to paste\n{shown(written['report.html'])}, to look at"),
         ("Program", made),

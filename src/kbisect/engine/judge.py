@@ -77,7 +77,9 @@ class Judge:
     ) -> tuple[Observation, ...]:
         """One more run, if these passed but the autotuning of those kernels left out a configuration."""
         names = {each.name for each in kernels if each}
-        cut = {each.kernel for run in runs for each in run.tunings if len(each.checked) < each.offered} & names
+        cut = {
+            each.kernel for run in runs for each in run.tunings if len(each.checked) < each.offered
+        } & names
         if not cut or any(run.failed or cut <= run.conditions.tuned_fully for run in runs):
             return ()
         return (self.retest(artifact, replace(runs[0].conditions, tuned_fully=frozenset(cut))).run,)

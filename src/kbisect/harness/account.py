@@ -16,6 +16,19 @@ _GAVE_UP = 125
 
 
 @dataclass(frozen=True)
+class TritonLaunch:
+    """The last of a run that records a launch."""
+
+    name: str
+    problem: str | None = None  # why it cannot be written out
+    source: str = ""  # of a module that holds the kernel, with all that it needs
+    callee: str = ""  # its name there
+    arguments: tuple[str, ...] = ()  # as Python, with {0} for the first parameter
+    parameters: tuple[tuple[str, str], ...] = ()  # Triton's type and the name of each in the PTX
+    ptx: str = ""
+
+
+@dataclass(frozen=True)
 class Account:
     """What a Python test told of itself."""
 
@@ -24,6 +37,7 @@ class Account:
     why_unchecked: str | None = None
     obstacle: str | None = None  # why it cannot be judged, unless it launched kernels all the same
     tunings: tuple[Tuning, ...] = ()
+    triton_launch: TritonLaunch | None = None
 
 
 def agent_environment(folder: Path) -> dict[str, str]:
@@ -42,6 +56,7 @@ def read_account(folder: Path) -> Account:
     told = {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
     tunings = [each for name in told if name.startswith("tunings-") for each in told[name]]
     ending = told.get("failure") or told.get("unchecked") or {}
+    ending |= {"triton_launch": told.get("triton-launch")}
     # msgspec's own parser takes no NaN.
     return msgspec.convert({**ending, "obstacle": told.get("obstacle"), "tunings": tunings}, Account)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tree_sitter import Node
 
+from kbisect.code.origins import GENERATED
 from kbisect.code.ptx.module import Module
 from kbisect.code.ptx.program import Program
 from kbisect.code.source import declared_name, text_of, walk
@@ -35,6 +36,15 @@ _STANDARD_HEADERS = {
     "limits": "numeric_limits",
     "type_traits": r"std::(is_|enable_if|conditional)",
 }
+_OF_PYTORCH = re.compile(r"\b(at|c10|torch)::|\b(C10|CUDA_KERNEL)_[A-Z]")
+# What a kernel can use of PyTorch. None of it needs a library to link with.
+_PYTORCH_PRELUDE = (
+    "#include <ATen/OpMathType.h>",
+    "#include <ATen/core/TensorAccessor.h>",
+    "#include <c10/util/BFloat16.h>",
+    "#include <c10/util/Half.h>",
+    "namespace torch { using namespace at; }",
+)
 
 
 class NoProgram(CannotJudge):
@@ -50,6 +60,8 @@ class SlicedKernel:
     architecture: int
     ptx: str = ""
     symbol: str = ""
+    includes: tuple[str, ...] = ()  # the folders of PyTorch's headers, if it needs them
+    has_own_lines: bool = True  # in its PTX, and not the project's
 
     @property
     def text(self) -> str:
@@ -84,6 +96,9 @@ def sliced_kernel(artifact: Artifact, kernel: Kernel, trace: Trace, scratch: Pat
         if (parameters := _parameters(lines, kernel)) is None:
             continue
         sliced = SlicedKernel(tuple(lines), kernel.instance, parameters, flags, architecture)
+        if _OF_PYTORCH.search(sliced.text):
+            folders = re.findall(r"(?:-I|-isystem)[ =]?(/\S+/torch/include)(?!\S)", " ".join(unit.command))
+            sliced = replace(sliced, lines=(*map(Line, _PYTORCH_PRELUDE), *lines), includes=tuple(folders))
         try:
             return _compiled(sliced, artifact.toolkit, scratch, kernel.name)
         except CannotJudge as error:
@@ -92,7 +107,7 @@ def sliced_kernel(artifact: Artifact, kernel: Kernel, trace: Trace, scratch: Pat
 
 
 def _unit_of(artifact: Artifact, kernel: Kernel, trace: Trace, scratch: Path) -> _Unit:
-    if not kernel.file or artifact.toolkit.is_system_file(kernel.file):
+    if not kernel.file or kernel.file == GENERATED or artifact.toolkit.is_system_file(kernel.file):
         raise NoProgram(f"{kernel.name} is a library's kernel, or has no source here")
     nvcc = str(artifact.toolkit.nvcc)
     for compiled in trace.compiled.values():
@@ -180,7 +195,8 @@ def _compiled(sliced: SlicedKernel, toolkit: Toolkit, scratch: Path, name: str) 
         f"{sliced.text}\nvoid* instance() {{ return (void*){sliced.instance}; }}\n", errors="surrogateescape"
     )
     arch = f"-arch=compute_{sliced.architecture}"
-    tools.output_of([toolkit.nvcc, *sliced.flags, arch, "-lineinfo", "-ptx", file], scratch)
+    includes = (f"-I{each}" for each in sliced.includes)
+    tools.output_of([toolkit.nvcc, *sliced.flags, *includes, arch, "-lineinfo", "-ptx", file], scratch)
     ptx = file.with_suffix(".ptx").read_text(errors="surrogateescape")
     symbols = [each for each in re.findall(r"\.entry\s+([\w$]+)", ptx) if plain_name(demangle(each)) == name]
     if len(symbols) != 1:

@@ -12,12 +12,15 @@ from kbisect.code.toolkit import Toolkit, Version
 from kbisect.commands.repro.kernel import NoProgram, SlicedKernel, sliced_kernel
 from kbisect.commands.repro.program import program_files
 from kbisect.commands.repro.record import Record
+from kbisect.commands.repro.scripts import SCRIPT, script_of
 from kbisect.commands.repro.shrinking import SCHEDULES, Showing, Shrinker, scene_for
+from kbisect.commands.repro.triton_kernel import TritonKernel, triton_kernel
 from kbisect.commands.setup import open_engine
 from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Artifact, Context
 from kbisect.harness.choice import harness_of, python_of, run_time_toolkit
-from kbisect.model import ZEROS, Cause, Conditions, Files, Hazard, Observation, Test, Variant
+from kbisect.harness.process import Run
+from kbisect.model import ZEROS, Cause, Conditions, Files, Hazard, Kernel, Observation, Test, Variant
 from kbisect.model.snapshot import FIRST_LAUNCH, Snapshot
 from kbisect.repair.diffs import candidate_from
 from kbisect.report.progress import Progress
@@ -82,18 +85,25 @@ class _Maker:
         assert hazard.kernel and run.trace.snapshot
         program.hazard, program.snapshot = hazard, run.trace.snapshot
         with self._step(f"Cutting {hazard.kernel.name} out of the project"):
-            kernel, patched = sliced_kernel(artifact, hazard.kernel, run.trace, self._context.scratch), None
+            kernel, patched = self._cut_out(artifact, hazard.kernel, run), None
             if mended is not None:
                 artifact = engine.build(Variant(edits=mended))
-                trace = self._run(artifact).trace if run.trace.compiled else run.trace
-                patched = sliced_kernel(artifact, hazard.kernel, trace, self._context.scratch)
+                is_compiled_in_the_run = run.trace.compiled or isinstance(kernel, TritonKernel)
+                watched = run.conditions.snapshot if isinstance(kernel, TritonKernel) else None
+                other = self._run(artifact, watched) if is_compiled_in_the_run else run
+                patched = self._cut_out(artifact, hazard.kernel, other)
                 patched = patched if patched.text != kernel.text else None
         with self._step("Shrinking the launch"):
             shrinker = Shrinker(self._context, kernel, patched, hazard)
-            showing = shrinker.shrink(scene_for(hazard, [run.trace.snapshot], kernel), seconds)
+            scene = scene_for(hazard, [run.trace.snapshot], kernel)
+            allows = kernel.allows if isinstance(kernel, TritonKernel) else lambda old, new: True
+            showing = shrinker.shrink(scene, seconds, allows)
         program.showing, program.hazard, program.snapshot = showing, showing.hazard, showing.snapshot
         with self._step("Building and running the program"):
-            self._write_and_check(showing, kernel, patched)
+            title = f"{hazard.kernel.name}: {hazard.cause}. One launch, cut out by kbisect. See report.md."
+            # Those who test in Python get Python. CuPy's users have CuPy to compile repro.cu with.
+            is_script = self._record.test.interpreter and not run.trace.compiled
+            (self._write_script if is_script else self._write_and_check)(showing, kernel, patched, title)
         if shrinker.ran_out_of_time:
             program.checks.append(f"Shrinking stopped after {seconds:g} s; --budget gives it more.")
 
@@ -154,22 +164,54 @@ class _Maker:
             raise NoProgram("the test does not make the same launches in each run")
         return run, sighting(each for each in run.trace.hazards if not number or number in _numbers(each))
 
-    def _write_and_check(self, showing: Showing, kernel: SlicedKernel, patched: SlicedKernel | None) -> None:
+    def _cut_out(self, artifact: Artifact, kernel: Kernel, run: Observation) -> SlicedKernel:
+        launch = run.account.triton_launch if isinstance(run, Run) else None
+        is_users = not artifact.toolkit.is_system_file(kernel.file)
+        if launch and launch.name == kernel.name and run.trace.snapshot and is_users:
+            return triton_kernel(launch, run.trace.snapshot)
+        return sliced_kernel(artifact, kernel, run.trace, self._context.scratch)
+
+    def _write_script(
+        self, showing: Showing, kernel: SlicedKernel, patched: SlicedKernel | None, title: str
+    ) -> None:
+        program, file = self._program, self._context.scratch / SCRIPT
+
+        def tried(version: SlicedKernel) -> tuple[bytes, list[Observation]]:
+            file.write_bytes(text := script_of(showing, version, title, self._record.scrubber))
+            return text, self._runs(file, python_of(self._record.test))
+
+        broken, runs = tried(kernel)
+        program.files[SCRIPT] = broken
+        self._note_bug(SCRIPT, runs, showing.hazard.cause)
+        if patched:
+            mended, runs = tried(patched)
+            program.files[FIX] = unified_diff({file: broken}, {file: mended}, file.parent)
+            self._note_fix(runs)
+
+    def _note_bug(self, name: str, runs: list[Observation], cause: Cause) -> None:
+        if not (outcome := _outcome(runs, cause)):
+            error = f": {first_error(runs[-1].compile_error or runs[-1].output)}" if runs[-1].failed else ""
+            raise NoProgram(f"the program that was cut out does not show the bug{error}")
+        self._program.checks.append(f"`{name}` {outcome}.")
+
+    def _note_fix(self, runs: list[Observation]) -> None:
+        if any(run.failed or run.trace.faults for run in runs):
+            raise NoProgram("the program that was cut out does not pass with the fix")
+        orders = ", ".join(run.conditions.schedule for run in runs)
+        self._program.checks.append(f"With `{FIX}` it passes in {orders} order, with no hazard.")
+
+    def _write_and_check(
+        self, showing: Showing, kernel: SlicedKernel, patched: SlicedKernel | None, title: str
+    ) -> None:
         program, cause = self._program, showing.hazard.cause
-        title = f"{showing.hazard.kernel_name}: {cause}. One launch, cut out by kbisect. See report.md."
         program.files = files = program_files(showing, kernel, title, self._record.scrubber)
         folder = self._built(files, "broken")
-        if not (outcome := _outcome(self._runs(folder / "repro"), cause)):
-            raise NoProgram("the program that was cut out does not show the bug")
-        program.checks.append(f"`./repro` {outcome}.")
+        self._note_bug("./repro", self._runs(folder / "repro"), cause)
         if patched:
             mended = program_files(showing, patched, title, self._record.scrubber)
             file = folder / "repro.cu"
             files[FIX] = unified_diff({file: files["repro.cu"]}, {file: mended["repro.cu"]}, folder)
-            runs = self._runs(self._built(mended, "mended") / "repro")
-            if any(run.failed or run.trace.faults for run in runs):
-                raise NoProgram("the program that was cut out does not pass with the fix")
-            program.checks.append(f"With `{FIX}` it passes in {', '.join(SCHEDULES)} order, with no hazard.")
+            self._note_fix(self._runs(self._built(mended, "mended") / "repro"))
         program.checks.append(self._check_python(folder, cause))
 
     def _check_python(self, folder: Path, cause: Cause) -> str:
@@ -188,19 +230,24 @@ class _Maker:
         return f"There is no repro.py: {problem}"
 
     def _built(self, files: Mapping[str, bytes], name: str) -> Path:
-        folder, toolkit = self._context.scratch / name, self._context.toolkit
+        folder = self._context.scratch / name
         (folder / "data").mkdir(parents=True, exist_ok=True)
         for file, data in files.items():
             (folder / file).write_bytes(data)
-        # The nvcc of a wheel does not find its own libraries.
-        nvcc = shlex.join([str(toolkit.nvcc), f"-L{toolkit.include.with_name('lib')}"])
-        output_of(["make", f"NVCC={nvcc}"], folder)
+        output_of(["make", f"NVCC={self._nvcc}"], folder)
         return folder
+
+    @property
+    def _nvcc(self) -> str:
+        """That of a wheel does not find its own libraries."""
+        toolkit = self._context.toolkit
+        return shlex.join([str(toolkit.nvcc), f"-L{toolkit.include.with_name('lib')}"])
 
     def _runs(self, program: Path, python: str | None = None) -> list[Observation]:
         """Under one schedule after another, until it fails."""
         assert self._program.showing
         test = Test(program, directory=program.parent, interpreter=(python,) if python else ())
+        test = replace(test, environment={"NVCC": self._nvcc})
         context = replace(self._context, toolkit=run_time_toolkit([test]) or self._context.toolkit)
         runs = []
         for schedule in SCHEDULES if self._program.showing.expected else SCHEDULES[:1]:

@@ -34,6 +34,7 @@ def page_files(record: Record, program: Program) -> dict[str, bytes]:
         "toolkit": program.toolkit and f"CUDA {dotted(program.toolkit)}",
         "driver": record.driver,
         "files": sorted(program.files),
+        "is_script": "repro.cu" not in program.files,
         "repro_fix": FIX if FIX in program.files else None,
         "checks": program.checks,
         "why_none": program.why_none,

@@ -22,7 +22,7 @@ C_TYPES = {
 }  # fmt: skip
 _OTHER_NAMES = {
     "unsigned": "u4", "uint": "u4", "char": "i1", "uchar": "u1", "bool": "u1", "long long": "i8",
-    "unsigned long long": "u8", "size_t": "u8",
+    "unsigned long long": "u8", "size_t": "u8", "np.float16": "f2",
 }  # fmt: skip
 _MAX_BYTES = 64 << 20
 _ALIGNMENT = 16

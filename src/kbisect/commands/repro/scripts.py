@@ -2,18 +2,20 @@
 
 import base64
 import zlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kbisect.commands.repro.kernel import SlicedKernel
+from kbisect.commands.repro.program import program_files
 from kbisect.commands.repro.scene import RAMP, Argument, Scene, dtype_of
 from kbisect.commands.repro.shrinking import ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE, Showing
 from kbisect.commands.repro.templating import render
 from kbisect.commands.repro.triton_kernel import Element, TritonKernel
 from kbisect.model import Cause
 from kbisect.report.privacy.scrubber import Scrubber
+from kbisect.support.text import printable
 
 SCRIPT = "repro.py"
 
@@ -21,7 +23,14 @@ _MAX_INLINE = 8  # values that are written out rather than packed
 _NARROW_TOLERANCES = (1e-2, 1e-3)  # a step or so of a 16-bit float
 
 
-def triton_script(showing: Showing, kernel: TritonKernel, title: str, scrubber: Scrubber) -> dict[str, bytes]:
+def script_of(showing: Showing, kernel: SlicedKernel, title: str, scrubber: Scrubber) -> bytes:
+    title = " ".join(printable(title).split())
+    if isinstance(kernel, TritonKernel):
+        return _triton_script(showing, kernel, title, scrubber)
+    return _building_script(showing, kernel, title, scrubber)
+
+
+def _triton_script(showing: Showing, kernel: TritonKernel, title: str, scrubber: Scrubber) -> bytes:
     scene = showing.scene
     kinds = [_kind(scene, index, kernel.element_of(scene, index)) for index in range(len(scene.buffers))]
     pairs = zip(scene.arguments, kernel.elements, strict=False)
@@ -41,15 +50,17 @@ def triton_script(showing: Showing, kernel: TritonKernel, title: str, scrubber: 
         tensor=_tensor,
         tolerances=_tolerances,
     )
-    return {SCRIPT: text.encode(errors="surrogateescape")}
+    return text.encode(errors="surrogateescape")
 
 
-def building_script(files: Mapping[str, bytes], title: str) -> bytes:
-    """One that builds and runs the repro.cu among these files, which are scrubbed already."""
+def _building_script(showing: Showing, kernel: SlicedKernel, title: str, scrubber: Scrubber) -> bytes:
+    """It holds repro.cu, and builds and runs it."""
+    files = program_files(showing, kernel, title, scrubber)
     source = files["repro.cu"].decode(errors="surrogateescape")
     return render(
         "building.py",
-        title=title,
+        title=scrubber.source(title),
+        needs_pytorch=bool(kernel.includes),
         source=source.replace("'''", "''' \"'''\" r'''"),
         makefile=files["Makefile"].decode(errors="surrogateescape"),
         data={name: _packed(data) for name, data in files.items() if f'"{name}"' in source},

@@ -3,7 +3,7 @@
 import marshal
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,8 @@ RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-4, 1e-6  # a GPU's last bits differ 
 SCHEDULES = ("ascending", "descending", "random", "lockstep")
 _SECONDS_FOR_ONE = 10
 
+Allows = Callable[[Scene, Scene], bool]  # a step from the one to the other
+
 
 @dataclass(frozen=True)
 class Showing:
@@ -46,14 +48,14 @@ class Shrinker:
         self._context = replace(context, timeout=_SECONDS_FOR_ONE)
         self._kernel, self._patched = kernel, patched
         self._target, self._schedule = hazard, SCHEDULES[0]
-        self._places: frozenset[object] | None = None
+        self._places = None if kernel.has_own_lines else _places(hazard)
         self.ran_out_of_time = False
 
-    def shrink(self, scene: Scene, seconds: float) -> Showing:
+    def shrink(self, scene: Scene, seconds: float, allows: Allows) -> Showing:
         deadline = time.monotonic() + seconds
-        return self._without_unsteady_outputs(self._smallest(self._first_showing(scene), deadline))
+        return self._without_unsteady_outputs(self._smallest(self._first_showing(scene), deadline, allows))
 
-    def _smallest(self, best: Showing, deadline: float) -> Showing:
+    def _smallest(self, best: Showing, deadline: float, allows: Allows) -> Showing:
         is_smaller = self._target.cause != Cause.LAUNCH
         while is_smaller:
             is_smaller, tried = False, set()
@@ -62,7 +64,7 @@ class Shrinker:
                     self.ran_out_of_time = True
                     return best
                 tried.add(fresh[0])
-                showing = self._show(fresh[1])
+                showing = self._show(fresh[1]) if allows(best.scene, fresh[1]) else None
                 if showing and showing.causes <= best.causes and (showing.wrong or not best.wrong):
                     best, is_smaller = showing, True
         return best

@@ -54,7 +54,9 @@ class TritonKernel(SlicedKernel):
             if len({size % _SPECIALISED == 0 for size in sizes}) > 1:
                 return False
         return not any(
-            element.is_raw and after.values.any() and not np.array_equal(after.values, old.buffers[index].values)
+            element.is_raw
+            and after.values.any()
+            and not np.array_equal(after.values, old.buffers[index].values)
             for index, after in enumerate(new.buffers)
             if (element := self.element_of(new, index))
         )

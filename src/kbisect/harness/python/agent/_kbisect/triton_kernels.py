@@ -5,7 +5,7 @@ import sys
 from hashlib import sha256
 from typing import Any
 
-from _kbisect import inductor, run, triton_tuning
+from _kbisect import inductor, run, triton_launches, triton_tuning
 
 _KNOWN = "3.8"
 
@@ -31,6 +31,7 @@ def attach(triton: Any) -> None:
     inductor.keep_places(sys.modules["triton.runtime.jit"].JITCallable)
     if run.WANTS_PTX:
         _hand_over_ptx(triton, compiler.CompiledKernel)
+        triton_launches.attach(compiler.CompiledKernel)
         triton_tuning.attach(triton.runtime.Autotuner)
 
 

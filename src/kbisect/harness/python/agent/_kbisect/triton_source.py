@@ -22,20 +22,16 @@ class Script:
         self._bound: dict[str, object] = dict.fromkeys(_TAKEN, self)
         self._bound |= {name: sys.modules.get(name) for name in _LIBRARIES}
         self._imports: list[str] = []
-        self._constants: list[str] = []
-        self._functions: list[str] = []
+        self._definitions: list[str] = []  # each after those that it needs
 
     @property
     def text(self) -> str:
-        head = "\n\n".join("\n".join(each) for each in (self._imports, self._constants) if each)
-        return "\n\n\n".join(filter(None, (head, *self._functions)))
+        return "\n\n\n".join(["\n".join(self._imports), *self._definitions])
 
     def expression(self, value: Any, wanted: str) -> str:
         """What stands for the value in the script. `wanted` names it, if it needs a name."""
         language = sys.modules["triton.language"]
-        if isinstance(value, language.constexpr):
-            return self.expression(value.value, wanted)
-        if isinstance(value, enum.Enum):
+        if isinstance(value, (language.constexpr, enum.Enum)):
             return self.expression(value.value, wanted)
         if isinstance(value, float) and not math.isfinite(value):
             return f'float("{value}")'
@@ -68,28 +64,29 @@ class Script:
         return name
 
     def _define(self, name: str, value: Any) -> None:
-        home = getattr(value, "__module__", None) or ""
+        home, own = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
         if isinstance(value, ModuleType):
             if not _is_at_hand(value.__name__):
                 raise Inexpressible(f"it uses the module {value.__name__} as a whole")
             self._imports.append(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
-        elif _is_at_hand(home) and getattr(sys.modules[home], own := getattr(value, "__name__", ""), None) is value:
+        elif isinstance(value, sys.modules["triton.language"].constexpr):
+            self._definitions.append(f"{name} = triton.language.constexpr({self.expression(value, name)})")
+        elif _is_at_hand(home) and getattr(sys.modules[home], own, None) is value:
             self._imports.append(f"from {home} import {own}" + f" as {name}" * (name != own))
         elif isinstance(value, sys.modules["triton.runtime.jit"].JITCallable):
-            self._functions.append(self._function(name, value))
-        elif isinstance(value, sys.modules["triton.language"].constexpr):
-            self._constants.append(f"{name} = triton.language.constexpr({self.expression(value, name)})")
+            self._definitions.append(self._function(name, value))
         elif callable(value):
             raise Inexpressible(f"it uses {name}, which is not a function of Triton's")
         else:
-            self._constants.append(f"{name} = {self.expression(value, name)}")
+            self._definitions.append(f"{name} = {self.expression(value, name)}")
 
     def _function(self, name: str, function: Any) -> str:
         [tree] = ast.parse(function.src).body
         assert isinstance(tree, ast.FunctionDef)
         scope = function.get_capture_scope()
-        names = {each.id for each in ast.walk(tree) if isinstance(getattr(each, "ctx", None), ast.Store) and isinstance(each, ast.Name)}
-        own = names | {each.arg for each in ast.walk(tree) if isinstance(each, ast.arg)}
+        names = (each for each in ast.walk(tree) if isinstance(each, ast.Name))
+        own = {each.id for each in names if isinstance(each.ctx, ast.Store)}
+        own |= {each.arg for each in ast.walk(tree) if isinstance(each, ast.arg)}
         inside = _Renamer(self, {key: value for key, value in scope.items() if key not in own}, own)
         body = tree.body[bool(ast.get_docstring(tree)) :] or [ast.Pass()]
         tree.name, tree.body, tree.returns = name, [inside.visit(each) for each in body], None
