@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterator
 from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import TypeGuard
@@ -65,11 +66,12 @@ class JitModule:
         )
         return min(ways, key=lambda way: way.count("."), default=operation if self._has_all else None)
 
-    def callees(self, function: ast.FunctionDef) -> set[str]:
-        """With those that it only names, since Triton takes a function as an argument."""
-        nodes = [each for statement in function.body for each in ast.walk(statement)]
-        names = (self._origin(each) for each in nodes if isinstance(each, (ast.Name, ast.Attribute)))
-        return {name.rpartition(".")[2] for name in names}
+    def calls(self) -> Iterator[tuple[str, str]]:
+        """Each device function with each name in it, since Triton takes a function as an argument too."""
+        for function in self.functions:
+            for node in (each for statement in function.body for each in ast.walk(statement)):
+                if isinstance(node, (ast.Name, ast.Attribute)):
+                    yield function.name, self._origin(node).rpartition(".")[2]
 
     def _origin(self, name: ast.expr) -> str:
         first, dot, rest = ast.unparse(name).partition(".")

@@ -309,9 +309,13 @@ def has_device_code(file: Path) -> bool:
     return file.is_file() and bool(DEVICE_CODE.search(file.read_bytes()))
 
 
-def callers_in(texts: Iterable[Source]) -> Callable[[str], frozenset[str]]:
-    """Gives the device functions from which a function can be reached."""
+def callers_in(
+    texts: Iterable[Source], more: Iterable[tuple[str, str]] = ()
+) -> Callable[[str], frozenset[str]]:
+    """Gives the device functions from which a function can be reached. `more` are callers with callees."""
     direct: dict[str, set[str]] = defaultdict(set)
+    for caller, callee in more:
+        direct[callee].add(caller)
     for function in (function for text in texts for function in text.device_functions):
         for call in walk(function, "call_expression"):
             direct[callee_of(call)].add(declared_name(function))

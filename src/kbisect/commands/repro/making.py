@@ -1,6 +1,7 @@
 """From a run's record to a program that shows its bug, checked by building and running it."""
 
 import importlib.util
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from kbisect.code.diffs import unified_diff
 from kbisect.code.toolkit import Toolkit, Version
+from kbisect.commands.repro import leftovers
 from kbisect.commands.repro.kernel import NoProgram, SlicedKernel, sliced_kernel
 from kbisect.commands.repro.program import program_files
 from kbisect.commands.repro.record import Record
@@ -20,7 +22,7 @@ from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Artifact, Context
 from kbisect.harness.choice import harness_of, python_of, run_time_toolkit
 from kbisect.harness.process import Run
-from kbisect.model import ZEROS, Cause, Conditions, Files, Hazard, Kernel, Observation, Test, Variant
+from kbisect.model import ZEROS, Cause, Conditions, Files, Hazard, Kernel, Kind, Observation, Test, Variant
 from kbisect.model.snapshot import FIRST_LAUNCH, Snapshot
 from kbisect.repair.diffs import candidate_from
 from kbisect.report.progress import Progress
@@ -81,7 +83,10 @@ class _Maker:
         broken, mended = self._versions(engine.build(Variant()))
         artifact = engine.build(Variant(edits=broken))
         with self._step(f"Running {self._record.test.name}, to catch the launch"):
-            run, hazard = self._catch(artifact)
+            is_leftover = any(
+                each["blamed"] and each["kind"] == Kind.LEFT_UNWRITTEN for each in report["hazards"]
+            )
+            run, hazard = self._catch_leftover(artifact) if is_leftover else self._catch(artifact)
         assert hazard.kernel and run.trace.snapshot
         program.hazard, program.snapshot = hazard, run.trace.snapshot
         with self._step(f"Cutting {hazard.kernel.name} out of the project"):
@@ -93,11 +98,13 @@ class _Maker:
                 other = self._run(artifact, watched) if is_compiled_in_the_run else run
                 patched = self._cut_out(artifact, hazard.kernel, other)
                 patched = patched if patched.text != kernel.text else None
-        with self._step("Shrinking the launch"):
-            shrinker = Shrinker(self._context, kernel, patched, hazard)
-            scene = scene_for(hazard, [run.trace.snapshot], kernel)
-            allows = kernel.allows if isinstance(kernel, TritonKernel) else lambda old, new: True
-            showing = shrinker.shrink(scene, seconds, allows)
+        shrinker = Shrinker(self._context, kernel, patched, hazard)
+        if hazard.kind == Kind.LEFT_UNWRITTEN:
+            showing = leftovers.marked(hazard, run.trace.snapshot, kernel)
+        else:
+            with self._step("Shrinking the launch"):
+                allows = kernel.allows if isinstance(kernel, TritonKernel) else lambda old, new: True
+                showing = shrinker.shrink(scene_for(hazard, [run.trace.snapshot], kernel), seconds, allows)
         program.showing, program.hazard, program.snapshot = showing, showing.hazard, showing.snapshot
         with self._step("Building and running the program"):
             title = f"{hazard.kernel.name}: {hazard.cause}. One launch, cut out by kbisect. See report.md."
@@ -123,6 +130,16 @@ class _Maker:
     def _run(self, artifact: Artifact, snapshot: tuple[str, int] | None = None) -> Observation:
         return self._engine.observe(artifact, self._record.test, replace(self._conditions, snapshot=snapshot))
 
+    def _catch_leftover(self, artifact: Artifact) -> tuple[Observation, Hazard]:
+        name = self._record.report["kernels"][0]["name"]
+        hazard, number = leftovers.left_by(name, self._run(artifact).trace)
+        return self._recording(artifact, name, number % (1 << 32)), hazard
+
+    def _recording(self, artifact: Artifact, name: str, number: int) -> Observation:
+        if not (run := self._run(artifact, (name, number))).trace.snapshot:
+            raise NoProgram("the test does not make the same launches in each run")
+        return run
+
     def _catch(self, artifact: Artifact) -> tuple[Observation, Hazard]:
         report = self._record.report
         suspect, cause = report["kernels"][0], report["cause"]
@@ -144,7 +161,11 @@ class _Maker:
                 )
             return min(
                 alike,
-                key=lambda each: (not each.frame or each.frame.line not in lines, each.kind == "infinity"),
+                key=lambda each: (
+                    not each.frame or each.frame.line not in lines,
+                    each.kind == "infinity",
+                    _is_within_a_warp(each),
+                ),
             )
 
         # An effect of the hazard can end the launch before the hazard shows.
@@ -160,8 +181,7 @@ class _Maker:
         number = reported if reported in numbers else min(numbers, default=FIRST_LAUNCH)
         if cause == Cause.LAUNCH:  # a launch that is refused gets no number
             number = 0
-        if not (run := self._run(artifact, (suspect["name"], number))).trace.snapshot:
-            raise NoProgram("the test does not make the same launches in each run")
+        run = self._recording(artifact, suspect["name"], number)
         return run, sighting(each for each in run.trace.hazards if not number or number in _numbers(each))
 
     def _cut_out(self, artifact: Artifact, kernel: Kernel, run: Observation) -> SlicedKernel:
@@ -182,14 +202,14 @@ class _Maker:
 
         broken, runs = tried(kernel)
         program.files[SCRIPT] = broken
-        self._note_bug(SCRIPT, runs, showing.hazard.cause)
+        self._note_bug(SCRIPT, runs, showing.hazard)
         if patched:
             mended, runs = tried(patched)
             program.files[FIX] = unified_diff({file: broken}, {file: mended}, file.parent)
             self._note_fix(runs)
 
-    def _note_bug(self, name: str, runs: list[Observation], cause: Cause) -> None:
-        if not (outcome := _outcome(runs, cause)):
+    def _note_bug(self, name: str, runs: list[Observation], hazard: Hazard) -> None:
+        if not (outcome := _outcome(runs, hazard)):
             error = f": {first_error(runs[-1].compile_error or runs[-1].output)}" if runs[-1].failed else ""
             raise NoProgram(f"the program that was cut out does not show the bug{error}")
         self._program.checks.append(f"`{name}` {outcome}.")
@@ -203,24 +223,24 @@ class _Maker:
     def _write_and_check(
         self, showing: Showing, kernel: SlicedKernel, patched: SlicedKernel | None, title: str
     ) -> None:
-        program, cause = self._program, showing.hazard.cause
+        program = self._program
         program.files = files = program_files(showing, kernel, title, self._record.scrubber)
         folder = self._built(files, "broken")
-        self._note_bug("./repro", self._runs(folder / "repro"), cause)
+        self._note_bug("./repro", self._runs(folder / "repro"), showing.hazard)
         if patched:
             mended = program_files(showing, patched, title, self._record.scrubber)
             file = folder / "repro.cu"
             files[FIX] = unified_diff({file: files["repro.cu"]}, {file: mended["repro.cu"]}, folder)
             self._note_fix(self._runs(self._built(mended, "mended") / "repro"))
-        program.checks.append(self._check_python(folder, cause))
+        program.checks.append(self._check_python(folder, showing.hazard))
 
-    def _check_python(self, folder: Path, cause: Cause) -> str:
+    def _check_python(self, folder: Path, hazard: Hazard) -> str:
         python = python_of(self._record.test)
         if python == sys.executable and not importlib.util.find_spec("cupy"):
             return "`repro.py` was not run, since CuPy is not installed here."
         try:
             runs = self._runs(folder / "repro.py", python)
-            if outcome := _outcome(runs, cause):
+            if outcome := _outcome(runs, hazard):
                 return f"`repro.py` {outcome}."
             last = runs[-1]
             problem = first_error(last.compile_error or last.output) if last.failed else "it shows nothing"
@@ -257,13 +277,22 @@ class _Maker:
         return runs
 
 
+def _is_within_a_warp(hazard: Hazard) -> bool:
+    """In a Python kernel, whose author does not choose the threads. A GPU seldom shows such a race."""
+    return hazard.reach == "warp" and bool(hazard.kernel and str(hazard.kernel.file).endswith(".py"))
+
+
 def _numbers(hazard: Hazard) -> set[int]:
     """Of its launches, as their own process counts them."""
     return {number % (1 << 32) for number in hazard.launches}
 
 
-def _outcome(runs: list[Observation], cause: Cause) -> str | None:
-    """Nothing unless they show the cause."""
+def _outcome(runs: list[Observation], hazard: Hazard) -> str | None:
+    """Nothing unless they show its cause."""
+    cause, last = hazard.cause, runs[-1]
+    if hazard.kind == Kind.LEFT_UNWRITTEN:
+        is_left = last.failed and re.search(r"FAIL: \S+ is -?nan|is not finite", last.output)
+        return "fails on the NaN that marks an element which the kernel leaves unwritten" if is_left else None
     if not any(each.cause == cause for run in runs for each in run.trace.hazards):
         return None
     if runs[-1].failed:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kbisect.model import Hazard
+from kbisect.model import Hazard, Kind
 from kbisect.model.snapshot import Snapshot
 
 _ROWS, _COLUMNS, _PANELS = 16, 24, 3
@@ -31,7 +31,7 @@ class Picture:
 
 
 def picture_of(hazard: Hazard, snapshot: Snapshot) -> Picture | None:
-    if hazard.address is None or not hazard.space:
+    if hazard.address is None or not hazard.space or hazard.kind == Kind.LEFT_UNWRITTEN:
         return None
     pair = [(access.block or 0, access.thread or 0) for access in hazard.accesses]
     touches = snapshot.touches

@@ -31,7 +31,7 @@ def program_files(showing: Showing, kernel: SlicedKernel, title: str, scrubber: 
         kernel=kernel,
         scene=scene,
         expected=expected,
-        finite=[scene.buffers[index] for index in sorted(showing.wrong) if cause == Cause.NAN],
+        finite=[scene.buffers[index] for index in showing.finite],
         is_wrong=bool(showing.wrong),
         is_refused=cause == Cause.LAUNCH,
         ramp=RAMP,

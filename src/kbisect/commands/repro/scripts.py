@@ -13,7 +13,6 @@ from kbisect.commands.repro.scene import RAMP, Argument, Scene, dtype_of
 from kbisect.commands.repro.shrinking import ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE, Showing
 from kbisect.commands.repro.templating import render
 from kbisect.commands.repro.triton_kernel import Element, TritonKernel
-from kbisect.model import Cause
 from kbisect.report.privacy.scrubber import Scrubber
 from kbisect.support.text import printable
 
@@ -44,7 +43,7 @@ def _triton_script(showing: Showing, kernel: TritonKernel, title: str, scrubber:
         scene=scene,
         kinds=kinds,
         expected=showing.expected,
-        finite=sorted(showing.wrong) if showing.hazard.cause == Cause.NAN else [],
+        finite=showing.finite,
         is_wrong=bool(showing.wrong),
         ramp=RAMP,
         tensor=_tensor,
@@ -84,7 +83,8 @@ def _argument(argument: Argument, element: Element, scene: Scene, kinds: list[El
         step = np.dtype(dtype_of(element.c_type)).itemsize
         if kinds[pointer.buffer] == element and not pointer.offset % step:
             return f"{name}[{pointer.offset // step}:]" if pointer.offset else name
-        return f"{name}.view(torch.uint8)[{pointer.offset}:{size - (size - pointer.offset) % step}].view({dtype})"
+        end = size - (size - pointer.offset) % step
+        return f"{name}.view(torch.uint8)[{pointer.offset}:{end}].view({dtype})"
     if is_tensor:
         return f'torch.empty(0, dtype={dtype}, device="cuda")'
     number = np.frombuffer(argument.data, argument.dtype)[0]

@@ -17,7 +17,7 @@ from kbisect.commands.repro.kernel import NoProgram, SlicedKernel
 from kbisect.commands.repro.scene import Buffer, Pointer, Scene, image_of, scene_of
 from kbisect.engine.interfaces import Context
 from kbisect.harness.process import run_to_the_end
-from kbisect.model import Cause, Conditions, Hazard, Test, Trace
+from kbisect.model import Cause, Conditions, Hazard, Kind, Test, Trace
 from kbisect.model.snapshot import FIRST_LAUNCH, WRITTEN, Snapshot
 from kbisect.support.errors import CannotRun
 
@@ -39,6 +39,12 @@ class Showing:
     expected: Mapping[int, NDArray[Any]]  # the patched kernel's outputs, by buffer
     wrong: frozenset[int]  # the buffers that differ from those, or are not finite
     causes: frozenset[Cause]
+
+    @property
+    def finite(self) -> list[int]:
+        """The buffers in which a NaN or an infinity is the wrong result."""
+        is_so = self.hazard.cause == Cause.NAN or self.hazard.kind == Kind.LEFT_UNWRITTEN
+        return sorted(self.wrong) if is_so else []
 
 
 class Shrinker:
@@ -120,6 +126,8 @@ class Shrinker:
         target = self._target
         if (hazard.cause, hazard.kind, hazard.space) != (target.cause, target.kind, target.space):
             return False
+        if not self._kernel.has_own_lines and hazard.reach != target.reach:
+            return False  # sizes decide which threads work, and a GPU seldom shows a race within a warp
         if self._places is not None:
             return _places(hazard) == self._places
         wanted = target.frame

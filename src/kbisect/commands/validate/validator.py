@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kbisect.code import source
 from kbisect.code.hunks import Hunk, hunks_of, overlay_of
+from kbisect.code.jit import jit_module
 from kbisect.code.sources import Sources
 from kbisect.commands.run import with_patches_saved
 from kbisect.commands.setup import open_engine, require_a_build
@@ -265,7 +266,9 @@ def _touched(
 ) -> frozenset[str | None]:
     """The kernels that were blamed, that the hunks edit, or that call what they edit."""
     launched = [Definition(name) for name in after.launched if name]
-    callers_of = source.callers_in(sources.with_device_code)
+    modules = (sources.contents(file) or b"" for file in sources.files if file.suffix == ".py")
+    in_python = (call for text in modules if b"jit" in text for call in jit_module(text).calls())
+    callers_of = source.callers_in(sources.with_device_code, in_python)
     edited = [each for each in hunks if each.is_in_device_function]
     callers = {name for each in edited for name in callers_of(each.function or "")}
     kernels = [kernel for each in edited for kernel in named(launched, each.qualified_name or "")]
