@@ -81,7 +81,7 @@ def _noting_reads(variables: set[str]) -> Iterator[None]:
             variables.add(name)
         return plain(environment, name)
 
-    mapping.__getitem__ = noting  # type: ignore[assignment, method-assign]
+    mapping.__getitem__ = noting  # type: ignore[method-assign]
     yield
     mapping.__getitem__ = plain  # type: ignore[method-assign]
 
