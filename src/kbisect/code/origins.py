@@ -1,4 +1,4 @@
-"""Finds where the text that CuPy compiled stands in the user's files, and gives PTX those lines."""
+"""Finds where text that a test compiles stands in the user's files, and gives the code those lines."""
 
 import json
 import re
@@ -14,6 +14,7 @@ from kbisect.model import CompiledText
 COMPILED_FILE = re.compile(r"/(kernel-[0-9a-f]{40})\.cu")
 GENERATED = "generated code"  # not an absolute path, so it is nobody's to patch
 
+_NO_FILE = f"/kernel-{0:040}.cu"  # which becomes GENERATED; a compiler would put a folder before that
 _MIN_SHARE = 0.6  # of a snippet's letters that must be found: the program may have edited the rest
 _MIN_LEAP = 8  # letters of a fragment that is believed though it does not follow the last
 
@@ -101,6 +102,25 @@ def with_users_lines(ptx: str, folder: Path) -> str:
     }
     files = "".join(f'\n.file {number} "{file}"' for number, file in escaped.items())
     return re.sub(f'"{COMPILED_FILE.pattern}"', f'"{GENERATED}"', ptx).rstrip("\0") + files + "\n"
+
+
+def with_line_marks(text: str, files: Sequence[tuple[str, bytes]]) -> str:
+    """For a compiler that has yet to read it, so that its host code gets the user's lines too."""
+    origins, lines = Origins(text, files), text.split("\n")
+    places = [origins.of(number) for number in range(1, len(lines) + 1)]
+    if not any(place and "{" in line for place, line in zip(places, lines, strict=True)):
+        return text  # mere declarations, which need not be compiled again if they move
+    marked, expected = [""], None
+    for number, (line, origin) in enumerate(zip(lines, places, strict=True), 1):
+        place = origin[:2] if origin else (_NO_FILE, number)
+        if line.strip() and not marked[-1].endswith("\\"):
+            if place != expected:
+                name, expected = re.sub(r'["\\]', r"\\\g<0>", place[0]), place
+                marked.append(f'#line {place[1]} "{name}"')
+            line = " " * (origin.column - 1) + line.lstrip() if origin else line
+        marked.append(line)
+        expected = expected and (expected[0], expected[1] + 1)
+    return "\n".join(marked[1:])
 
 
 def with_users_places(log: str, compiled: Mapping[str, CompiledText]) -> str:

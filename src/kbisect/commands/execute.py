@@ -3,8 +3,9 @@
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from kbisect.code.device_code import DeviceCode
@@ -12,10 +13,12 @@ from kbisect.code.toolkit import Toolkit, find_toolkit
 from kbisect.devices.cpu.device import CpuDevice
 from kbisect.harness.account import agent_environment, obstacle_in, read_account
 from kbisect.harness.choice import toolkit_of_interpreter
-from kbisect.model import Conditions, Trace
+from kbisect.model import Conditions, Rebuilds, Trace
 from kbisect.report.hazards import title_of
 from kbisect.support.errors import CannotRun, DoesNotCompile
+from kbisect.support.settings import Settings
 from kbisect.workspace.builds.build import detect_build
+from kbisect.workspace.builds.extensions.provider import Extensions
 from kbisect.workspace.builds.side_ptx import compile_device_code
 
 
@@ -24,9 +27,10 @@ def execute(
 ) -> tuple[int, Trace, bool]:
     """Its exit status, its trace, and whether it asked for its hazards, to answer for them itself."""
     toolkit, code = toolkit_of_interpreter(program), None
+    offer = _extensions_on_offer(toolkit, warn) if toolkit else nullcontext()
     if not toolkit:
         toolkit, code = _from_sources(program, warn)
-    with CpuDevice().attend(conditions, toolkit, code) as session:
+    with offer, CpuDevice().attend(conditions, toolkit, code) as session:
         session.describe = lambda hazard: f"kbisect: {title_of(hazard)}"
         environment = {**os.environ, **session.environment, **agent_environment(session.folder)}
         status = subprocess.run([program, *arguments], env=environment).returncode
@@ -36,6 +40,15 @@ def execute(
         if obstacle := obstacle_in(read_account(session.folder), status, trace):
             raise CannotRun(obstacle)
         return 128 - status if status < 0 else status, trace, session.has_told_hazards
+
+
+@contextmanager
+def _extensions_on_offer(toolkit: Toolkit, warn: Callable[[str], object]) -> Iterator[None]:
+    with (
+        tempfile.TemporaryDirectory(prefix="kbisect-") as scratch,
+        Extensions(Settings(Path.cwd()), toolkit, Path(scratch), warn, Rebuilds()).on_offer(),
+    ):
+        yield
 
 
 def _from_sources(program: Path, warn: Callable[[str], object]) -> tuple[Toolkit, DeviceCode | None]:

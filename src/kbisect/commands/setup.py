@@ -1,7 +1,7 @@
 """Puts the engine together from its parts, for the user's project."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -11,13 +11,14 @@ from kbisect.commands.doctor.machine import rejected_compiler
 from kbisect.commands.doctor.staleness import other_flags
 from kbisect.devices.choice import choose_devices
 from kbisect.engine.core import Engine
-from kbisect.engine.interfaces import Progress, here
+from kbisect.engine.interfaces import Progress, Workspace, here
 from kbisect.harness.choice import harness_of, run_time_toolkit
 from kbisect.model import Cause, Remark, Test
 from kbisect.repair.library import Library
 from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.support.settings import Settings
 from kbisect.workspace.builds.builder import TreeBuilder
+from kbisect.workspace.builds.extensions.desk import Attended
 from kbisect.workspace.builds.project import Project
 from kbisect.workspace.tree import borrowed
 
@@ -29,10 +30,14 @@ def open_engine(
     """The sources come back however it is left. `finish` on the builder puts the build back too."""
     library = library or Library(settings.directory, settings.patches)
     is_spread = settings.slurm is not None or any(test.launcher for test in tests)
-    with borrowed(settings.root, progress.say, is_spread) as tree:
+    with borrowed(settings.root, progress.say, is_spread) as tree, ExitStack() as offers:
         builder = TreeBuilder(project := Project(tests, settings, run_time_toolkit(tests)), tree, progress)
         device, site, screen = choose_devices(settings, project.toolkit, tree.scratch, progress)
-        plain = Engine(device, harness_of, builder, tree, library, settings, progress, site)
+        workspace: Workspace = tree
+        if extensions := builder.extensions:
+            offers.enter_context(extensions.on_offer(device.card.architecture if device.card else None))
+            workspace = Attended(tree, extensions.desk, settings.timeout, extensions.forget)
+        plain = Engine(device, harness_of, builder, workspace, library, settings, progress, site)
         screening = replace(plain, device=screen, site=here) if screen else None
         try:
             yield replace(plain, obstacle_to=partial(_obstacle_to, plain, builder), screen=screening), builder

@@ -4,9 +4,10 @@ import json
 import os
 import re
 from functools import cache, partial
-from itertools import starmap, takewhile
+from itertools import starmap
 
 from kbisect.code import source, symbols
+from kbisect.code.extension_frames import may_be_extension, users_frames
 from kbisect.devices.messages import HostStack
 from kbisect.model import CallChain, Frame, Stack
 
@@ -26,7 +27,7 @@ class HostStacks:
         native = [(binary, offset) for binary, offset in addresses if not self._ours.search(binary)]
         if stack.python:
             # Above Python's frames, only the user's own extension is worth showing.
-            native = list(takewhile(_is_users_extension, native))
+            native = [each for each in native if may_be_extension(each[0])]
             self._python[number] = tuple(starmap(Frame, json.loads(stack.python)))
         self._native[number] = native
         self._unlearnt.update(native)
@@ -43,8 +44,4 @@ class HostStacks:
         native = tuple(frame for frame in stack if not source.is_generated(frame))
         if native and symbols.plain_name(native[0].function) == kernel:
             native = native[1:]
-        return native + self._python.get(number, ())
-
-
-def _is_users_extension(address: symbols.Address) -> bool:
-    return not re.search(r"-packages/|python[^/]*$", address[0].replace("cpython", ""))
+        return users_frames(native) + self._python[number] if number in self._python else native

@@ -188,6 +188,8 @@ def standing(judge: Judge, variant: Variant) -> Standing:
         passes(judge, variant)
     except Unprepared as error:
         return Standing(State.FAILS, error=str(error))
+    except DoesNotCompile as error:  # what the test compiles as it runs
+        return Standing(State.UNBUILT, error=first_error(str(error)))
     retest = judge.retest(artifact)
     if unchecked([run := retest.run], artifact):
         return Standing(State.UNCHECKED)

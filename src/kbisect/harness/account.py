@@ -24,6 +24,7 @@ class Account:
     why_unchecked: str | None = None
     obstacle: str | None = None  # why it cannot be judged, unless it launched kernels all the same
     tunings: tuple[Tuning, ...] = ()
+    thrown: tuple[tuple[str, int], ...] = ()  # the calls within an extension that led to the exception
 
 
 def agent_environment(folder: Path) -> dict[str, str]:
@@ -42,6 +43,7 @@ def read_account(folder: Path) -> Account:
     told = {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
     tunings = [each for name in told if name.startswith("tunings-") for each in told[name]]
     ending = told.get("failure") or told.get("unchecked") or {}
+    ending["thrown"] = told.get("thrown", ())
     # msgspec's own parser takes no NaN.
     return msgspec.convert({**ending, "obstacle": told.get("obstacle"), "tunings": tunings}, Account)
 

@@ -10,6 +10,7 @@ from itertools import takewhile
 
 from kbisect.harness.output import is_verdict, last_words, matching_lines
 from kbisect.harness.process import Run
+from kbisect.harness.python.throws import with_native_frames
 from kbisect.model import Cause, Failure, Frame, Stack, Test
 from kbisect.support.errors import CannotRun
 
@@ -32,7 +33,7 @@ def tests_to_catch(run: Run) -> Iterator[Test]:
 
 def failure_of(run: Run) -> Failure | None:
     if failure := run.account.failure:
-        return failure
+        return with_native_frames(failure, run.account.thrown)
     if stuck := next((each for each in run.trace.faults if each.cause == Cause.HANG), None):
         stack = tuple(frame for frame in stuck.accesses[-1].launch.stack() if frame.file)
         return _at(stack, "hang", "a kernel never ends")

@@ -16,6 +16,7 @@ from kbisect.engine.interfaces import Artifact, Progress
 from kbisect.model import WORKING_TREE, Entry, Files, Rebuilds, Revision, Test, Variant
 from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.workspace.builds.checks import has_only_dead_asserts, own_code
+from kbisect.workspace.builds.extensions.provider import Extensions
 from kbisect.workspace.builds.project import Project
 from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, with_siblings
 from kbisect.workspace.builds.side_ptx import compile_device_code
@@ -42,6 +43,9 @@ class TreeBuilder:
         self._added: dict[Revision, Sequence[Test]] = {}
         self.follows_tests = False  # in another revision, one whose program is no longer made is left out
         self._twins = Twins(tree.scratch, project.settings.build_timeout)
+        self.extensions = project.run_time_toolkit and Extensions(
+            project.settings, project.run_time_toolkit, tree.scratch, progress.say, self.rebuilds
+        )
 
     @property
     def can_rebuild(self) -> bool:
@@ -52,6 +56,7 @@ class TreeBuilder:
         if not self._is_built:
             self.rebuilds.trials += bool(self.project.builds)
             self._run_builds("Rebuilding")
+        self._build_extensions(variant)
         return self._artifact(variant, has_code=bool(self._latest and self._latest.device_code))
 
     def include(self, variant: Variant, tests: Sequence[Test]) -> None:
@@ -75,6 +80,8 @@ class TreeBuilder:
             self.rebuilds.device_code_only += self._compile_kernels("Recompiling the kernels")
         if not can_screen or self._holds_host_edits or self._touches_host(variant):
             self.build(variant)
+        else:
+            self._build_extensions(variant)
         return self._artifact(variant, has_code=True)
 
     def with_lines(self, artifact: Artifact) -> Artifact | None:
@@ -96,6 +103,9 @@ class TreeBuilder:
 
     def finish(self, keep: Files | None = None) -> list[str]:
         """Leaves the sources as they were, or with `keep`, and the build up to date. Returns warnings."""
+        return [*self._put_back(keep), *(self.extensions.left_behind() if self.extensions and keep else ())]
+
+    def _put_back(self, keep: Files | None) -> list[str]:
         self.toolkits.close()
         if self._has_switched:
             return self._tree.settle(lambda: self._adopt(self._users.afresh(), "Putting the build back"))
@@ -218,6 +228,12 @@ class TreeBuilder:
             self._code, has_compiled = self._tree.steadily(work)
         return has_compiled
 
+    def _build_extensions(self, variant: Variant) -> None:
+        if self.extensions:
+            work = partial(self.extensions.follow, variant, self._touches_host(variant), self._is_built)
+            with self._progress.step("Rebuilding the extensions"):
+                self._tree.steadily(work, self.extensions.forget)
+
     def _add_flags(self, flags: str) -> None:
         compiled = (file for recipe in self.project.recipes if recipe.is_nvcc for file in recipe.sources)
         self._touch([*(file for file in self.project.sources(self._code) if file.suffix == ".cu"), *compiled])
@@ -249,7 +265,8 @@ class TreeBuilder:
 
     def _run_builds(self, title: str, variables: Mapping[str, str] | None = None) -> str:
         flags = {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} {self._flags}"}
-        environment = {**(flags if self._flags else {}), **(variables or {})}
+        defaults = self.extensions.environment if self.extensions else {}
+        environment = {**defaults, **(flags if self._flags else {}), **(variables or {})}
 
         def run_all() -> str:
             self._tree.discard(self._to_discard)

@@ -17,6 +17,7 @@ from kbisect.model import Test
 from kbisect.support.settings import Settings
 from kbisect.workspace.builds.build import Build, cmake_build, custom_build, detect_build, shows_kernels
 from kbisect.workspace.builds.cmake import folder_around
+from kbisect.workspace.builds.extensions.setups import setups_run_by
 from kbisect.workspace.builds.generated import is_generated
 from kbisect.workspace.builds.recipes import Recipe
 
@@ -40,6 +41,8 @@ class Project:
             self.settings.directory,
             self.settings.build_timeout,
         )
+        if command and self.run_time_toolkit and setups_run_by(command, directory):
+            command = None  # its extensions are built aside
         own = [custom_build(command, directory, seconds, list(_folders_of(self.tests)))] if command else []
         found = (
             # ctest may name a tool that starts the program, or a program outside the build folder.
@@ -88,7 +91,8 @@ class Project:
         yield from (file for build in self.builds for file in build.plan.makefiles if file.suffix != ".d")
         yield from source.files_under(root, ("CMakeLists.txt", ".cmake"))
         yield from (test.program for test in self.tests if test.program.is_file() and is_script(test.program))
-        yield from self.sources(None) if self.run_time_toolkit else ()
+        if self.run_time_toolkit:
+            yield from source.files_under([self.settings.root], (".py", *source.C_SUFFIXES))
 
     @property
     def targets(self) -> set[Path]:

@@ -9,46 +9,33 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 from kbisect.code.device_code import DeviceCode, Unit
 from kbisect.code.ptx.fatbin import best_architecture
+from kbisect.engine.interfaces import T
 from kbisect.support import cache, tools
 from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.support.errors import DoesNotCompile
 from kbisect.workspace.builds.build import run_compiler
 from kbisect.workspace.builds.recipes import COMPILES_ONLY, INPUT_FILES, Recipe, sources_behind
 
-_ARCHITECTURES = r"-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code"
+ARCHITECTURES = r"-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code"
 _DROPPED = rf"{INPUT_FILES}|{COMPILES_ONLY}|--?shared|-G|--device-debug|-v|--verbose|-dlto|--?keep"
+_Job = TypeVar("_Job")
 
 
 def compile_cached(
     command: Sequence[str], directory: Path, suffix: str, seconds: float = DEFAULT_BUILD_TIMEOUT
 ) -> tuple[Path, list[Path], bool]:
     """Runs a compiler unless it has seen these inputs. Returns the output, the inputs and whether it ran."""
-    key = cache.digest(
-        str(directory),
-        _identity(shutil.which(command[0]) or command[0]),
-        os.environ.get("NVCC_APPEND_FLAGS", ""),
-        os.environ.get("NVCC_PREPEND_FLAGS", ""),
-        *command,
-    )
-    listing = cache.root() / "compiled" / f"{key}.d"
-
-    def by_content() -> tuple[Path, list[Path]]:
-        rule = listing.read_text(errors="surrogateescape").replace("\\\n", " ").partition("\n")[0]
-        inputs = [
-            Path(os.path.normpath(directory / word))
-            for word in shlex.split(rule.partition(": ")[2].replace("'", "\\'"))
-        ]
-        return listing.with_name(cache.digest(key, *map(_content_digest, inputs)) + suffix), inputs
-
-    if listing.exists() and (known := by_content())[0].exists():
+    if known := compiled_before(command, directory, suffix):
         return *known, False
+    key = (listing := _listing_of(command, directory)).stem
     listing.parent.mkdir(parents=True, exist_ok=True)
     draft = listing.with_name(f"{key}-{os.getpid()}-{threading.get_ident()}{suffix}")
     start = time.time_ns()
@@ -58,11 +45,39 @@ def compile_cached(
             each.unlink(missing_ok=True)
         raise DoesNotCompile(tools.telling_lines(done.stdout + done.stderr))
     draft.with_suffix(".d").replace(listing)
-    output, inputs = by_content()
+    output, inputs = _by_content(listing, directory, suffix)
     if any(each.exists() and start < each.stat().st_ctime_ns <= time.time_ns() for each in inputs):
         # Edited meanwhile, so the output must not be found again by what the file holds now.
         output = draft.with_stem(f"{key}-{start}")
     return draft.replace(output), inputs, True
+
+
+def compiled_before(command: Sequence[str], directory: Path, suffix: str) -> tuple[Path, list[Path]] | None:
+    """The output and the inputs, if the cache has it for the sources as they are now."""
+    listing = _listing_of(command, directory)
+    known = _by_content(listing, directory, suffix) if listing.exists() else None
+    return known if known and known[0].exists() else None
+
+
+def _listing_of(command: Sequence[str], directory: Path) -> Path:
+    """Of the files that it last read."""
+    key = cache.digest(
+        str(directory),
+        _identity(shutil.which(command[0]) or command[0]),
+        os.environ.get("NVCC_APPEND_FLAGS", ""),
+        os.environ.get("NVCC_PREPEND_FLAGS", ""),
+        *command,
+    )
+    return cache.root() / "compiled" / f"{key}.d"
+
+
+def _by_content(listing: Path, directory: Path, suffix: str) -> tuple[Path, list[Path]]:
+    rule = listing.read_text(errors="surrogateescape").replace("\\\n", " ").partition("\n")[0]
+    inputs = [
+        Path(os.path.normpath(directory / word))
+        for word in shlex.split(rule.partition(": ")[2].replace("'", "\\'"))
+    ]
+    return listing.with_name(cache.digest(listing.stem, *map(_content_digest, inputs)) + suffix), inputs
 
 
 @lru_cache
@@ -88,22 +103,26 @@ def compile_device_code(
 ) -> tuple[DeviceCode, bool]:
     """From the sources as they are now. Also returns whether it had to compile."""
     jobs = dict.fromkeys(_job(recipe, source) for recipe in recipes for source in recipe.cuda_sources)
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-    try:
-        made = list(pool.map(lambda job: _compile(seconds, *job), jobs))
-    finally:
-        # An interrupt does not wait for the compilers: they are stopped as the sources are put back.
-        pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
+    made = side_by_side(lambda job: _compile(seconds, *job), jobs)
     names = {recipe.output.name for recipe in recipes if recipe.output and recipe.links}
     code = DeviceCode([unit for unit, _ in made], {name: sources_behind(name, recipes) for name in names})
     return code, any(is_fresh for _, is_fresh in made)
+
+
+def side_by_side(work: Callable[[_Job], T], jobs: Iterable[_Job]) -> list[T]:
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        return list(pool.map(work, jobs))
+    finally:
+        # An interrupt does not wait for the compilers: they are stopped as the sources are put back.
+        pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
 
 
 def _job(recipe: Recipe, source: Path) -> tuple[tuple[str, ...], Path, Path, bool]:
     line = " ".join(recipe.words)
     relocatable = bool(re.search(r" (-dc|--device-c|(-rdc|--relocatable-device-code)[ =]true)\b", line))
     offered = [int(number) for number in re.findall(r"(?:arch|architecture)[ =](?:compute|sm)_(\d+)", line)]
-    command = recipe.without(_DROPPED, _ARCHITECTURES) + ["-rdc=true"] * relocatable
+    command = recipe.without(_DROPPED, ARCHITECTURES) + ["-rdc=true"] * relocatable
     command += [f"-arch=compute_{best_architecture(offered)}"] if offered else []
     return tuple(command), recipe.directory, source, relocatable
 

@@ -2,7 +2,7 @@
 
 import os
 
-from _kbisect import cupy_kernels, numba_kernels, pytorch, run, seeds, stacks, triton_kernels
+from _kbisect import cupy_kernels, extensions, numba_kernels, pytorch, run, seeds, stacks, triton_kernels
 from _kbisect.imports import after_import
 
 
@@ -14,6 +14,7 @@ def start() -> None:
     triton_kernels.prepare()
     after_import("triton", triton_kernels.attach)
     after_import("triton.runtime.interpreter", triton_kernels.note_interpreter)
+    extensions.attach()
     stacks.attach()
     if line := os.environ.pop("KBISECT_FORKS", None):
         from _kbisect.warm import disguise, server

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import NoReturn
 
 from _kbisect import run
+from _kbisect.extensions import throws
 from _kbisect.operands import Compared, Operands
 from _kbisect.stacks import Place, is_users, place_of, speak_for
 
@@ -32,6 +33,7 @@ def end_at_exception(
         entry = entry.tb_next
     name = type(error).__name__
     message = "".join(traceback.format_exception_only(type(error), error))
+    throws.note(message)
     is_check = isinstance(error, AssertionError) or name in ("Failed", "GradcheckError")
     end_at(levels[::-1], "check" if is_check else "exception", message, name, test_case, compared)
 

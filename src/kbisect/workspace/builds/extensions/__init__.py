@@ -1,0 +1,1 @@
+"""A Python project's compiled extensions, built aside as its tests load them."""
