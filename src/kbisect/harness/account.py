@@ -38,6 +38,7 @@ class Account:
     obstacle: str | None = None  # why it cannot be judged, unless it launched kernels all the same
     tunings: tuple[Tuning, ...] = ()
     triton_launch: TritonLaunch | None = None
+    thrown: tuple[tuple[str, int], ...] = ()  # the calls within an extension that led to the exception
 
 
 def agent_environment(folder: Path) -> dict[str, str]:
@@ -56,7 +57,7 @@ def read_account(folder: Path) -> Account:
     told = {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
     tunings = [each for name in told if name.startswith("tunings-") for each in told[name]]
     ending = told.get("failure") or told.get("unchecked") or {}
-    ending |= {"triton_launch": told.get("triton-launch")}
+    ending |= {"triton_launch": told.get("triton-launch"), "thrown": told.get("thrown", ())}
     # msgspec's own parser takes no NaN.
     return msgspec.convert({**ending, "obstacle": told.get("obstacle"), "tunings": tunings}, Account)
 
