@@ -147,7 +147,7 @@ def _follow(update: Update) -> bool:
             elif carrier in each.assigned:
                 return False
     value, mask = update.store.arguments["value"], update.store.arguments.get("mask")
-    update.mask = mask and storer.text_of(mask)
+    update.mask = storer.text_of(mask) if mask else None
     update.carriers[storer] = carrier
     if not is_direct and update.loader not in update.steps:
         return False
@@ -239,9 +239,8 @@ def _made_atomic(update: Update) -> Changes:
     if others or update.guard or loader == storer:
         return {}
     call = _atomic(update, storer.text_of(update.store.arguments["value"]))
-    return {loader: [loader.with_text({update.load.node: _neutral(update)})]} | _instead_of_the_store(
-        update, call
-    )
+    restarted: Changes = {loader: [loader.with_text({update.load.node: _neutral(update)})]}
+    return restarted | _instead_of_the_store(update, call)
 
 
 def _other_uses(update: Update) -> list[tuple[TritonStatement, TritonStatement]]:

@@ -326,7 +326,9 @@ def test_call_chain_goes_through_a_backward_in_cpp(project):
             }
         };
 
-        TORCH_LIBRARY(sample, library) { library.def("flip", [](const at::Tensor& x) { return Flip::apply(x); }); }
+        TORCH_LIBRARY(sample, library) {
+            library.def("flip", [](const at::Tensor& x) { return Flip::apply(x); });
+        }
         """
     test = """
         import torch

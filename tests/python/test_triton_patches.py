@@ -28,7 +28,8 @@ def test_example_needs_two_barriers(project):
 SAMPLE = SAMPLES["helper in a persistent loop"]
 STORE = "    tl.store(scratch + at, values)\n"
 HALF, SOUND = (
-    HEAD + SAMPLE.kernel.replace(STORE, each) for each in (f"{STORE}    {WAIT}\n", f"    {WAIT}\n{STORE}    {WAIT}\n")
+    HEAD + SAMPLE.kernel.replace(STORE, each)
+    for each in (f"{STORE}    {WAIT}\n", f"    {WAIT}\n{STORE}    {WAIT}\n")
 )
 
 

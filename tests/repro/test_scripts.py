@@ -45,14 +45,16 @@ def scaled(value):
 
 @triton.autotune([triton.Config({"BLOCK": 128}, num_warps=2)], [])
 @triton.jit
-def flip(x, both, bias, sizes, is_on, gain, ACT: L.constexpr, KIND: L.constexpr, MODE: L.constexpr, BLOCK: L.constexpr):
+def flip(x, both, bias, sizes, is_on, gain,
+         ACT: L.constexpr, KIND: L.constexpr, MODE: L.constexpr, BLOCK: L.constexpr):
     at = L.arange(0, BLOCK)
     row = L.program_id(0) * sizes[0] + at * sizes[1]
     value = ACT(L.load(x + row, mask=at < sizes[0]).to(L.float32))
     if MODE == "{whole}" and bias is None:
         value = floor(value * gain)
     L.store(both[0] + row, value.to(KIND), mask=(at < sizes[0]) & is_on)
-    L.store(both[1] + row, L.load(both[0] + row + sizes[0] - 1 - 2 * at, mask=at < sizes[0]), mask=at < sizes[0])
+    L.store(both[1] + row, L.load(both[0] + row + sizes[0] - 1 - 2 * at, mask=at < sizes[0]),
+            mask=at < sizes[0])
 """,
     "test_flip.py": """
 import torch

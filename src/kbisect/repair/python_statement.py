@@ -160,7 +160,8 @@ class Statement:
     def _at(self, node: cst.BaseStatement) -> Self:
         """Always the same object, so that its tree is parsed once."""
         self._known.setdefault(self.node, self)
-        return self._known.get(node) or self._known.setdefault(node, replace(self, node=node))
+        known: Self = self._known.get(node) or self._known.setdefault(node, replace(self, node=node))
+        return known
 
     def _statements_in(self, block: cst.CSTNode | None) -> list[Self]:
         if isinstance(block, cst.SimpleStatementSuite):  # on the line of its `if`

@@ -1,4 +1,4 @@
-"""A launch that leaves part of its output unwritten. Only a later read shows that, so a NaN marks the place."""
+"""A launch that leaves part of its output unwritten. Only a later read shows that, so a NaN marks it."""
 
 from dataclasses import replace
 

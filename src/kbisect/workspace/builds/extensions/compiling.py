@@ -123,7 +123,7 @@ class Compiler:
         return cache.cached(f"compiled/extension-{key}{'.so' if recipe.links else '.o'}", link)
 
     def _throws(self) -> list[str]:
-        command = ["g++", "-O2", "-fPIC", "-fno-exceptions", "-Wall", "-Wextra", "-c", _THROWS, "-o"]
+        command = ["g++", "-O2", "-fPIC", "-fno-exceptions", "-Wall", "-Wextra", "-c", str(_THROWS), "-o"]
         name = f"runtime/throws-{cache.digest(_THROWS.read_bytes())}.o"
         made = cache.cached(name, lambda out: tools.output_of([*command, out]))
         return [str(made), "-Wl,--wrap=__gxx_personality_v0", "-lstdc++", "-ldl"]

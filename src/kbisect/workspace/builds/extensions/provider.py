@@ -92,8 +92,8 @@ class Extensions:
 
     def _provide(self, request: Request) -> Path | None:
         if request not in self._provided:
-            is_library = isinstance(request, Library)
-            self._provided[request] = self._library(request) if is_library else self._compilation(request)
+            made = self._library(request) if isinstance(request, Library) else self._compilation(request)
+            self._provided[request] = made
         return self._provided[request]
 
     def _library(self, library: Library) -> Path | None:

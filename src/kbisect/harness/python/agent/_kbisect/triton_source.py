@@ -95,7 +95,7 @@ class Script:
 
 
 class _Renamer(ast.NodeTransformer):
-    """Has the script define each global name, and follows the project's modules to what is taken from them."""
+    """Has the script define each global name, and what is taken from the project's modules."""
 
     def __init__(self, script: Script, scope: dict[str, Any], own: set[str]) -> None:
         self._script, self._scope, self._own = script, scope, own
