@@ -9,6 +9,7 @@ from kbisect.harness.choice import harness_of
 from kbisect.harness.python.discovery import python_test
 from kbisect.harness.python.failures import with_python_frames
 from kbisect.model import Conditions, Failure
+from kbisect.support.errors import CannotRun
 
 HEAD = """\
 import sys, unittest
@@ -57,6 +58,17 @@ def test_call_is_not_made_again_for_its_value(tmp_path):
     failure = failure_of(tmp_path, "queue = [3, 4]; assert queue.pop() == 3", "work()")
     assert "queue.pop()" not in failure.values
     assert list(failure.unreadable) == ["queue.pop()"]
+
+
+@pytest.mark.parametrize("call", ["test_it(2)", "if __name__ == '__main__': test_it(size=2)"])
+def test_file_that_gives_its_tests_their_arguments_is_a_script(tmp_path, call):
+    failure = failure_of(tmp_path, "assert rows == 3", f"def test_it(size): work()\n{call}")
+    assert (failure.expression, failure.test_case) == ("rows == 3", None)
+
+
+def test_missing_fixture_is_no_failure(tmp_path):
+    with pytest.raises(CannotRun, match="it has no fixture size"):
+        failure_of(tmp_path, "pass", "def test_it(size): work()")
 
 
 def test_library_error_is_no_check(tmp_path):

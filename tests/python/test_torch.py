@@ -11,6 +11,7 @@ PROGRAMS = Path(__file__).with_name("programs")
 FAULTS = "triton_faults.py"
 ANSWERS = {
     "sound": ("passed", None, None),
+    "more_shared_memory_than_the_default": ("passed", None, None),
     "grid_too_small": ("diagnosed", "uninitialized", "scale"),
     "grid_too_small_for_nans": ("diagnosed", "uninitialized", "scale"),
     "wrong_factor": ("diagnosed", "logic", "scale"),

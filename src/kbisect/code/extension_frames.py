@@ -7,11 +7,12 @@ from kbisect.code import source
 from kbisect.model import Frame, Stack
 
 _INSTALLED = re.compile(r"-packages/|^/usr/(local/)?(include|lib|cuda)|/include/c\+\+/")
+_FOREIGN_BINARY = re.compile(r"-packages/|/lib-dynload/|python[^/]*$|/libffi|^/(usr/)?lib")
 _GLUE = re.compile(r"^(\S+ )?(c10|at|torch|pybind11|std)::|^\?\?$|^__wrap_")
 
 
 def may_be_extension(binary: str) -> bool:
-    return not re.search(r"-packages/|python[^/]*$|/libffi|^/(usr/)?lib", binary.replace("cpython", ""))
+    return not _FOREIGN_BINARY.search(binary.replace("cpython", ""))
 
 
 def users_frames(stack: Stack) -> Stack:

@@ -35,6 +35,12 @@ def tuned(x, out, BLOCK: tl.constexpr):
     tl.store(out + at, tl.load(x + at))
 
 
+@triton.jit
+def product(a, b, out, SIZE: tl.constexpr):
+    at = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)
+    tl.store(out + at, tl.dot(tl.load(a + at), tl.load(b + at)))
+
+
 def doubled(x, blocks=2, factor=2.0, out=None):
     out = torch.empty_like(x) if out is None else out
     scale[(blocks,)](x, out, x.numel(), factor, BLOCK=64)
@@ -54,6 +60,12 @@ class Double(torch.autograd.Function):
 def test_sound():
     x = torch.rand(100, device="cuda")
     torch.testing.assert_close(doubled(x), 2 * x)
+
+
+def test_more_shared_memory_than_the_default():
+    a, b, out = torch.randint(4, (3, 128, 128), device="cuda").half()
+    assert product[(1,)](a, b, out, 128, num_warps=8).metadata.shared > 48 * 1024
+    torch.testing.assert_close(out, a @ b)
 
 
 def test_grid_too_small():

@@ -1,9 +1,11 @@
 """Recognises a Python test, and says how to start it."""
 
+import ast
 import os
 import re
 import tokenize
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from kbisect.code import source
@@ -42,7 +44,7 @@ def python_test(name: str, arguments: tuple[str, ...], start: Path, python: str 
     interpreter = python or default_python(start)
     if path.suffix == ".py":
         text = _as_python_reads(path)
-        if not case and not _TEST_CASE.search(text):
+        if not case and (not _TEST_CASE.search(text) or _calls_its_own_tests(text)):
             return (
                 None if _is_wrapper(path, text) else Test(path, arguments, start, interpreter=(interpreter,))
             )
@@ -68,6 +70,21 @@ def _as_python_reads(path: Path) -> str:
         return path.read_text(encoding, errors="replace")  # pytest takes any bytes in a comment
     except SyntaxError as error:
         raise CannotJudge(f"Python cannot read {path.name} ({error.msg}). Save it as UTF-8.") from None
+
+
+def _calls_its_own_tests(text: str) -> bool:
+    """With arguments, which pytest would take for the names of fixtures."""
+    with suppress(SyntaxError, ValueError):  # the test's Python may be newer than this one
+        body = ast.parse(text).body
+        tests = [each for each in body if isinstance(each, ast.FunctionDef) and each.name.startswith("test")]
+        outside = (each for each in body if each not in tests and not isinstance(each, ast.ClassDef))
+        calls = (node for each in outside for node in ast.walk(each) if isinstance(node, ast.Call))
+        called = {ast.unparse(each.func) for each in calls}
+        return any(
+            each.name in called and len(each.args.args) > len(each.args.defaults) and not each.decorator_list
+            for each in tests
+        )
+    return False
 
 
 def _test_files(folder: Path) -> Iterator[Path]:

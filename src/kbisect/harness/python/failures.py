@@ -95,6 +95,9 @@ def require_started(run: Run) -> None:
             f"{test.name} cannot start under {test.interpreter[0]}: {run.account.failure.message}. "
             "Install it, or name your environment with --python."
         )
+    if run.account.exception == "FixtureLookupError":
+        name = re.findall(r"\('(\w+)'", run.account.failure.message if run.account.failure else "")
+        raise CannotRun(f"pytest cannot start {test.title}: it has no fixture {' '.join(name[:1])}")
     if test.is_under_pytest and run.status == 4:
         errors = re.findall(r"^(?:ERROR: |E +|.*: error: )(.*)", output, re.M)
         raise CannotRun(f"pytest cannot start {test.title}: {errors[-1] if errors else last_words(output)}")

@@ -68,6 +68,8 @@ KB_EXPORT CUresult cuFuncGetAttribute(int* out, CUfunction_attribute name, CUfun
 }
 
 KB_EXPORT CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute name, int value) {
+  // Asking for a newer driver's attribute is no fault: the caller then falls back on an older one.
+  if (name > CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE) return CUDA_ERROR_INVALID_VALUE;
   return result(set_attribute(Call(), kernel_behind(function), static_cast<cudaFuncAttribute>(name), value));
 }
 KB_EXPORT CUresult cuKernelGetAttribute(int* out, CUfunction_attribute name, CUkernel kernel, CUdevice) {
