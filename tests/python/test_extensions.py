@@ -167,7 +167,7 @@ def python(tmp_path):
     """Of an environment that may be written, and that sees this one's packages."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     [packages] = tmp_path.glob("env/lib/*/site-packages")
-    (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
+    (packages / "outer.pth").write_text(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")
     return tmp_path / "env/bin/python"
 
 
@@ -187,14 +187,22 @@ def test_header_is_patched_and_the_users_build_is_left_alone(project):
     assert contents(project.root) == before
 
 
-def test_string_of_load_inline_is_patched(project, tmp_path):
-    cache = {"TORCH_EXTENSIONS_DIR": str(tmp_path / "cache")}
-    report = project.write({"test_flips.py": INLINE}).run("test_flips.py", env=cache)
+def test_string_of_load_inline_is_patched_with_the_toolkit_from_pip(project, tmp_path):
+    wheel = Path(site.getsitepackages()[0], "nvidia/cu13")
+    variables = {"TORCH_EXTENSIONS_DIR": str(tmp_path / "cache"), "CUDA_HOME": str(wheel)}
+    report = project.write({"test_flips.py": INLINE}).run("test_flips.py", env=variables)
     assert answer(report) == FIXED
     assert report["kernels"][0]["line"] == project.line_of("test_flips.py", "__global__")
     assert places(report["kernels"][0]["launch"]["stack"])[0] == line_in(project, "test_flips.py", "<<<")
     assert project.added_lines(report) == ["__syncthreads();"]
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.slow
+def test_library_that_the_linker_lacks_is_named(project):
+    test = INLINE.replace("is_python_module", 'extra_ldflags=["-labsent"], is_python_module')
+    done = project.write({"test_flips.py": test}).kbisect("run", "--device", "cpu", "test_flips.py")
+    assert (done.returncode, "cannot find -labsent" in done.stderr) == (125, True)
 
 
 def test_failures_in_cpp_are_placed_at_their_lines(project):

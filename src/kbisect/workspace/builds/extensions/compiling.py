@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
@@ -108,7 +108,7 @@ class Compiler:
             words = self._for_the_device(recipe, _HIDES_LINES)
         else:
             words = [*recipe.without(_HIDES_LINES, "-o"), *self._throws()]
-        command = [str(made.get(recipe.path(word), word)) for word in words]
+        command = [str(made.get(recipe.path(word), word)) for word in _with_wheels_libraries(words)]
         if home:
             command = [re.sub(r"\$\{?ORIGIN\}?", lambda _: str(home), word) for word in command]
         given = (recipe.path(word) for word in command if word.endswith((".o", ".a")))
@@ -127,6 +127,18 @@ class Compiler:
         name = f"runtime/throws-{cache.digest(_THROWS.read_bytes())}.o"
         made = cache.cached(name, lambda out: tools.output_of([*command, out]))
         return [str(made), "-Wl,--wrap=__gxx_personality_v0", "-lstdc++", "-ldl"]
+
+
+def _with_wheels_libraries(words: Sequence[str]) -> Iterator[str]:
+    """A toolkit from pip has no lib64, and no library without a version in its name."""
+    named = (Path(word[2:]) for word in words if re.fullmatch(r"-L.*/nvidia/cu\d+/lib(64)?", word))
+    if not (folder := next((each.with_name("lib") for each in named), None)):
+        yield from words
+        return
+    for word in words:
+        versioned = next(folder.glob(f"lib{word[2:]}.so.*"), None) if re.fullmatch(r"-l\w+", word) else None
+        yield f"-l:{versioned.name}" if versioned else word
+    yield f"-L{folder}"
 
 
 def _differs_in_kernels_alone(old: bytes, new: bytes) -> bool:

@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kbisect.code import source
 from kbisect.code.origins import with_line_marks
 from kbisect.code.ptx.fatbin import NEWEST_ARCHITECTURE
-from kbisect.code.toolkit import Toolkit
+from kbisect.code.toolkit import Toolkit, find_toolkit
 from kbisect.model import Rebuilds, Variant
 from kbisect.support import cache
-from kbisect.support.errors import CannotRun, DoesNotCompile
+from kbisect.support.errors import CannotJudge, CannotRun, DoesNotCompile
 from kbisect.support.settings import Settings
 from kbisect.support.shell import commands_in
 from kbisect.workspace.builds.extensions.compiling import Compiler, Effort, Text
@@ -63,8 +63,7 @@ class Extensions:
         """What PyTorch's build needs to be told where it sees no GPU, or where nvcc is a wrapper."""
         capability = "{}.{}".format(*divmod(self._compiler.card or NEWEST_ARCHITECTURE, 10))
         ours = {"KBISECT_CAPABILITY": capability, "TORCH_CUDA_ARCH_LIST": f"{capability}+PTX"}
-        homes = (each for each in self._toolkit.include.parents if (each / "bin/nvcc").exists())
-        if home := os.environ.get("CUDA_PATH") or next(homes, None):
+        if home := os.environ.get("CUDA_PATH") or _home_for(self._toolkit):
             ours["CUDA_HOME"] = str(home)
         return {name: os.environ.get(name) or value for name, value in ours.items()}
 
@@ -175,6 +174,14 @@ class Extensions:
         self._rebuilds.trials += effort == Effort.WHOLE and not is_users
         self._rebuilds.other += effort == Effort.WHOLE and is_users
         return library
+
+
+def _home_for(toolkit: Toolkit) -> Path | None:
+    """That of the nvcc on PATH if it suits as well, since that is what the user's own build takes."""
+    with suppress(CannotJudge):
+        if (usual := find_toolkit()).release[0] == toolkit.release[0]:
+            toolkit = usual
+    return next((each for each in toolkit.include.parents if (each / "bin/nvcc").exists()), None)
 
 
 def _without_c(variant: Variant) -> Variant:

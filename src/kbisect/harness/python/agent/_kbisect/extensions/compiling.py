@@ -34,7 +34,7 @@ def attach(module: Any) -> None:
     # These write among PyTorch's own headers.
     module.remove_extension_h_precompiler_headers = lambda: None
     module._check_and_build_extension_h_precompiler_headers = lambda *_, **__: None
-    if module.CUDA_HOME and terms.toolkit:
+    if module.torch.version.cuda and terms.toolkit:
         module.CUDA_HOME = terms.toolkit
 
 
