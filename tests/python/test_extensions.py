@@ -12,6 +12,7 @@ from repositories import branch, commit, head
 from support import KBISECT, answer, wait_until
 
 from kbisect.code.origins import with_line_marks
+from kbisect.code.toolkit import find_toolkit
 from kbisect.workspace.builds.extensions.setups import Setup, module_among, setups_run_by
 
 FIXED = ("fixed", "race", "flip")
@@ -74,7 +75,9 @@ FILES = {
     "ops/src/flips/__init__.py": PACKAGE,
     "test_flips.py": TEST,
 }
-BUILD = f"cd ops && TORCH_CUDA_ARCH_LIST=8.0 {sys.executable} setup.py -q build_ext --inplace"  # no PTX
+HOME = next(each for each in find_toolkit().include.parents if (each / "bin/nvcc").exists())
+WITHOUT_PTX = f"CUDA_HOME={HOME} TORCH_CUDA_ARCH_LIST=8.0"
+BUILD = f"cd ops && {WITHOUT_PTX} {sys.executable} setup.py -q build_ext --inplace"
 LAUNCHER = 'extern "C" void flip_at(float* x) { flip<<<1, 64>>>(x); }\n'
 INLINE = f'''\
 import ctypes
@@ -218,11 +221,8 @@ def test_failures_in_cpp_are_placed_at_their_lines(project):
     assert places(later["failure"]["stack"]) == [line_in(project, "test_operators.py", "view(3)")]
     assert answer(device)[2] == "fill"
     assert line_in(project, "fill.cu", "assert(") in places(device["hazards"])
-    assert nan["cause"] == "nan"
-    assert places(nan["kernels"][0]["launch"]["stack"]) == [
-        line_in(project, "operators.cpp", "x.sqrt()"),
-        line_in(project, "test_operators.py", "-4"),
-    ]
+    assert answer(nan) == ("diagnosed", "nan", "fill")
+    assert f"aten::sqrt at operators.cpp:{project.line_of('operators.cpp', 'x.sqrt()')} " in nan["summary"]
 
 
 def test_plugin_builds_an_extension_that_was_never_built(project):
@@ -238,7 +238,7 @@ def test_plugin_builds_an_extension_that_was_never_built(project):
 def test_installed_extension_is_the_users_code(project, python, how):
     project.write({**FILES, "pytest.ini": ""})
     install = f"{python} -m pip install -q --no-build-isolation --no-index --no-deps {how} ./ops"
-    project.shell(f"TORCH_CUDA_ARCH_LIST=8.0 {install}")
+    project.shell(f"{WITHOUT_PTX} {install}")
     before = contents(python.parents[1] / "lib"), contents(project.root)
     report = project.run("--python", python, "test_flips.py")
     assert answer(report) == FIXED

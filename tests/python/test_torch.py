@@ -14,6 +14,7 @@ ANSWERS = {
     "more_shared_memory_than_the_default": ("passed", None, None),
     "grid_too_small": ("diagnosed", "uninitialized", "scale"),
     "grid_too_small_for_nans": ("diagnosed", "uninitialized", "scale"),
+    "reference_out_of_range": ("diagnosed", "nan", None),
     "wrong_factor": ("diagnosed", "logic", "scale"),
     "overrun": ("latent", "memory", "unmasked"),
     "sum_into_empty": ("diagnosed", "uninitialized", "add_into"),

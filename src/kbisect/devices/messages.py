@@ -57,7 +57,9 @@ class Footprint(Message):
     writes: Pairs
 
 
-class NanDownloaded(Message):
+class NanSeen(Message):
+    """A download carries one, or an operator makes one."""
+
     work: int
 
 
@@ -167,7 +169,7 @@ class Rejected(Message):
 
 KernelFinding = Finding | HostOrder | BadMask | Deadlock | EndlessLoop | FailedAssert | NotFinite
 AnyFinding = KernelFinding | BadOperand | Rejected
-AnyEvent = HostStack | Work | Footprint | NanDownloaded | FailedCall | Snapshot | Refusal | AnyFinding
+AnyEvent = HostStack | Work | Footprint | NanSeen | FailedCall | Snapshot | Refusal | AnyFinding
 
 
 class LaunchSite(Message):

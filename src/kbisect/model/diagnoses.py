@@ -58,6 +58,7 @@ class Link(Enum):
     NO_HAZARD = auto()
     READS_NARROW = auto()
     WRITES_NOTHING = auto()
+    FEEDS_OPERATOR = auto()
 
 
 Evidence = Hazard | Experiment | Rounding | Link
@@ -88,6 +89,7 @@ class Basis(Enum):
     LAUNCH_ERROR = auto()
     LATENT = auto()
     UNNOTICED_NAN = auto()
+    OPERATORS_NAN = auto()
     UNNOTICED_FAULT = auto()
     MISSED_FLAG = auto()
     DIVERGENT_HANG = auto()
@@ -126,7 +128,7 @@ class Diagnosis:
     suspects: tuple[Suspect, ...] = ()
     hazards: tuple[Hazard, ...] = ()  # those that the failure depends on
     place: Frame | None = None  # in host code
-    detail: ApiError | Rounding | Remark | str | None = None  # a string is the harness's reason
+    detail: ApiError | Rounding | Remark | str | None = None  # or a harness's reason, or an operator
     effects: tuple[Hazard, ...] = ()  # later faults, which follow from those
     ruled_out: tuple[Cause, ...] = ()  # these two are for a guess by elimination
     not_ruled_out: tuple[Cause, ...] = ()

@@ -71,6 +71,7 @@ class Launch:
     writes: Ranges = ()
     thread: int = 0  # of the host
     carries_nan: bool = False  # of a download
+    makes_nan: bool = False  # of an operator
 
     @property
     def definition(self) -> Definition | None:

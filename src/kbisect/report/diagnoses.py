@@ -120,6 +120,10 @@ _OTHERS = {
         "The test passes, but the results that it copies back hold a NaN, born in {kernel}.",
         "A check such as `error > tolerance` lets a NaN through; `!(error <= tolerance)` does not.",
     ),
+    Basis.OPERATORS_NAN: (
+        "PyTorch's own {why} at {place} computes a NaN (not a number) from values that hold none.",
+        "See why its input is out of range there. " + _NO_BARRIER,
+    ),
     Basis.MISSED_FLAG: (
         "{kernel} can hang: one thread changes a flag before another has seen the value that it waits for.",
         "",
@@ -183,6 +187,7 @@ _LINKS = {
     Link.LAST_BEFORE: "it is the last kernel to write before the check",
     Link.NO_HAZARD: "it has no hazard that the check depends on",
     Link.WRITES_NOTHING: "it runs before the check, and writes nothing at all",
+    Link.FEEDS_OPERATOR: "it is the last kernel whose output feeds that operator, and may be innocent",
     Link.READS_NARROW: "it is the first kernel to read data that had been rounded to that precision",
 }
 _VARIED = {

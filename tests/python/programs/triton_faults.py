@@ -78,6 +78,11 @@ def test_grid_too_small_for_nans():
     assert torch.allclose(doubled(x, blocks=1, out=torch.full_like(x, torch.nan)).cpu(), (2 * x).cpu())
 
 
+def test_reference_out_of_range():
+    x = torch.rand(100, device="cuda")
+    torch.testing.assert_close(doubled(x), (x - 2).log())
+
+
 def test_wrong_factor():
     x = torch.rand(100, device="cuda")
     assert torch.allclose(doubled(x, factor=3.0), 2 * x, atol=1e-3)

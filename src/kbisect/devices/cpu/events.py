@@ -63,7 +63,8 @@ class EventLog:
             reads=reads,
             writes=writes,
             thread=work.thread,
-            carries_nan=work.id in record.nan_downloads,
+            carries_nan=work.id in record.with_nans and work.kind != "operator",
+            makes_nan=work.id in record.with_nans and work.kind == "operator",
         )
 
     def site(self, side: messages.Access) -> Site | None:

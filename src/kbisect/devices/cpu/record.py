@@ -29,7 +29,7 @@ class Record:
     def __init__(self, path: Path) -> None:
         self.works: dict[int, Work] = {}
         self.stacks: dict[int, messages.HostStack] = {}
-        self.nan_downloads: set[int] = set()
+        self.with_nans: set[int] = set()
         self.told: list[AnyFinding] = []  # the findings that the program has asked for
         self.untold: list[AnyFinding] = []
         self.failed_calls: dict[tuple[int, int], messages.FailedCall] = {}
@@ -71,8 +71,8 @@ class Record:
                 self._footprints[event.work] = event
             case messages.HostStack():
                 self.stacks[event.id] = event
-            case messages.NanDownloaded():
-                self.nan_downloads.add(event.work)
+            case messages.NanSeen():
+                self.with_nans.add(event.work)
             case messages.FailedCall():
                 self.failed_calls[event.code, event.stack] = event
             case messages.Refusal():
@@ -86,9 +86,9 @@ class Record:
         for findings in (self.told, self.untold):
             count = max(len(findings) - recent, 0)
             findings[:count] = _ends(findings[:count], self._likeness)
-        self.nan_downloads = set(_ends(sorted(self.nan_downloads), self._chain_of))
+        self.with_nans = set(_ends(sorted(self.with_nans), self._chain_of))
         in_kernels = (each for each in chain(self.told, self.untold) if isinstance(each, Finding))
-        needed = self.nan_downloads | {side.work for finding in in_kernels for side in finding.sides}
+        needed = self.with_nans | {side.work for finding in in_kernels for side in finding.sides}
         self.whole = min(self.whole, recent)
         chains: dict[Hashable, list[int]] = defaultdict(list)
         for number in list(self.works)[: len(self.works) - self.whole]:

@@ -29,6 +29,7 @@ _CAUSES = (
     memory.unwritten,
     memory.left_out,
     nans.not_finite,
+    nans.made_by_operator,
     logic.device_assert,
     launches.empty,
     logic.unplaced,

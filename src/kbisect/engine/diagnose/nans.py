@@ -15,9 +15,12 @@ from kbisect.model import (
     Diagnosis,
     Effect,
     Experiment,
+    Failure,
     Hazard,
     Kind,
     Launch,
+    Link,
+    Suspect,
     Trace,
     Varied,
     definitions_of,
@@ -30,8 +33,7 @@ _MAX_BIRTHS = 4
 def not_finite(lab: Lab) -> Diagnosis | None:
     if not any(each.cause == Cause.NAN for each in lab.trace.hazards):
         return None
-    floats = [value for value in lab.failure.values.values() if isinstance(value, float)]
-    sees_nan = any(map(math.isnan, floats)) or bool(re.search(r"\bnan\b", lab.failure.message))
+    floats, sees_nan = _floats_of(lab.failure), _shows_nan(lab.failure)
     sees_infinity = any(map(math.isinf, floats)) or bool(re.search(r"\binf\b", lab.failure.message))
     if not (sees_nan or sees_infinity or (not floats and any(each.carries_nan for each in lab.feeding))):
         return _swallowed(lab)
@@ -41,6 +43,27 @@ def not_finite(lab: Lab) -> Diagnosis | None:
     flushing = dict.fromkeys(definitions_of(lab.feeding), Arithmetic.FLUSH)
     reason = lab.vary(Varied.DENORMALS, kernel_arithmetic=flushing) if lab.is_repeatable else None
     return born(birth, sightings, lab.feeding, reason)
+
+
+def made_by_operator(lab: Lab) -> Diagnosis | None:
+    """The operator is trusted, so its input is at fault: the test's own, or a kernel's output."""
+    maker = next((each for each in lab.feeding if each.makes_nan), None)
+    if not maker or not _shows_nan(lab.failure):
+        return None
+    writers = [each for each in dataflow.upstream(lab.trace.launches, [maker]) if each.kernel]
+    suspects = tuple(
+        Suspect(each.kernel, (Link.FEEDS_OPERATOR,), each) for each in writers[-1:] if each.kernel
+    )
+    place = next((each for each in maker.stack() if each.file), None)
+    return Diagnosis(Cause.NAN, Basis.OPERATORS_NAN, suspects, place=place, detail=maker.name)
+
+
+def _floats_of(failure: Failure) -> list[float]:
+    return [value for value in failure.values.values() if isinstance(value, float)]
+
+
+def _shows_nan(failure: Failure) -> bool:
+    return any(map(math.isnan, _floats_of(failure))) or bool(re.search(r"\bnan\b", failure.message))
 
 
 def _swallowed(lab: Lab) -> Diagnosis | None:

@@ -179,7 +179,9 @@ class Extensions:
 def _home_for(toolkit: Toolkit) -> Path | None:
     """That of the nvcc on PATH if it suits as well, since that is what the user's own build takes."""
     with suppress(CannotJudge):
-        if (usual := find_toolkit()).release[0] == toolkit.release[0]:
+        usual = find_toolkit()
+        # PyTorch's headers include those of the maths libraries, which its wheels bring along.
+        if usual.release[0] == toolkit.release[0] and (usual.include / "cusparse.h").exists():
             toolkit = usual
     return next((each for each in toolkit.include.parents if (each / "bin/nvcc").exists()), None)
 

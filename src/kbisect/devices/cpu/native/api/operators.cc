@@ -70,11 +70,14 @@ KB_EXPORT cudaError_t kbisect_catch_up(cudaStream_t handle) {
 
 // Operands that are read come first.
 KB_EXPORT cudaError_t kbisect_submit_operator(const char* name, cudaStream_t handle, const Operand* operands,
-                                              u64 count) {
+                                              u64 count, int makes_nan) {
   return Call().on(handle, [&](Stream& stream) {
     auto uses = std::make_shared<std::vector<Use>>();
     for (const Operand* each = operands; each < operands + count; each++) uses->push_back(kept(*each));
-    submit(stream, "operator", name, [uses](const Work& work) { perform(work, *uses); });
+    submit(stream, "operator", name, [uses, makes_nan](const Work& work) {
+      perform(work, *uses);
+      if (makes_nan) emit(messages::NanSeen{.work = work.id});
+    });
   });
 }
 

@@ -21,7 +21,7 @@ void look_for_nan(const Work& download, const u8* bytes, u64 size) {
     u32 word;
     memcpy(&word, bytes + at, 4);
     if (word == 0x7fffffff || word << 1 == 0xff800000 || word << 1 == 0xfff00000)
-      return emit(messages::NanDownloaded{.work = download.id});
+      return emit(messages::NanSeen{.work = download.id});
   }
 }
 

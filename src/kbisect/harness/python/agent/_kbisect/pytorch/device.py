@@ -19,6 +19,7 @@ _device.kbisect_submit_operator.argtypes = [
     ctypes.c_void_p,
     ctypes.c_void_p,
     ctypes.c_uint64,
+    ctypes.c_int,
 ]
 
 
@@ -48,7 +49,7 @@ def catch_up() -> None:
     _check(_device.kbisect_catch_up(_stream()))
 
 
-def submit(name: str, operands: Sequence[Operand]) -> None:
+def submit(name: str, operands: Sequence[Operand], makes_nan: bool = False) -> None:
     """Those that are read come first."""
     tables, fields = [], []
     for tensor, rows, result, is_marker in (each for each in operands if each.rows):
@@ -56,7 +57,7 @@ def submit(name: str, operands: Sequence[Operand]) -> None:
         source = 0 if result is None else result.data_ptr()
         fields += [ctypes.addressof(table), len(rows), source, tensor.data_ptr()]
         fields.append(tensor.element_size() * is_marker)
-    _check(_device.kbisect_submit_operator(name.encode(), _stream(), _words(fields), len(tables)))
+    _check(_device.kbisect_submit_operator(name.encode(), _stream(), _words(fields), len(tables), makes_nan))
 
 
 def refuse(what: str) -> None:

@@ -65,7 +65,7 @@ class Operator:
             return made
 
         results = mapped(on_device, results)
-        device.submit(f"aten::{self._packet}", reads + writes)
+        device.submit(f"aten::{self._packet}", reads + writes, self._makes_nan(given, reads, writes))
         if self._tells_the_host(given):
             torch.cuda.current_stream().synchronize()
         return results
@@ -132,6 +132,11 @@ class Operator:
         is_whole = tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
         return isinstance(value, float) and math.isnan(value) and is_whole
 
+    def _makes_nan(self, given: Arguments, reads: list[Operand], writes: list[Operand]) -> bool:
+        if self._ignores_self or not any(_holds_nan(each.result) for each in writes):
+            return False
+        return not any(map(_holds_nan, [*given.values(), *(each.tensor for each in reads)]))
+
     def _tells_the_host(self, given: Arguments) -> bool:
         """Its result, or the size of that, depends on the data. On a GPU too it then waits for its stream."""
         if self._packet == "index":
@@ -149,6 +154,12 @@ def _pairs(name: str, given: Arguments, hosted: Arguments) -> list[tuple[torch.T
     return [
         pair for pair in zip(*sides, strict=True) if isinstance(pair[0], torch.Tensor) and pair[0].is_cuda
     ]
+
+
+def _holds_nan(value: object) -> bool:
+    if isinstance(value, torch.Tensor) and value.is_floating_point() and value.element_size() > 1:
+        return bool((device.on_host(value) if value.is_cuda else value).isnan().any())
+    return isinstance(value, float) and math.isnan(value)
 
 
 def _scratch(alias: torch.Tensor) -> torch.Tensor:
