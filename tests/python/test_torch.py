@@ -12,6 +12,7 @@ FAULTS = "triton_faults.py"
 ANSWERS = {
     "sound": ("passed", None, None),
     "more_shared_memory_than_the_default": ("passed", None, None),
+    "more_threads_than_elements": ("passed", None, None),
     "grid_too_small": ("diagnosed", "uninitialized", "scale"),
     "grid_too_small_for_nans": ("diagnosed", "uninitialized", "scale"),
     "reference_out_of_range": ("diagnosed", "nan", None),
@@ -29,7 +30,7 @@ USES_CUDA = "import torch\n\n\ndef test_it():\n    torch.ones(1, device='cuda')\
 def test_operators_compute_what_they_should_and_show_no_hazard(project):
     command = [sys.executable, "-m", "pytest", "-q", "--kbisect-device=cpu", "operators.py"]
     done = subprocess.run(command, cwd=project.copy(PROGRAMS).root, capture_output=True, text=True)
-    assert (done.returncode, "22 passed" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (done.returncode, "25 passed" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 def test_each_fault_gets_its_cause_and_its_kernel(project):

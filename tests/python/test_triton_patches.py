@@ -6,7 +6,7 @@ import pytest
 from support import TESTS, answer
 from triton_samples import HEAD, SAMPLES, WAIT
 
-QUICK = ("histogram",)
+QUICK = ("histogram", "scalar that every thread needs")
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,6 @@ def test_validate_finds_what_a_change_to_a_helper_leaves(project):
     (project.root / "kernels.py").write_text(HALF)
     project.shell("git diff > ../half.diff && git checkout -q .")
     done = project.kbisect("validate", "--json", "../half.diff", "test_work.py")
-    print(done.stdout, done.stderr)
     report = json.loads(done.stdout)
     assert (done.returncode, project.added_lines(report), project.changes()) == (1, [WAIT], "")
 
@@ -52,5 +51,4 @@ def test_bisect_names_the_hunk_in_the_helper(project):
     culprit = project.shell("git rev-parse HEAD").strip()
     project.write({"notes.py": "DONE = True\n"})
     done = project.kbisect("bisect", "--json", "--good", "good", "test_work.py")
-    print(done.stdout, done.stderr)
     assert culprit in done.stdout

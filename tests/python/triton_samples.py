@@ -41,6 +41,21 @@ def work(a, b, c, k, K: tl.constexpr, HALF: tl.constexpr):
 """,
         ["acc = tl.zeros(out.shape, out.dtype.element_ty)", "tl.atomic_add(out, acc)"],
     ),
+    "scalar that every thread needs": Sample(
+        """
+@triton.jit
+def work(lengths, rows, BLOCK: tl.constexpr):
+    length = tl.load(lengths)
+    tl.store(lengths, length + 1)
+    tl.store(rows + length * BLOCK + tl.arange(0, BLOCK), 1.0)
+""",
+        """
+    lengths, rows = torch.zeros(1, dtype=torch.int32, device="cuda"), torch.zeros(2, 128, device="cuda")
+    work[(1,)](lengths, rows, BLOCK=128)
+    assert rows.sum(1).tolist() == [128, 0]
+""",
+        [WAIT],
+    ),
     "histogram": Sample(
         """
 @triton.jit

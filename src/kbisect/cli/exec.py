@@ -16,7 +16,7 @@ from kbisect.cli.output import say
 @schedule_options
 @ci_options
 @click.option(
-    "--notes", is_flag=True, help="Also list what is no fault: NaN and Inf births, same-value writes."
+    "--notes", is_flag=True, help="Also list what is no fault, such as NaN births and same-value writes."
 )
 @click.argument("program", type=FILE_NAME)
 @click.argument("arguments", nargs=-1, type=FILE_NAME)

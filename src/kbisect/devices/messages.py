@@ -114,6 +114,7 @@ class Finding(Message, kw_only=True):
     earlier: Access | None = None
     place: Place | None = None
     size: int | None = None
+    are_twins: bool = False  # the two threads of a race: see native/checks/twins.h
 
     @property
     def sides(self) -> list[Access]:
@@ -238,6 +239,7 @@ class Kernel(Part):
     architecture: U32
     float_control: U32  # the processor's rounding and denormal bits, which experiments vary
     is_watched: bool  # for a snapshot
+    is_tiled: bool
     parameters: list[Extent]
     shared_variables: list[Extent]
     variable_numbers: list[int]

@@ -57,6 +57,28 @@ def test_cuda_has_a_generator_of_its_own():
     assert not torch.equal(first, second)
 
 
+def test_random_numbers_are_those_of_a_gpu():
+    """As Triton's first tutorial prints them, and as people have posted them."""
+    torch.manual_seed(0)
+    total = torch.rand(98432, device="cuda") + torch.rand(98432, device="cuda")
+    printed = [1.3713, 1.3076, 0.4940, 0.6724, 1.2141, 0.9733]
+    assert total[:3].tolist() + total[-3:].tolist() == pytest.approx(printed, abs=1e-4)
+    torch.manual_seed(0)
+    printed = [-0.9247, -0.4253, -2.6438, 0.1452]
+    assert torch.randn(4, device="cuda").tolist() == pytest.approx(printed, abs=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_random_numbers_have_their_distribution(dtype):
+    x = torch.empty(900, 1000, dtype=dtype, device="cuda").T
+    assert [each.item() for each in torch.std_mean(x.normal_(3, 2).float())] == pytest.approx(
+        [2, 3], abs=0.02
+    )
+    assert x.uniform_(-1, 3).min() >= -1 and x.max() < 3
+    assert x.float().mean().item() == pytest.approx(1, abs=0.02)
+    assert torch.randint(-2, 3, (100,), device="cuda").unique().tolist() == [-2, -1, 0, 1, 2]
+
+
 def test_what_a_gpu_refuses_is_refused():
     x = torch.ones(2, 2, device="cuda")
     with pytest.raises(RuntimeError, match="same device"):

@@ -41,6 +41,18 @@ def product(a, b, out, SIZE: tl.constexpr):
     tl.store(out + at, tl.dot(tl.load(a + at), tl.load(b + at)))
 
 
+@triton.jit
+def sum_of_squares(x, out):
+    values = tl.load(x + tl.program_id(0) * 64 + tl.arange(0, 64))
+    tl.store(out + tl.program_id(0), tl.sum(values * values))
+
+
+@triton.jit
+def negate(x, out):
+    at = tl.arange(0, 8)
+    tl.store(out + at, -tl.load(x + at))
+
+
 def doubled(x, blocks=2, factor=2.0, out=None):
     out = torch.empty_like(x) if out is None else out
     scale[(blocks,)](x, out, x.numel(), factor, BLOCK=64)
@@ -66,6 +78,15 @@ def test_more_shared_memory_than_the_default():
     a, b, out = torch.randint(4, (3, 128, 128), device="cuda").half()
     assert product[(1,)](a, b, out, 128, num_warps=8).metadata.shared > 48 * 1024
     torch.testing.assert_close(out, a @ b)
+
+
+def test_more_threads_than_elements():
+    x, out = torch.randn(32, 64, device="cuda"), torch.empty(32, device="cuda")
+    sum_of_squares[(32,)](x, out)
+    torch.testing.assert_close(out, x.square().sum(1))
+    before = x.clone()
+    negate[(1,)](x, x)
+    assert torch.equal(x[0, :8], -before[0, :8])
 
 
 def test_grid_too_small():

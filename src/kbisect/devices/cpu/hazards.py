@@ -47,6 +47,7 @@ def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
         for _, finding in log.findings
         if isinstance(finding, Finding)
         and finding.kind in (Kind.RACE, Kind.STREAM_ORDER)
+        and not finding.are_twins
         and not _is_flag(log, finding)
     }
     for base, finding in log.findings:
@@ -59,6 +60,7 @@ def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
                 frozenset(each.frames for each in accesses),
                 frozenset(each.launch.kernel or each.launch.name for each in accesses),
                 _reach(finding),
+                finding.are_twins,
                 (base + finding.stack, finding.is_flag) if isinstance(finding, messages.HostOrder) else None,
                 tuple(log.place_of(each) for each in accesses if _is_generated(each.frames)),
                 tuple(each.launch.stack for each in accesses if finding.kind == Kind.LEFT_UNWRITTEN),
@@ -95,6 +97,9 @@ def _subject(log: EventLog, finding: Finding) -> object:
 
 def _is_real(log: EventLog, finding: Finding, explained: set[object]) -> bool:
     site, place, kernel = log.site(finding.access), finding.place, finding.access.kernel
+    if place and place.space == "shared" and kernel is not None and log.kernels[kernel].is_tiled:
+        # Triton has several threads store one partial sum, and their last bits may differ.
+        return _CAUSES[Kind(finding.kind)] not in (Cause.RACE, Cause.UNINITIALIZED)
     if finding.kind == Kind.UNINITIALIZED and site and place and kernel is not None:
         frames = site.instruction.frames
         # CUB reads whole tiles, and throws away what lies past the end.
@@ -181,7 +186,9 @@ def _hazard(log: EventLog, base: int, finding: Finding, accesses: list[Access]) 
         reach=_reach(finding),
         swap=_swap(finding) if kind == Kind.RACE else None,
         host_stack=host_stack,
-        harmless=kind in _HARMLESS or (isinstance(finding, messages.HostOrder) and finding.is_flag),
+        harmless=kind in _HARMLESS
+        or finding.are_twins
+        or (isinstance(finding, messages.HostOrder) and finding.is_flag),
         address=finding.place.address if finding.place else None,
         facts=_facts(log, base, finding, first.launch),
     )

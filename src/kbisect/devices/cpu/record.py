@@ -127,6 +127,7 @@ class Record:
         first, second, place = finding.sides[0], finding.access, finding.place
         return (
             finding.kind,
+            finding.are_twins,
             finding.stack if isinstance(finding, messages.HostOrder) else None,
             place and (place.space, place.allocation and place.allocation.stack),
             first.block == second.block,

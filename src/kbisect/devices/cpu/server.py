@@ -38,6 +38,7 @@ class LoadedKernel:
     translation: Translation
     variables: tuple[str, ...]
     numerics: Numerics
+    is_tiled: bool = False
 
 
 @lru_cache(maxsize=64)
@@ -147,13 +148,14 @@ class Server(socketserver.ThreadingUnixStreamServer):
             architecture=function.module.architecture,
             float_control=_FLOAT_CONTROL.get(arithmetic, 0) if arithmetic else 0,
             is_watched=bool(conditions.snapshot and conditions.snapshot[0] == kernel.name),
+            is_tiled=function.module.is_tiled,
             parameters=[messages.Extent(offset, size) for offset, size in made.parameters],
             shared_variables=[messages.Extent(offset, each.size) for each, offset in made.shared.items()],
             variable_numbers=list(made.variables),
             registers=registers,
         )
         variables = tuple(program.variables[each][1].name for each in made.variables)
-        self.kernels.append(LoadedKernel(kernel, made, variables, numerics))
+        self.kernels.append(LoadedKernel(kernel, made, variables, numerics, function.module.is_tiled))
         return prepared
 
 

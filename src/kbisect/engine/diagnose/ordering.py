@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kbisect.engine.diagnose.experiments import Lab
 from kbisect.engine.diagnose.suspects import suspects_of
-from kbisect.model import Basis, Cause, Definition, Diagnosis, Effect, Evidence, Hazard, Link, Varied
+from kbisect.model import Basis, Cause, Definition, Diagnosis, Effect, Evidence, Hazard, Kind, Link, Varied
 
 _SCHEDULES = ("descending", "ascending", "random")
 
@@ -21,6 +21,8 @@ def unordered(lab: Lab) -> Diagnosis | None:
         hazards += [each for each in streams if all(access.launch.work in works for access in each.accesses)]
     between = _between_streams(lab, [each for each in hazards if each.cause == Cause.STREAM])
     within = _within_kernels(lab, [each for each in hazards if each.cause != Cause.STREAM])
+    if not between and not within:
+        hazards, within = _among_twins(lab, reachable)
     guilty = [
         each for each in hazards if each.definition in (between if each.cause == Cause.STREAM else within)
     ]
@@ -67,6 +69,16 @@ def _within_kernels(lab: Lab, hazards: Sequence[Hazard]) -> _Reasons:
         if (is_blind or is_hidden or is_divergent) and any(each.definition == kernel for each in lab.feeding):
             reasons[kernel] = Link.FEEDS
     return reasons
+
+
+def _among_twins(lab: Lab, reachable: set[int]) -> tuple[list[Hazard], _Reasons]:
+    """Such a race is harmless, unless the order of its kernel's threads moves the check."""
+    races = [each for each in lab.trace.hazards if each.kind == Kind.RACE and each.harmless]
+    races = [each for each in races if each.launches & reachable]
+    kernels = list(dict.fromkeys(each.kernel.definition for each in races if each.kernel))
+    other = "ascending" if lab.control.conditions.schedule == "descending" else "descending"
+    telling = _halve(lab, kernels, other) if lab.is_repeatable else ()
+    return races, {each: lab.in_order([each], other) for each in telling}
 
 
 def _halve(lab: Lab, kernels: list[Definition], schedule: str) -> Iterator[Definition]:

@@ -10,6 +10,7 @@
 #include "checks/order.h"
 #include "checks/races.h"
 #include "checks/snapshot.h"
+#include "checks/twins.h"
 
 namespace kb::checks {
 
@@ -64,6 +65,9 @@ inline void block_begins(Block& block) {
   initialized::forget(block.shared,
                       round_up(the_grid.kernel->dynamic_shared_start + the_grid.dynamic_shared, 8));
   block.just_exited.clear();
+  if (!the_grid.kernel->is_tiled) return;
+  block.updates.clear();
+  for (Thread& t : block.threads) t.loads.clear();
 }
 
 inline void thread_ends(Thread& t) {
@@ -91,6 +95,7 @@ inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access
   if (writes) initialized::mark_access(address, access.size());
   bool signals = access.kind() > KB_WRITE && order::timeline.has_knowledge;
   if (signals && reads) order::acquire(t, address);
+  if (KB_UNLIKELY(the_grid.kernel->is_tiled) && !is_shared(address)) twins::note(t, address, access);
   races::access(t, address, access, value);
   if (signals && writes) order::publish(t, address);
 }

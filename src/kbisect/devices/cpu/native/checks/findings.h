@@ -7,6 +7,7 @@ namespace kb::checks {
 enum class Finding {
   race,
   same_value,
+  twins,
   stream_order,
   bounds,
   uninitialized,

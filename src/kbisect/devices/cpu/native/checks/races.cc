@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "checks/findings.h"
+#include "checks/twins.h"
 
 namespace kb::races {
 namespace {
@@ -40,13 +41,17 @@ __attribute__((noinline)) void report(const Thread& t, u64 word, Record earlier,
   using checks::Finding;
   bool across_streams = earlier.epoch() <= order::timeline.work_start;
   Finding finding = same_value ? Finding::same_value : across_streams ? Finding::stream_order : Finding::race;
+  auto [writer, reader] = now.writes() ? std::pair(now, earlier) : std::pair(earlier, now);
+  bool are_twins = finding == Finding::race && !reader.writes() && in_same_block(earlier, t) &&
+                   twins::are(t.home(), writer.thread(), reader.site(), word);
   u32 how_far = across_streams ? 3 + order::work_at(earlier.epoch()).stream
                                : distance(earlier, t.index, in_same_block(earlier, t));
-  if (!checks::is_first(finding, now.site(), earlier.site(), how_far)) return;
+  if (!checks::is_first(are_twins ? Finding::twins : finding, now.site(), earlier.site(), how_far)) return;
   u64 address = word + __builtin_ctz(earlier.bytes() & now.bytes());
   const char* kind = same_value ? "same-value" : across_streams ? "stream-order" : "race";
   messages::Finding found = checks::bad_access(kind, t, address, {KB_ACCESS(now.site(), 0, now.kind())});
   found.earlier = describe(earlier);
+  found.are_twins = are_twins;
   emit(found);
 }
 

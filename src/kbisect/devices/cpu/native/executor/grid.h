@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -104,6 +105,11 @@ struct Released {
 
 struct Block;
 
+struct Load {
+  u64 address;
+  u32 size, site;
+};
+
 struct Thread : kb_thread {
   u32 epoch = 0, last_exchange = 0, last_access = 0, last_access_epoch = 0;
   u32 wait_site = 0, wait_operation = 0, wait_mask = 0, offered_count = 0, answer = 0, copy_group = 0;
@@ -114,6 +120,7 @@ struct Thread : kb_thread {
   Released released;
   LoopHistory loop;
   std::vector<AsyncCopy> copies;
+  std::vector<Load> loads;  // The latest, if it may have twins.
   Block& home() const;
   u32 warp() const { return index / 32; }
   u32 lane_bit() const { return 1u << index % 32; }
@@ -145,6 +152,7 @@ struct Block : kb_block {
   Knowledge known = nullptr;
   Released released;
   std::vector<u32> just_exited;
+  std::unordered_set<u64> updates;  // What its threads have loaded and then stored, if they may have twins.
 };
 
 inline Block& Thread::home() const { return *static_cast<Block*>(block); }

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from _kbisect.pytorch import device, spans
+from _kbisect.pytorch import device, philox, spans
 from _kbisect.pytorch.cpu_kernels import STATISTICS, Arguments, cpu_kernel, mapped, written_by
 from _kbisect.pytorch.device import CPU, Operand
 
@@ -48,7 +48,7 @@ class Operator:
         device.catch_up()
         hosted = {name: self._on_host(name, value) for name, value in given.items()}
         is_seeded = torch.Tag.nondeterministic_seeded in self._op.tags
-        with _seeded_by(given.get("generator")) if is_seeded else nullcontext():
+        with self._seeded(given.get("generator"), hosted) if is_seeded else nullcontext():
             results = self._kernel(hosted)
         reads, writes = list(self._reads(given, hosted)), list(self._writes(given, hosted))
         homes = {
@@ -69,6 +69,20 @@ class Operator:
         if self._tells_the_host(given):
             torch.cuda.current_stream().synchronize()
         return results
+
+    @contextmanager
+    def _seeded(self, generator: torch.Generator | None, hosted: Arguments) -> Iterator[None]:
+        """CUDA's generator decides the numbers and moves on, and the CPU's is left as it was."""
+        if generator is None:
+            generator = torch.cuda.default_generators[0]
+        offset, state = generator.get_offset(), torch.get_rng_state()
+        torch.default_generator.manual_seed(hash((generator.initial_seed(), offset)) % 2**32)
+        try:
+            yield
+        finally:
+            torch.set_rng_state(state)
+        if not philox.redraw(self._op.name(), hosted, generator):
+            generator.set_offset(offset + 4)
 
     def _on_host(self, name: str, value: Any) -> Any:
         if isinstance(value, torch.device):
@@ -172,17 +186,3 @@ def _scratch(alias: torch.Tensor) -> torch.Tensor:
 def _number(value: complex) -> torch.Tensor:
     wide = {float: torch.float64, complex: torch.complex128}.get(type(value))
     return torch.tensor(value, dtype=wide, device=CPU)
-
-
-@contextmanager
-def _seeded_by(generator: torch.Generator | None) -> Iterator[None]:
-    """CUDA's generator decides the numbers and moves on, and the CPU's is left as it was."""
-    if generator is None:
-        generator = torch.cuda.default_generators[0]
-    offset, state = generator.get_offset(), torch.get_rng_state()
-    generator.set_offset(offset + 4)
-    torch.default_generator.manual_seed(hash((generator.initial_seed(), offset)) % 2**32)
-    try:
-        yield
-    finally:
-        torch.set_rng_state(state)
