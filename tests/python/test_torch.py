@@ -18,6 +18,7 @@ ANSWERS = {
     "reference_out_of_range": ("diagnosed", "nan", None),
     "wrong_factor": ("diagnosed", "logic", "scale"),
     "overrun": ("latent", "memory", "unmasked"),
+    "overrun_into_the_next_row": ("diagnosed", "memory", "copy_rows"),
     "sum_into_empty": ("diagnosed", "uninitialized", "add_into"),
     "device_assert": ("diagnosed", "logic", "positive"),
     "missing_wait": ("diagnosed", "stream", "scale"),

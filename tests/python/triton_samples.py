@@ -54,7 +54,7 @@ def work(lengths, rows, BLOCK: tl.constexpr):
     work[(1,)](lengths, rows, BLOCK=128)
     assert rows.sum(1).tolist() == [128, 0]
 """,
-        [WAIT],
+        ["length = tl.atomic_add(lengths, 1)"],
     ),
     "histogram": Sample(
         """
@@ -159,7 +159,7 @@ def work(x, y):
     ),
     "race of one configuration among many": Sample(
         """
-@triton.autotune([triton.Config({"WAY": way}) for way in range(12)], [])
+@triton.autotune([triton.Config({"WAY": way}) for way in range(12)], [], reset_to_zero=["x"])
 @triton.jit
 def work(x, y, WAY: tl.constexpr):
     at = tl.arange(0, 128)

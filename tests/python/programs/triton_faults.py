@@ -53,6 +53,12 @@ def negate(x, out):
     tl.store(out + at, -tl.load(x + at))
 
 
+@triton.jit
+def copy_rows(x, out):
+    at = tl.program_id(0) * 100 + tl.arange(0, 128)
+    tl.store(out + at, tl.load(x + at, mask=tl.arange(0, 128) < 100, other=0))
+
+
 def doubled(x, blocks=2, factor=2.0, out=None):
     out = torch.empty_like(x) if out is None else out
     scale[(blocks,)](x, out, x.numel(), factor, BLOCK=64)
@@ -113,6 +119,12 @@ def test_overrun():
     x, out = torch.rand(100, device="cuda"), torch.empty(128, device="cuda")
     unmasked[(1,)](x, out)
     assert torch.equal(out[:100], x)
+
+
+def test_overrun_into_the_next_row():
+    x, out = torch.rand(300, device="cuda"), torch.empty(300, device="cuda")
+    copy_rows[(3,)](x, out)
+    assert torch.equal(out, x)
 
 
 def test_sum_into_empty():

@@ -152,7 +152,7 @@ class _Maker:
                 for each in hazards
                 if (each.kernel_name, each.cause) == blamed
                 and (not each.kernel or suspect.get("instance", each.kernel.instance) == each.kernel.instance)
-                and (not each.harmless or each.kind in ("nan", "infinity"))
+                and (not each.harmless or each.kind in (Kind.NAN, Kind.INFINITY, Kind.RACE))
             ]
             if not alike:
                 raise NoProgram(
@@ -164,6 +164,7 @@ class _Maker:
                 key=lambda each: (
                     not each.frame or each.frame.line not in lines,
                     each.kind == "infinity",
+                    each.harmless,
                     _is_within_a_warp(each),
                 ),
             )

@@ -70,7 +70,7 @@ def earliest(diagnosis: Diagnosis, lab: Lab, origins: "Origins") -> Diagnosis:
     first = diagnosis.hazards[0]
     if first.cause in _SYMPTOMS:
         return origins.behind(first) or diagnosis
-    if first.cause == Cause.RACE and (earlier := origins.behind(first)):
+    if first.cause == Cause.RACE and (earlier := _stray_store(first, lab) or origins.behind(first)):
         return earlier
     reachable = {launch.number for launch in lab.reachable}
     later = (each for each in lab.trace.faults if each.cause in _SYMPTOMS and each.launches & reachable)
@@ -79,6 +79,21 @@ def earliest(diagnosis: Diagnosis, lab: Lab, origins: "Origins") -> Diagnosis:
     if found.hazards[0].definition == first.definition and found.cause == first.cause:
         return replace(diagnosis, effects=found.effects)
     return found if is_fatal(symptom) or not first.cause.is_ordering else diagnosis
+
+
+def _stray_store(race: Hazard, lab: Lab) -> Diagnosis | None:
+    """A store that lacks its guard writes over the next block's part, and at last past the array's end."""
+    stores = {(each.action, each.frames) for each in race.accesses}
+    strays = [
+        each
+        for each in lab.faults(Cause.MEMORY)
+        if (each.kind, race.reach) == (Kind.OUT_OF_BOUNDS, "grid")
+        and each.launches & race.launches
+        and {("write", each.accesses[0].frames)} == stores
+        and _shares(race, each)
+    ]
+    found = blaming(strays, lab.reachable)
+    return found and replace(found, effects=(race,))
 
 
 def _never_launched(diagnosis: Diagnosis, lab: Lab) -> Diagnosis | None:
