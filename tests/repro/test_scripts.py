@@ -165,3 +165,24 @@ def test_extension_kernel_that_takes_pytorchs_types(project):
     moved, text = alone(project)
     assert [word for word in ("innocent", str(include)) if word in text] == []
     assert_fails_until_fixed(moved)
+
+
+@pytest.mark.slow
+def test_patch_that_needs_more_shared_memory(project):
+    kernel = """
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def append(length, rows):
+            old = tl.load(length)
+            tl.store(length, old + 1)
+            tl.store(rows + old * 128 + tl.arange(0, 128), 1)
+
+        def test_append():
+            length, rows = torch.zeros(1, device="cuda").int(), torch.zeros(2, 128, device="cuda")
+            append[(1,)](length, rows)
+            assert rows.sum(1).tolist() == [128, 0]
+        """
+    project.write({"test_append.py": kernel}).run("test_append.py")
+    assert "`repro.py` fails" in project.kbisect("repro").stdout
+    assert "tl.atomic_add" in (project.root / ".kbisect/0001/repro/repro-fix.diff").read_text()

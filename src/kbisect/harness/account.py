@@ -26,6 +26,7 @@ class TritonLaunch:
     arguments: tuple[str, ...] = ()  # as Python, with {0} for the first parameter
     parameters: tuple[tuple[str, str], ...] = ()  # Triton's type and the name of each in the PTX
     ptx: str = ""
+    shared: int = 0
 
 
 @dataclass(frozen=True)

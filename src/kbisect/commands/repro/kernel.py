@@ -67,6 +67,8 @@ class SlicedKernel:
     def text(self) -> str:
         return "\n".join(line.text for line in self.lines).strip("\n")
 
+    shared: int | None = None  # bytes, if its compiler decides that and not its launch
+
     def origin(self, number: int) -> Place | None:
         return self.lines[number - 1].origin if 0 < number <= len(self.lines) else None
 

@@ -298,4 +298,6 @@ def _outcome(runs: list[Observation], hazard: Hazard) -> str | None:
         return None
     if runs[-1].failed:
         return f"fails in {runs[-1].conditions.schedule} order, and shows the `{cause}`"
+    if cause == Cause.RACE and not any(run.trace.faults for run in runs):
+        return None
     return f"exits with 0, but `kbisect exec` shows the `{cause}` and exits with 1"

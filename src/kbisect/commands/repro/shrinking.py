@@ -94,7 +94,9 @@ class Shrinker:
         trace = self._replay(self._patched, best.scene, "descending") if self._patched else Trace()
         if not trace.snapshot:
             return best
-        other = _outputs(scene_for(best.hazard, [trace.snapshot], self._kernel), trace.snapshot)
+        other = _outputs(
+            scene_for(best.hazard, [best.snapshot, trace.snapshot], self._kernel), trace.snapshot
+        )
         steady = {
             index: values
             for index, values in best.expected.items()
@@ -145,7 +147,7 @@ class Shrinker:
         launch = {
             "ptx": kernel.ptx.encode(errors="surrogateescape"),
             "symbol": kernel.symbol.encode(),
-            "shape": [*scene.grid, *scene.block, scene.shared],
+            "shape": [*scene.grid, *scene.block, scene.shared if kernel.shared is None else kernel.shared],
             "cooperative": scene.cooperative,
             "is_accepted": self._target.cause != Cause.LAUNCH,
             "arguments": [(each.data, _listed(each.pointers)) for each in scene.arguments],

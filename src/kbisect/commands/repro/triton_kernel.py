@@ -82,6 +82,7 @@ def triton_kernel(launch: TritonLaunch, snapshot: Snapshot) -> TritonKernel:
         architecture=0,
         ptx=launch.ptx,
         symbol=launch.name,
+        shared=launch.shared,
         arguments=launch.arguments,
         elements=tuple(elements),
     )

@@ -30,7 +30,7 @@ def attach(triton: Any) -> None:
     _key_by_file(compiler.ASTSource)
     inductor.keep_places(sys.modules["triton.runtime.jit"].JITCallable)
     if run.WANTS_PTX:
-        _hand_over_ptx(compiler)
+        _hand_over_ptx(triton, compiler.CompiledKernel)
         triton_launches.attach(compiler.CompiledKernel)
         triton_tuning.attach(triton.runtime.Autotuner)
 
@@ -50,8 +50,7 @@ def _file_of(function: Any) -> str:
     return f"{function.file_name}:{function.def_file_line_number}"
 
 
-def _hand_over_ptx(compiler: Any) -> None:
-    triton, compiled_kernel = sys.modules["triton"], compiler.CompiledKernel
+def _hand_over_ptx(triton: Any, compiled_kernel: Any) -> None:
     backend = sys.modules["triton.backends.nvidia.compiler"].CUDABackend
     backend.make_cubin = lambda _, ptx, *others: ptx.encode()
     # A key of its own keeps these from any GPU's run. Triton's own reads half a gigabyte to make one.
@@ -62,9 +61,8 @@ def _hand_over_ptx(compiler: Any) -> None:
 
     def load_by_name(kernel: Any) -> None:
         if kernel.module is None:
-            if isinstance(kernel.src, compiler.ASTSource) and not kernel.src.fn.is_gluon():
-                kernel.asm["ptx"] += "\n// kbisect tiled"
-            kernel.kernel = f"{kernel.asm['ptx']}\n// kbisect instance {_instance(kernel)}".encode()
+            ptx = triton_launches.ptx_of(kernel)
+            kernel.kernel = f"{ptx}\n// kbisect instance {_instance(kernel)}".encode()
         load(kernel)
 
     compiled_kernel._init_handles = load_by_name

@@ -30,6 +30,12 @@ def attach(compiled_kernel: Any) -> None:
     compiled_kernel.launch_metadata = tell_first
 
 
+def ptx_of(kernel: Any) -> str:
+    """With a mark, unless its author has chosen the threads and the shared memory."""
+    is_tiled = hasattr(kernel.src, "fn") and not kernel.src.fn.is_gluon()
+    return str(kernel.asm["ptx"]) + "\n// kbisect tiled" * is_tiled
+
+
 @lru_cache(maxsize=1)
 def _tell(kernel: Any) -> None:
     try:
@@ -62,5 +68,6 @@ def _described(kernel: Any) -> dict[str, object]:
         "callee": callee,
         "arguments": [*arguments, *(f"{name}={options[name]!r}" for name in chosen)],
         "parameters": parameters,
-        "ptx": kernel.asm["ptx"],
+        "ptx": ptx_of(kernel),
+        "shared": kernel.metadata.shared,
     }
