@@ -14,8 +14,8 @@ def fenced(text: str, language: str) -> str:
 
 def prose(text: str) -> str:
     """kbisect's sentences hold names from the program. Any word that is not plain becomes code."""
-    words = re.findall(r"`[^`\n]+`[.,:;]?(?!\S)|\S+", text)
-    parts = (re.fullmatch(r"(.*?)([.,:;]?)", word, re.S) for word in words)
+    words = re.findall(r"`[^`\n]+`[.,:;?]?(?!\S)|\S+", text)
+    parts = (re.fullmatch(r"(.*?)([.,:;?]?)", word, re.S) for word in words)
     return " ".join(
         (found[1] if re.fullmatch(r"\(?[A-Za-z0-9'-]*\)?|`[^`]+`", found[1]) else code(found[1])) + found[2]
         for found in parts

@@ -1,5 +1,6 @@
 #include "checks/races.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "checks/findings.h"
@@ -74,6 +75,16 @@ inline bool retires(Record now, bool observes, Record earlier) {
   return is_stale_poll || (observes && can_be_observed(earlier));
 }
 
+// A write that another instruction's atomic has retired. If that atomic only polls, it still explains a hang.
+struct Retired {
+  u64 word;
+  Record write;
+};
+inline Retired& retired_at(u64 word) {
+  static Retired latest[256];
+  return latest[word / 4 % 256];
+}
+
 // The slow half: some record of the word is unordered with this access, and one of the two writes.
 __attribute__((noinline)) void judge(const Thread& t, u64 word, Record now, u32 floor, bool unchanged) {
   Record suspects[kShadowPlanes];
@@ -127,7 +138,9 @@ inline __attribute__((always_inline)) void check_word(Thread& t, u64 word, Recor
       suspicious |= (earlier.writes() || now.writes()) &&
                     (earlier.kind() != KB_ATOMIC_WRITE || now.kind() != KB_ATOMIC_WRITE);
       if (earlier.kind() == now.kind() && earlier.bytes() == now.bytes()) peers[peers[0] != nullptr] = cell;
-      superseded |= static_cast<u32>(retires(now, observes, earlier)) << plane;
+      if (!retires(now, observes, earlier)) continue;
+      superseded |= 1u << plane;
+      if (earlier.writes() && earlier.site() != now.site()) retired_at(word) = {word, earlier};
     }
   }
   if (KB_UNLIKELY(suspicious)) {
@@ -180,12 +193,16 @@ inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access
 }
 
 std::optional<messages::Access> rival_writer(const Thread& t, u64 address) {
-  for (u32 plane = 0; in_arena(address) && plane < kShadowPlanes; plane++) {
-    Record earlier = *record_at(address, plane);
+  if (!in_arena(address)) return {};
+  std::vector<Record> records;
+  for (u32 plane = 0; plane < kShadowPlanes; plane++) records.push_back(*record_at(address, plane));
+  if (retired_at(address).word == (address & ~3ull)) records.push_back(retired_at(address).write);
+  std::stable_partition(records.begin(), records.end(),
+                        [&](Record each) { return each.site() != t.last_access; });
+  for (Record earlier : records)
     if (earlier.epoch() > order::timeline.work_start && earlier.writes() &&
         !order::precedes(earlier.epoch(), earlier.thread(), t))
       return describe(earlier);
-  }
   return {};
 }
 
