@@ -56,6 +56,7 @@ _CAUSES = {
 }
 _DETAILS = {
     Basis.FAILED_CALL: ApiError("cudaMalloc", 2, (FIRST,)),
+    Basis.OPERATORS_NAN: "log",
     Basis.ROUNDING: Rounding(0.25, 0.125),
     Basis.UNCHECKED: "no test ran",
     Basis.MACHINE: Remark(Cause.ENVIRONMENT, "The driver is too old.", "Update it."),
