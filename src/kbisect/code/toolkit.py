@@ -49,7 +49,14 @@ def _is_under(path: str, folders: tuple[str, ...]) -> bool:
         is_installed
         or not os.path.isabs(path)
         or any(each.is_relative_to(folder) for each in spellings for folder in folders)
+        or any(map(_is_of_a_toolkit, spellings[1].parents))
     )
+
+
+@cache
+def _is_of_a_toolkit(folder: Path) -> bool:
+    """A project may be built with another toolkit than the one that kbisect uses."""
+    return all(os.path.isfile(folder / each) for each in ("cuda_runtime.h", "crt/host_config.h"))
 
 
 @cache
