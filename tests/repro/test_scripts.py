@@ -148,9 +148,9 @@ def test_race_between_programs(project):
     assert_fails_until_fixed(alone(project)[0])
 
 
-@pytest.mark.slow
 def test_output_that_is_left_unwritten(project):
-    assert project.write(SHORT).run("test_fill.py")["cause"] == "uninitialized"
+    [hazard] = project.write(SHORT).run("test_fill.py")["hazards"]
+    assert (hazard["cause"], hazard["kernel"], hazard["blamed"]) == ("uninitialized", "double", True)
     moved, _ = alone(project)
     assert "out is not finite" in moved.kbisect("exec", sys.executable, "repro.py").stderr
 

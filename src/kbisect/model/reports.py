@@ -7,7 +7,7 @@ from enum import Enum, StrEnum, auto
 from pathlib import Path
 
 from kbisect.model.diagnoses import Basis, Diagnosis, Finding, is_same_fault
-from kbisect.model.hazards import Cause, Hazard, Pattern
+from kbisect.model.hazards import Cause, Hazard, Kind, Pattern
 from kbisect.model.kernels import Launch
 from kbisect.model.observations import Tally, Trace, Tuning
 from kbisect.model.repairs import Attempt, Patch, Trial
@@ -114,8 +114,10 @@ class Report:
 
     @property
     def hazards(self) -> tuple[Hazard, ...]:
-        births = (each for each in (self.diagnosis.hazards if self.diagnosis else ()) if each.harmless)
-        seen = (*self.finding.faults, *(self.opinion.hazards if self.opinion else ()), *births)
+        # These are no faults until a diagnosis shows that the failure depends on them.
+        blamed = self.diagnosis.hazards if self.diagnosis else ()
+        proven = (each for each in blamed if each.harmless or each.kind == Kind.LEFT_UNWRITTEN)
+        seen = (*self.finding.faults, *(self.opinion.hazards if self.opinion else ()), *proven)
         return tuple(dict.fromkeys(seen))
 
     @property
