@@ -261,7 +261,7 @@ def test_build_command_gives_its_variables_to_setup(project):
     before = contents(project.write({**FILES, "ops/setup.py": setup}).root)
     report = project.run("--build", "KERNELS=1 pip install -e ops", "--apply", "test_flips.py")
     assert answer(report) == FIXED
-    assert any("flips._C does not have the fix yet" in each for each in report["warnings"])
+    assert any("flips._C does not have the fix yet" in each for each in report["notes"])
     assert contents(project.root).keys() == before.keys()
 
 

@@ -39,6 +39,7 @@ class Showing:
     expected: Mapping[int, NDArray[Any]]  # the patched kernel's outputs, by buffer
     wrong: frozenset[int]  # the buffers that differ from those, or are not finite
     causes: frozenset[Cause]
+    replayed: Scene | None = None  # what `scene` was cut from, whose addresses are the snapshot's
 
     @property
     def finite(self) -> list[int]:
@@ -91,7 +92,8 @@ class Shrinker:
 
     def _without_unsteady_outputs(self, best: Showing) -> Showing:
         """A sound kernel may still fill a list in any order."""
-        trace = self._replay(self._patched, best.scene, "descending") if self._patched else Trace()
+        assert best.replayed
+        trace = self._replay(self._patched, best.replayed, "descending") if self._patched else Trace()
         if not trace.snapshot:
             return best
         other = _outputs(
@@ -122,7 +124,7 @@ class Shrinker:
         if hazard.cause == Cause.NAN:
             wrong = {index for index, values in got.items() if not np.isfinite(values).all()}
         causes = frozenset(each.cause for each in trace.faults)
-        return Showing(trimmed, hazard, trace.snapshot, expected, frozenset(wrong), causes)
+        return Showing(trimmed, hazard, trace.snapshot, expected, frozenset(wrong), causes, scene)
 
     def _is_target(self, hazard: Hazard) -> bool:
         target = self._target
