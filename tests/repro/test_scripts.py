@@ -149,7 +149,9 @@ def test_race_between_programs(project):
 
 
 def test_output_that_is_left_unwritten(project):
-    [hazard] = project.write(SHORT).run("test_fill.py")["hazards"]
+    report = project.write(SHORT).run("test_fill.py")
+    assert report["cause"] == "uninitialized"
+    [hazard] = report["hazards"]
     assert (hazard["cause"], hazard["kernel"], hazard["blamed"]) == ("uninitialized", "double", True)
     moved, _ = alone(project)
     assert "out is not finite" in moved.kbisect("exec", sys.executable, "repro.py").stderr
