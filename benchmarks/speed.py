@@ -1,74 +1,118 @@
-"""Times the CPU device beside a plain loop and Oclgrind, and measures what checking costs."""
+"""Times the CPU device beside plain loops, on one core and on two, and at ten times the work.
+
+`speed.py kernels` and `speed.py launches` each run one half.
+"""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 HERE = Path(__file__).parent
-MEGABYTE = 1 << 20
+CORES = sorted(os.sched_getaffinity(0))
+CHECKS = ("none", "all")
+FIRST_THREE = ("axpy", "block_sum", "matmul")
+FIXED_SIZE = ("matmul",)
+WAYS = ("launches", "allocations", "pinned", "streams", "events", "chained_streams")
+LAUNCHES = 500
+# kbisect, which prints its own peak memory after the program's.
+KBISECT = """
+import atexit, runpy
+atexit.register(lambda: print(*(line for line in open("/proc/self/status") if "VmHWM" in line), end=""))
+runpy.run_module("kbisect", run_name="__main__")
+"""
 
 
-def build(program, scale=1):
-    text = (HERE / "kernels.cu").read_text().replace("kLength = 1 << 22", f"kLength = {scale} << 22")
-    peak = 'fflush(stdout);\n  std::system("grep VmHWM /proc/$PPID/status");\n  return !right;'
-    program.with_suffix(".cu").write_text(text.replace("return !right;", peak))
-    subprocess.run(
-        ["nvcc", "-w", "-O2", "-arch=sm_80", program.with_suffix(".cu"), "-o", program], check=True
-    )
+class Run(NamedTuple):
+    rows: list[list[str]]
+    seconds: float  # of the whole command
+    megabytes: float  # the program's peak, which includes the device
+    kbisect_megabytes: float
+
+
+def build(folder, name, scale=1):
+    text = (HERE / f"{name}.cu").read_text().replace("kLength = 1 <<", f"kLength = {scale} <<")
+    program = folder / f"{name}-{scale}"
+    (source := program.with_suffix(".cu")).write_text(text.replace("%.4f", "%.6f"))
+    flags = ["-w", "-O2", "-arch=compute_80", "-include", HERE / "peak.h"]
+    subprocess.run(["nvcc", *flags, source, "-o", program], check=True)
     return program
 
 
-def measure(program, check):
-    """Each kernel's and each loop's seconds, and the peak memory in bytes."""
-    output = subprocess.check_output(
-        [sys.executable, "-m", "kbisect", "exec", "--check", check, program], text=True
-    )
-    *rows, peak = map(str.split, output.splitlines())
-    return {name: (float(kernel), float(loop)) for name, kernel, loop, _ in rows}, int(peak[1]) * 1024
-
-
-def oclgrind(name):
+def run(command, check, cores=2):
     start = time.monotonic()
-    subprocess.run(
-        ["oclgrind-kernel", "--data-races", f"{name}.sim"], cwd=HERE, check=True, stdout=subprocess.DEVNULL
+    output = subprocess.check_output(
+        [sys.executable, "-c", KBISECT, "exec", "--check", check, "--", *command],
+        text=True,
+        preexec_fn=lambda: os.sched_setaffinity(0, CORES[:cores]),
     )
-    return time.monotonic() - start
+    *rows, program, kbisect = map(str.split, output.splitlines())
+    return Run(rows, time.monotonic() - start, int(program[1]) / 1024, int(kbisect[1]) / 1024)
+
+
+def column(runs, index=1):
+    return {row[0]: float(row[index]) for each in runs for row in each.rows}
+
+
+def divided(runs, base):
+    return {name: seconds / base[name] for name, seconds in column(runs).items()}
+
+
+def time_kernels(folder):
+    names = ("kernels", "shapes")
+    small, large = ([build(folder, name, scale) for name in names] for scale in (1, 10))
+    one, two = ({check: [run([each], check, n) for each in small] for check in CHECKS} for n in (1, 2))
+    tenfold = {check: [run([each], check) for each in large] for check in CHECKS}
+    loops = [column(runs, 2) for runs in (*one.values(), *two.values())]
+    loop = {name: min(each[name] for each in loops) for name in loops[0]}
+    ratios = [divided(two[check], loop) for check in CHECKS]
+    ratios += [divided(runs[check], column(two[check])) for runs in (one, tenfold) for check in CHECKS]
+    print(f"{'':24}{'times the loop':>20}{'from a second core':>20}{'at tenfold size':>20}")
+    print(f"{'kernel':15}{'loop, ms':>9}" + f"{'unchecked':>10}{'checked':>10}" * 3)
+    for name, seconds in loop.items():
+        cells = [each[name] for each in ratios][: 4 if name in FIXED_SIZE else 6]
+        print(f"{name:15}{seconds * 1000:9.2f}" + "".join(f"{cell:10.2f}" for cell in cells))
+    for title, chosen in (("the first three", FIRST_THREE), ("the others", loop.keys() - FIRST_THREE)):
+        means = (geometric_mean(each[name] for name in chosen) for each in ratios[:4])
+        print(f"{'mean of ' + title:24}" + "".join(f"{mean:10.2f}" for mean in means))
+    for check in CHECKS:
+        for name, before, after in zip(names, two[check], tenfold[check], strict=True):
+            print(f"peak MB of {name}.cu, --check {check}: {growth(before.megabytes, after.megabytes)}")
+
+
+def growth(before, after, digits=0):
+    return f"{before:.{digits}f} to {after:.{digits}f} ({after / before:.1f}x)"
+
+
+def time_launches(folder):
+    program = build(folder, "loops")
+    run([program, WAYS[0], "1"], "all")
+    print(f"From {LAUNCHES} launches to ten times as many, with every check:")
+    titles = ("seconds in the loop", "seconds in all", "peak MB, the program", "peak MB, kbisect")
+    print(f"{'way':16}{'µs a turn':>10}" + "".join(f"{title:>24}" for title in titles))
+    for way in WAYS:
+        few, many = (run([program, way, str(count)], "all") for count in (LAUNCHES, 10 * LAUNCHES))
+        inside = [float(each.rows[0][0]) for each in (few, many)]
+        cells = (
+            growth(*inside, 2),
+            growth(few.seconds, many.seconds, 2),
+            growth(few.megabytes, many.megabytes),
+            growth(few.kbisect_megabytes, many.kbisect_megabytes),
+        )
+        print(f"{way:16}{inside[1] / LAUNCHES * 1e5:10.1f}" + "".join(f"{cell:>24}" for cell in cells))
 
 
 def main():
-    if not shutil.which("oclgrind-kernel"):
-        sys.exit("Oclgrind is missing. On Debian or Ubuntu: sudo apt install oclgrind")
+    if len(CORES) < 2:
+        print("There is only one core, so the figures for a second one mean nothing.")
+    halves = {"kernels": time_kernels, "launches": time_launches}
     with tempfile.TemporaryDirectory() as scratch:
-        small, large = build(Path(scratch) / "small"), build(Path(scratch) / "large", 10)
-        (plain, plain_peak), (checked, checked_peak) = measure(small, "none"), measure(small, "all")
-        (_, large_plain_peak), (large_checked, large_peak) = measure(large, "none"), measure(large, "all")
-    rival = {name: oclgrind(name) for name in plain}
-    print(
-        f"{len(os.sched_getaffinity(0))} cores; seconds\nkernel       loop  no checks  all checks  Oclgrind"
-    )
-    for name, (kernel, loop) in plain.items():
-        print(f"{name:10}{loop:7.4f}{kernel:11.4f}{checked[name][0]:12.3f}{rival[name]:10.1f}")
-    print(f"no checks: {geometric_mean(kernel / loop for kernel, loop in plain.values()):.1f} times the loop")
-    print(
-        "Oclgrind's whole process takes "
-        f"{geometric_mean(rival[name] / checked[name][0] for name in plain):.0f} times our kernel alone"
-    )
-    for scale, extra in ((1, checked_peak - plain_peak), (10, large_peak - large_plain_peak)):
-        touched = scale * 32 * MEGABYTE
-        print(
-            f"size x{scale}: checking costs {extra / MEGABYTE:.0f} MB, "
-            f"{extra / touched:.1f} bytes for each byte touched"
-        )
-    for name in ("axpy", "block_sum"):
-        print(
-            f"{name} at ten times the size takes "
-            f"{large_checked[name][0] / checked[name][0]:.1f} times as long"
-        )
+        for name in sys.argv[1:] or halves:
+            halves[name](Path(scratch))
 
 
 if __name__ == "__main__":
