@@ -229,7 +229,6 @@ class Extent(Part):
 
 class Kernel(Part):
     id: U32
-    library: bytes
     schedule: str
     sites: U32
     dynamic_shared_start: U32
@@ -240,6 +239,7 @@ class Kernel(Part):
     float_control: U32  # the processor's rounding and denormal bits, which experiments vary
     is_watched: bool  # for a snapshot
     is_tiled: bool
+    host_reach: U32
     parameters: list[Extent]
     shared_variables: list[Extent]
     variable_numbers: list[int]
@@ -254,6 +254,15 @@ class FindKernel(Request):
     reply = FoundKernel
     module: int
     name: str
+
+
+class ScalarForm(Message):
+    library: bytes
+
+
+class CompileScalarForm(Request):
+    reply = ScalarForm
+    kernel: int
 
 
 class FoundVariable(Message):
@@ -314,4 +323,13 @@ class NewHazards(Request):
     process: int
 
 
-AnyRequest = LoadModule | FindKernel | FindVariable | SparseTranspose | SparseProduct | Drain | NewHazards
+AnyRequest = (
+    LoadModule
+    | FindKernel
+    | CompileScalarForm
+    | FindVariable
+    | SparseTranspose
+    | SparseProduct
+    | Drain
+    | NewHazards
+)

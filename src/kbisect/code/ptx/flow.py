@@ -54,6 +54,23 @@ class Flow:
         start, end = self._block_of(first), self._block_of(second)
         return (start == end and first < second) or bool(self._reach[start] >> end & 1)
 
+    def blocks_in_order(self) -> list[range]:
+        """The basic blocks that can run, each before all that it leads to, except around a loop."""
+        finished: list[int] = []
+        path, seen = [(0, sorted(self._next[0]))], {0}
+        while path:
+            if not (successors := path[-1][1]):
+                finished.append(path.pop()[0])
+            elif (block := successors.pop()) not in seen:
+                seen.add(block)
+                path.append((block, sorted(self._next[block])))
+        # The blocks of a loop reach the same ones.
+        loops: dict[int, list[int]] = defaultdict(list)
+        for block in reversed(finished):
+            loops[self._reach[block] | 1 << block].append(block)
+        blocks = (block for loop in loops.values() for block in loop if block < len(self._starts) - 1)
+        return [range(self._starts[block], self._starts[block + 1]) for block in blocks]
+
     def in_loop(self, index: int) -> bool:
         return self.leads_to(index, index)
 

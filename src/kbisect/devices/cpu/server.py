@@ -95,6 +95,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
                 function = program.kernel_named(request.name)
                 registers = self._registers[request.module].get(request.name, 0)
                 return messages.FoundKernel(self._prepare(program, function, registers) if function else None)
+            case messages.CompileScalarForm():
+                return messages.ScalarForm(os.fsencode(self._scalar_form(self.kernels[request.kernel])))
             case messages.NewHazards():
                 return messages.Hazards(os.fsencode("\n".join(self.new_hazards(request.process))))
             case messages.Drain():
@@ -132,14 +134,11 @@ class Server(socketserver.ThreadingUnixStreamServer):
 
     def _prepare(self, program: Program, function: Function, registers: int) -> messages.Kernel:
         conditions, kernel = self._conditions, _kernel_of(function, self._toolkit)
-        schedule = conditions.kernel_schedules.get(kernel.definition, conditions.schedule)
-        observed = conditions.checking or schedule not in ("ascending", "descending", "deferred")
         made = _translate(program, function)
         arithmetic, numerics = conditions.kernel_arithmetic.get(kernel.definition), numerics_of(made)
         prepared = messages.Kernel(
             id=len(self.kernels),
-            library=os.fsencode(compile_kernel(_experiment(arithmetic, numerics) + made.code, observed)),
-            schedule=schedule,
+            schedule=self._schedule_of(kernel),
             sites=len(made.sites),
             dynamic_shared_start=made.dynamic_shared_start,
             static_shared=sum(variable.size for variable in made.shared),
@@ -149,6 +148,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
             float_control=_FLOAT_CONTROL.get(arithmetic, 0) if arithmetic else 0,
             is_watched=bool(conditions.snapshot and conditions.snapshot[0] == kernel.name),
             is_tiled=function.module.is_tiled,
+            host_reach=made.host_reach,
             parameters=[messages.Extent(offset, size) for offset, size in made.parameters],
             shared_variables=[messages.Extent(offset, each.size) for each, offset in made.shared.items()],
             variable_numbers=list(made.variables),
@@ -157,6 +157,15 @@ class Server(socketserver.ThreadingUnixStreamServer):
         variables = tuple(program.variables[each][1].name for each in made.variables)
         self.kernels.append(LoadedKernel(kernel, made, variables, numerics, function.module.is_tiled))
         return prepared
+
+    def _schedule_of(self, kernel: Kernel) -> str:
+        return self._conditions.kernel_schedules.get(kernel.definition, self._conditions.schedule)
+
+    def _scalar_form(self, loaded: LoadedKernel) -> Path:
+        conditions = self._conditions
+        switches = self._schedule_of(loaded.kernel) not in ("ascending", "descending", "deferred")
+        experiment = _experiment(conditions.kernel_arithmetic.get(loaded.kernel.definition), loaded.numerics)
+        return compile_kernel(experiment + loaded.translation.code, conditions.checking or switches)
 
 
 def _experiment(arithmetic: Arithmetic | None, numerics: Numerics) -> str:

@@ -35,6 +35,8 @@ class Translation:
     dynamic_shared_start: int
     variables: list[int]
     local_size: int
+    host_reach: int  # of kb_host_reach_flags
+    writers: dict[Function, FunctionWriter]
 
 
 def translate(program: Program, kernel: Function) -> Translation:
@@ -63,11 +65,9 @@ class KernelWriter:
             writers.append(FunctionWriter(self, function))
             bodies.append(writers[-1].write())
         dynamic_start = aligned(self._shared_end, 128)
-        reach = {host_reach(each) or "0" for writer in writers for each in writer.body.instructions}
         lines = [
             '#include "matrix.h"',
             f"#define DYNAMIC_SHARED {dynamic_start}",
-            f"const u32 kb_host_reach = {' | '.join(sorted({'0', *reach}))};",
             *(writer.signature() + ";" for writer in writers),
         ]
         points = writers[0].resume_points
@@ -88,6 +88,8 @@ class KernelWriter:
             dynamic_start,
             self._variables,
             writers[0].frame_size,
+            sum({host_reach(each) for writer in writers for each in writer.body.instructions}),
+            {writer.source: writer for writer in writers},
         )
 
     def name_of(self, function: Function) -> str:

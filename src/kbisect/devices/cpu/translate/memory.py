@@ -6,6 +6,7 @@ from kbisect.devices.cpu.translate.op import PRED, U32, U64, Op, c_type, handles
 
 _SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
 _SCOPES = {"cta": "KB_BLOCK", "gpu": "KB_DEVICE", "sys": "KB_SYSTEM"}
+_VOLATILE_STORES, _SYSTEM_SCOPE = 1, 2  # kb_host_reach_flags
 
 
 def take_space(op: Op) -> str:
@@ -42,13 +43,13 @@ def _fence(scope: str) -> str:
     return f"kb_fence(t, {_SCOPES[scope]}); "
 
 
-def host_reach(instruction: Instruction) -> str | None:
+def host_reach(instruction: Instruction) -> int:
     """How it could tell the host something while its kernel runs."""
     if "sys" in instruction.modifiers:
-        return "KB_SYSTEM_SCOPE"
+        return _SYSTEM_SCOPE
     is_volatile_store = instruction.opcode == "st" and "volatile" in instruction.modifiers
     stays_on_chip = {"shared", "shared::cta", "local"} & set(instruction.modifiers)
-    return "KB_VOLATILE_STORES" if is_volatile_store and not stays_on_chip else None
+    return _VOLATILE_STORES if is_volatile_store and not stays_on_chip else 0
 
 
 def _parameter(op: Op, operand: Operand, space: str) -> str | None:

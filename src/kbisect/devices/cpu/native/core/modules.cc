@@ -60,19 +60,22 @@ void reset_variables() {
   for (Module* module : loaded_modules()) module->reset();
 }
 
+void Kernel::need_scalar_form() const {
+  if (scalar.entry || scalar.sweep) return;
+  void* library = dlopen(ask(messages::CompileScalarForm{.kernel = id}).library.c_str(), RTLD_NOW);
+  if (!library) refuse(dlerror());
+  scalar.entry = reinterpret_cast<decltype(scalar.entry)>(dlsym(library, "kb_kernel"));
+  scalar.sweep = reinterpret_cast<decltype(scalar.sweep)>(dlsym(library, "kb_sweep"));
+  scalar.saved_words = scalar.sweep ? *static_cast<const u32*>(dlsym(library, "kb_saved_words")) : 0;
+}
+
 Kernel* Module::kernel(const std::string& name) {
   if (auto known = kernels_.find(name); known != kernels_.end()) return &known->second;
   load();
   auto found = ask(messages::FindKernel{.module = *id_, .name = name}).kernel;
   if (!found) return nullptr;
-  void* library = dlopen(found->library.c_str(), RTLD_NOW);
-  if (!library) refuse(dlerror());
   Kernel& kernel = kernels_[name];
   static_cast<messages::Kernel&>(kernel) = *found;
-  kernel.entry = reinterpret_cast<void (*)(kb_thread*)>(dlsym(library, "kb_kernel"));
-  kernel.sweep = reinterpret_cast<decltype(kernel.sweep)>(dlsym(library, "kb_sweep"));
-  kernel.saved_words = kernel.sweep ? *static_cast<const u32*>(dlsym(library, "kb_saved_words")) : 0;
-  kernel.host_reach = *static_cast<const u32*>(dlsym(library, "kb_host_reach"));
   if (kernel.static_shared > 48 << 10) refuse(name + " declares more than CUDA's 48 KB of shared memory");
   kernel.max_dynamic_shared = (48 << 10) - kernel.static_shared;
   for (u64 number : kernel.variable_numbers) kernel.variables.push_back(variables_[number].address);

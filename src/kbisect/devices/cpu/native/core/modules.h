@@ -10,11 +10,17 @@ namespace kb {
 
 using messages::Extent;
 
-struct Kernel : messages::Kernel {
+// A kernel as C for one thread.
+struct ScalarForm {
   void (*entry)(kb_thread*);
   // In place of `entry` if the kernel is resumable. Returns how many threads it ran.
   u32 (*sweep)(kb_thread* first, u64 stride, u64* saved, u32 count, u32* outcomes);
-  u32 saved_words, host_reach;
+  u32 saved_words;
+};
+
+struct Kernel : messages::Kernel {
+  void need_scalar_form() const;  // It is compiled only then.
+  mutable ScalarForm scalar = {};
   std::vector<u64> variables;
   u32 max_dynamic_shared;
   int carveout = -1;  // Only a hint, which can be read back.

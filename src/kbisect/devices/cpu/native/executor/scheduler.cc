@@ -50,7 +50,7 @@ Scheduler* scheduler;
 void shape_block(Block& block) {
   const Grid& grid = the_grid;
   block.threads.resize(grid.block_size);
-  block.saved.assign(grid.block_size * grid.kernel->saved_words, 0);
+  block.saved.assign(grid.block_size * grid.kernel->scalar.saved_words, 0);
   block.has_long_loops = true;
   block.contexts.assign(grid.block_size, nullptr);
   u32 index = 0;
@@ -263,6 +263,7 @@ void run_grid(const Kernel& kernel, const Shape& shape, const std::string& param
   if (grid.checking) checks::launch_begins();
   snapshot::launch_begins(kernel, shape, parameters, work.id);
 
+  kernel.need_scalar_form();
   u32 host_control = _mm_getcsr();
   _mm_setcsr(0x1f80 | kernel.float_control);
   s32 first = choose_slowly();
