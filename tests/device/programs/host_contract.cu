@@ -65,6 +65,59 @@ SCENE(stream_use_before_allocation) { use_pooled(false, true); }
 SCENE(stream_free_during_use) { use_pooled(true, false); }
 SCENE(sound_pooled_memory) { use_pooled(true, true); }
 
+// Each stream waits for the one before it, but for the one that `forgets`. The host waits only at the end.
+static void chain_streams(int forgets) {
+  cudaEvent_t latest;
+  cudaEventCreate(&latest);
+  set<<<1, 32, 0, first>>>(device, 0);
+  cudaEventRecord(latest, first);
+  for (int i = 0; i < 100; i++) {
+    cudaStream_t stream;
+    cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    if (i != forgets) cudaStreamWaitEvent(stream, latest);
+    add<<<1, 32, 0, stream>>>(device, 1);
+    cudaEventRecord(latest, stream);
+    cudaStreamDestroy(stream);
+  }
+  cudaStreamWaitEvent(second, latest);
+}
+SCENE(stream_one_link_of_a_long_chain) { chain_streams(70); }
+SCENE(sound_long_chain) {
+  chain_streams(-1);
+  CHECK(fetch(second) == 100);
+}
+
+// Many streams each fill a word of their own, and are destroyed. The legacy stream then reads all the words.
+static void gather_streams(int not_blocking) {
+  int *words, got[100];
+  cudaMalloc(&words, sizeof got);
+  for (int i = 0; i < 100; i++) {
+    cudaStream_t stream;
+    cudaStreamCreateWithFlags(&stream, i == not_blocking ? cudaStreamNonBlocking : cudaStreamDefault);
+    set<<<1, 1, 0, stream>>>(words + i, i);
+    cudaStreamDestroy(stream);
+  }
+  cudaMemcpy(got, words, sizeof got, cudaMemcpyDeviceToHost);
+  for (int i = 0; i < 100; i++) CHECK(i == not_blocking || got[i] == i);
+}
+SCENE(stream_one_of_many_does_not_block) { gather_streams(41); }
+SCENE(sound_many_blocking_streams) { gather_streams(-1); }
+
+// Downloads to neighbouring words, of which the host has waited for the first 20.
+static void read_download(int word) {
+  cudaEvent_t event;
+  cudaEventCreate(&event);
+  set<<<1, 32, 0, first>>>(device, 3);
+  for (int i = 0; i < 32; i++) {
+    if (i == 20) cudaEventRecord(event, first);
+    cudaMemcpyAsync(pinned + i, device, sizeof(int), cudaMemcpyDeviceToHost, first);
+  }
+  cudaEventSynchronize(event);
+  CHECK(pinned[word] == 3);
+}
+SCENE(stream_first_download_after_the_event) { read_download(20); }
+SCENE(sound_last_download_before_the_event) { read_download(19); }
+
 static void free_pooled(bool waits) {
   int* pooled;
   cudaMallocAsync(&pooled, kBytes, first);

@@ -20,7 +20,7 @@ void lanes_missing(const Thread& t, u32 lanes);
 void lane_outside_mask(const Thread& t, u32 site, u32 mask);
 void lane_absent(const Thread& t, u32 site, u32 lane);
 using bounds::local_access;
-using host_guard::host_caught_up;
+using host_guard::host_catches_up;
 using order::lanes_exchange;
 using order::lanes_meet;
 

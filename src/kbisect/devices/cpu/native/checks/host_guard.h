@@ -5,6 +5,6 @@
 namespace kb::host_guard {
 
 void watch(const Work& work, u64 start, u64 end, bool writes);
-void host_caught_up(const Clock& clock);
+void host_catches_up(const Clock& clock);  // Before host_clock() does.
 
 }  // namespace kb::host_guard

@@ -12,6 +12,7 @@ using knowledge::join;
 
 constexpr u32 kLastEpoch = (1u << 31) - 1;
 constexpr size_t kMaxPastWork = 1 << 20;
+constexpr u32 kMaxUnorderedStreams = 32;  // With more than these, nothing is taken to be settled.
 
 // Knowledge is about a thread, a warp or a whole block.
 u64 thread_party(u64 block, u32 thread) { return block << 11 | thread; }
@@ -92,9 +93,12 @@ void work_begins(const Work& work) {
   }
   timeline.settled_below = timeline.work_start = ++timeline.now;
   past.first_epochs.resize(all_streams().size());
-  for (u32 stream = 0; stream < past.first_epochs.size(); stream++)
-    if (u64 seen = ticks(work.clock, stream); seen < past.first_epochs[stream].size())
-      timeline.settled_below = std::min(timeline.settled_below, past.first_epochs[stream][seen]);
+  u32 unordered = 0;
+  bool are_few = finished_work().each_ahead_of(work.clock, [&](u32 stream) {
+    timeline.settled_below = std::min(timeline.settled_below, past.first_epochs[stream][work.clock[stream]]);
+    return ++unordered <= kMaxUnorderedStreams;
+  });
+  if (!are_few) timeline.settled_below = 1;
   timeline.oldest_that_matters = streams_can_overlap() ? 1 : timeline.settled_below;
   past.first_epochs[work.stream->id].push_back(timeline.now);
   past.work.push_back({timeline.now, work.stream->id, work.clock[work.stream->id], work.id, -1});
@@ -198,12 +202,6 @@ static const auto& entry_at(const Entries& entries, u32 epoch) {
 
 const PastWork& work_at(u32 epoch) { return entry_at(history().work, epoch); }
 u64 block_at(u32 epoch) { return entry_at(history().runs, epoch).block; }
-
-bool was_launch(u64 work) {
-  auto& all = history().work;
-  return std::any_of(all.rbegin(), all.rend(),
-                     [&](const PastWork& past) { return past.id == work && past.kernel >= 0; });
-}
 
 bool precedes_work(u32 epoch, const Work& work) {
   const PastWork& earlier = work_at(epoch);

@@ -36,7 +36,6 @@ struct PastWork {
 };
 void launch_begins();
 const PastWork& work_at(u32 epoch);
-bool was_launch(u64 work);
 u64 block_at(u32 epoch);  // Within the running launch.
 bool precedes_work(u32 epoch, const Work& work);
 bool precedes_slowly(u32 epoch, u32 thread, const Thread& t);

@@ -158,6 +158,10 @@ inline __attribute__((always_inline)) void check_word(Thread& t, u64 word, Recor
   }
 }
 
+bool covers(const Work& work, Record now, Record earlier) {
+  return !(earlier.bytes() & ~now.bytes()) && order::precedes_work(earlier.epoch(), work);
+}
+
 void transfer_word(const Work& work, u64 word, Record now) {
   Record* room = nullptr;
   for (u32 plane = 0; plane < kShadowPlanes; plane++) {
@@ -172,7 +176,9 @@ void transfer_word(const Work& work, u64 word, Record now) {
                              .access = describe(now),
                              .earlier = describe(earlier),
                              .place = checks::describe_address(word)});
-    if (!room && (!earlier.epoch() || (settled && (now.writes() || !earlier.writes())))) room = cell;
+    if (!room && (!earlier.epoch() ||
+                  ((now.writes() || !earlier.writes()) && (settled || covers(work, now, earlier)))))
+      room = cell;
     if (!earlier.bytes()) break;
   }
   *(room ? room : record_at(word, kShadowPlanes - 1)) = now;

@@ -16,12 +16,15 @@ namespace {
 
 constexpr u64 kJunkSize = 8 << 20, kGap = 16 * kPage, kRememberedFrees = 1 << 16;
 
-void map_at(u64 address, u64 size, int protection, int flags, int file = -1) {
-  void* at = reinterpret_cast<void*>(address);
-  if (mmap(at, size, protection, flags | MAP_NORESERVE | (file < 0 ? MAP_ANONYMOUS : 0), file, 0) != at)
+// Anywhere, if the address is zero.
+void* map_at(u64 address, u64 size, int protection, int flags, int file = -1) {
+  flags |= MAP_NORESERVE | (file < 0 ? MAP_ANONYMOUS : 0);
+  void* at = mmap(reinterpret_cast<void*>(address), size, protection, flags, file, 0);
+  if (at == MAP_FAILED || (address && address_of(at) != address))
     refuse(std::string("the CPU device could not reserve address space (is `ulimit -v` set?): ") +
            strerror(errno));
   madvise(at, size, MADV_DONTDUMP);
+  return at;
 }
 
 void discard(u64 address, u64 size) {
@@ -90,6 +93,8 @@ void map_junk(u64 address, u64 span) {
 }  // namespace
 
 void reserve_arena() { heap(); }
+
+void* reserve(u64 size) { return map_at(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE); }
 
 void fill_with_junk(u8* bytes, u64 size, u64 salt) {
   u64 start = salt % 509 * 8;

@@ -66,6 +66,7 @@ struct KernelHeap {
 inline KernelHeap& kernel_heap() { return immortal<KernelHeap>(); }
 
 void reserve_arena();
+void* reserve(u64 size);                         // Zeros, which take no memory until they are touched.
 u64 allocate(u64 size, Memory kind, u32 stack);  // Zero when the device is full.
 void release(u64 address);
 void keep_after_reset(u64 address);

@@ -18,37 +18,51 @@ constexpr size_t kMaxPending = 4096;
 constexpr std::chrono::milliseconds kCallbackGrace{50};
 
 struct Streams {
-  std::deque<Stream> all{Stream{0, false, 0, {}, 0, {}}};
-  Clock host;
+  std::deque<Stream> all{Stream{0, false}};
+  std::map<u64, Stream*, std::greater<>> ready;  // Those whose next work can start, by its number.
+  Clock host, given, finished;
+  Clock followers;  // Of all the streams that follow the legacy one.
   u64 submitted = 0;
   int error = 0, callbacks_running = 0;
 };
 
 Streams& streams() { return immortal<Streams>(); }
 
-void join(Clock& into, const Clock& other) {
-  if (into.size() < other.size()) into.resize(other.size());
-  for (size_t i = 0; i < other.size(); i++) into[i] = std::max(into[i], other[i]);
-}
-
 // The legacy stream and the streams that follow it wait for one another.
 void catch_up(Stream& stream) {
-  join(stream.clock, streams().host);
-  if (stream.follows_legacy) join(stream.clock, legacy_stream().clock);
-  if (stream.id == 0)
-    for (Stream& other : streams().all)
-      if (other.follows_legacy) join(stream.clock, other.clock);
+  stream.clock.join(streams().host);
+  if (stream.follows_legacy) stream.clock.join(legacy_stream().clock);
+  if (stream.id == 0) stream.clock.join(streams().followers);
 }
 
-bool can_start(const Work& work) {
-  return std::all_of(streams().all.begin(), streams().all.end(), [&](const Stream& other) {
-    return &other == work.stream ? !other.in_callback : other.finished >= ticks(work.clock, other.id);
+void tell_legacy(const Stream& stream) {
+  if (stream.follows_legacy) streams().followers.join(stream.clock);
+}
+
+// A stream with work to start is either ready, or held up by one other, which looks at it again in time.
+void line_up(Stream& stream) {
+  if (stream.pending.empty()) return;
+  const Work& next = stream.pending.front();
+  bool can_start = next.after.each_ahead_of(streams().finished, [&](u32 other) {
+    streams().all[other].held_up.emplace(next.after[other], &stream);
+    return false;
   });
+  if (can_start) streams().ready.emplace(next.id, &stream);
+}
+
+void finish(const Work& work) {
+  Stream& stream = *work.stream;
+  stream.is_running = false;
+  stream.finished++;
+  streams().finished.join(work.clock);
+  line_up(stream);
+  for (auto& others = stream.held_up; !others.empty() && others.begin()->first <= stream.finished;)
+    line_up(*others.extract(others.begin()).mapped());
 }
 
 void host_learns(const Clock& clock) {
-  join(streams().host, clock);
-  checks::host_caught_up(streams().host);
+  checks::host_catches_up(clock);
+  streams().host.join(clock);
 }
 
 // On a thread of its own, as in CUDA: the caller may hold a lock that the callback needs.
@@ -57,14 +71,12 @@ void call_back(Work work) {
   host_learns(work.clock);
   Stream& stream = *work.stream;
   u64 before = stream.finished;
-  stream.in_callback = true;
   streams().callbacks_running++;
   auto is_left_behind = std::make_shared<bool>();
-  std::thread([work = std::move(work), &stream, is_left_behind] {
+  std::thread([work = std::move(work), is_left_behind] {
     work.run(work);
     std::lock_guard lock(device_lock());
-    stream.in_callback = false;
-    stream.finished++;
+    finish(work);
     streams().callbacks_running--;
     device_lock().wake_all();
     if (*is_left_behind && settings().schedule != "deferred") run_ready(all_work());
@@ -75,9 +87,11 @@ void call_back(Work work) {
 void enqueue(Stream& stream, const char* kind, const std::string& name, std::function<void(const Work&)> run,
              std::optional<messages::Launch> launch, bool is_callback) {
   catch_up(stream);
-  stream.clock.resize(std::max<size_t>(stream.clock.size(), stream.id + 1));
-  stream.clock[stream.id]++;
-  Work work{++streams().submitted, &stream, stream.clock, host_stack(), std::move(run), is_callback};
+  Clock after = stream.clock;
+  stream.clock.tick(stream.id);
+  streams().given.join(stream.clock);
+  tell_legacy(stream);
+  Work work{++streams().submitted, &stream, stream.clock, after, host_stack(), std::move(run), is_callback};
   emit(messages::Work{.id = work.id,
                       .kind = kind,
                       .name = name,
@@ -86,6 +100,7 @@ void enqueue(Stream& stream, const char* kind, const std::string& name, std::fun
                       .thread = static_cast<u64>(gettid()),
                       .launch = launch});
   stream.pending.push_back(std::move(work));
+  if (stream.pending.size() == 1 && !stream.is_running) line_up(stream);
   if (settings().schedule != "deferred") run_ready(Clock(stream.clock));
   if (stream.pending.size() > kMaxPending) run_ready(Clock(stream.pending.front().clock));
 }
@@ -95,16 +110,15 @@ void enqueue(Stream& stream, const char* kind, const std::string& name, std::fun
 // Only what `clock` needs, latest first: the order that a missing wait is least likely to survive.
 void run_ready(const Clock& clock) {
   for (;;) {
-    Stream* chosen = nullptr;
-    for (Stream& stream : streams().all) {
-      if (stream.pending.empty() || stream.finished >= ticks(clock, stream.id) ||
-          !can_start(stream.pending.front()))
-        continue;
-      if (!chosen || stream.pending.front().id > chosen->pending.front().id) chosen = &stream;
-    }
-    if (!chosen) return;
-    Work work = std::move(chosen->pending.front());
-    chosen->pending.pop_front();
+    auto& ready = streams().ready;
+    auto chosen = std::find_if(ready.begin(), ready.end(), [&](const auto& each) {
+      return each.second->finished < clock[each.second->id];
+    });
+    if (chosen == ready.end()) return;
+    Stream& stream = *ready.extract(chosen).mapped();
+    Work work = std::move(stream.pending.front());
+    stream.pending.pop_front();
+    stream.is_running = true;
     checks::work_begins(work);
     if (work.is_callback) {
       call_back(std::move(work));
@@ -112,7 +126,7 @@ void run_ready(const Clock& clock) {
     }
     if (!sticky_error()) work.run(work);
     checks::work_ends(work);
-    chosen->finished++;
+    finish(work);
   }
 }
 
@@ -126,20 +140,20 @@ void run_all(Stream& stream) {
 }
 
 bool has_run(const Clock& clock) {
-  return std::all_of(streams().all.begin(), streams().all.end(),
-                     [&](const Stream& stream) { return stream.finished >= ticks(clock, stream.id); });
+  return clock.each_ahead_of(streams().finished, [](u32) { return false; });
 }
 
 int& sticky_error() { return streams().error; }
 u64 latest_work() { return streams().submitted; }
 bool work_may_be_late() { return settings().schedule == "deferred" || streams().callbacks_running; }
 const Clock& host_clock() { return streams().host; }
+const Clock& finished_work() { return streams().finished; }
 Stream& legacy_stream() { return streams().all.front(); }
 const std::deque<Stream>& all_streams() { return streams().all; }
 
 Stream& create_stream(bool follows_legacy) {
   auto& all = streams().all;
-  return all.emplace_back(Stream{static_cast<u32>(all.size()), follows_legacy, 0, {}, 0, {}});
+  return all.emplace_back(Stream{static_cast<u32>(all.size()), follows_legacy});
 }
 
 Stream& this_thread_stream() {
@@ -179,7 +193,10 @@ void record(Event& event, Stream& stream) {
   event.recorded = true;
 }
 
-void wait_for(Stream& stream, const Event& event) { join(stream.clock, event.clock); }
+void wait_for(Stream& stream, const Event& event) {
+  stream.clock.join(event.clock);
+  tell_legacy(stream);
+}
 
 bool query(Clock clock) {
   run_ready(clock);
@@ -203,11 +220,7 @@ void synchronize(Stream& stream) {
   synchronize(stream.clock);
 }
 
-Clock all_work() {
-  Clock everything;
-  for (Stream& stream : streams().all) join(everything, stream.clock);
-  return everything;
-}
+Clock all_work() { return streams().given; }
 
 void synchronize_device() { synchronize(all_work()); }
 

@@ -2,16 +2,16 @@
 #pragma once
 #include <deque>
 #include <functional>
+#include <list>
+#include <map>
 #include <memory>
 #include <vector>
 
+#include "core/clock.h"
 #include "core/lock.h"
 #include "core/memory.h"
 
 namespace kb {
-
-// For each stream, how much of its work has gone before.
-using Clock = std::vector<u64>;
 
 // Rows of bytes that a copy or a library call reads or writes.
 struct Span {
@@ -26,6 +26,7 @@ struct Work {
   u64 id;
   Stream* stream;
   Clock clock;
+  Clock after;  // The same without its own tick.
   u32 stack;
   std::function<void(const Work&)> run;
   bool is_callback;
@@ -35,10 +36,11 @@ struct Stream {
   u32 id;
   bool follows_legacy;
   int priority = 0;
-  Clock clock;
+  Clock clock = {};
   u64 finished = 0;
-  std::deque<Work> pending;
-  bool in_callback = false;
+  std::list<Work> pending = {};
+  bool is_running = false;
+  std::multimap<u64, Stream*> held_up = {};  // Other streams, by how much of this one's work they wait for.
 };
 
 struct Event {
@@ -46,8 +48,6 @@ struct Event {
   bool timed, recorded = false;
   std::shared_ptr<double> seconds = std::make_shared<double>();
 };
-
-inline u64 ticks(const Clock& clock, u32 stream) { return stream < clock.size() ? clock[stream] : 0; }
 
 Stream& legacy_stream();
 Stream& this_thread_stream();
@@ -57,6 +57,7 @@ bool streams_can_overlap();
 bool work_may_be_late();  // Or does it run within the call that submits it?
 u64 latest_work();
 const Clock& host_clock();
+const Clock& finished_work();
 
 void submit(Stream& stream, const char* kind, const std::string& name, std::function<void(const Work&)> run,
             std::optional<messages::Launch> launch = {});
