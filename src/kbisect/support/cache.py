@@ -64,8 +64,7 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
     """The cached file `name`, which `make` writes if it is missing. A half-written file is never seen."""
     path = root() / name
     if path.exists():
-        with suppress(OSError):  # it is someone else's
-            os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+        keep(path)
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=path.parent) as scratch:
@@ -73,6 +72,12 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
         make(draft)
         draft.replace(path)
     return path
+
+
+def keep(path: Path) -> None:
+    """Notes that a cached file has been used."""
+    with suppress(OSError):  # it is someone else's
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
 
 
 def entries(folder: Path) -> Iterator[Entry]:

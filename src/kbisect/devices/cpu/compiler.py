@@ -58,8 +58,12 @@ _LARGE_KERNEL = 200_000  # characters of C, above which -O2 takes longer than it
 
 
 @cache
+def _processor_features() -> frozenset[str]:
+    return frozenset(Path("/proc/cpuinfo").read_text().split())
+
+
 def _instruction_set() -> tuple[str, ...]:
-    features = set(Path("/proc/cpuinfo").read_text().split())
+    features = _processor_features()
     return ("-mavx2", "-mfma", "-mbmi", "-mbmi2") if {"avx2", "fma", "bmi2"} <= features else ()
 
 
@@ -70,12 +74,26 @@ def _fingerprint(*folders: str) -> str:
 
 
 def compile_kernel(code: str, observed: bool) -> Path:
-    flags = [
-        *_C,
-        *_instruction_set(),
-        "-O1" if len(code) > _LARGE_KERNEL else "-O2",
-        f"-DKB_OBSERVED={observed:d}",
-    ]
+    return _library(code, "-O1" if len(code) > _LARGE_KERNEL else "-O2", f"-DKB_OBSERVED={observed:d}")
+
+
+def compile_routines(code: str) -> Path:
+    return _library(code, *_routine_options())
+
+
+@cache
+def routines_fingerprint() -> str:
+    return digest(_fingerprint("kernel"), *_C, *_routine_options())
+
+
+def _routine_options() -> tuple[str, ...]:
+    wide = ("avx512f", "avx512bw", "avx512dq", "avx512vl")
+    vectors = [f"-m{name}" for name in wide] if _processor_features().issuperset(wide) else []
+    return ("-O3", "-fno-trapping-math", "-DKB_OBSERVED=0", *vectors)
+
+
+def _library(code: str, *options: str) -> Path:
+    flags = [*_C, *_instruction_set(), *options]
     name = f"kernels/{digest(_fingerprint('kernel'), code, *flags)}.so"
     return cached(
         name,

@@ -5,7 +5,7 @@ from kbisect.code.ptx.syntax import Group, Name, Operand, Unsupported
 from kbisect.devices.cpu.translate.op import U32, U64, Op, handles
 
 # A thread that polls gives up its turn after a few looks.
-_POLL_COST = 2048
+POLL_COST = 2048
 
 _SYSTEM_CALLS = {
     "vprintf": "kb_printf(t, {site}, {0}, {1})",
@@ -28,7 +28,7 @@ def _spend_fuel(op: Op) -> str:
     state = "u64 state = 0;" if op.function.source.is_kernel else "u64 state = t->calls;"
     state += "".join(f" state = kb_mix(state, {register.name});" for register in loop.state)
     flags = ("KB_READS_MEMORY" if loop.reads_memory else "0") + " | KB_POLLS" * loop.polls
-    cost = _POLL_COST if loop.polls else 1
+    cost = POLL_COST if loop.polls else 1
     if points := op.function.resume_points:
         state = f"{points.suspend(op.index, 'KB_OUT_OF_FUEL', loop.state)} {state}"
     return (
@@ -64,7 +64,7 @@ def trap(op: Op) -> str:
 
 @handles("nanosleep")
 def sleep(op: Op) -> str:
-    return f"t->fuel -= {_POLL_COST};"
+    return f"t->fuel -= {POLL_COST};"
 
 
 @handles("call")

@@ -21,12 +21,12 @@ def generic_address(op: Op, operand: Operand, space: str) -> str:
     return f"t->block->shared + (u32)({address})" if space == "shared" or named_shared else address
 
 
-def _vector_length(op: Op) -> int:
+def vector_length(op: Op) -> int:
     op.take_prefixed("L1::", "L2::")
     return int(op.take("v2", "v4", "v8")[1:] or 1)
 
 
-def _class_of(op: Op) -> tuple[str, str]:
+def class_of(op: Op) -> tuple[str, str]:
     """How the race checker sees a load or store, and the fence that precedes it."""
     order, scope = op.take("weak", "volatile", "relaxed", "acquire", "release"), op.take(*_SCOPES)
     bypasses = op.take("ca", "cs", "lu", "wb", "cg", "cv", "wt") in ("cg", "wt")
@@ -60,7 +60,7 @@ def _parameter(op: Op, operand: Operand, space: str) -> str | None:
 
 @handles("ld", "ldu")
 def load(op: Op) -> str:
-    space, count, (kind, _) = take_space(op), _vector_length(op), _class_of(op)
+    space, count, (kind, _) = take_space(op), vector_length(op), class_of(op)
     source = _parameter(op, op.operands[1], space) or (
         f"kb_source(t, {generic_address(op, op.operands[1], space)}, KB_ACCESS({op.site}, sizeof v, "
         f"KB_{kind}READ))"
@@ -72,7 +72,7 @@ def load(op: Op) -> str:
 
 @handles("st")
 def store(op: Op) -> str:
-    space, count, (kind, fence) = take_space(op), _vector_length(op), _class_of(op)
+    space, count, (kind, fence) = take_space(op), vector_length(op), class_of(op)
     code = (
         f"{fence}{c_type(op.type)} v[{count}] = "
         f"{{{', '.join(op.read(item) for item in items_of(op.operands[1]))}}};"
@@ -104,26 +104,31 @@ UPDATES = {
 }
 
 
+def updated(op: Op, action: str, space: str) -> tuple[str, str]:
+    """What an atomic makes of `old` and `b`, and the statement that watches `new` for a NaN."""
+    if not (type_ := op.type).is_float:
+        return UPDATES[action], ""
+    if action != "add":
+        raise Unsupported
+    ftz = type_.name == "f32" and space != "shared"
+    sums = [
+        encode(f"{decode('old', type_, ftz, lane)} + {decode('b', type_, ftz, lane)}", type_, ftz)
+        for lane in range(type_.lanes)
+    ]
+    new, old, b = (decode(name, type_) for name in ("new", "old", "b"))
+    return (
+        " | ".join(f"(u{type_.bits}){total} << {16 * lane}" for lane, total in enumerate(sums)),
+        f"kb_watch(t, {op.site}, {new}, 2, {old}, {b}, 0);",
+    )
+
+
 @handles("atom", "red")
 def atomic(op: Op) -> str:
     space, scope, action = take_space(op), op.take(*_SCOPES) or "gpu", op.need(*UPDATES)
     releases = op.take("relaxed", "acquire", "release", "acq_rel") in ("release", "acq_rel")
     op.take_prefixed("L2::", "noftz")
     address, *values = op.operands[op.opcode == "atom" :]
-    type_, new, watch = op.type, UPDATES[action], ""
-    if type_.is_float:
-        if action != "add":
-            raise Unsupported
-        ftz = type_.name == "f32" and space != "shared"
-        sums = [
-            encode(f"{decode('old', type_, ftz, lane)} + {decode('b', type_, ftz, lane)}", type_, ftz)
-            for lane in range(type_.lanes)
-        ]
-        new = " | ".join(f"(u{type_.bits}){total} << {16 * lane}" for lane, total in enumerate(sums))
-        watch = (
-            f"kb_watch(t, {op.site}, {decode('new', type_)}, 2, {decode('old', type_)}, "
-            f"{decode('b', type_)}, 0);"
-        )
+    type_, (new, watch) = op.type, updated(op, action, space)
     is_used = op.function.flow.uses.is_used(op.instruction)
     kind = ("KB_BLOCK_WRITE" if scope == "cta" else "KB_ATOMIC_WRITE") + " | KB_OBSERVES" * is_used
     target = f"t, {generic_address(op, address, space)}, KB_ACCESS({op.site}, {type_.size}, {kind})"

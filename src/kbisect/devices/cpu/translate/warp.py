@@ -9,6 +9,12 @@ from kbisect.devices.cpu.translate.op import PRED, U32, U64, Op, c_type, handles
 from kbisect.devices.cpu.translate.resumable import is_whole_block_barrier
 
 _ELEMENTS = ("f16", "bf16", "tf32", "f32", "f64", "s4", "u4", "s8", "u8", "s32")
+BARRIER_RESULTS = {
+    "popc": "votes & 0xffff",
+    "or": "(votes & 0xffff) != 0",
+    "and": "(votes & 0xffff) == votes >> 16",
+}
+VOTE_RESULTS = {"ballot": "yes", "any": "yes != 0", "all": "yes == lanes", "uni": "!yes || yes == lanes"}
 
 
 @handles("bar", "barrier")
@@ -35,12 +41,7 @@ def barrier(op: Op) -> str:
     )
     if action != "red":
         return f"{call};"
-    results = {
-        "popc": "votes & 0xffff",
-        "or": "(votes & 0xffff) != 0",
-        "and": "(votes & 0xffff) == votes >> 16",
-    }
-    return f"u32 votes = {call}; {op.write(results[op.need(*results)])}"
+    return f"u32 votes = {call}; {op.write(BARRIER_RESULTS[op.need(*BARRIER_RESULTS)])}"
 
 
 def _exchange(op: Op) -> str:
@@ -66,9 +67,10 @@ def shuffle(op: Op) -> str:
 
 @handles("vote")
 def vote(op: Op) -> str:
-    results = {"ballot": "yes", "any": "yes != 0", "all": "yes == lanes", "uni": "!yes || yes == lanes"}
     call = f"kb_match({_exchange(op)}, {op.read(1, PRED)}, 1, {_mask(op)})"
-    return f"u64 got = {call}; u32 yes = got, lanes = got >> 32; " + op.write(results[op.need(*results)])
+    return f"u64 got = {call}; u32 yes = got, lanes = got >> 32; " + op.write(
+        VOTE_RESULTS[op.need(*VOTE_RESULTS)]
+    )
 
 
 @handles("match")
@@ -102,7 +104,7 @@ def load_matrices(op: Op) -> str:
     return f"u32 d[4]; {call} " + op.write_each([f"d[{i}]" for i in range(count)], U32)
 
 
-def _shape(op: Op) -> dict[str, int]:
+def shape_of(op: Op) -> dict[str, int]:
     op.need("sync")
     op.take("aligned")
     shape = next(
@@ -119,13 +121,13 @@ def _shape(op: Op) -> dict[str, int]:
     return dict(zip("mnk", map(int, shape.groups()), strict=True))
 
 
-def _words(op: Op, fragment: Operand, type_: Type) -> list[str]:
+def words_of(op: Op, fragment: Operand, type_: Type) -> list[str]:
     if type_.bits == 64:
         return [f"{op.read(item, U64)} >> {shift}" for item in items_of(fragment) for shift in (0, 32)]
     return [op.read(item, U32) for item in items_of(fragment)]
 
 
-def _write_fragment(op: Op, type_: Type) -> str:
+def write_fragment(op: Op, type_: Type) -> str:
     if type_.bits == 64:
         return op.write_each([f"(u64)d[{i + 1}] << 32 | d[{i}]" for i in range(0, 16, 2)], U64)
     return op.write_each([f"d[{i}]" for i in range(16)], U32)
@@ -135,7 +137,8 @@ def _product(op: Op, helper: str, shape: dict[str, int], types: list[Type]) -> s
     op.take("rn")
     d_type, a_type, b_type, c_type_ = types
     a, b, c = (
-        ", ".join(_words(op, op.operands[n], type_)) for n, type_ in ((1, a_type), (2, b_type), (3, c_type_))
+        ", ".join(words_of(op, op.operands[n], type_))
+        for n, type_ in ((1, a_type), (2, b_type), (3, c_type_))
     )
     fields = [
         *map(str, shape.values()),
@@ -146,12 +149,12 @@ def _product(op: Op, helper: str, shape: dict[str, int], types: list[Type]) -> s
         f"{helper}(t, {op.site}, (kb_product){{{', '.join(fields)}}}, (u32[16]){{{a}, [8] = {b}}}, "
         f"(u32[]){{{c}}}, d);"
     )
-    return f"u32 d[16] = {{0}}; {call} {_write_fragment(op, d_type)}"
+    return f"u32 d[16] = {{0}}; {call} {write_fragment(op, d_type)}"
 
 
 @handles("mma")
 def multiply_matrices(op: Op) -> str:
-    shape = _shape(op)
+    shape = shape_of(op)
     # Volta's m8n8k4 on halves computes four products at once, in another layout.
     if (op.need("row", "col"), op.need("row", "col")) != ("row", "col") or (
         shape["k"] == 4 and op.types[1].name == "f16"
@@ -162,7 +165,7 @@ def multiply_matrices(op: Op) -> str:
 
 @handles("wmma")
 def warp_matrix(op: Op) -> str:
-    action, shape, layout = op.need("load", "store", "mma"), _shape(op), op.need("row", "col")
+    action, shape, layout = op.need("load", "store", "mma"), shape_of(op), op.need("row", "col")
     if any(type_.bits < 8 for type_ in op.types):
         raise Unsupported
     if action == "mma":
@@ -177,7 +180,7 @@ def warp_matrix(op: Op) -> str:
     stores = action == "store"
     address, fragment = op.operands[:2] if stores else op.operands[1::-1]
     stride = op.read(2, U32) if len(op.operands) > 2 else columns if layout == "row" else rows
-    words = _words(op, fragment, op.type)
+    words = words_of(op, fragment, op.type)
     place = (
         f"{generic_address(op, address, take_space(op))}, {stride}, {rows}, {columns}, {layout == 'row':d}"
     )
@@ -185,4 +188,4 @@ def warp_matrix(op: Op) -> str:
         f"u32 d[16] = {{{', '.join(words) if stores else 0}}}; kb_wmma_move(t, {op.site}, {place}, "
         f"{op.type.size}, d, {len(words)}, {stores:d});"
     )
-    return code if stores else f"{code} {_write_fragment(op, op.type)}"
+    return code if stores else f"{code} {write_fragment(op, op.type)}"

@@ -65,6 +65,16 @@ typedef struct {
   const kb_grid* grid;
 } kb_thread;
 
+// What a routine of the warp executor is given.
+typedef struct {
+  u8* registers;
+  const kb_block* block;
+  const kb_grid* grid;
+  u64 local_base;
+  u32 first_thread, watching;  // Is the birth of a NaN of interest?
+  u32 tid[3][32];
+} kb_warp;
+
 // What each lane brought to a warp collective.
 typedef struct {
   u32 lanes;

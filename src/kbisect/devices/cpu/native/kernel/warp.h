@@ -8,17 +8,22 @@
 
 enum kb_shuffle_mode { KB_SHUFFLE_UP, KB_SHUFFLE_DOWN, KB_SHUFFLE_BFLY, KB_SHUFFLE_IDX };
 
-// Returns the value, with bit 32 set if the source lane was in range.
-KB_HELPER u64 kb_shuffle(kb_thread* t, u32 site, u32 operation, enum kb_shuffle_mode mode, u32 value, u32 b,
-                         u32 c, u32 mask) {
-  s32 lane = t->index & 31, offset = b & 31, segment = c >> 8 & 31;
-  s32 first = lane & segment, last = first | (c & 31 & ~segment);
+// Negative if it is out of range.
+KB_INLINE s32 kb_shuffle_source(enum kb_shuffle_mode mode, s32 lane, u32 b, u32 c) {
+  s32 offset = b & 31, segment = c >> 8 & 31, first = lane & segment, last = first | (c & 31 & ~segment);
   s32 source = mode == KB_SHUFFLE_UP     ? lane - offset
                : mode == KB_SHUFFLE_DOWN ? lane + offset
                : mode == KB_SHUFFLE_BFLY ? lane ^ offset
                                          : first | (offset & ~segment);
+  return (mode == KB_SHUFFLE_UP ? source < last : source > last) ? -1 : source;
+}
+
+// Returns the value, with bit 32 set if the source lane was in range.
+KB_HELPER u64 kb_shuffle(kb_thread* t, u32 site, u32 operation, enum kb_shuffle_mode mode, u32 value, u32 b,
+                         u32 c, u32 mask) {
+  s32 source = kb_shuffle_source(mode, t->index & 31, b, c);
   const kb_exchange* all = kb_collective(t, site, operation, mask, &value, 1);
-  if (mode == KB_SHUFFLE_UP ? source < last : source > last) return value;
+  if (source < 0) return value;
   return 1ull << 32 | (all->lanes >> source & 1 ? all->words[source][0] : kb_absent_lane(t, site, source));
 }
 
@@ -30,15 +35,17 @@ KB_HELPER u64 kb_match(kb_thread* t, u32 site, u32 operation, u64 value, u64 wan
   return (u64)all->lanes << 32 | same;
 }
 
+// A lane's two halves of an 8 by 8 matrix.
+KB_INLINE u32 kb_matrix_word(const u32 (*rows)[KB_EXCHANGE_WORDS], u32 lane, int transposed) {
+  u32 pair = lane % 4 * 2, word = lane / 8, shift = lane / 4 % 2 * 16;
+  return transposed ? (rows[pair][word] >> shift & 0xffff) | rows[pair + 1][word] >> shift << 16
+                    : rows[lane / 4][lane % 4];
+}
+
 KB_HELPER void kb_load_matrices(kb_thread* t, u32 site, u64 address, u32 count, int transposed, u32* out) {
   u32 lane = t->index & 31, row[4] = {0};
   kb_collective(t, site, KB_MATRIX, -1u, row, 0);
   if (lane < 8 * count) memcpy(row, kb_source(t, address, KB_ACCESS(site, 16, KB_READ)), 16);
   const kb_exchange* all = kb_collective(t, site, KB_MATRIX, -1u, row, 4);
-  for (u32 i = 0; i < count; i++) {
-    const u32(*rows)[KB_EXCHANGE_WORDS] = all->words + 8 * i;
-    u32 pair = lane % 4 * 2, word = lane / 8, shift = lane / 4 % 2 * 16;
-    out[i] = transposed ? (rows[pair][word] >> shift & 0xffff) | rows[pair + 1][word] >> shift << 16
-                        : rows[lane / 4][lane % 4];
-  }
+  for (u32 i = 0; i < count; i++) out[i] = kb_matrix_word(all->words + 8 * i, lane, transposed);
 }
