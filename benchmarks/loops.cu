@@ -1,6 +1,4 @@
-// `loops NAME COUNT` gives the device COUNT tiny launches in one of several ways, and prints the seconds that took.
-#include <chrono>
-#include <cstdio>
+// `loops NAME COUNT` gives the device COUNT tiny launches in one of several ways.
 #include <cstdlib>
 #include <functional>
 #include <map>
@@ -13,7 +11,6 @@ int main(int, char** words) {
   cudaMalloc(&counts, sizeof host);
   cudaMallocHost(&pinned, count * sizeof(int));
   cudaMemset(counts, 0, sizeof host);
-  add_one<<<1, 32>>>(counts);  // This one is translated, and not timed.
   cudaDeviceSynchronize();
   cudaStream_t pair[2] = {};
   cudaEvent_t latest;
@@ -59,10 +56,8 @@ int main(int, char** words) {
     cudaStreamDestroy(stream);
   };
   auto step = ways.at(words[1]);
-  auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < count; i++) step(i);
   cudaDeviceSynchronize();
-  std::printf("%f\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   cudaMemcpy(host, counts, sizeof host, cudaMemcpyDeviceToHost);
-  return host[31] != count + 1;
+  return host[31] != count;
 }

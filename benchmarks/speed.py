@@ -18,7 +18,7 @@ CHECKS = ("none", "all")
 FIRST_THREE = ("axpy", "block_sum", "matmul")
 FIXED_SIZE = ("matmul",)
 WAYS = ("launches", "allocations", "pinned", "streams", "events", "chained_streams")
-LAUNCHES = 500
+LAUNCHES = 10_000
 # kbisect, which prints its own peak memory after the program's.
 KBISECT = """
 import atexit, runpy
@@ -90,20 +90,24 @@ def growth(before, after, digits=0):
 
 def time_launches(folder):
     program = build(folder, "loops")
-    run([program, WAYS[0], "1"], "all")
-    print(f"From {LAUNCHES} launches to ten times as many, with every check:")
-    titles = ("seconds in the loop", "seconds in all", "peak MB, the program", "peak MB, kbisect")
+
+    def quickest(way, count, repeats):
+        runs = (run([program, way, str(count)], "all") for _ in range(repeats))
+        return min(runs, key=lambda each: each.seconds)
+
+    start = quickest(WAYS[0], 1, 5).seconds
+    print(f"From {LAUNCHES} launches to ten times as many, with every check; one alone takes {start:.2f} s")
+    titles = ("seconds beyond that", "peak MB, the program", "peak MB, kbisect")
     print(f"{'way':16}{'µs a turn':>10}" + "".join(f"{title:>24}" for title in titles))
     for way in WAYS:
-        few, many = (run([program, way, str(count)], "all") for count in (LAUNCHES, 10 * LAUNCHES))
-        inside = [float(each.rows[0][0]) for each in (few, many)]
+        few, many = quickest(way, LAUNCHES, 3), quickest(way, 10 * LAUNCHES, 2)
         cells = (
-            growth(*inside, 2),
-            growth(few.seconds, many.seconds, 2),
+            growth(few.seconds - start, many.seconds - start, 2),
             growth(few.megabytes, many.megabytes),
             growth(few.kbisect_megabytes, many.kbisect_megabytes),
         )
-        print(f"{way:16}{inside[1] / LAUNCHES * 1e5:10.1f}" + "".join(f"{cell:>24}" for cell in cells))
+        turn = (many.seconds - start) / LAUNCHES * 1e5
+        print(f"{way:16}{turn:10.1f}" + "".join(f"{cell:>24}" for cell in cells))
 
 
 def main():

@@ -2,6 +2,8 @@
 
 import os
 import re
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +16,7 @@ from kbisect.devices.cpu.record import Record
 from kbisect.devices.cpu.server import LoadedKernel
 from kbisect.devices.cpu.translate.kernel import Site
 from kbisect.devices.host_stack import HostStacks
-from kbisect.model import Access, ApiError, CallChain, Frame, Launch, Stack
+from kbisect.model import Access, ApiError, CallChain, Frame, Kernel, Launch, Stack
 from kbisect.model.snapshot import Snapshot
 
 _MAX_ERRORS = 20
@@ -27,6 +29,7 @@ class EventLog:
     def __init__(self, kernels: Sequence[LoadedKernel], toolkit: Toolkit) -> None:
         self.kernels, self.toolkit = kernels, toolkit
         self.launches: dict[int, Launch] = {}
+        self._launches_of: dict[Kernel | None, list[Launch]] = defaultdict(list)  # in their order
         self.launches_dropped = 0
         self.stacks = HostStacks(_RUNTIME)
         self.findings: list[tuple[int, messages.AnyFinding]] = []  # each with the base of its process
@@ -41,7 +44,8 @@ class EventLog:
         for number, stack in record.stacks.items():
             self.stacks.add(base + number, stack)
         for work in record.works.values():
-            self.launches[base + work.id] = self._launch(record, work)
+            self.launches[base + work.id] = launch = self._launch(record, work)
+            self._launches_of[launch.kernel].append(launch)
         self.launches_dropped += record.launches_dropped
         self.findings += [(base, each) for each in findings]
         self._errors += [(base, each) for each in record.failed_calls.values()]
@@ -78,10 +82,11 @@ class EventLog:
         if (number := base + side.work) in self.launches:
             return self.launches[number]
         kernel = None if side.kernel is None else self.kernels[side.kernel].kernel
-        alike = (each for each in self.launches.values() if kernel and each.kernel == kernel)
+        alike = self._launches_of[kernel] if kernel else []
+        after = bisect(alike, number, key=lambda each: each.number)
         kind, name = ("launch", kernel.name) if kernel else ("copy", "an earlier copy or launch")
         return min(
-            alike,
+            alike[max(after - 1, 0) : after + 1],
             key=lambda each: abs(each.number - number),
             default=Launch(number, kind, name, CallChain(tuple), kernel),
         )

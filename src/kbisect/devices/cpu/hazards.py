@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import cache
 
 from kbisect.code import symbols
 from kbisect.code.origins import GENERATED
@@ -9,7 +10,7 @@ from kbisect.devices import messages
 from kbisect.devices.cpu.events import EventLog
 from kbisect.devices.cpu.translate.kernel import Translation
 from kbisect.devices.messages import Finding
-from kbisect.model import Access, Cause, Facts, Frame, Hazard, Kind, Launch, Region, Stack
+from kbisect.model import Access, CallChain, Cause, Facts, Frame, Hazard, Kind, Launch, Region, Stack
 
 _KINDS = {
     Cause.RACE: (Kind.RACE, Kind.SAME_VALUE),
@@ -231,14 +232,14 @@ def _step(log: EventLog, launch: Launch) -> tuple[int, int, Frame] | None:
     if not (place := log.users_frame(launch.stack())) or not str(place.file).endswith(".py"):
         return None
 
-    def chain(work: Launch) -> list[tuple[Frame, int]]:
+    @cache
+    def lines(chain: CallChain) -> list[tuple[Frame, int]]:
         """Columns tell two operations of one line apart."""
-        return [(frame, frame.column) for frame in work.stack()]
+        return [(frame, frame.column) for frame in chain()]
 
+    is_same = cache(lambda chain: lines(chain) == lines(launch.stack))
     alike = [
-        each.number
-        for each in log.launches.values()
-        if each.name == launch.name and chain(each) == chain(launch)
+        each.number for each in log.launches.values() if each.name == launch.name and is_same(each.stack)
     ]
     return (alike.index(launch.number) + 1, len(alike), place) if len(alike) > 1 else None
 

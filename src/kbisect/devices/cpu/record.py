@@ -16,7 +16,6 @@ import msgspec
 from kbisect.devices import messages
 from kbisect.devices.messages import AnyEvent, AnyFinding, Finding, Footprint, Work
 from kbisect.model import Ranges
-from kbisect.support.ranges import AddressSet
 
 RECENT = 5000  # pieces of work, and findings, stay as they are
 _MAX_RANGES = 256
@@ -45,11 +44,11 @@ class Record:
         self._dropped_writes: dict[Hashable, Ranges] = {}  # by call chain, or None if that is unknown
 
     def read(self) -> None:
-        """Takes in the whole lines that the file has gained."""
+        """Takes in the whole lines that the file has gained. Zeros fill the room for more."""
         with self._path.open("rb") as file:
             self.written_at = os.fstat(file.fileno()).st_mtime_ns
             file.seek(self._offset)
-            lines, end, _ = file.read().rpartition(b"\n")
+            lines, end, _ = file.read().partition(b"\0")[0].rpartition(b"\n")
         self._offset += len(lines) + len(end)
         before = len(self.works)
         for event in _EVENTS.decode_lines(lines):
@@ -146,7 +145,14 @@ def _ends(items: list[T], likeness: Callable[[T], Hashable]) -> list[T]:
 
 
 def _joined(*parts: Ranges) -> Ranges:
-    memory = AddressSet()
-    memory.add(tuple(sorted(set(chain(*parts)))))
-    ranges = memory.ranges
-    return ranges if len(ranges) <= _MAX_RANGES else ((ranges[0][0], ranges[-1][1]),)
+    """With too many gaps, their hull."""
+    ranges = sorted({each for each in chain(*parts) if each[0] < each[1]})
+    joined = ranges[:1]
+    for start, end in ranges:
+        if start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(joined[-1][1], end)
+        elif len(joined) < _MAX_RANGES:
+            joined.append((start, end))
+        else:
+            return ((ranges[0][0], max(end for _, end in ranges)),)
+    return tuple(joined)

@@ -66,8 +66,8 @@ class CpuSession:
     def _drain(self, process: int) -> None:
         with self._reading:
             record = self._read(self._events_of(process))
-            record.empty_file()
             record.shorten()
+            record.empty_file()  # last: the process writes on where it was, unless all has gone well
 
     def _events_of(self, process: int) -> Path:
         return self.folder / f"events-{process}"

@@ -1,5 +1,7 @@
 // How each type of field goes to JSON and back. codec.py adds `pack` and `unpack` for each struct.
 #pragma once
+#include <algorithm>
+#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "messages.h"
@@ -17,20 +19,36 @@ constexpr bool kIsList<std::array<T, size>> = true;
 template <class T>
 constexpr bool kIsScalar = std::is_integral_v<T> || std::is_same_v<T, std::string>;
 
+// Straight into the text, which is many times quicker than through a Json. A comma follows each value.
 template <class T>
-Json written(const T& value) {
-  if constexpr (kIsScalar<T>) {
-    return value;
+void write(std::string& text, const T& value) {
+  auto close = [&](char bracket) {
+    if (text.back() == ',') text.pop_back();
+    text += bracket;
+  };
+  if constexpr (std::is_same_v<T, bool>) {
+    text += value ? "true" : "false";
+  } else if constexpr (std::is_integral_v<T>) {
+    char digits[20];
+    text.append(digits, std::to_chars(digits, std::end(digits), value).ptr - digits);
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    auto is_plain = [](char letter) {
+      return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
+    };
+    if (std::all_of(value.begin(), value.end(), is_plain))
+      text.append(1, '"').append(value) += '"';
+    else
+      text += Json(value).dump(-1, ' ', false, Json::error_handler_t::replace);
   } else if constexpr (kIsList<T>) {
-    Json::array_t list;
-    list.reserve(value.size());
-    for (const auto& each : value) list.push_back(written(each));
-    return list;
+    text += '[';
+    for (const auto& each : value) write(text, each);
+    close(']');
   } else {
-    Json object;
-    pack(object, value);
-    return object;
+    text += '{';
+    pack(text, value);
+    close('}');
   }
+  text += ',';
 }
 
 template <class T>
@@ -45,11 +63,13 @@ void read(const Json& json, T& value) {
 }
 
 template <class T>
-void put(Json& object, const char* key, const T& value) {
-  object[key] = written(value);
+void put(std::string& object, std::string_view key, const T& value) {
+  object += '"';
+  object.append(key).append("\":", 2);
+  write(object, value);
 }
 template <class T>
-void put(Json& object, const char* key, const std::optional<T>& value) {
+void put(std::string& object, std::string_view key, const std::optional<T>& value) {
   if (value) put(object, key, *value);
 }
 
@@ -65,7 +85,7 @@ void get(const Json& object, const char* key, std::optional<T>& value) {
 // Bytes travel in base 64.
 constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
-inline void put_bytes(Json& object, const char* key, const std::string& bytes) {
+inline void put_bytes(std::string& object, const char* key, const std::string& bytes) {
   std::string text;
   unsigned bits = 0, count = 0;
   for (unsigned char byte : bytes) {
@@ -88,7 +108,11 @@ inline void get_bytes(const Json& object, const char* key, std::string& bytes) {
 
 template <class Message>
 std::string line_of(const Message& message) {
-  return written(message).dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+  std::string line;
+  line.reserve(256);
+  write(line, message);
+  line.back() = '\n';
+  return line;
 }
 
 // False if the line holds a message of another type.

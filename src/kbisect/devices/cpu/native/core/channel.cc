@@ -1,7 +1,7 @@
 #include "core/channel.h"
 
-#include <execinfo.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -12,11 +12,14 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "../../../native/host_stack.h"
 #include "../../../native/interpreter.h"
+#include "core/call_chains.h"
+#include "core/event_file.h"
 
 namespace kb {
 namespace {
@@ -49,43 +52,59 @@ void write_all(int file, std::string_view bytes) {
 }
 
 struct Connection {
-  pid_t owner = 0;
-  int requests = -1, events = -1;
+  Connection();
+  int requests;
+  FILE* replies;
+  std::recursive_mutex events_mutex;  // A refusal can come from outside the device's lock.
+  EventFile events;
   u64 undrained_events = 0;
-  FILE* replies = nullptr;
 };
 
-Connection& connection() {
-  Connection& line = immortal<Connection>();
-  if (line.owner == getpid()) return line;
-  line.owner = getpid();
+Connection* own_connection;
+thread_local u64 own_thread;
+
+// A fork has a connection of its own, and new numbers.
+void watch_for_forks() {
+  [[maybe_unused]] static int once =
+      pthread_atfork(nullptr, nullptr, [] { own_connection = nullptr, own_thread = 0; });
+}
+
+Connection& connection() { return *(own_connection ? own_connection : own_connection = new Connection); }
+
+Connection::Connection() {
+  watch_for_forks();
   std::string folder = variable("KBISECT_RUN");
-  line.events = open((folder + "/events-" + std::to_string(line.owner)).c_str(),
-                     O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  if (!events.open(folder + "/events-" + std::to_string(getpid()))) lost_contact();
   sockaddr_un address{AF_UNIX, {}};
   // A socket's path is limited to about a hundred bytes, and the folder's is not.
   int directory = open(folder.c_str(), O_PATH | O_CLOEXEC);
   snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", directory);
-  line.requests = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (line.events < 0 || connect(line.requests, reinterpret_cast<sockaddr*>(&address), sizeof address))
-    lost_contact();
+  requests = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (connect(requests, reinterpret_cast<sockaddr*>(&address), sizeof address)) lost_contact();
   close(directory);
-  line.replies = fdopen(line.requests, "r");
-  return line;
+  replies = fdopen(requests, "r");
 }
 
 }  // namespace
 
 void append_event(const std::string& line) {
-  write_all(connection().events, line);
-  immortal<Connection>().undrained_events++;
+  Connection& own = connection();
+  std::lock_guard lock(own.events_mutex);
+  if (!own.events.append(line)) lost_contact();
+  own.undrained_events++;
 }
 
 void drain_events_if_many() {
-  u64& count = immortal<Connection>().undrained_events;
-  if (count < kEventsBetweenDrains) return;
-  count = 0;
+  if (!own_connection || own_connection->undrained_events < kEventsBetweenDrains) return;
+  std::lock_guard lock(own_connection->events_mutex);
+  own_connection->undrained_events = 0;
   ask(messages::Drain{.process = static_cast<u64>(getpid())});
+  own_connection->events.was_emptied();
+}
+
+u64 host_thread() {
+  watch_for_forks();
+  return own_thread ? own_thread : own_thread = gettid();
 }
 
 void note_that_kernels_exist() {
@@ -128,10 +147,9 @@ void refuse(const std::string& what) {
 }
 
 u32 host_stack() {
-  void* frames[64];
-  std::vector<void*> chain(frames, frames + backtrace(frames, 64));
-  auto& known = immortal<std::map<std::pair<std::vector<void*>, const char*>, u32>>();
-  auto [entry, is_new] = known.emplace(std::pair(chain, python_frames), known.size() + 1);
+  const std::vector<void*>& chain = call_chain();
+  auto& known = immortal<std::map<std::pair<const void*, const char*>, u32>>();
+  auto [entry, is_new] = known.try_emplace({&chain, python_frames}, known.size() + 1);
   if (is_new) emit(describe_stack(entry->second, chain, python_frames));
   return entry->second;
 }

@@ -48,6 +48,7 @@ typename Request::Reply ask(Request request, std::string_view payload = {}) {
 
 // The number of the caller's call chain, which is emitted the first time it is seen. Never zero.
 u32 host_stack();
+u64 host_thread();
 
 // Notes the Python frames for host_stack(), in a call that gives the device work. Make it before any lock.
 class PythonCaller {

@@ -1,7 +1,5 @@
 #include "core/streams.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <thread>
@@ -97,7 +95,7 @@ void enqueue(Stream& stream, const char* kind, const std::string& name, std::fun
                       .name = name,
                       .stream = stream.id,
                       .stack = work.stack,
-                      .thread = static_cast<u64>(gettid()),
+                      .thread = host_thread(),
                       .launch = launch});
   stream.pending.push_back(std::move(work));
   if (stream.pending.size() == 1 && !stream.is_running) line_up(stream);
