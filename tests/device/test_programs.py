@@ -86,10 +86,11 @@ def test_separately_compiled_device_code(project):
     assert execute(project.root / "linked").stdout == "42\n"
 
 
-def test_second_run_compiles_nothing_and_an_edit_only_its_kernel(project, tmp_path, monkeypatch):
+def test_second_run_compiles_nothing_and_an_edit_only_its_new_instructions(project, tmp_path, monkeypatch):
     def kernels():
         execute(compile_program(project.root / "two.cu", tmp_path))
-        return {path: path.stat().st_mtime_ns for path in (tmp_path / "cache" / "kernels").iterdir()}
+        libraries = (path for path in (tmp_path / "cache" / "kernels").iterdir() if not path.is_symlink())
+        return {path: path.stat().st_mtime_ns for path in libraries}
 
     monkeypatch.setenv("KBISECT_CACHE", str(tmp_path / "cache"))
     text = (
@@ -103,6 +104,8 @@ def test_second_run_compiles_nothing_and_an_edit_only_its_kernel(project, tmp_pa
     assert len(first) == 2
     assert kernels() == first
     project.write({"two.cu": text.replace("x = 1;", "\nx = 5;")})
+    assert kernels() == first
+    project.write({"two.cu": text.replace("x = 1;", "x = __popc(x);")})
     assert len(kernels().items() - first.items()) == 1
 
 

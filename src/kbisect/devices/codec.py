@@ -77,7 +77,9 @@ def _definitions(kind: type[Part]) -> Iterator[str]:
         yield f'put(json, "type", std::string("{name}"));'
     yield from (f'put{_suffix(field)}(json, "{field.name}", value.{field.name});' for field in fields(kind))
     yield f"}}\ntemplate <class J> void unpack(const J& json, {name}& value) {{"
-    yield from (f'get{_suffix(field)}(json, "{field.name}", value.{field.name});' for field in fields(kind))
+    for field in fields(kind):
+        condition = "" if field.required else f'if (json.contains("{field.name}")) '
+        yield f'{condition}get{_suffix(field)}(json, "{field.name}", value.{field.name});'
     yield "}"
     if kind in _REPLIES:
         yield f"bool decode(const std::string& line, {name}& message) {{"

@@ -227,6 +227,52 @@ class Extent(Part):
     size: int
 
 
+class Routine(Part):
+    name: str
+    library: bytes
+
+
+class WarpConstant(Part):
+    slot: U32
+    width: U32
+    value: int
+
+
+class WarpAccess(Part):
+    site: U32
+    width: U32  # of one element
+    count: U32
+    kind: U32
+    offset: int
+    is_shared: bool  # otherwise the address is a generic one
+    holds_floats: bool = False
+
+
+class WarpStep(Part):
+    """A `Step` of cpu/lanes/ir.py. Values have become slots: offsets into a warp's registers."""
+
+    action: str
+    operands: list[U32]  # the results, then the inputs
+    kept: list[Extent] = []  # the slots and widths of the results whose other lanes are still needed
+    guard: U32 = 0
+    is_negated: bool = False
+    routine: int | None = None
+    target: U32 = 0
+    fuel: U32 = 0
+    reason: str = ""
+    access: WarpAccess | None = None
+
+
+class WarpForm(Part):
+    routines: list[Routine]
+    constants: list[WarpConstant]
+    prologue: list[WarpStep]
+    steps: list[WarpStep]
+    register_bytes: U32
+    local_variables: list[Extent]
+    depends_on_order: bool
+
+
 class Kernel(Part):
     id: U32
     schedule: str
@@ -244,6 +290,7 @@ class Kernel(Part):
     shared_variables: list[Extent]
     variable_numbers: list[int]
     registers: U32  # of each thread; 0 if the program has no machine code to tell it
+    warp_form: WarpForm | None = None
 
 
 class FoundKernel(Message):

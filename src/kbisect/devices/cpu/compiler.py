@@ -41,6 +41,8 @@ _C = (
     "-fno-math-errno",
     "-fno-stack-protector",
 )
+# Each is compiled as one, so that the checkers are inlined into its executor.
+_FAST_UNITS = (("core", "executor", "checks"), ("warps",))
 _LIBRARIES = {
     "cublas": "cublas_v2.h",
     "curand": "curand.h",
@@ -107,7 +109,7 @@ def _library(code: str, *options: str) -> Path:
 def runtime_library(toolkit: Toolkit) -> Path:
     headers = [header for header in _API_HEADERS if (toolkit.include / header).exists()]
     sources = _fingerprint(
-        "kernel", "core", "executor", "checks", "api", "driver", "libraries", "../../native"
+        "kernel", "core", "executor", "checks", "warps", "api", "driver", "libraries", "../../native"
     )
     version = (toolkit.include / "cuda_runtime_api.h").read_bytes()
     key = digest(sources, version, Path(__file__).read_bytes(), *headers)
@@ -120,7 +122,10 @@ def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
     codec.write_header(folder)
     api_flags = ["-O1", "-isystem", str(toolkit.include), "-isystem", str(folder)]
     with ThreadPoolExecutor() as pool:
-        slowest = [pool.submit(_core_object, folder), pool.submit(codec.compiled)]
+        slowest = [
+            *(pool.submit(_fast_object, folder, each) for each in _FAST_UNITS),
+            pool.submit(codec.compiled),
+        ]
         units = {
             "api": _including("api") + _runtime_errors(toolkit, folder),
             "driver": _including("driver") + _driver_errors(toolkit) + _versioned_symbols(toolkit),
@@ -145,10 +150,8 @@ def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
     tools.output_of(["g++", *objects, folder / "entries.s", "-o", out, *link_flags])
 
 
-def _core_object(headers: Path) -> Path:
-    """One unit, so that the checkers are inlined into the executor."""
-    folders = ("core", "executor", "checks")
-    name = f"runtime/core-{_fingerprint('kernel', '../../native', *folders)}.o"
+def _fast_object(headers: Path, folders: Sequence[str]) -> Path:
+    name = f"runtime/{folders[0]}-{_fingerprint('kernel', '../../native', *_FAST_UNITS[0], *folders)}.o"
     flags = ["-O2", *_instruction_set(), "-I", str(headers)]
     return cached(name, lambda out: _compile(_including(*folders), flags, out))
 

@@ -23,6 +23,7 @@ from kbisect.code.ptx.program import Program
 from kbisect.code.toolkit import Toolkit
 from kbisect.devices import messages
 from kbisect.devices.cpu.compiler import compile_kernel
+from kbisect.devices.cpu.lanes.form import warp_form
 from kbisect.devices.cpu.numerics import numerics_of
 from kbisect.devices.cpu.translate.kernel import Translation, translate
 from kbisect.model import Arithmetic, Conditions, Kernel, Numerics
@@ -153,6 +154,10 @@ class Server(socketserver.ThreadingUnixStreamServer):
             shared_variables=[messages.Extent(offset, each.size) for each, offset in made.shared.items()],
             variable_numbers=list(made.variables),
             registers=registers,
+            # The dice are thrown in the order of the threads.
+            warp_form=None
+            if arithmetic == Arithmetic.DICE
+            else warp_form(made, _experiment(arithmetic, numerics)),
         )
         variables = tuple(program.variables[each][1].name for each in made.variables)
         self.kernels.append(LoadedKernel(kernel, made, variables, numerics, function.module.is_tiled))

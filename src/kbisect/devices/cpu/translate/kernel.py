@@ -24,7 +24,7 @@ class Site:
     flow: Flow
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Translation:
     function: Function
     code: str

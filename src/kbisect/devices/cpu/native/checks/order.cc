@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "checks/summaries.h"
+
 namespace kb::order {
 
 Timeline timeline;
@@ -87,6 +89,7 @@ void work_begins(const Work& work) {
   History& past = history();
   if (timeline.now > kLastEpoch / 2 || past.work.size() == kMaxPastWork) {
     forget_shadow();
+    summaries::forget_all();
     timeline.now = 0;
     past.work.clear();
     for (auto& epochs : past.first_epochs) std::fill(epochs.begin(), epochs.end(), 1);
@@ -102,6 +105,7 @@ void work_begins(const Work& work) {
   timeline.oldest_that_matters = streams_can_overlap() ? 1 : timeline.settled_below;
   past.first_epochs[work.stream->id].push_back(timeline.now);
   past.work.push_back({timeline.now, work.stream->id, work.clock[work.stream->id], work.id, -1});
+  if (has_unordered_work()) summaries::record_all();
 }
 
 void launch_begins() {

@@ -16,6 +16,7 @@ struct Timeline {
 };
 extern Timeline timeline;
 
+inline bool has_unordered_work() { return timeline.settled_below < timeline.work_start; }
 inline u32 epoch_of(const Thread& t) { return std::max(t.epoch, t.home().barrier_epoch); }
 
 void work_begins(const Work& work);

@@ -4,14 +4,11 @@
 #include <cstring>
 
 #include "checks/findings.h"
+#include "checks/summaries.h"
 #include "checks/twins.h"
 
 namespace kb::races {
 namespace {
-
-inline Record* record_at(u64 address, u32 plane) {
-  return reinterpret_cast<Record*>(kShadow + plane * kShadowPlaneSize + (address - KB_ARENA) / 4 * 8);
-}
 
 // Epoch zero with no bytes ends a word's records; with some, it is a hole in them.
 constexpr Record kHole = Record::of(0, 15, 0, 0, 0);
@@ -32,8 +29,9 @@ messages::Access describe(Record earlier) {
   if (work.kernel < 0) return access;
   access.kernel = work.kernel;
   access.site = earlier.site();
+  if (earlier.epoch() <= order::timeline.work_start) return access;
   access.thread = earlier.thread();
-  if (earlier.epoch() > order::timeline.work_start) access.block = order::block_at(earlier.epoch());
+  access.block = order::block_at(earlier.epoch());
   return access;
 }
 
@@ -215,6 +213,7 @@ std::optional<messages::Access> rival_writer(const Thread& t, u64 address) {
 // CUDA C++ Programming Guide, "Memory Fence Functions" and "Atomic Functions": a kernel's volatile accesses,
 // and its atomics at system scope, are meant to meet the host's.
 Rival rival_of_host(u64 work, u64 address, bool host_writes) {
+  summaries::record_all();
   Rival worst = Rival::none;
   for (u32 plane = 0; plane < kShadowPlanes; plane++) {
     Record record = *record_at(address, plane);

@@ -22,6 +22,10 @@ struct Record {
   bool is_block_atomic() const { return kind() >= KB_BLOCK_READ; }
 };
 
+inline Record* record_at(u64 address, u32 plane) {
+  return reinterpret_cast<Record*>(kShadow + plane * kShadowPlaneSize + (address - KB_ARENA) / 4 * 8);
+}
+
 // The rule, for two unordered accesses. A volatile store may be a flag, which kbisect tells from what the
 // other side does with the value.
 inline bool conflict(Record a, Record b, bool same_block) {

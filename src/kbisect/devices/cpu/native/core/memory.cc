@@ -96,6 +96,8 @@ void reserve_arena() { heap(); }
 
 void* reserve(u64 size) { return map_at(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE); }
 
+void make_junk(u64 size) { heap().junk_up_to(size + kPage); }
+
 void fill_with_junk(u8* bytes, u64 size, u64 salt) {
   u64 start = salt % 509 * 8;
   for (u64 done = 0, part; done < size; done += part) {

@@ -73,6 +73,7 @@ void keep_after_reset(u64 address);
 void release_for_reset();
 u64 free_memory();
 void fill_with_junk(u8* bytes, u64 size, u64 salt);
+void make_junk(u64 size);  // After this, several threads may fill that much at once.
 void forget_shadow();
 
 const Allocation* allocation_holding(u64 address, u64 length);  // Live ones only.

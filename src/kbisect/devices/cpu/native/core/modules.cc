@@ -75,7 +75,8 @@ Kernel* Module::kernel(const std::string& name) {
   auto found = ask(messages::FindKernel{.module = *id_, .name = name}).kernel;
   if (!found) return nullptr;
   Kernel& kernel = kernels_[name];
-  static_cast<messages::Kernel&>(kernel) = *found;
+  static_cast<messages::Kernel&>(kernel) = std::move(*found);
+  kernel.name = name;
   if (kernel.static_shared > 48 << 10) refuse(name + " declares more than CUDA's 48 KB of shared memory");
   kernel.max_dynamic_shared = (48 << 10) - kernel.static_shared;
   for (u64 number : kernel.variable_numbers) kernel.variables.push_back(variables_[number].address);

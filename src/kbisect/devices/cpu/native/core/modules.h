@@ -21,6 +21,7 @@ struct ScalarForm {
 struct Kernel : messages::Kernel {
   void need_scalar_form() const;  // It is compiled only then.
   mutable ScalarForm scalar = {};
+  std::string name;
   std::vector<u64> variables;
   u32 max_dynamic_shared;
   int carveout = -1;  // Only a hint, which can be read back.

@@ -7,6 +7,7 @@
 
 #include "checks/checks.h"
 #include "executor/grid.h"
+#include "warps/attempt.h"
 
 // swapcontext() makes a system call; a launch switches tens of millions of times.
 extern "C" void kb_switch(void** save, void* resume);
@@ -262,6 +263,7 @@ void run_grid(const Kernel& kernel, const Shape& shape, const std::string& param
   scheduler->highest = scheduler->taken_early = grid.block_count;
   if (grid.checking) checks::launch_begins();
   snapshot::launch_begins(kernel, shape, parameters, work.id);
+  if (warps::attempt()) return;
 
   kernel.need_scalar_form();
   u32 host_control = _mm_getcsr();
