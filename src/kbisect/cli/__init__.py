@@ -3,6 +3,7 @@
 Help and completion load them all, so each imports what does its work only when it runs.
 """
 
+import gc
 import importlib
 import signal
 import sys
@@ -42,6 +43,7 @@ def kbisect(context: click.Context) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # at the usual 700, collecting takes a fifth of the imports' time
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     guard_streams()
@@ -49,4 +51,5 @@ def main() -> None:
         status = kbisect.main(prog_name="kbisect", standalone_mode=False)
     except (Exception, KeyboardInterrupt) as error:
         status = complain(error)
+    gc.freeze()  # so that the exit does not walk through it all
     sys.exit(status)

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterable
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from itertools import groupby, starmap
 
 from kbisect.model import Definition, Frame, Kernel, Stack
@@ -42,21 +43,34 @@ class Symbolizer:
         for binary, group in groupby(
             sorted(set(addresses) - self._known.keys()), key=lambda address: address[0]
         ):
-            offsets = [offset for _, offset in group]
-            listing = tools.attempt(
-                ["addr2line", "-afiC", "-e", binary], stdin="\n".join(map(hex, offsets))
-            ).stdout
-            _, *parts = re.split(r"^(0x[0-9a-f]{16})\n", listing, flags=re.M)
-            entries = {
-                int(address, 16): entry for address, entry in zip(parts[::2], parts[1::2], strict=True)
-            }
-            for offset in offsets:
-                frames = _FRAME.findall(entries.get(offset, ""))
-                self._known[binary, offset] = tuple(starmap(_frame, frames))
+            offsets, known = [offset for _, offset in group], _known_in(binary, _version_of(binary))
+            if new := [each for each in offsets if each not in known]:
+                known |= _look_up(binary, new)
+            self._known |= {(binary, each): known.get(each, ()) for each in offsets}
 
     def stack(self, addresses: list[Address]) -> Stack:
         self.learn(addresses)
         return tuple(frame for address in addresses for frame in self._known[address])
+
+
+def _version_of(binary: str) -> tuple[int, ...]:
+    with suppress(OSError):
+        status = os.stat(binary)
+        return status.st_ino, status.st_size, status.st_ctime_ns
+    return ()
+
+
+@lru_cache(maxsize=256)
+def _known_in(binary: str, version: tuple[int, ...]) -> dict[int, Stack]:
+    """Shared by all runs of it."""
+    return {}
+
+
+def _look_up(binary: str, offsets: list[int]) -> dict[int, Stack]:
+    listing = tools.attempt(["addr2line", "-afiC", "-e", binary], stdin="\n".join(map(hex, offsets))).stdout
+    _, *parts = re.split(r"^(0x[0-9a-f]{16})\n", listing, flags=re.M)
+    entries = zip(parts[::2], parts[1::2], strict=True)
+    return {int(address, 16): tuple(starmap(_frame, _FRAME.findall(entry))) for address, entry in entries}
 
 
 def _frame(function: str, file: str, line: str) -> Frame:

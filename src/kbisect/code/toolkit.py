@@ -43,13 +43,14 @@ class Toolkit:
 
 @cache
 def _is_under(path: str, folders: tuple[str, ...]) -> bool:
-    spellings = (Path(os.path.normpath(path)), Path(path).resolve())
+    starts = tuple(f"{folder}/" for folder in folders)
     is_installed = "/site-packages/" in path or "/dist-packages/" in path
     return (
         is_installed
         or not os.path.isabs(path)
-        or any(each.is_relative_to(folder) for each in spellings for folder in folders)
-        or any(map(_is_of_a_toolkit, spellings[1].parents))
+        or os.path.normpath(path).startswith(starts)
+        or (real := os.path.realpath(path)).startswith(starts)
+        or any(map(_is_of_a_toolkit, Path(real).parents))
     )
 
 

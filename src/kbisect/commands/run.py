@@ -28,6 +28,7 @@ def run(
     library = Library(settings.directory, settings.patches)
     try:
         with open_engine(tests, settings, progress, library) as (engine, builder):
+            builder.expect_failures()
             reports = investigate(engine, engine.build(Variant()), tests, watcher=watcher)
             reports = with_patches_saved(reports, folder, settings.apply)
             fix = next((each.fix for each in reports if each.fix), None)

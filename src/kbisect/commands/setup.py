@@ -11,10 +11,12 @@ from kbisect.commands.doctor.machine import rejected_compiler
 from kbisect.commands.doctor.staleness import other_flags
 from kbisect.devices.choice import choose_devices
 from kbisect.engine.core import Engine
+from kbisect.engine.foresight import Foresight
 from kbisect.engine.interfaces import Progress, Workspace, here
 from kbisect.harness.choice import harness_of, run_time_toolkit
 from kbisect.model import Cause, Remark, Test
 from kbisect.repair.library import Library
+from kbisect.support.errands import room_for
 from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.support.settings import Settings
 from kbisect.workspace.builds.builder import TreeBuilder
@@ -37,7 +39,9 @@ def open_engine(
         if extensions := builder.extensions:
             offers.enter_context(extensions.on_offer(device.card.architecture if device.card else None))
             workspace = Attended(tree, extensions.desk, settings.timeout, extensions.forget)
-        plain = Engine(device, harness_of, builder, workspace, library, settings, progress, site)
+        offers.callback(builder.call_off)
+        parts = device, harness_of, builder, workspace, library
+        plain = Engine(*parts, settings, progress, site, foresight=Foresight(room_for))
         screening = replace(plain, device=screen, site=here) if screen else None
         try:
             yield replace(plain, obstacle_to=partial(_obstacle_to, plain, builder), screen=screening), builder

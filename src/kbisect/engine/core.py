@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+from kbisect.engine.foresight import Foresight, Job
 from kbisect.engine.interfaces import (
     Artifact,
     Builder,
@@ -50,6 +51,7 @@ class Engine:
     site: Site = here
     obstacle_to: Callable[[Test], Remark | None] = lambda _: None
     screen: Engine | None = None  # for a device that sees more, and tries patches first
+    foresight: Foresight = field(default_factory=Foresight)
 
     def can(self, capability: Capability) -> bool:
         return capability in self.device.capabilities
@@ -69,8 +71,23 @@ class Engine:
         self, artifact: Artifact, test: Test, conditions: Conditions, count: int
     ) -> Generator[Observation, None, None]:
         """Close it to call off the runs that are not needed."""
-        task = partial(self.harness_of(test).run, test, conditions, self._context(artifact))
-        return self._steadily(task, count)
+        return self._runs(self.harness_of(test).run, test, conditions, self._context(artifact), count)
+
+    def expecting_passes(
+        self, artifact: Artifact, runs: Iterable[tuple[Test, Conditions]]
+    ) -> AbstractContextManager[None]:
+        """These may be observed within it. A failure counts only once it is seen in a run that was alone."""
+        tasks = [(self.harness_of(test).run, test, test, conditions) for test, conditions in runs]
+        return self._foreseeing(artifact, tasks, lambda run: not run.failed)
+
+    def expecting_catches(
+        self, artifact: Artifact, plan: Plan, options: Iterable[Conditions], failure: Failure
+    ) -> AbstractContextManager[None]:
+        """These may be caught within it, with this failure or none."""
+        tasks = [(self.harness_of(plan.test).catch, plan.test, plan, each) for each in options]
+        return self._foreseeing(
+            artifact, tasks, lambda caught: not caught.failure or caught.failure.identity == failure.identity
+        )
 
     def capture(
         self, artifact: Artifact, run: Observation, options: Sequence[Conditions] = (), attempts: int = 1
@@ -118,9 +135,33 @@ class Engine:
         code = artifact.device_code if self.can(Capability.DEVICE_CODE) else None
         return Context(self.device, artifact.toolkit, self.settings.timeout, self.workspace.scratch, code)
 
+    def _foreseeing(
+        self,
+        artifact: Artifact,
+        tasks: Sequence[tuple[Callable[..., T], Test, Test | Plan, Conditions]],
+        is_expected: Callable[[T], bool],
+    ) -> AbstractContextManager[None]:
+        if not self.can(Capability.SCHEDULES) or len(tasks) < 2:
+            return nullcontext()
+        shared = replace(context := self._context(artifact), in_company=True)
+        return self.foresight.of(
+            [
+                Job(test, (what, conditions, context), partial(run, what, conditions, shared), is_expected)
+                for run, test, what, conditions in tasks
+            ]
+        )
+
+    def _runs(
+        self, run: Callable[..., T], what: Test | Plan, conditions: Conditions, context: Context, count: int
+    ) -> Generator[T, None, None]:
+        task: Callable[[], T] = partial(run, what, conditions, context)
+        if self.can(Capability.SCHEDULES):
+            task = partial(self.foresight.take, (what, conditions, context), task)
+        return self._steadily(task, count)
+
     def _until_it_stops(self, artifact: Artifact, plan: Plan, conditions: Conditions, count: int) -> Capture:
-        task = partial(self.harness_of(plan.test).catch, plan, conditions, self._context(artifact))
-        with closing(self._steadily(task, count)) as captures:
+        catch = self.harness_of(plan.test).catch
+        with closing(self._runs(catch, plan, conditions, self._context(artifact), count)) as captures:
             for caught in captures:
                 if caught.failure:
                     break
@@ -153,9 +194,13 @@ class Engine:
             while batch:
                 batch.pop().close()
 
+        def discard() -> None:
+            call_off()
+            self.foresight.drop()
+
         try:
             while count:
-                yield self.workspace.steadily(following, call_off)
+                yield self.workspace.steadily(following, discard)
                 count -= 1
         finally:
             call_off()

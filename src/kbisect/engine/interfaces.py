@@ -112,6 +112,7 @@ class Context:
     timeout: float
     scratch: Path  # which that node can reach
     code: DeviceCode | None = None
+    in_company: bool = False  # of other runs, so that it may raise MustRunAlone
 
     def attend(self, conditions: Conditions) -> AbstractContextManager[Session]:
         return self.device.attend(conditions, self.toolkit, self.code)

@@ -1,6 +1,6 @@
 """Runs a test until it shows what it has to show, and catches its failure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -60,27 +60,42 @@ def reproduce(
     engine: Engine, artifact: Artifact, test: Test, done: Observation | None = None
 ) -> tuple[Observation, ...]:
     """Goes through the schedules until the test fails."""
-    runs = [done] if done else []
-    for conditions in _schedules(engine, runs):
+    runs, asked = ([done], [done.conditions]) if done else ([], [])
+
+    def go_through(schedules: Iterable[Conditions]) -> None:
         if runs and (runs[-1].failed or runs[0].why_unchecked):
-            break
-        if not done or conditions != done.conditions:
-            with engine.progress.step(f"Running {test.name}, {conditions.order} order"):
-                runs.append(engine.observe(artifact, test, conditions))
+            return
+        asked.extend(wanted := [each for each in dict.fromkeys(schedules) if each not in asked])
+        with engine.expecting_passes(artifact, ((test, each) for each in wanted)):
+            for conditions in wanted:
+                with engine.progress.step(f"Running {test.name}, {conditions.order} order"):
+                    runs.append(engine.observe(artifact, test, conditions))
+                if runs[-1].failed or runs[0].why_unchecked:
+                    return
+
+    go_through(usual_schedules(engine)[:1])  # most failures show at once
+    go_through(usual_schedules(engine))
+    go_through(_for_streams(engine, runs))
+    go_through(_for_races(engine, runs))
     for run in runs:
         for launch in run.trace.launches[:1]:
             launch.stack()  # looks up all, before a rebuild moves them
     return tuple(runs)
 
 
-def _schedules(engine: Engine, runs: Sequence[Observation]) -> Iterator[Conditions]:
-    """Looks at `runs` as they come: the rarer schedules are tried only where they can matter."""
-    base = Conditions(seed=engine.settings.seed)
-    for name in dict.fromkeys((engine.settings.schedule or "ascending", "ascending", "descending", "random")):
-        yield replace(base, schedule=name)
+def usual_schedules(engine: Engine) -> list[Conditions]:
+    names = dict.fromkeys((engine.settings.schedule or "ascending", "ascending", "descending", "random"))
+    return [Conditions(name, engine.settings.seed) for name in names]
+
+
+def _for_streams(engine: Engine, runs: Sequence[Observation]) -> Iterator[Conditions]:
     can_lag = any(launch.stream or launch.kind == "callback" for launch in runs[0].trace.launches)
     if can_lag or any(hazard.cause == Cause.STREAM for run in runs for hazard in run.trace.hazards):
-        yield replace(base, schedule="deferred")
+        yield Conditions("deferred", engine.settings.seed)
+
+
+def _for_races(engine: Engine, runs: Sequence[Observation]) -> Iterator[Conditions]:
+    base = Conditions(seed=engine.settings.seed)
     if any(hazard.cause == Cause.RACE for run in runs for hazard in run.trace.faults):
         yield replace(base, schedule="lockstep")
     ascending = [run for run in runs if run.conditions.schedule == "ascending"]

@@ -1,9 +1,10 @@
 """One patch for all the tests, on one device: searched for, cut down, and confirmed by a real rebuild."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 
 from kbisect.engine.case import Case
 from kbisect.engine.core import Engine
@@ -11,6 +12,7 @@ from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.judge import Kernels, Survey, left_in
 from kbisect.engine.meaning import changed_print
 from kbisect.engine.minimise import minimise
+from kbisect.engine.observe import usual_schedules
 from kbisect.engine.search import Search
 from kbisect.engine.steps import Steps, files_of, kernels_of, only, patch_of, variant_of
 from kbisect.model import (
@@ -165,16 +167,18 @@ def _confirm(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps
     try:
         artifact = engine.build(variant, whole=True)
         # A test that still fails may launch another instance of a patched kernel.
-        for case in (each for each in cases if each.must_pass or _shows_hazards_of(kernels, each)):
-            result.surveys.append(survey := case.judge.survey(artifact, kernels))
-            if case.must_pass and survey.failed:
-                return refuted(Outcome.BROKE, survey.failed)
-            if _is_bystander(case, steps) and (change := changed_print(case.finding.runs, survey.runs)):
-                return refuted(Outcome.BROKE, change)
-            if left := left_in(kernels, survey.hazards) or _left_on_the_screen(case, variant, kernels):
-                return replace(
-                    refuted(Outcome.STILL_HAZARDOUS, left), unsafe=case if case.must_pass else None
-                )
+        concerned = [each for each in cases if each.must_pass or _shows_hazards_of(kernels, each)]
+        with _surveying(engine, artifact, concerned):
+            for case in concerned:
+                result.surveys.append(survey := case.judge.survey(artifact, kernels))
+                if case.must_pass and survey.failed:
+                    return refuted(Outcome.BROKE, survey.failed)
+                if _is_bystander(case, steps) and (change := changed_print(case.finding.runs, survey.runs)):
+                    return refuted(Outcome.BROKE, change)
+                if left := left_in(kernels, survey.hazards) or _left_on_the_screen(case, variant, kernels):
+                    return replace(
+                        refuted(Outcome.STILL_HAZARDOUS, left), unsafe=case if case.must_pass else None
+                    )
     except DoesNotCompile as error:
         return refuted(Outcome.BUILD_FAILED, first_error(str(error)))
     except CannotRun as error:
@@ -182,6 +186,11 @@ def _confirm(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps
     except Obstacle as obstacle:
         return replace(refuted(Outcome.INCONCLUSIVE, obstacle.remark.summary), obstacle=obstacle.remark)
     return result
+
+
+def _surveying(engine: Engine, artifact: Artifact, cases: Sequence[Case]) -> AbstractContextManager[None]:
+    tests = (case.finding.test for case in cases if case.must_pass)
+    return engine.expecting_passes(artifact, product(tests, usual_schedules(engine)))
 
 
 def _is_bystander(case: Case, steps: Steps) -> bool:

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from kbisect.engine.interfaces import Context, Session
+from kbisect.harness import company
 from kbisect.harness.account import AGENT, Account, agent_environment, obstacle_in, read_account
 from kbisect.harness.criteria import Ruling, ruling_on
 from kbisect.harness.forks import NeedsColdStart, forked
@@ -52,6 +53,8 @@ def run_to_the_end(test: Test, conditions: Conditions, context: Context) -> Run:
 @contextmanager
 def prepared(test: Test, context: Context) -> Iterator[None]:
     """Each run gets its fixtures afresh, since it may use up what they make."""
+    if context.in_company:
+        company.require_sociable(test)
     ctest, name, plain = test.ctest, test.ctest.name or test.name, Conditions(checking=False)
     if ctest.problem:
         raise Unprepared(f"ctest cannot start {name}: {ctest.problem}")
@@ -91,8 +94,7 @@ def _run(test: Test, conditions: Conditions, context: Context, survivors: ExitSt
                 _started(command, test.directory, environment, log)
             )
             while process.poll() is None and time.monotonic() - session.overhead < start + context.timeout:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(0.2)
+                children.wait_for(process, 0.2)
             status, seconds = process.returncode, time.monotonic() - start
         trace, printed, account = session.trace(), log.read(), read_account(session.folder)
         # How long kernels take on the CPU, or with blocking launches, says nothing of the test.
@@ -156,8 +158,12 @@ def attended(
     """The agent goes along with any test, since a script may start Python."""
     criteria, inherited = test.ctest.criteria, test.environment_over(os.environ)
     patterns = (*criteria.passes_on, *criteria.fails_on, *criteria.skips_on)
-    with context.attend(conditions) as session, collecting(patterns) as log:
-        ours = (session.environment, agent_environment(session.folder), _line_buffering())
+    with (
+        context.attend(conditions) as session,
+        collecting(patterns) as log,
+        company.guarded(session.folder, context.in_company) as guard,
+    ):
+        ours = (session.environment, guard, agent_environment(session.folder), _line_buffering())
         layers = (*ours, inherited)
         environment = {name: value for layer in layers[::-1] for name, value in layer.items()}
         environment["LD_PRELOAD"] = " ".join(

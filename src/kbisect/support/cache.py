@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -34,6 +35,7 @@ _OUR_NAME = re.compile(
 )
 # These are folders, whose files are of use only together.
 _BUNDLES = (f"triton/{'[A-Z2-7]' * 52}", "inductor/kbisect")
+_making: dict[Path, threading.Lock] = {}  # so that runs side by side make a file once
 
 
 class Entry(NamedTuple):
@@ -66,11 +68,13 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
     if path.exists():
         keep(path)
         return path
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=path.parent) as scratch:
-        draft = Path(scratch) / path.name
-        make(draft)
-        draft.replace(path)
+    with _making.setdefault(path, threading.Lock()):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=path.parent) as scratch:
+                draft = Path(scratch) / path.name
+                make(draft)
+                draft.replace(path)
     return path
 
 

@@ -1,12 +1,14 @@
 """The processes that kbisect starts. None may outlive it: a compiler could finish a patched object."""
 
 import os
+import select
 import signal
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -36,6 +38,57 @@ class Child(Protocol):
     def wait(self, timeout: float) -> object: ...
 
     def terminate(self) -> None: ...
+
+
+class CalledOff(BaseException):
+    pass
+
+
+class Crew:
+    """The processes of one thread's work, which another thread can end."""
+
+    current = ContextVar["Crew | None"]("crew", default=None)
+
+    def __init__(self) -> None:
+        self._leaders: set[int] = set()
+        self._is_disbanded = False
+
+    @contextmanager
+    def at_work(self) -> Iterator[None]:
+        self.current.set(self)
+        self._check()
+        yield
+
+    @contextmanager
+    def including(self, leader: int) -> Iterator[None]:
+        self._leaders.add(leader)
+        try:
+            self._check()
+            yield
+            self._check()  # what a killed process gave must not be kept
+        finally:
+            self._leaders.discard(leader)
+
+    def disband(self) -> None:
+        self._is_disbanded = True
+        for leader in list(self._leaders):
+            kill_group(leader)
+
+    def _check(self) -> None:
+        if self._is_disbanded:
+            raise CalledOff
+
+
+def wait_for(process: Child, seconds: float) -> None:
+    """At most so long. Popen's own wait looks ever more rarely, which can double a short run."""
+    if isinstance(process, subprocess.Popen) and process.returncode is None:
+        with suppress(OSError, AttributeError):  # before Linux 5.3
+            with open(os.pidfd_open(process.pid), "rb", buffering=0) as ending:
+                (poll := select.poll()).register(ending, select.POLLIN)
+                poll.poll(1000 * seconds)
+            return
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
 
 
 def kill_group(leader: int) -> None:
@@ -141,7 +194,8 @@ def _catchable() -> Sequence[signal.Signals]:
 def tracked(leader: int) -> Iterator[None]:
     """An exception ends the process group, and what that has started."""
     try:
-        yield
+        with crew.including(leader) if (crew := Crew.current.get()) else nullcontext():
+            yield
     except BaseException:
         with uninterrupted():
             _stop(lambda each: each.group == leader)

@@ -37,3 +37,7 @@ class Obstacle(CannotJudge):
 
     def __str__(self) -> str:
         return f"{self.remark.summary} {self.remark.remedy}"
+
+
+class MustRunAlone(Exception):
+    """A test that ran beside others was about to do something that they could notice, and was ended."""

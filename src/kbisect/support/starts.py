@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from kbisect.support import cache, tools
+from kbisect.support import preloads
 from kbisect.support.shell import variables_of
 
 _RECORDER = Path(__file__).with_suffix(".c")
@@ -22,12 +22,8 @@ class Start(NamedTuple):
 
 def starts_during(run: Callable[[dict[str, str]], object]) -> list[Start]:
     """In order. `run` must add the variables that it is given to the environment."""
-    recorder = cache.cached(
-        f"runtime/starts-{cache.digest(_RECORDER.read_bytes())}.so",
-        lambda out: tools.output_of(["gcc", "-shared", "-fPIC", "-Wall", "-Wextra", _RECORDER, "-o", out]),
-    )
     with tempfile.TemporaryDirectory(prefix="kbisect-") as scratch:
-        (link := Path(scratch) / "starts.so").symlink_to(recorder)
+        link = preloads.linked_into(Path(scratch), _RECORDER)
         (folder := Path(scratch) / "starts").mkdir()
         run({"LD_PRELOAD": str(link), "KBISECT_STARTS": str(folder)})
         # A child that was killed, or that lives on, may not have finished its note.

@@ -82,6 +82,15 @@ class Tree:
         """
         self._vigil.watch(map(Path.resolve, sources), is_generated, targets)
 
+    @property
+    def watched(self) -> dict[Path, str]:
+        """With the digest of what each holds."""
+        return self._vigil.digests
+
+    @property
+    def touched(self) -> set[Path]:
+        return set(self._journal.touched)
+
     def steadily(self, work: Callable[[], T], discard: Callable[[], object] = lambda: None) -> T:
         """The work is discarded, and done again, if anybody wrote a source between its start and its end."""
         self._check_interrupt()

@@ -39,6 +39,10 @@ class Vigil:
         self.expect({file: read_entry(file) for file in set(files) - self._digests.keys()})
         self._is_generated, self._targets = is_generated, targets
 
+    @property
+    def digests(self) -> dict[Path, str]:
+        return dict(self._digests)
+
     def forget(self) -> None:
         self._digests, self._stamps, self.remade = {}, {}, {}
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -61,12 +62,20 @@ class Lab:
 
     def run(self, **changes: Any) -> Capture | None:
         """Nothing if the run gave no result."""
-        if (conditions := replace(self.control.conditions, checking=False, **changes)) not in self._results:
+        if (conditions := self._conditions(changes)) not in self._results:
             try:
                 self._results[conditions] = self._engine.catch(self._artifact, self._plan, conditions)
             except CannotRun:
                 self._results[conditions] = None
         return self._results[conditions]
+
+    def expecting(self, *changes: Mapping[str, Any]) -> AbstractContextManager[None]:
+        """Experiments that are likely to be run within it, and so can start on idle cores."""
+        options = dict.fromkeys(each for each in map(self._conditions, changes) if each not in self._results)
+        return self._engine.expecting_catches(self._artifact, self._plan, options, self.failure)
+
+    def _conditions(self, changes: Mapping[str, Any]) -> Conditions:
+        return replace(self.control.conditions, checking=False, **changes)
 
     def effect(self, **changes: Any) -> Effect:
         if not (result := self.run(**changes)):
@@ -155,7 +164,9 @@ class Lab:
         downloads = [launch for launch in self.nearby if launch.kind == "download" and launch.reads]
         if 0 < self.failure.copies <= len(downloads):
             return [(launch, Effect.MOVES) for launch in downloads[-self.failure.copies :]]
-        return [(launch, self.effect(disturbed_copy=launch.number)) for launch in downloads[-_MAX_DOWNLOADS:]]
+        latest = downloads[-_MAX_DOWNLOADS:]
+        with self.expecting(*({"disturbed_copy": each.number} for each in latest)):
+            return [(launch, self.effect(disturbed_copy=launch.number)) for launch in latest]
 
     @property
     def is_sighted(self) -> bool:

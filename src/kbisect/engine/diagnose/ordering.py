@@ -53,10 +53,14 @@ def _within_kernels(lab: Lab, hazards: Sequence[Hazard]) -> _Reasons:
     kernels = list(dict.fromkeys(each.kernel.definition for each in hazards if each.kernel))
     if len(kernels) == 1 and lab.is_mid_repair:  # the trial that follows is as good an experiment
         return {kernels[0]: Link.ONLY_HAZARD}
-    if not kernels or not lab.is_repeatable:
-        return dict.fromkeys(kernels, Link.UNREPEATABLE)
+    if not kernels:
+        return {}
     reasons: _Reasons = {}
     schedules = [each for each in _SCHEDULES if each != lab.control.conditions.schedule]
+    with lab.expecting({}, {"kernel_schedules": dict.fromkeys(kernels, schedules[0])}):
+        if not lab.is_repeatable:
+            return dict.fromkeys(kernels, Link.UNREPEATABLE)
+        lab.in_order(kernels, schedules[0])
     for schedule in schedules:
         for kernel in _halve(lab, [each for each in kernels if each not in reasons], schedule):
             reasons[kernel] = lab.in_order([kernel], schedule)
@@ -86,7 +90,11 @@ def _halve(lab: Lab, kernels: list[Definition], schedule: str) -> Iterator[Defin
     if not kernels or (effect := lab.in_order(kernels, schedule).effect) is Effect.NONE:
         return
     if len(kernels) > 1:
-        yield from _halve(lab, kernels[: len(kernels) // 2], schedule)
-        yield from _halve(lab, kernels[len(kernels) // 2 :], schedule)
+        halves = kernels[: len(kernels) // 2], kernels[len(kernels) // 2 :]
+        with lab.expecting(*({"kernel_schedules": dict.fromkeys(each, schedule)} for each in halves)):
+            for half in halves:
+                lab.in_order(half, schedule)
+        for half in halves:
+            yield from _halve(lab, half, schedule)
     elif effect is Effect.MOVES:
         yield kernels[0]

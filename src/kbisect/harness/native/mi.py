@@ -23,6 +23,8 @@ _START = (
     *("-nx", "-q", "--interpreter=mi2", "-iex", "set debuginfod enabled off", "-iex", "set auto-load off"),
     # Unpacking the system's debug information takes half of a session, and only the user's frames are read.
     *("-iex", "set debug-file-directory"),
+    # To guess it, gdb would read all of the file that holds main, which is often a whole test framework.
+    *("-iex", "set language c++"),
 )
 
 

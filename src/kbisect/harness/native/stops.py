@@ -86,6 +86,8 @@ class Debuggee:
             while True:
                 self._resume()
                 if stop := self._interpret(self.gdb.next_stop()):
+                    if stop.thread:
+                        self.gdb.console("set language auto")
                     return stop
 
     def stack(self, stop: Stop) -> Stack:

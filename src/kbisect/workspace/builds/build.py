@@ -63,11 +63,10 @@ class Build:
                 tools.require("make")
                 return rehearse(Make(self.core, self.directory, _environment()), self.seconds, edited)
             case ("ninja", *_):
-                cut = 3 if self.core[1:2] == ("-f",) else 1
-                listing = [*self.core[:cut], "-t", "commands", *self.core[cut:]]
+                listing = [*self._ninja, "-t", "commands", *self.core[len(self._ninja) :]]
                 text = tools.attempt(listing, self.directory, seconds=self.seconds).stdout
                 plan = plan_of(commands_in(text, self.directory))
-                return replace(plan, targets=_ninja_outputs(self.core[:cut], self.directory))
+                return replace(plan, targets=_ninja_outputs(self._ninja, self.directory))
             case ("sh", "-c", text):
                 return plan_of(commands_in(text, self.directory))
         return Plan()
@@ -103,6 +102,21 @@ class Build:
         }
         users = (named for each in self.plan.commands if not objects.isdisjoint(named := each.paths))
         return set().union(*users) & self.plan.idle_products
+
+    def stored_dependencies(self, output: Path) -> bytes | None:
+        """As a rule for make. Ninja deletes the compiler's list once it has read it."""
+        if self.core[:1] != ("ninja",):
+            return None
+        target = os.path.relpath(output, self.directory)
+        head, *lines = tools.attempt([*self._ninja, "-t", "deps", target], self.directory).stdout.split("\n")
+        names = [target, *(line.removeprefix("    ") for line in lines if line)]
+        made, *read = (re.sub(r"[ #]", r"\\\g<0>", each).replace("$", "$$") for each in names)
+        return os.fsencode(f"{made}: {' '.join(read)}\n") if head.endswith("(VALID)") else None
+
+    @property
+    def _ninja(self) -> tuple[str, ...]:
+        """Without its targets."""
+        return self.core[: 3 if self.core[1:2] == ("-f",) else 1]
 
     def make_variables(self) -> list[tuple[str, str]]:
         """Those that its makefiles set."""

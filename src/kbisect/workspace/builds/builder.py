@@ -14,17 +14,21 @@ from kbisect.code.hunks import hunks_of
 from kbisect.code.sources import Sources
 from kbisect.engine.interfaces import Artifact, Progress
 from kbisect.model import WORKING_TREE, Entry, Files, Rebuilds, Revision, Test, Variant
+from kbisect.support import errands
 from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.workspace.builds.checks import has_only_dead_asserts, own_code
 from kbisect.workspace.builds.extensions.provider import Extensions
 from kbisect.workspace.builds.project import Project
 from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, with_siblings
+from kbisect.workspace.builds.saved import SavedProducts
 from kbisect.workspace.builds.side_ptx import compile_device_code
 from kbisect.workspace.builds.toolkits import Toolkits
 from kbisect.workspace.builds.twin import Twins
 from kbisect.workspace.builds.versions import Versions, compiled_files
 from kbisect.workspace.builds.watching import watch_compilers
 from kbisect.workspace.tree import Tree
+
+_FEW_TESTS = 8  # most of a larger suite will pass
 
 
 class TreeBuilder:
@@ -36,6 +40,8 @@ class TreeBuilder:
         self._latest: Artifact | None = None
         self._code: DeviceCode | None = None  # once kernels have been compiled apart
         self._is_built = False  # the programs are those of the variant shown
+        self._last_built: Variant | None = None  # its programs are in place, though another may be shown
+        self._saved: SavedProducts | None = None
         self._holds_host_edits = False  # or their build has failed
         self._is_stale = self._has_switched = False  # the user's own build has to be put back
         self._flags = ""  # for nvcc
@@ -84,6 +90,16 @@ class TreeBuilder:
             self._build_extensions(variant)
         return self._artifact(variant, has_code=True)
 
+    def expect_failures(self) -> None:
+        """Builds the user's version, and starts on the twins of a few tests if a core is idle."""
+        self.build(Variant())
+        if len(tests := self.project.tests) <= _FEW_TESTS and errands.cores() > 1:
+            self._twins.prepare(tests, self.project.recipes)
+
+    def call_off(self) -> None:
+        """What goes on in the background."""
+        self._twins.forget()
+
     def with_lines(self, artifact: Artifact) -> Artifact | None:
         if self._flags or not self.project.builds:
             return None
@@ -92,7 +108,11 @@ class TreeBuilder:
 
     def install(self, artifact: Artifact) -> None:
         latest = self._latest
-        if not latest or latest.variant != artifact.variant or latest.is_whole < artifact.is_whole:
+        if latest and latest.variant == artifact.variant and latest.is_whole >= artifact.is_whole:
+            return
+        if artifact.variant == self._last_built and not self.extensions:
+            self._show(artifact.variant)
+        else:
             (self.build if artifact.is_whole else self.device_code)(artifact.variant)
 
     def twin(self, test: Test) -> Test | None:
@@ -106,6 +126,7 @@ class TreeBuilder:
         return [*self._put_back(keep), *(self.extensions.left_behind() if self.extensions and keep else ())]
 
     def _put_back(self, keep: Files | None) -> list[str]:
+        self.call_off()
         self.toolkits.close()
         if self._has_switched:
             return self._tree.settle(lambda: self._adopt(self._users.afresh(), "Putting the build back"))
@@ -117,8 +138,24 @@ class TreeBuilder:
             return self._tree.keep()
         self._flags = ""
         self.rebuilds.other += bool(self.project.builds)
-        title = "Rebuilding with the fix" if keep else "Putting the build back"
-        return self._tree.settle(partial(self._run_builds, title), keeps=bool(keep))
+        if keep:
+            return self._tree.settle(partial(self._run_builds, "Rebuilding with the fix"), keeps=True)
+        return self._tree.settle(self._build_from_saved)
+
+    def _build_from_saved(self) -> None:
+        title, saved, outdated = "Putting the build back", self._saved, self._tree.touched
+        self._saved = None
+        if saved:
+            saved.save(outdated)
+        if saved and (variables := saved.variables()):
+            with suppress(DoesNotCompile):
+                self._run_builds(title, variables)
+                if saved.are_current(
+                    file for unit in (self._code or DeviceCode()).units for file in unit.inputs
+                ):
+                    return
+            self._tree.touch(outdated)
+        self._run_builds(title)
 
     def _artifact(self, variant: Variant, has_code: bool) -> Artifact:
         project = self.project
@@ -145,6 +182,7 @@ class TreeBuilder:
             self._enter(variant.revision)
         if changed := self._tree.show(variant.edits):
             self._outdate([*changed, *self.project.dependents(changed, self._code)])
+            self._last_built = self._shown if self._is_built else self._last_built
             self._is_stale, self._is_built, self._latest = True, False, None
             self._twins.forget()
         self._shown = variant
@@ -153,8 +191,9 @@ class TreeBuilder:
         is_first, self._shown, self._latest = not self._shown and not self._has_switched, None, None
         if is_first and revision is WORKING_TREE:
             self._adopt(self.project, "Bringing the build up to date")
+            self._saved = SavedProducts(self.project.builds, self._tree.watched)
             return
-        self._has_switched = True
+        self._has_switched, self._saved, self._last_built = True, None, None
         if revision.toolkit:
             self.rebuilds.trials += 1
             project = self.toolkits.enter(revision.toolkit)
@@ -277,7 +316,9 @@ class TreeBuilder:
             return log
 
         self._twins.forget()
-        self._is_built, self._holds_host_edits = False, True
+        if self._saved:
+            self._saved.save(self._tree.touched)
+        self._is_built, self._holds_host_edits, self._last_built = False, True, None
         log = self._tree.steadily(run_all)
         self._is_built, self._to_discard = True, set()
         self._holds_host_edits = bool(self._shown and self._touches_host(self._shown))

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -25,6 +25,7 @@ COMPILES_ONLY = r"-c|--compile|-dc|--device-c"
 class Recipe:
     directory: Path
     words: tuple[str, ...]
+    arguments: tuple[str, ...] = field(default=(), compare=False)  # as given, with response files unread
 
     @property
     def is_nvcc(self) -> bool:
@@ -40,6 +41,13 @@ class Recipe:
             if flag in ("-o", "--output-file"):
                 return self.path(value)
         return self.path("a.out" if self.links else self.sources[0].stem + ".o") if self.sources else None
+
+    @property
+    def dependency_file(self) -> Path | None:
+        """In which it lists the files that it reads."""
+        if named := re.search(r"\0(?:-MF|--dependency-output)[\0=]?([^\0]+)", "\0".join(self.words)):
+            return self.path(named[1])
+        return self.output.with_suffix(".d") if self.output and self.has(_LISTS_DEPENDENCIES) else None
 
     @cached_property
     def sources(self) -> list[Path]:
@@ -76,14 +84,23 @@ class Recipe:
 
 def recipes_of(commands: Iterable[Command]) -> list[Recipe]:
     recipes = []
+    for command in with_link_scripts(commands):
+        directory, words = command.directory, command.words
+        if is_compiler(words[0]) and command.is_literal:
+            compiler = str(directory / words[0]) if "/" in words[0] else words[0]
+            expanded = _expand_response_files(words[1:], directory)
+            recipes.append(Recipe(directory, (compiler, *expanded), words[1:]))
+    return list(dict.fromkeys(recipes))
+
+
+def with_link_scripts(commands: Iterable[Command]) -> Iterator[Command]:
+    """CMake keeps the commands that link in files of their own."""
     for command in commands:
         directory, words = command.directory, command.words
         if words[1:3] == ("-E", "cmake_link_script") and (script := directory / words[3]).is_file():
-            recipes += recipes_of(commands_in(script.read_text(errors="surrogateescape"), directory))
-        elif is_compiler(words[0]) and command.is_literal:
-            compiler = str(directory / words[0]) if "/" in words[0] else words[0]
-            recipes.append(Recipe(directory, (compiler, *_expand_response_files(words[1:], directory))))
-    return list(dict.fromkeys(recipes))
+            yield from commands_in(script.read_text(errors="surrogateescape"), directory)
+        else:
+            yield command
 
 
 def is_compiler(program: str) -> bool:

@@ -39,11 +39,14 @@ def compile_cached(
     listing.parent.mkdir(parents=True, exist_ok=True)
     draft = listing.with_name(f"{key}-{os.getpid()}-{threading.get_ident()}{suffix}")
     start = time.time_ns()
-    done = run_compiler([*command, "-MD", "-MF", draft.with_suffix(".d"), "-o", draft], directory, seconds)
-    if done.returncode:
+    try:
+        outputs = ("-MD", "-MF", str(draft.with_suffix(".d")), "-o", str(draft))
+        if (done := run_compiler([*command, *outputs], directory, seconds)).returncode:
+            raise DoesNotCompile(tools.telling_lines(done.stdout + done.stderr))
+    except BaseException:
         for each in (draft, draft.with_suffix(".d")):
             each.unlink(missing_ok=True)
-        raise DoesNotCompile(tools.telling_lines(done.stdout + done.stderr))
+        raise
     draft.with_suffix(".d").replace(listing)
     output, inputs = _by_content(listing, directory, suffix)
     if any(each.exists() and start < each.stat().st_ctime_ns <= time.time_ns() for each in inputs):

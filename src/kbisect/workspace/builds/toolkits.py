@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
 from kbisect.support import cache, tools
+from kbisect.support.environment import with_variables
 from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.workspace.builds.build import Build
 from kbisect.workspace.builds.project import Project
@@ -89,7 +89,7 @@ def _variables(home: Path) -> Iterator[None]:
         "PATH": leading("PATH", home / "bin"),
         "LD_LIBRARY_PATH": leading("LD_LIBRARY_PATH", home / "lib64"),
     }
-    with patch.dict(os.environ, settings):
+    with with_variables(settings):
         yield
 
 

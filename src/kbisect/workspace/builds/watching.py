@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from kbisect.support import preloads
 from kbisect.support.shell import LAUNCHERS, Command
 from kbisect.support.starts import Start, starts_during
 from kbisect.workspace.builds.recipes import Recipe, is_compiler, recipes_of
@@ -14,17 +15,11 @@ from kbisect.workspace.builds.recipes import Recipe, is_compiler, recipes_of
 def watch_compilers(build: Callable[[Mapping[str, str]], object]) -> list[Recipe]:
     """Those that can be run again. `build` must add the variables that it is given to the environment."""
     first: dict[Path | None, Recipe] = {}  # a compiler cache or a wrapper starts the compiler once more
-    starts = starts_during(lambda ours: build(_added_to_the_users(ours)))
+    starts = starts_during(lambda ours: build(ours | preloads.for_a_build(ours["LD_PRELOAD"])))
     for recipe in recipes_of(command for start in starts for command in _compiler_in(start)):
         if recipe.directory.is_dir() and all(map(Path.is_file, recipe.sources)):
             first.setdefault(recipe.output, recipe)
     return list(first.values())
-
-
-def _added_to_the_users(ours: Mapping[str, str]) -> dict[str, str]:
-    # A program that is built with AddressSanitizer refuses to start behind a preloaded library.
-    lists = {"LD_PRELOAD": ours["LD_PRELOAD"], "ASAN_OPTIONS": "verify_asan_link_order=0"}
-    return {**ours, **{name: f"{os.environ.get(name, '')}:{lists[name]}".lstrip(":") for name in lists}}
 
 
 def _compiler_in(start: Start) -> Iterator[Command]:

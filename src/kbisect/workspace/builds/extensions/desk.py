@@ -4,17 +4,16 @@ They talk through files, since the test may run on another node. The agent's des
 """
 
 import json
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import msgspec
 
 from kbisect.engine.interfaces import T, Workspace
+from kbisect.support.environment import with_variables
 from kbisect.support.errors import CannotJudge
 
 _POLL_SECONDS = 0.02
@@ -57,7 +56,7 @@ class Desk:
         (self._folder / "terms.json").write_text(json.dumps(terms))
         threading.Thread(target=self._serve, daemon=True).start()
         try:
-            with patch.dict(os.environ, KBISECT_EXTENSIONS=str(self._folder)):
+            with with_variables({"KBISECT_EXTENSIONS": str(self._folder)}):
                 yield
         finally:
             self._closed.set()
