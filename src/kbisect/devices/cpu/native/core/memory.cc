@@ -15,6 +15,7 @@ namespace kb {
 namespace {
 
 constexpr u64 kJunkSize = 8 << 20, kGap = 16 * kPage, kRememberedFrees = 1 << 16;
+constexpr u64 kSmallSpan = 16 * kPage, kMaxUnreturned = 256;
 
 // Anywhere, if the address is zero.
 void* map_at(u64 address, u64 size, int protection, int flags, int file = -1) {
@@ -68,6 +69,7 @@ struct Heap {
 
   std::map<u64, Allocation> allocations;
   std::deque<u64> recent_frees;
+  std::map<u64, u64> unreturned;  // The spans of freed allocations that still have their pages, by address.
   u64 device_cursor = kHeapStart, mapped_cursor = kMappedStart, used = 0, junk_words = 0;
   int junk_file;
   u64* junk;
@@ -88,6 +90,27 @@ void map_junk(u64 address, u64 span) {
   for (u64 done = 0; done < span; done += kJunkSize)
     map_at(address + KB_STORAGE + done, std::min(kJunkSize, span - done), PROT_READ | PROT_WRITE,
            MAP_PRIVATE | MAP_FIXED, heap().junk_file);
+}
+
+// The gaps between allocations are so wide that no page of the checkers' records serves two.
+void return_pages(u64 address, u64 span) {
+  map_at(address + KB_STORAGE, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED);
+  if (!settings().checking) return;
+  u64 offset = address - KB_ARENA;
+  discard(kWrittenBits + offset / 8 - kPage + 1, span / 8 + 2 * kPage - 2);
+  for (u64 plane = 0; plane < kShadowPlanes; plane++)
+    discard(kShadow + plane * kShadowPlaneSize + 2 * offset - kPage, 2 * span + 2 * kPage);
+}
+
+// Neighbours go together, which saves most of the system calls.
+void return_unreturned() {
+  auto spans = std::exchange(heap().unreturned, {});
+  for (auto each = spans.begin(); each != spans.end();) {
+    u64 start = each->first, end;
+    do end = each->first + each->second;
+    while (++each != spans.end() && each->first == end + kGap);
+    return_pages(start, end - start);
+  }
 }
 
 }  // namespace
@@ -115,6 +138,9 @@ u64 allocate(u64 size, Memory kind, u32 stack) {
   made.address = made.host_visible() ? all.find_room(span, kMappedStart, kMappedEnd, all.mapped_cursor)
                                      : all.find_room(span, kHeapStart, kHeapEnd, all.device_cursor);
   if (!made.address) return 0;
+  if (auto last = all.unreturned.lower_bound(made.address + span + kGap);
+      last != all.unreturned.begin() && (--last)->first + last->second + kGap > made.address)
+    return_unreturned();
   if (made.host_visible())
     map_for_both(made.address, span);
   else
@@ -128,16 +154,18 @@ u64 allocate(u64 size, Memory kind, u32 stack) {
 void release(u64 address) {
   Heap& all = heap();
   Allocation& gone = all.allocations.at(address);
-  u64 span = round_up(std::max<u64>(gone.size, 1), kPage), offset = address - KB_ARENA;
+  u64 span = round_up(std::max<u64>(gone.size, 1), kPage);
   gone.freed = true;
   if (gone.kind != Memory::pinned) all.used -= gone.size;
   if (gone.kind == Memory::heap) kernel_heap().used -= gone.size;
   if (gone.host_visible()) map_at(address, span, PROT_NONE, MAP_PRIVATE | MAP_FIXED);
-  map_at(address + KB_STORAGE, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED);
-  if (settings().checking) {
-    initialized::forget(address, span);
-    for (u64 plane = 0; plane < kShadowPlanes; plane++)
-      discard(kShadow + plane * kShadowPlaneSize + 2 * offset - kPage, 2 * span + 2 * kPage);
+  // After cudaFreeAsync a copy may yet come to the memory, and must find no records.
+  if (span > kSmallSpan || gone.host_visible() || gone.lifetime) {
+    return_pages(address, span);
+  } else {
+    memset(storage(address), 0, span);
+    all.unreturned[address] = span;
+    if (all.unreturned.size() == kMaxUnreturned) return_unreturned();
   }
   all.recent_frees.push_back(address);
   if (all.recent_frees.size() > kRememberedFrees) {
