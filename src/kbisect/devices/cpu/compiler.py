@@ -91,7 +91,7 @@ def routines_fingerprint() -> str:
 def _routine_options() -> tuple[str, ...]:
     wide = ("avx512f", "avx512bw", "avx512dq", "avx512vl")
     vectors = [f"-m{name}" for name in wide] if _processor_features().issuperset(wide) else []
-    return ("-O3", "-fno-trapping-math", "-DKB_OBSERVED=0", *vectors)
+    return ("-O3", "-fno-trapping-math", "-fno-thread-jumps", "-DKB_OBSERVED=0", *vectors)
 
 
 def _library(code: str, *options: str) -> Path:

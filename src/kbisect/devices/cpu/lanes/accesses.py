@@ -43,7 +43,7 @@ def load(op: LaneOp) -> None:
         raise Unsupported
     match source:
         case Address(Name() as name, offset) if (start := scope.parameter_offset(name)) is not None:
-            formula = f"*({c_type(type_)}*)kb_storage(t->grid->parameters + a0)"
+            formula = f"*({c_type(type_)}*)kb_storage(t->grid->parameters + *a0s)"
             for index, target in enumerate(targets):
                 scope.assign(
                     target, formula, Constant(16, start + offset + index * type_.size), guard=op.guard

@@ -43,12 +43,12 @@ def _meet(op: LaneOp) -> str:
 def shuffle(op: LaneOp) -> None:
     lanes, mode = _meet(op), op.need("up", "down", "bfly", "idx").upper()
     op.finish(
-        "u32 offered[32];",
-        f"offered[lane] = {op.read(1)};",
-        "",
-        f"s32 source = kb_shuffle_source(KB_SHUFFLE_{mode}, lane, {op.read(2)}, {op.read(3)}); "
-        f"u32 from = source < 0 ? lane : source; stop = ~{lanes} >> from & 1; "
-        + op.write_each(["offered[from]", "source >= 0"]),
+        "u32 offered[32], taken[32]; s32 sources[32];",
+        f"offered[lane] = {op.read(1)}; "
+        f"sources[lane] = kb_shuffle_source(KB_SHUFFLE_{mode}, lane, {op.read(2)}, {op.read(3)}); "
+        f"taken[lane] = sources[lane] < 0 ? lane : sources[lane]; stop = ~{lanes} >> taken[lane] & 1;",
+        "kb_take_from_lanes(offered, taken);",
+        op.write_each(["taken[lane]", "sources[lane] >= 0"]),
     )
 
 

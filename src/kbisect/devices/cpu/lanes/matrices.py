@@ -1,5 +1,7 @@
 """Tensor-core instructions, for a whole warp. Fragments lie in the lanes as in the scalar form."""
 
+from collections.abc import Iterator
+
 from kbisect.code.ptx.syntax import Operand, Type, Unsupported, type_named
 from kbisect.devices.cpu.lanes.accesses import address_of, site_of
 from kbisect.devices.cpu.lanes.collectives import EVERY_LANE
@@ -111,9 +113,17 @@ def _move(op: LaneOp, shape: dict[str, int], stores: bool) -> None:
             )
     _meet(op)
     if not stores:
-        names = ", ".join(op.name_of(each) for each in values)
-        words = f"u32 d[16]; for (int i = 0; i < 64; i += {held}) memcpy((u8*)d + i, held, {held});"
-        op.finish("", f"u{8 * width} held[] = {{{names}}}; {words} {write_fragment(op, op.type)}")
+        words = list(_words([op.name_of(each) for each in values], width))
+        op.finish("", f"u32 d[] = {{{', '.join((words * 16)[:16])}}}; {write_fragment(op, op.type)}")
+
+
+def _words(values: list[str], width: int) -> Iterator[str]:
+    if width == 8:
+        yield from (f"{value} >> {shift}" for value in values for shift in (0, 32))
+        return
+    for first in range(0, len(values), count := 4 // width):
+        parts = enumerate(values[first : first + count])
+        yield " | ".join(f"(u32){value} << {8 * width * place}" for place, value in parts)
 
 
 def _stored(op: LaneOp, fragment: Operand, width: int, held: int) -> list[Input]:

@@ -16,7 +16,7 @@ _TAKES_LONG = re.compile(
 def routine(results: Sequence[Value], inputs: Sequence[Input], *parts: str) -> str:
     """The parts run in turn: the first once, the second for each lane, and so on.
 
-    In a lane, the inputs are a0, a1 and so on, and the results d0 and d1.
+    In a lane, the inputs are a0, a1 and so on, and the results d0 and d1. All lanes of a0 are a0s.
     """
     names = [f"d{index}" for index in range(len(results))] + [f"a{index}" for index in range(len(inputs))]
     types = {name: f"u{each.bits}" for name, each in zip(names, (*results, *inputs), strict=True)}

@@ -112,4 +112,4 @@ class Scope:
         if not (found := program.variable(self.function.source.module, name.name)):
             raise Unsupported
         number = Constant(32, translation.variables.index(program.number_of(*found)))
-        return self.compute(64, "t->grid->variables[a0] + a1", number, plus(0))
+        return self.compute(64, "t->grid->variables[*a0s] + a1", number, plus(0))

@@ -32,12 +32,28 @@
   __asm__ volatile("" ::: "memory"); \
   kb_round_as_before(control);
 
-// The birth of a NaN or an infinity, which the scalar executor reports. It has no branch, to stay a vector.
-#define KB_IS_NAN(x) ((x) != (x))
-#define KB_IS_NOT_FINITE(x) ((x) - (x) != 0)
-#define KB_IS_NEW(is, result, a, b, c) (is(result) & !(is(a) | is(b) | is(c)))
+// A NaN or an infinity is born where a result ranks above all operands. The scalar executor reports that.
+// These are integers with no branch, so that the loop stays a vector.
+enum { KB_FINITE = 0x7f7fffff, KB_INFINITE, KB_NAN };
+KB_INLINE s32 kb_larger(s32 a, s32 b) { return a > b ? a : b; }
+KB_INLINE s32 kb_rank32(float x) { return kb_raw32(x) & 0x7fffffff; }
+KB_INLINE s32 kb_rank64(double x) {
+  s32 size = (kb_raw64(x) >> 32 & 0x7fffffff) | ((u32)kb_raw64(x) != 0);
+  return size - 0x7ff00000 + KB_INFINITE;
+}
+#define KB_RANK(x) _Generic((x), float : kb_rank32(x), double : kb_rank64(x), default : 0)
+KB_INLINE u32 kb_is_born(s32 result, s32 a, s32 b, s32 c) {
+  return (result < KB_NAN ? result : KB_NAN) > kb_larger(kb_larger(a, b), kb_larger(c, KB_FINITE));
+}
 #define kb_watch(t, site, result, count, a, b, c) \
-  (stop |= watching & (KB_IS_NEW(KB_IS_NAN, result, a, b, c) | KB_IS_NEW(KB_IS_NOT_FINITE, result, a, b, c)))
+  (stop |= watching & kb_is_born(KB_RANK(result), KB_RANK(a), KB_RANK(b), KB_RANK(c)))
+
+// Gives each lane the value of the lane that it names.
+KB_INLINE void kb_take_from_lanes(const u32* values, u32* names) {
+  typedef u32 half __attribute__((vector_size(64), aligned(4)));
+  const half* from = (const half*)values;
+  for (half* to = (half*)names; to < (half*)names + 2; to++) *to = __builtin_shuffle(from[0], from[1], *to);
+}
 
 typedef u32 kb_fragments[32][8];
 
