@@ -260,6 +260,7 @@ class WarpStep(Part):
     target: U32 = 0
     fuel: U32 = 0
     reason: str = ""
+    only_reads_follow: bool = False  # in shared memory, from this barrier to the next
     access: WarpAccess | None = None
 
 

@@ -65,7 +65,16 @@ def store(op: LaneOp) -> None:
         raise Unsupported
     holds_floats = type_.name in ("f32", "f64") and space not in ("local", "param")
     access = WarpAccess(site_of(op), type_.size, count, _KINDS[kind] + 1, offset, is_shared, holds_floats)
-    op.scope.emit(Step(Action.STORE, (), (base, *values), op.guard, access=access))
+    op.scope.emit(
+        Step(
+            Action.STORE,
+            (),
+            (base, *values),
+            op.guard,
+            access=access,
+            may_write_shared=is_shared or not space,
+        )
+    )
 
 
 def atomic(op: LaneOp) -> None:
@@ -83,7 +92,17 @@ def atomic(op: LaneOp) -> None:
     routine = update_routine(type_.bits, f"{c_type(type_)} old = bits, b = value, new = {new}; {watch}")
     access = WarpAccess(site_of(op), type_.size, 1, kind, offset, is_shared)
     inputs = (base, op.scope.exactly(value, type_))
-    op.scope.emit(Step(Action.UPDATE, (), inputs, op.guard, routine, access=access))
+    op.scope.emit(
+        Step(
+            Action.UPDATE,
+            (),
+            inputs,
+            op.guard,
+            routine,
+            access=access,
+            may_write_shared=is_shared or not space,
+        )
+    )
 
 
 def copy_async(op: LaneOp) -> None:
@@ -94,7 +113,7 @@ def copy_async(op: LaneOp) -> None:
         scope.emit(Step(Action.COMMIT, guard=op.guard))
     if action in ("wait_group", "wait_all"):
         groups_left = scope.exactly(op.operands[0] if op.operands else Literal("0"), U32)
-        scope.emit(Step(Action.AWAIT, (), (groups_left,), op.guard))
+        scope.emit(Step(Action.AWAIT, (), (groups_left,), op.guard, may_write_shared=True))
     if not action:
         _start_copy(op)
 

@@ -53,6 +53,7 @@ class Step:
     routine: str = ""  # C, without the function's name
     is_steady: bool = False  # in every block, the same inputs give the same results and nothing else
     access: WarpAccess | None = None
+    may_write_shared: bool = False
     target: "Step | None" = None
     fuel: int = 0
     reason: str = ""

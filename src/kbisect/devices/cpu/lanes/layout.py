@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from kbisect.devices import messages
+from kbisect.devices.cpu.lanes.intervals import barriers_before_reading
 from kbisect.devices.cpu.lanes.ir import Action, Code, Constant, Input, Step, Value
 
 _FIRST_SLOT = 64  # 0 means none, and the runtime looks one lane back
@@ -21,6 +22,7 @@ class Layout:
             [each for each in code.steps if each.action != Action.LABEL or each in targets]
         )
         self._last_uses = _short_lived(prologue, steps)
+        self._before_reading = barriers_before_reading(steps)
         self._numbers = dict(_numbered_labels(steps))
         self._prologue = [self._message(step) for step in prologue]
         self._steps = [self._message(step) for step in steps if step.action != Action.LABEL]
@@ -61,6 +63,7 @@ class Layout:
             target=self._numbers[step.target] if step.target else 0,
             fuel=step.fuel,
             reason=step.reason,
+            only_reads_follow=step in self._before_reading,
             access=step.access,
         )
         for value in dict.fromkeys(_values(step)):

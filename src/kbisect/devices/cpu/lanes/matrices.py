@@ -104,7 +104,7 @@ def _move(op: LaneOp, shape: dict[str, int], stores: bool) -> None:
         part = values[start // width : (start + piece) // width]
         access = WarpAccess(site_of(op), width, len(part), int(stores), offset, is_shared)
         if stores:
-            scope.emit(Step(Action.STORE, (), (at, *part), access=access))
+            scope.emit(Step(Action.STORE, (), (at, *part), access=access, may_write_shared=True))
         else:
             scope.emit(
                 Step(

@@ -10,7 +10,6 @@ namespace {
 constexpr const char *kConflict = "two threads may race", *kOutside = "an access is out of bounds",
                      *kUnwritten = "it reads what nothing has written";
 constexpr u64 kParametersSize = 8 * kPage;
-constexpr size_t kMostUpdates = 1 << 25;
 
 // Where the bytes are for the first lanes of a run.
 struct Piece {
@@ -142,7 +141,9 @@ struct Pieces {
 template <Use use, class Address>
 void locate(const Request& request, const Address* addresses, u64 offset, u32 lanes, Pieces& pieces) {
   u32 size = request.access.size(), neighbours = lanes & lanes << 1;
-  u32 joined = neighbours ? lanes_that_follow<Address>(addresses, size) & neighbours : 0;
+  u32 joined = !neighbours || all_follow<Address>(addresses, size)
+                   ? neighbours
+                   : lanes_that_follow<Address>(addresses, size) & neighbours;
   bool repeats = false;
   if (joined != neighbours)
     if (u32 same = lanes_that_follow<Address>(addresses, 0) & neighbours;
@@ -221,10 +222,40 @@ u32 lanes_not_finite(const T* bits, T exponent) {
   return lanes_where(bits, [&](const T* some) { return (vector_at(some) & exponent) == exponent; });
 }
 
-void land(const Worker& worker, const Update& update) {
-  u8* place = worker.shared + (update.address - kSharedStart);
-  if (worker.form->steps[update.step].update(place, update.value) && worker.checking)
-    give_up("it makes a NaN or an infinity");
+template <class T>
+void widen(const T* lanes, u64* wide) {
+  std::copy_n(lanes, 32, wide);
+}
+
+// Where no thread writes shared memory, the lanes need not be told apart.
+template <class T>
+KB_ALWAYS_INLINE void gather(const u8* shared, const u32* offsets, T* __restrict lanes) {
+#pragma GCC unroll 32
+  for (u32 lane = 0; lane < 32; lane++) memcpy(lanes + lane, shared + offsets[lane], sizeof(T));
+}
+
+bool load_quietly(Worker& worker, Warp& warp, const Step& step) {
+  const Port& port = worker.ports[step.port];
+  u32 size = step.access.size(), start = port.start - kSharedStart, last = port.size - size;
+  if (!port.size) return false;
+  const u32* addresses = warp.operand<u32>(step, step.count);
+  u32 offsets[32], shift = step.offset;
+  u32 strays = lanes_where(addresses, [&](const u32* some) {
+    Vector<u32> moved = vector_at(some) + shift;
+    memcpy(offsets + (some - addresses), &moved, sizeof moved);
+    return (moved - start > last) | ((moved & (size - 1)) != 0);
+  });
+  if (strays || (worker.checking && !worker.shared_stamps.are_written(offsets, size, worker.moment)))
+    return false;
+  for (u32 i = 0; i < step.count; i++) {
+    const u8* element = worker.shared + i * step.width;
+    step.width == 4   ? gather(element, offsets, warp.operand<u32>(step, i))
+    : step.width == 8 ? gather(element, offsets, warp.operand<u64>(step, i))
+    : step.width == 2 ? gather(element, offsets, warp.operand<u16>(step, i))
+                      : gather(element, offsets, warp.operand<u8>(step, i));
+  }
+  warp.furthest_access = std::max(warp.furthest_access, &step);
+  return true;
 }
 
 template <class Visit>
@@ -238,6 +269,7 @@ void each_lane(const Pieces& pieces, Visit visit) {
 }  // namespace
 
 void load(Worker& worker, Warp& warp, const Step& step, u32 lanes) {
+  if (worker.only_reads_shared && step.is_shared && lanes == -1u && load_quietly(worker, warp, step)) return;
   Pieces pieces;
   locate<Use::read>(worker, warp, step, step.count, lanes, pieces);
   move_elements<false>(warp, step, pieces);
@@ -254,36 +286,22 @@ void store(Worker& worker, Warp& warp, const Step& step, u32 lanes) {
 }
 
 void update(Worker& worker, Warp& warp, const Step& step, u32 lanes) {
-  Request request{worker, warp, step, step.access};
-  u32 number = &step - worker.form->steps.data();
-  bool depends_on_order = worker.form->source.depends_on_order;
-  each_bit(lanes, [&](u32 lane) {
-    u64 address = step.is_shared ? generic(warp.operand<u32>(step, 0)[lane], step.offset)
-                                 : generic(warp.operand<u64>(step, 0)[lane], step.offset);
-    u64 value = step.width == 4   ? warp.operand<u32>(step, 1)[lane]
-                : step.width == 8 ? warp.operand<u64>(step, 1)[lane]
-                                  : warp.operand<u16>(step, 1)[lane];
-    if (is_shared(address)) {
-      piece_of<Use::update, u32>(request, {address, lane, 1, false});
-      if (!depends_on_order) return land(worker, {address, value, number, lane});
-    } else {
-      if (step.access.kind() == KB_BLOCK_WRITE) give_up("an atomic in global memory is for one block");
-      piece_of<Use::update, u64>(request, {address, lane, 1, false});
-    }
-    (depends_on_order ? worker.recent_updates : worker.updates).push_back({address, value, number, lane});
-  });
-  if (worker.updates.size() + worker.recent_updates.size() > kMostUpdates) give_up("it has too many atomics");
-}
-
-// Since the warp's lanes last met. The scalar executor runs each lane that far before the next.
-void order_recent_updates(Worker& worker) {
-  auto& recent = worker.recent_updates;
-  auto by_lane = [](const Update& a, const Update& b) { return a.lane < b.lane; };
-  if (!std::is_sorted(recent.begin(), recent.end(), by_lane))
-    std::stable_sort(recent.begin(), recent.end(), by_lane);
-  for (const Update& each : recent)
-    is_shared(each.address) ? land(worker, each) : worker.updates.push_back(each);
-  recent.clear();
+  Pieces pieces;
+  locate<Use::update>(worker, warp, step, 0, lanes, pieces);
+  u64 addresses[32], values[32];
+  step.width == 4   ? widen(warp.operand<u32>(step, 1), values)
+  : step.width == 8 ? widen(warp.operand<u64>(step, 1), values)
+                    : widen(warp.operand<u16>(step, 1), values);
+  u32 in_shared = 0;
+  for (u32 lane = 0; lane < 32; lane++)
+    addresses[lane] = step.is_shared ? generic(warp.operand<u32>(step, 0)[lane], step.offset)
+                                     : generic(warp.operand<u64>(step, 0)[lane], step.offset);
+  each_bit(step.is_shared ? 0 : lanes, [&](u32 lane) { in_shared |= is_shared(addresses[lane]) << lane; });
+  if (step.is_shared) in_shared = lanes;
+  if (in_shared) worker.shared_updates.add(step, in_shared, addresses, values);
+  if (in_shared == lanes) return;
+  if (step.access.kind() == KB_BLOCK_WRITE) give_up("an atomic in global memory is for one block");
+  worker.global_updates.add(step, lanes & ~in_shared, addresses, values);
 }
 
 void start_copy(Worker& worker, Warp& warp, const Step& step, u32 lanes) {

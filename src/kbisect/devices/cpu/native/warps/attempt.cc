@@ -14,6 +14,7 @@ namespace {
 using std::chrono::steady_clock;
 
 constexpr u64 kNanosecondsACore = 8'000;  // Less work is not worth handing over.
+constexpr u64 kThreadsABatch = 8192;      // With atomics, which stay in the cache until they land.
 constexpr u32 kAttempts = 3, kAttemptsBetweenTrims = 256;
 
 // Not an exception, at which the debugger would stop.
@@ -46,9 +47,7 @@ class Attempt {
     double work = form_.nanoseconds_a_thread / 1024. * the_grid.block_size * left;
     enlist(std::clamp<double>(work / kNanosecondsACore, 1, std::min<u64>(crew::cores(), left)));
     time([&] { each_worker([&](Worker& worker) { take_blocks(worker); }); });
-    if (!passes_review()) return false;
-    unless_given_up([&] { land_updates(team_); });
-    return !reason_to_give_up;
+    return passes_review();
   }
 
   const Team& team() const { return team_; }
@@ -73,7 +72,7 @@ class Attempt {
     if (std::exchange(worker.is_ready, true)) return;
     worker.tiles.clear();
     worker.scratch.clear();
-    worker.recent_updates.clear(), worker.updates.clear(), worker.batches.clear(), worker.hulls.clear();
+    worker.shared_updates.clear(), worker.global_updates.clear(), worker.hulls.clear();
     worker.warps = nullptr;
   }
 
@@ -98,6 +97,7 @@ class Attempt {
   void take_blocks(Worker& worker) {
     for (u64 first = next_block_, all = the_grid.block_count; first < all && !reason_to_give_up;) {
       u64 count = team_.size() == 1 ? all - first : (all - first - 1) / (2 * team_.size()) + 1;
+      if (form_.has_updates) count = std::min<u64>(count, kThreadsABatch / the_grid.block_size);
       if (next_block_.compare_exchange_weak(first, first + count)) run_blocks(worker, first, count);
     }
   }
@@ -105,9 +105,10 @@ class Attempt {
   void run_blocks(Worker& worker, u64 first, u64 count) {
     get_ready(worker);
     if (!worker.warps) prepare(worker);
-    size_t start = worker.updates.size();
     for (u64 id = first; id < first + count && !reason_to_give_up; id++) run_block(worker, id);
-    if (worker.updates.size() > start) worker.batches.push_back({first, start, worker.updates.size()});
+    if (form_.has_updates && !landing_.hand_in(form_, first, first + count, worker.global_updates) &&
+        worker.checking)
+      give_up("it makes a NaN or an infinity");
   }
 
   bool passes_review() {
@@ -120,6 +121,7 @@ class Attempt {
 
   Form& form_;
   Team team_;
+  Landing landing_;
   alignas(64) std::atomic<u64> next_block_ = 0;
 };
 

@@ -95,6 +95,7 @@ void prepare(Worker& worker) {
 
 void run_block(Worker& worker, u64 id) {
   begin_block(worker, id);
+  worker.only_reads_shared = false;
   for (;;) {
     const Step* barrier = worker.furthest_access_of_leavers = nullptr;
     worker.moment.barrier = worker.moment.now + kTick;
@@ -107,6 +108,7 @@ void run_block(Worker& worker, u64 id) {
     if (!barrier) return;
     if (KB_UNLIKELY(worker.furthest_access_of_leavers > barrier))
       give_up("a thread may have skipped a barrier");
+    worker.only_reads_shared = barrier->only_reads_follow;
     if (KB_UNLIKELY(barrier->count)) count_votes(worker, *barrier);
   }
 }

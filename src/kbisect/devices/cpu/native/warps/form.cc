@@ -24,7 +24,6 @@ void* load(const messages::Routine& routine) {
 }  // namespace
 
 Form::Form(const Kernel& kernel) : source(*kernel.warp_form), needs_stamps(kernel.sites + 1) {
-  std::vector<void*> routines;
   for (const messages::Routine& routine : source.routines) routines.push_back(load(routine));
   steps.reserve(source.steps.size());
   auto step_of = [&](const messages::WarpStep& given) {
@@ -32,13 +31,13 @@ Form::Form(const Kernel& kernel) : source(*kernel.warp_form), needs_stamps(kerne
     step.action = action_named(given.action);
     step.is_negated = given.is_negated;
     step.keeps_lanes = !given.kept.empty();
+    step.only_reads_follow = given.only_reads_follow;
     step.guard = given.guard;
     step.fuel = given.fuel;
     step.operands = given.operands.data();
     step.source = &given;
     if (step.action == Action::compute) step.routine = reinterpret_cast<Routine>(routines[*given.routine]);
-    if (step.action == Action::update)
-      step.update = reinterpret_cast<UpdateRoutine>(routines[*given.routine]);
+    if (step.action == Action::update) step.update = *given.routine, has_updates = true;
     if (step.action == Action::barrier) step.count = !given.operands.empty();
     if (step.action == Action::jump) step.target = steps.data() + given.target;
     if (const auto& access = given.access) {

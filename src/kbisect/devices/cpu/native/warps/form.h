@@ -29,14 +29,14 @@ using UpdateRoutine = u32 (*)(void* place, u64 value);
 
 struct Step {
   Action action;
-  bool is_negated, keeps_lanes, is_shared, holds_floats;
+  bool is_negated, keeps_lanes, is_shared, holds_floats, only_reads_follow;
   u8 width, count;        // Of the elements of an access. A barrier has one if it counts votes.
   u32 guard, fuel, port;  // Each access has a port, a number of its own.
   Access access;
   const u32* operands;
   union {
     Routine routine;
-    UpdateRoutine update;
+    u32 update;  // The number of its routine.
     const Step* target;
   };
   u64 offset;
@@ -46,8 +46,11 @@ struct Step {
 struct Form {
   explicit Form(const Kernel& kernel);
   const messages::WarpForm& source;
+  UpdateRoutine update(u32 number) const { return reinterpret_cast<UpdateRoutine>(routines[number]); }
+  std::vector<void*> routines;
   std::vector<Step> prologue, steps;
   u32 ports = 0, frame_size = 0;
+  bool has_updates = false;
 
   // What earlier launches have taught.
   std::vector<u8> needs_stamps;  // By site.

@@ -29,19 +29,6 @@ void note_footprint(const Team& team) {
 
 }  // namespace
 
-void land_updates(const Team& team) {
-  std::map<u64, std::pair<const Update*, const Update*>> batches;
-  for (const Worker* worker : team)
-    for (Batch batch : worker->batches)
-      batches[batch.first_block] = {worker->updates.data() + batch.start, worker->updates.data() + batch.end};
-  const Step* steps = team.front()->form->steps.data();
-  u32 stops = 0;
-  for (auto [block, batch] : batches)
-    for (const Update* each = batch.first; each < batch.second; each++)
-      stops |= steps[each->step].update(storage(each->address), each->value);
-  if (stops && the_grid.checking) give_up("it makes a NaN or an infinity");
-}
-
 void commit(const Team& team) {
   if (!the_grid.checking) return;
   note_footprint(team);

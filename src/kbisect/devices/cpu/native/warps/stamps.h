@@ -56,6 +56,16 @@ class Stamps {
     return {bits_of(conflicts) != 0, bits_of(fresh) != 0};
   }
 
+  // By the running block, at each of 32 offsets. If it is false, note() has to look.
+  bool are_written(const u32* offsets, u32 size, const Moment& moment) const {
+    if (!writes_ || size < 1u << shift_) return false;
+    s32 missing = 0;
+    for (u32 part = 0; part < size >> shift_; part++)
+      for (u32 lane = 0; lane < 32; lane++)
+        missing |= writes_[(offsets[lane] >> shift_) + part] - moment.block;
+    return missing >= 0;
+  }
+
   // Makes all that they hold an earlier block's, so that the clock can start again.
   void age(u32 extent) {
     for (u32 cell = 0; writes_ && cell < extent >> shift_; cell++)

@@ -85,6 +85,17 @@ __attribute__((noinline)) u32 compute_for_some(const Warp& warp, const Step& ste
   return stops;
 }
 
+void end_stretch_of_updates(Worker& worker) {
+  if (worker.form->source.depends_on_order)
+    worker.shared_updates.end_stretch(), worker.global_updates.end_stretch();
+  if (!worker.shared_updates.land(*worker.form, worker.shared) && worker.checking)
+    give_up("it makes a NaN or an infinity");
+}
+
+void end_stretch(Worker& worker) {
+  if (KB_UNLIKELY(worker.form->has_updates)) end_stretch_of_updates(worker);
+}
+
 // Are all the lanes here that these wait for? A meeting of only some of the warp orders nothing.
 bool meet(Worker& worker, const Warp& warp, const Step& step, u32 active) {
   const u32* masks = warp.operand<u32>(step, 0);
@@ -96,7 +107,7 @@ bool meet(Worker& worker, const Warp& warp, const Step& step, u32 active) {
   }
   u32 met = masks[__builtin_ctz(active)] & warp.lanes;
   if (worker.form->source.depends_on_order && (warp.live & ~met)) give_up("a part of a warp meets");
-  if (!worker.recent_updates.empty()) order_recent_updates(worker);
+  end_stretch(worker);
   Moment& moment = worker.moment;
   if (step.action == Action::sync && met == warp.lanes) moment.synced = moment.exchanged = tick(moment);
   if (step.action == Action::exchange && (met & active) == warp.lanes) moment.exchanged = tick(moment);
@@ -209,7 +220,7 @@ void take_turn(Worker& worker, Warp& warp) {
   moment.turn = moment.synced = moment.exchanged = tick(moment);
   warp.furthest_access = nullptr;
   run(worker, warp);
-  if (KB_UNLIKELY(!worker.recent_updates.empty())) order_recent_updates(worker);
+  end_stretch(worker);
 }
 
 }  // namespace kb::warps

@@ -58,6 +58,19 @@ inline u32 lanes_equal_to(const T* lanes, T value) {
   return lanes_where(lanes, [&](const T* some) { return vector_at(some) == value; });
 }
 
+// Of all 32, whether they take part or not. It is the usual case, and quicker to tell than the next.
+template <class T>
+inline bool all_follow(const T* lanes, u32 step) {
+  constexpr u32 kCount = kVectorBytes / sizeof(T);
+  Vector<T> wanted, differences = {};
+  for (u32 lane = 0; lane < kCount; lane++) wanted[lane] = lane;
+  wanted = (wanted << __builtin_ctz(step)) + lanes[0];
+#pragma GCC unroll 16
+  for (u32 lane = 0; lane < 32; lane += kCount, wanted += kCount * step)
+    differences |= vector_at(lanes + lane) ^ wanted;
+  return !bits_of(differences != 0);
+}
+
 // The lanes whose value is that of the lane before, plus `step`. Lane 0 looks into the register before.
 template <class T>
 inline u32 lanes_that_follow(const T* lanes, T step) {

@@ -4,6 +4,7 @@
 
 #include "warps/form.h"
 #include "warps/tiles.h"
+#include "warps/updates.h"
 
 namespace kb::warps {
 
@@ -27,18 +28,6 @@ struct Warp : kb_warp {
   T* operand(const Step& step, u32 number) const {
     return reinterpret_cast<T*>(registers + step.operands[number]);
   }
-};
-
-// An atomic whose result goes nowhere, put off so that it lands in the order of the scalar executor.
-struct Update {
-  u64 address, value;
-  u32 step, lane;
-};
-
-// The updates of some blocks that follow one another.
-struct Batch {
-  u64 first_block;
-  size_t start, end;
 };
 
 // Where an instruction went last.
@@ -65,10 +54,10 @@ struct alignas(128) Worker {
   u8* shared;
   u32 shared_size;
   Stamps shared_stamps;
+  bool only_reads_shared;                  // Until the next barrier.
   const Step* furthest_access_of_leavers;  // Since the last barrier.
   std::vector<Copy> copies[32];            // By warp.
-  std::vector<Update> recent_updates, updates;
-  std::vector<Batch> batches;
+  Updates shared_updates, global_updates;
   std::map<std::pair<u32, u64>, Hull> hulls;  // By access and allocation.
 };
 
@@ -83,7 +72,6 @@ void take_turn(Worker& worker, Warp& warp);
 void load(Worker& worker, Warp& warp, const Step& step, u32 lanes);
 void store(Worker& worker, Warp& warp, const Step& step, u32 lanes);
 void update(Worker& worker, Warp& warp, const Step& step, u32 lanes);
-void order_recent_updates(Worker& worker);
 void start_copy(Worker& worker, Warp& warp, const Step& step, u32 lanes);
 void finish_copies(Worker& worker, Warp& warp, u32 groups_left);
 
@@ -92,7 +80,6 @@ using Team = std::vector<Worker*>;
 bool lacks_stamps(Worker& worker, const Team& team, Form& form);  // Gives up on any conflict or finding.
 
 // outcome.cc
-void land_updates(const Team& team);
 void commit(const Team& team);
 void roll_back(const Team& team);
 
