@@ -1,11 +1,13 @@
 """Finds the barriers after which nothing writes shared memory before the next. No race can be there."""
 
+from itertools import pairwise
+
 from kbisect.devices.cpu.lanes.ir import Action, Step
 
 
 def barriers_before_reading(steps: list[Step]) -> set[Step]:
     earlier: dict[Step, list[Step]] = {step: [] for step in steps}
-    for step, following in zip(steps, steps[1:], strict=False):
+    for step, following in pairwise(steps):
         if step.guard or step.action not in (Action.JUMP, Action.EXIT, Action.GIVE_UP):
             earlier[following].append(step)
         if step.target:
