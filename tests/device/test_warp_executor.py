@@ -17,7 +17,7 @@ from kbisect.code.toolkit import find_toolkit
 from kbisect.devices.cpu.device import CpuDevice
 from kbisect.model import Conditions
 
-QUICK = (0, 2, 5, 15)
+QUICK = (0, 5, 12, 15)
 MANY = range(4 * len(FAULTS))
 SCHEDULES = ("ascending", "descending", "random")
 

@@ -56,7 +56,7 @@ def vote(op: LaneOp) -> None:
     lanes = _meet(op)
     op.finish(
         "u32 votes = 0;",
-        f"votes |= (u32){op.read(1, PRED)} << lane;",
+        f"votes |= (u32)({op.read(1, PRED)} != 0) << lane;",  # a lane that takes no part holds anything
         "",
         f"u32 lanes = {lanes}, yes = votes & lanes; {op.write(VOTE_RESULTS[op.need(*VOTE_RESULTS)])}",
     )
