@@ -50,21 +50,33 @@ class Prober:
         if not self._worker.stdout.peek():
             self._worker.wait()
             pytest.fail(f"the device refused {code}")
-        return [int(value) for value in pickle.load(self._worker.stdout)[:, 4]]
+        results = [int(value) for value in pickle.load(self._worker.stdout)[:, 4]]
+        if self._device == "warps":
+            way = self._worker.stderr.readline()
+            assert way == b"kbisect: probe ran as warps\n" or b"result of an atomic" in way
+        return results
 
     def _start(self):
         environment = dict(os.environ)
-        if self._device == "cpu":
-            environment |= self._stack.enter_context(
-                CpuDevice().attend(Conditions(), find_toolkit())
-            ).environment
+        as_warps = self._device == "warps"
+        if self._device != "gpu":
+            # With checks, a NaN would send the launch to the scalar executor.
+            session = CpuDevice().attend(Conditions(checking=not as_warps), find_toolkit())
+            environment |= self._stack.enter_context(session).environment
+            environment["KBISECT_EXECUTOR"] = "tell" if as_warps else "scalar"
         command = [sys.executable, Path(__file__).with_name("ptx_worker.py")]
         self._worker = self._stack.enter_context(
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+            subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE if as_warps else None,
+                env=environment,
+            )
         )
 
 
-@pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="session", params=["scalar", "warps", pytest.param("gpu", marks=pytest.mark.gpu)])
 def probe(request):
     """On a GPU the same tests check the oracles."""
     with ExitStack() as stack:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from kbisect.code.ptx.syntax import Instruction, Literal, Name, Operand, Register, Type, Unsupported, Variable
 from kbisect.devices.cpu.lanes.ir import Action, Code, Constant, Guard, Input, Step, Value
 from kbisect.devices.cpu.lanes.routines import routine
-from kbisect.devices.cpu.translate.function import FunctionWriter, aligned
+from kbisect.devices.cpu.translate.function import SPECIAL_REGISTERS, FunctionWriter, aligned
 from kbisect.devices.cpu.translate.kernel import Translation
 
 _LOCAL_GAP = 128  # between variables, so that a small overrun lands in none
@@ -89,8 +89,8 @@ class Scope:
 
     def _named(self, name: Name) -> Input:
         function, program = self.function, self.function.kernel.program
-        if name.name.startswith("%") or name.name == "WARP_SZ":
-            if "kb_clock" in (formula := function.value_of(name)):
+        if formula := SPECIAL_REGISTERS.get(name.name):
+            if "kb_clock" in formula:
                 raise Unsupported("it reads the clock")
             return self.compute(32, formula)
         if program.function(function.source.module, name.name):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kbisect.devices.cpu.translate.kernel import KernelWriter
 
 _LANE = "(t->index % 32)"
-_SPECIAL_REGISTERS = {
+SPECIAL_REGISTERS = {
     **{
         f"%{name}.{axis}": f"{owner}{name}[{index}]"
         for name, owner in (
@@ -149,8 +149,8 @@ class FunctionWriter:
 
     def value_of(self, name: Name) -> str:
         """A special register's value, or the address of a variable or function in its own space."""
-        if name.name in _SPECIAL_REGISTERS:
-            return _SPECIAL_REGISTERS[name.name]
+        if name.name in SPECIAL_REGISTERS:
+            return SPECIAL_REGISTERS[name.name]
         if function := self.kernel.program.function(self.source.module, name.name):
             return f"{function_pointer(function):#x}ull"
         return f"({self._address(name.name, self.variable(name))} + {name.offset}ll)"
