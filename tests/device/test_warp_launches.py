@@ -55,6 +55,23 @@ def test_sound_launches_stay_warps(program, monkeypatch, choice):
     assert (report, set(ways)) == ("", {"warps"})
 
 
+@pytest.mark.parametrize(("value", "way"), [("7", "warps"), ("threadIdx.x / 40", "threads")])
+def test_threads_of_a_tile_may_all_store_one_value(tmp_path, monkeypatch, value, way):
+    (source := tmp_path / "tile.cu").write_text(f"""
+        #include <cstdio>
+        __device__ int out[64];
+        __global__ void partial_sums() {{
+          asm volatile("\\n// kbisect tiled");
+          __shared__ volatile int sum;
+          sum = {value};
+          __syncthreads();
+          out[threadIdx.x] = sum;
+        }}
+        int main() {{ partial_sums<<<1, 64>>>(); puts("right"); }}
+    """)
+    assert by_both(monkeypatch, compile_program(source, tmp_path)) == ("", [way])
+
+
 def test_tensor_cores_run_in_both_executors(tmp_path, monkeypatch):
     report, ways = by_both(monkeypatch, compile_program(PROGRAMS / "matrices.cu", tmp_path))
     assert (report, set(ways)) == ("", {"warps"})

@@ -9,6 +9,7 @@ namespace {
 
 constexpr const char *kConflict = "two threads may race", *kOutside = "an access is out of bounds",
                      *kUnwritten = "it reads what nothing has written";
+constexpr const char* kAskew = "an access is misaligned";
 constexpr u64 kParametersSize = 8 * kPage;
 
 // Where the bytes are for the first lanes of a run.
@@ -120,7 +121,7 @@ __attribute__((noinline)) Piece elsewhere(const Request& request, Run run, u32 s
 template <Use use, class Address>
 KB_ALWAYS_INLINE Piece piece_of(const Request& request, Run run) {
   u32 size = request.access.size();
-  if (KB_UNLIKELY(run.address & (size - 1))) give_up("an access is misaligned");
+  if (KB_UNLIKELY(run.address & (size - 1))) give_up(kAskew);
   if (sizeof(Address) == 8 && KB_UNLIKELY(run.address - kMappedStart >= kHeapEnd - kMappedStart))
     return elsewhere<use>(request, run, size);
   request.warp.furthest_access = std::max(request.warp.furthest_access, &request.step);
@@ -258,6 +259,27 @@ bool load_quietly(Worker& worker, Warp& warp, const Step& step) {
   return true;
 }
 
+// Triton has several threads store one partial sum. That is not reported, and with equal bits no order
+// matters.
+void store_to_tile(Worker& worker, Warp& warp, const Step& step, u32 lanes) {
+  Request request{worker, warp, step, step.access};
+  u32 size = step.access.size();
+  warp.furthest_access = std::max(warp.furthest_access, &step);
+  each_bit(lanes, [&](u32 lane) {
+    Run run{generic(warp.operand<u32>(step, 0)[lane], step.offset), lane, 1, false};
+    if (run.address & (size - 1)) give_up(kAskew);
+    keep_in_variable(request, run, size);
+    u8 value[32];
+    for (u32 i = 0; i < step.count; i++)
+      memcpy(value + i * step.width, warp.operand<u8>(step, 1 + i) + lane * step.width, step.width);
+    u32 offset = run.address - kSharedStart;
+    auto [conflicts, has_rival] = worker.shared_stamps.note<Use::rewrite, true>(
+        worker.scratch, worker.shared_size, offset, size, run, worker.moment);
+    if (conflicts || (has_rival && memcmp(worker.shared + offset, value, size))) give_up(kConflict);
+    memcpy(worker.shared + offset, value, size);
+  });
+}
+
 template <class Visit>
 void each_lane(const Pieces& pieces, Visit visit) {
   each_bit(pieces.firsts, [&](u32 first) {
@@ -280,6 +302,7 @@ void store(Worker& worker, Warp& warp, const Step& step, u32 lanes) {
     if (lanes & (step.width == 4 ? lanes_not_finite(warp.operand<u32>(step, i), 0xffu << 23)
                                  : lanes_not_finite(warp.operand<u64>(step, i), u64{0x7ff} << 52)))
       give_up("it stores a NaN or an infinity");
+  if (step.is_shared && the_grid.kernel->is_tiled) return store_to_tile(worker, warp, step, lanes);
   Pieces pieces;
   locate<Use::write>(worker, warp, step, 0, lanes, pieces);
   move_elements<true>(warp, step, pieces);

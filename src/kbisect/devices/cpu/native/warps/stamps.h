@@ -10,7 +10,7 @@
 
 namespace kb::warps {
 
-constexpr s32 kTick = 64, kSeveralLanes = 32, kAtomics = 33;
+constexpr s32 kTick = 64, kSeveralLanes = 32, kAtomics = 33, kRivals = 34;
 
 struct Moment {
   s32 block, barrier, turn;  // When these began.
@@ -25,10 +25,12 @@ struct Run {
   bool repeats;
 };
 
-enum class Use { read, write, update };
+// A rewrite is a write that may have rivals, as long as it leaves their bytes as they are.
+enum class Use { read, write, update, rewrite };
 
 struct Outcome {
-  bool conflicts, is_fresh;  // The second: nothing in the launch has written some of it.
+  bool conflicts;
+  bool is_fresh;  // Nothing in the launch has written some of it. Of a rewrite: it has a rival.
 };
 
 class Stamps {
@@ -49,8 +51,8 @@ class Stamps {
     Vector<s32> conflicts = {}, fresh = {}, cell = vector_at(kCounting);
     for (u32 done = 0; done < cells; done += kCells, cell += kCells) {
       Vector<s32> write = vector_at(writes + done), read = vector_at(reads + done);
-      stamp<use, is_shared>(write, read, first + (cell >> parts_shift), cell < s32(cells), moment, conflicts,
-                            fresh);
+      stamp<use, is_shared>(write, read, first + (use == Use::update ? Vector<s32>{} : cell >> parts_shift),
+                            cell < s32(cells), moment, conflicts, fresh);
       memcpy((use == Use::read ? reads : writes) + done, use == Use::read ? &read : &write, sizeof read);
     }
     return {bits_of(conflicts) != 0, bits_of(fresh) != 0};
@@ -92,7 +94,8 @@ class Stamps {
     Flag after_write = is_ordered<is_shared>(write, lane, moment, moment.synced);
     Flag after_read = is_ordered<is_shared>(read, lane, moment, moment.exchanged);
     T now = moment.now + lane;
-    if constexpr (use != Use::write) fresh |= inside & (write < (is_shared ? moment.block : 1));
+    if constexpr (use == Use::read || use == Use::update)
+      fresh |= inside & (write < (is_shared ? moment.block : 1));
     if constexpr (use == Use::read) {
       conflicts |= inside & (after_write == 0);
       read = inside ? (after_read            ? now
@@ -102,6 +105,13 @@ class Stamps {
     } else if constexpr (use == Use::write) {
       conflicts |= inside & ((after_write & after_read) == 0);
       write = inside ? now : write;
+    } else if constexpr (use == Use::rewrite) {
+      conflicts |= inside & ((after_read == 0) | ((after_write == 0) & ((write & (kTick - 1)) == kAtomics)));
+      fresh |= inside & (after_write == 0);
+      write = inside ? (after_write            ? now
+                        : write >= moment.turn ? T{} + (moment.now + kRivals)
+                                               : write)
+                     : write;
     } else {
       conflicts |= inside & (((after_write | ((write & (kTick - 1)) == kAtomics)) & after_read) == 0);
       write = inside & after_write ? T{} + (moment.now + kAtomics) : write;
