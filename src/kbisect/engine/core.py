@@ -81,13 +81,15 @@ class Engine:
         return self._foreseeing(artifact, tasks, lambda run: not run.failed)
 
     def expecting_catches(
-        self, artifact: Artifact, plan: Plan, options: Iterable[Conditions], failure: Failure
+        self,
+        artifact: Artifact,
+        plan: Plan,
+        options: Iterable[Conditions],
+        is_expected: Callable[[Capture], bool],
     ) -> AbstractContextManager[None]:
-        """These may be caught within it, with this failure or none."""
+        """These may be caught within it. What is not expected counts only once it is seen alone."""
         tasks = [(self.harness_of(plan.test).catch, plan.test, plan, each) for each in options]
-        return self._foreseeing(
-            artifact, tasks, lambda caught: not caught.failure or caught.failure.identity == failure.identity
-        )
+        return self._foreseeing(artifact, tasks, is_expected)
 
     def capture(
         self, artifact: Artifact, run: Observation, options: Sequence[Conditions] = (), attempts: int = 1

@@ -11,7 +11,7 @@ from dataclasses import replace
 from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.judge import Judge
 from kbisect.engine.results import first_difference, have_same_input, printed_by, written_differently
-from kbisect.engine.steps import Steps, only, variant_of
+from kbisect.engine.steps import Steps, is_sure, only, variant_of
 from kbisect.model import Cause, ChangedResult, Conditions, Launch, Observation
 from kbisect.model.snapshot import Snapshot
 from kbisect.support.errors import CannotRun, DoesNotCompile
@@ -78,7 +78,7 @@ def _passing_with_less(
     judge: Judge, base: Artifact, steps: Steps, free: Sequence[int]
 ) -> Iterator[tuple[Artifact, Observation]]:
     """The patch less a step that only removes a hazard."""
-    for dropped in free:
+    for dropped in (place for place in free if not is_sure(steps, [place])):
         if fewer := only(steps, [place for place in range(len(steps)) if place != dropped]):
             with suppress(DoesNotCompile):
                 control = judge.engine.build(variant_of(base.variant, fewer))

@@ -14,7 +14,7 @@ from kbisect.engine.meaning import changed_print
 from kbisect.engine.minimise import minimise
 from kbisect.engine.observe import usual_schedules
 from kbisect.engine.search import Search
-from kbisect.engine.steps import Steps, files_of, kernels_of, only, patch_of, variant_of
+from kbisect.engine.steps import Steps, files_of, is_sure, kernels_of, only, patch_of, variant_of
 from kbisect.model import (
     Attempt,
     ChangedResult,
@@ -123,9 +123,7 @@ def _smallest(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Step
     parts = list(groups.values())
 
     def is_needed(part: list[int]) -> bool:
-        others = [step for place, step in enumerate(steps) if place not in part]
-        is_alone = all(step.kernel != steps[part[0]].kernel for step in others)
-        return part[0] < settled or (is_alone and any(steps[place].clears_failure for place in part))
+        return part[0] < settled or is_sure(steps, part)
 
     def suffices(kept: Sequence[list[int]]) -> bool | None:
         places = [place for part in kept for place in part]

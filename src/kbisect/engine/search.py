@@ -14,11 +14,13 @@ from kbisect.engine.steps import (
     edits_check,
     files_of,
     kernels_of,
+    order_of_work,
     originals_of,
     persists,
     step_for,
     variant_of,
 )
+from kbisect.engine.sweep import Sweeper
 from kbisect.model import (
     Attempt,
     Basis,
@@ -28,7 +30,6 @@ from kbisect.model import (
     Experiment,
     Finding,
     Hazard,
-    Kind,
     Observation,
     Outcome,
     Reason,
@@ -74,6 +75,8 @@ class Search:
             }
         self._budget, self._deepest = FRUITLESS_TRIALS, 0
         self._tried: set[object] = set()
+        can_sweep = judge.engine.can(Capability.EXPERIMENTS) and not self._first.rate
+        self._sweeper = Sweeper(judge) if can_sweep else None
 
     def run(self, so_far: Callable[[Attempt], object] = lambda _: None) -> Attempt:
         """`so_far` is told at the start, and between trials."""
@@ -123,6 +126,8 @@ class Search:
 
     def _explore(self, state: _State, with_diffs_first: bool = False) -> bool:
         attempt = self._attempt
+        if with_diffs_first and (swept := self._sweep(state)):
+            return not swept.finding.failure or self._explore(swept, with_diffs_first=True)
         for candidate, target in self._candidates(state, with_diffs_first):
             if self._budget <= 0 or len(state.steps) >= MAX_STEPS or not attempt.is_conclusive:
                 break
@@ -149,6 +154,34 @@ class Search:
             attempt.dead_end = attempt.dead_end or following.finding
         return False
 
+    def _sweep(self, state: _State) -> _State | None:
+        """Once a patch has only led on to another failure, tries one for all the races that follow."""
+        engine, attempt, failure = self._engine, self._attempt, state.finding.failure
+        if not (self._sweeper and state.steps and failure) or engine.rules.users_patches(
+            state.artifact.sources
+        ):
+            return None
+        try:
+            if not (batch := self._sweeper.batch(state.artifact, state.finding, state.run, state.targets)):
+                return None
+            steps, trial = (*state.steps, *batch.steps), self._trial(batch.steps[-1], batch.artifact)
+            trial, following = self._retest(state, steps, batch.artifact, trial)
+        except (DoesNotCompile, CannotRun):
+            self._sweeper = None
+            return None
+        if not following or trial.outcome not in (Outcome.FIXED, Outcome.PROGRESSED):
+            self._sweeper = None
+            return None
+        for step in batch.steps[:-1]:
+            self._record(
+                replace(self._trial(step, batch.artifact), outcome=trial.outcome, why=Reason.TOGETHER)
+            )
+        self._record(trial)
+        attempt.steps, self._budget = following.steps, FRUITLESS_TRIALS
+        attempt.later += [_as_written(replace(state, finding=each)) for each in batch.later]
+        attempt.later += [_as_written(following)] if trial.outcome == Outcome.PROGRESSED else []
+        return following
+
     def _candidates(self, state: _State, with_diffs_first: bool) -> Iterator[tuple[Candidate, Hazard | None]]:
         failure, used = state.finding.failure, {step.candidate.patch for step in state.steps}
         if with_diffs_first or not state.targets:
@@ -160,7 +193,7 @@ class Search:
         kernels = list(dict.fromkeys(each.definition for each in state.targets))
         for kernel in kernels[: 1 if self._sees_hazards else None]:
             own = [each for each in state.targets if each.definition == kernel]
-            for target in _order_of_work(own)[:HAZARDS_PER_KERNEL]:
+            for target in order_of_work(own)[:HAZARDS_PER_KERNEL]:
                 proposed = self._engine.rules.candidates(target, state.targets, state.artifact.sources)
                 before = files_of(state.steps)
                 fresh = (
@@ -287,20 +320,6 @@ def _to_blame(finding: Finding) -> set[Definition]:
         each for each in diagnosis.suspects if any(isinstance(one, Experiment) for one in each.evidence)
     ]
     return {each.kernel.definition for each in proven or diagnosis.suspects[:1]}
-
-
-def _order_of_work(hazards: Sequence[Hazard]) -> list[Hazard]:
-    """Top to bottom, so that one barrier serves as many as it can. Mere patterns come last."""
-
-    def extent(hazard: Hazard) -> tuple[bool, bool, int, int]:
-        lines = [access.frames[-1].line or 0 for access in hazard.accesses if access.frames] or [0]
-        return hazard.kind == Kind.PATTERN, hazard.cause != Cause.BARRIER, max(lines), -min(lines)
-
-    distinct: dict[object, Hazard] = {}
-    for each in hazards:
-        places = frozenset(access.frames or access.launch.work for access in each.accesses)
-        distinct.setdefault((each.cause, places, each.frame if each.kind == Kind.PATTERN else None), each)
-    return sorted(distinct.values(), key=extent)
 
 
 def _new_hazard(state: _State, hazards: Iterable[Hazard]) -> Hazard | None:

@@ -49,6 +49,20 @@ def patch_of(steps: Steps, root: Path) -> Patch:
     return Patch(steps, unified_diff(originals_of(steps), files_of(steps), root))
 
 
+def order_of_work(hazards: Sequence[Hazard]) -> list[Hazard]:
+    """Top to bottom, so that one barrier serves as many as it can. Mere patterns come last."""
+
+    def extent(hazard: Hazard) -> tuple[bool, bool, int, int]:
+        lines = [access.frames[-1].line or 0 for access in hazard.accesses if access.frames] or [0]
+        return hazard.kind == Kind.PATTERN, hazard.cause != Cause.BARRIER, max(lines), -min(lines)
+
+    distinct: dict[object, Hazard] = {}
+    for each in hazards:
+        places = frozenset(access.frames or access.launch.work for access in each.accesses)
+        distinct.setdefault((each.cause, places, each.frame if each.kind == Kind.PATTERN else None), each)
+    return sorted(distinct.values(), key=extent)
+
+
 def step_for(candidate: Candidate, sources: Sources, witness: Observation, target: Hazard | None) -> Step:
     before = {file: sources.contents(file) or b"" for file in candidate.files}
     step = Step(candidate, before, (), witness, target)
@@ -102,6 +116,13 @@ def only(steps: Steps, kept: Sequence[int]) -> Steps | None:
         candidate = replace(step.candidate, files={file: state[file] for file in before})
         result.append(replace(step, before=before, candidate=candidate))
     return tuple(result)
+
+
+def is_sure(steps: Sequence[Step], places: Sequence[int]) -> bool:
+    """Is the test known to fail without these, which are for one kernel?"""
+    others = [step for place, step in enumerate(steps) if place not in places]
+    is_alone = all(step.kernel != steps[places[0]].kernel for step in others)
+    return is_alone and any(steps[place].clears_failure for place in places)
 
 
 def _merge(base: bytes, *sides: bytes) -> bytes | None:

@@ -36,6 +36,7 @@ class Reason(Enum):
     ONLY_HAZARD_GONE = auto()
     CHECKS_NOTHING = auto()
     FOR_ANOTHER_TEST = auto()
+    TOGETHER = auto()
 
 
 @dataclass(frozen=True)

@@ -220,6 +220,7 @@ _REASONS = {
     Reason.ONLY_HAZARD_GONE: "its hazard is gone, but the same check fails",
     Reason.CHECKS_NOTHING: "the test checks nothing",
     Reason.FOR_ANOTHER_TEST: "mended by the patch for another test",
+    Reason.TOGETHER: "tried together with the next",
 }
 DEVICES = {"cpu": "CPU device", "gpu": "GPU"}
 

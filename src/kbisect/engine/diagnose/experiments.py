@@ -56,8 +56,7 @@ class Lab:
         self._engine, self._artifact, self.is_mid_repair = engine, artifact, is_mid_repair
         self.control, self.failure = finding.capture, finding.failure
         self.trace, self.known = self.control.trace, finding.sightings  # up to the failure, and in whole runs
-        # A changed run can go astray, or get past the failure into a much longer test.
-        self._plan = replace(self.control.plan, seconds=_GRACE_SECONDS + _SLOWDOWN * self.control.seconds)
+        self._plan = replace(self.control.plan, seconds=time_for(self.control.seconds))
         self._results: dict[Conditions, Capture | None] = {}
 
     def run(self, **changes: Any) -> Capture | None:
@@ -72,7 +71,10 @@ class Lab:
     def expecting(self, *changes: Mapping[str, Any]) -> AbstractContextManager[None]:
         """Experiments that are likely to be run within it, and so can start on idle cores."""
         options = dict.fromkeys(each for each in map(self._conditions, changes) if each not in self._results)
-        return self._engine.expecting_catches(self._artifact, self._plan, options, self.failure)
+        return self._engine.expecting_catches(self._artifact, self._plan, options, self._is_expected)
+
+    def _is_expected(self, caught: Capture) -> bool:
+        return not caught.failure or caught.failure.identity == self.failure.identity
 
     def _conditions(self, changes: Mapping[str, Any]) -> Conditions:
         return replace(self.control.conditions, checking=False, **changes)
@@ -205,6 +207,11 @@ class Lab:
             if self.checked_downloads
             else self.reachable
         )
+
+
+def time_for(usual: float) -> float:
+    """A changed run can go astray, or get past the failure into a much longer test."""
+    return _GRACE_SECONDS + _SLOWDOWN * usual
 
 
 def narrowest(path: Iterable[Numerics]) -> Precision | None:
