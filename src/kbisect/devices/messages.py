@@ -115,6 +115,7 @@ class Finding(Message, kw_only=True):
     place: Place | None = None
     size: int | None = None
     are_twins: bool = False  # the two threads of a race: see native/checks/twins.h
+    used_at: int | None = None  # the site that used what an access read from unwritten memory
 
     @property
     def sides(self) -> list[Access]:

@@ -42,6 +42,7 @@ class Kind(StrEnum):
     STACK_OVERFLOW = "stack-overflow"
     BAD_OPERAND = "bad-operand"
     UNINITIALIZED = "uninitialized"
+    COPIED_UNWRITTEN = "copied-unwritten"  # from global memory to global memory
     LEFT_UNWRITTEN = "left-unwritten"  # and read by one of PyTorch's operators
     DIFFERENT_BARRIERS = "different-barriers"
     SKIPPED_BARRIER = "skipped-barrier"
@@ -92,6 +93,7 @@ class Facts:
 
     region: Region | None = None
     size: int = 0  # of the access, in bytes
+    used_at: Frame | None = None  # where a value from unwritten memory decided something, or was stored
     host_writes: bool = False
     mask: int = 0
     lanes: int = 0  # that never join, as a mask

@@ -66,7 +66,10 @@ def summary_of(hazard: Hazard) -> str:
             address = f"an address that is no multiple of {facts.size}"
             return f"{_did(first)} {facts.size} bytes at {address}, in {_byte(hazard)}"
         case Kind.UNINITIALIZED:
-            return f"{_did(first)} {_byte(hazard)}, where nothing has been written"
+            return f"{_did(first)} {_byte(hazard)}, where nothing has been written{_use(hazard)}"
+        case Kind.COPIED_UNWRITTEN:
+            copy = f"it is copied to global memory at {place_of(facts.used_at)}"
+            return f"{_did(first)} {_byte(hazard)}, where nothing has been written, and {copy}"
         case Kind.LEFT_UNWRITTEN:
             read = f"{last.launch.name} at {place_of(last.place)} reads"
             if hazard.kernel:
@@ -111,6 +114,11 @@ def _deed(hazard: Hazard, at: str) -> str:
         Kind.STORED_NAN: f"stores a NaN at {at}",
         Kind.STORED_INFINITY: f"stores an infinity at {at}",
     }[hazard.kind]
+
+
+def _use(hazard: Hazard) -> str:
+    at = hazard.facts.used_at
+    return f", and the value is used at {at.place}" if at and at.place != _at(hazard.accesses[0]) else ""
 
 
 def _launch_error(hazard: Hazard) -> str:

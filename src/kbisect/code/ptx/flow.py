@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kbisect.code.ptx.syntax import Body, Instruction, Malformed, Name, Register, registers_in
-from kbisect.code.ptx.uses import ENDS, JUMPS, Uses, inputs_of, results_of
+from kbisect.code.ptx.uses import ENDS, JUMPS, Uses, inputs_of, is_pure, results_of
 
 _FROM_ELSEWHERE = (
     "ld",
@@ -26,13 +26,23 @@ _FROM_ELSEWHERE = (
     "barrier",
 )
 _ORDERED = {"volatile", "relaxed", "acquire", "cv", "cg"}
+_CLOCKS = ("%clock", "%globaltimer")
+_MAX_CHOICE = 400  # instructions
 
 
 @dataclass(frozen=True)
 class Loop:
-    state: list[Register]  # all that decides its branches
+    state: list[Register]  # what decides its branches, and lasts into the next turn or comes from outside
     reads_memory: bool
     polls: bool
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A branch that does no more than a select: its ways meet again, having only set registers."""
+
+    end: int
+    registers: list[Register]  # those of them that are read later
 
 
 class Flow:
@@ -47,7 +57,7 @@ class Flow:
             for successor in successors:
                 self._previous[successor].append(block)
         self._reach = self._reachability()
-        self._states: dict[frozenset[int], tuple[list[Register], bool]] = {}
+        self._states: dict[frozenset[int], tuple[list[Register], set[str], bool]] = {}
 
     def leads_to(self, first: int, second: int) -> bool:
         """Can the instruction at `second` run after the one at `first`?"""
@@ -88,8 +98,30 @@ class Flow:
             deciding = _slice((each for each in code if each.opcode in ENDS), code)
             state = {register for each in deciding for register in results_of(each)}
             reads = any(each.opcode in _FROM_ELSEWHERE for each in deciding)
-            self._states[nest] = sorted(state, key=lambda register: register.name), reads
-        return Loop(*self._states[nest], polls=bool(self._polls[index]))
+            news = {register.name for each in deciding if _brings_news(each) for register in results_of(each)}
+            self._states[nest] = sorted(state, key=lambda register: register.name), news, reads
+        registers, news, reads = self._states[nest]
+        lasting = news.union(self.live_around(index))
+        return Loop([each for each in registers if each.name in lasting], reads, bool(self._polls[index]))
+
+    def choice_at(self, index: int) -> Choice | None:
+        if self._code[index].opcode != "bra" or not self._code[index].guard:
+            return None
+        at, end, results = index, index + 1, set()
+        while at < end:
+            instruction = self._code[at]
+            if instruction.opcode == "bra" and (target := self._targets(instruction)[0]) > at:
+                end = max(end, target)
+            elif not is_pure(instruction):
+                return None
+            if end > index + _MAX_CHOICE or end == len(self._code):
+                return None
+            results.update(results_of(instruction))
+            at += 1
+        live = self._live_in[self._block_of(end)]
+        return Choice(
+            end, sorted((each for each in results if each.name in live), key=lambda each: each.name)
+        )
 
     def live_around(self, index: int) -> list[str]:
         """The registers that this instruction, or one after it, may read before it writes them."""
@@ -236,6 +268,17 @@ class Flow:
 def _can_poll(instruction: Instruction) -> bool:
     is_ordered_load = instruction.opcode == "ld" and bool(_ORDERED & set(instruction.modifiers))
     return is_ordered_load or instruction.opcode in ("atom", "mbarrier")
+
+
+def _brings_news(instruction: Instruction) -> bool:
+    """Can its result change while the thread's registers and the device's memory do not?"""
+    is_from_a_call = instruction.opcode == "ld" and any(
+        each.startswith("param") for each in instruction.modifiers
+    )
+    reads_a_clock = any(
+        isinstance(each, Name) and each.name.startswith(_CLOCKS) for each in instruction.operands
+    )
+    return _can_poll(instruction) or is_from_a_call or reads_a_clock
 
 
 def _reached(start: int, within: set[int], edges: list[list[int]] | dict[int, list[int]]) -> set[int]:

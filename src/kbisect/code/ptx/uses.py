@@ -8,12 +8,22 @@ from kbisect.code.ptx.syntax import Address, Group, Instruction, Name, Register,
 JUMPS = ("bra", "brx")
 ENDS = (*JUMPS, "ret", "exit", "trap")
 _WITHOUT_RESULT = (*ENDS, "st", "red", "cp", "call", "nanosleep", "prefetch")
+_BARRIERS = ("bar", "barrier")
+_IN_CONCERT = ("shfl", "vote", "match", "redux", "activemask", "ldmatrix", "mma", "wmma", "mbarrier")
 _COMPARISONS = ("setp", "set", "testp")
 _USES_MEMORY = ("ld", "ldu", "st", "atom", "red", "cp")
+_IMPURE = frozenset((*_WITHOUT_RESULT, *_BARRIERS, *_IN_CONCERT, *_USES_MEMORY, "membar", "fence", "brkpt"))
+
+
+def is_pure(instruction: Instruction) -> bool:
+    """Does it only set its own thread's registers, from those and from constants?"""
+    return instruction.opcode not in _IMPURE
 
 
 def results_of(instruction: Instruction) -> list[Register]:
     if instruction.opcode in _WITHOUT_RESULT or not instruction.operands:
+        return []
+    if instruction.opcode in _BARRIERS and "red" not in instruction.modifiers:
         return []
     first = instruction.operands[0]
     return registers_in(first) if isinstance(first, Register | Group) else []
@@ -31,6 +41,9 @@ class Uses:
             for register in inputs_of(instruction):
                 self._readers[register].append(instruction)
 
+    def readers_of(self, register: Register) -> list[Instruction]:
+        return self._readers.get(register, [])
+
     def is_used(self, instruction: Instruction) -> bool:
         return any(register in self._readers for register in results_of(instruction))
 
@@ -45,7 +58,7 @@ class Uses:
         seen, frontier = set(), [instruction]
         while frontier:
             for register in results_of(frontier.pop()):
-                for reader in self._readers.get(register, ()):
+                for reader in self.readers_of(register):
                     if reader.opcode in (*_COMPARISONS, *_USES_MEMORY):
                         yield reader
                     elif reader not in seen:

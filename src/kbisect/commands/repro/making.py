@@ -37,6 +37,7 @@ _WITHOUT_A_LAUNCH = {
     Cause.ROUNDOFF: "the kernel is right to within rounding",
     Cause.HOST: "the bug is in host code",
 }
+_BLAMED_THOUGH_HARMLESS = (Kind.NAN, Kind.INFINITY, Kind.RACE, Kind.COPIED_UNWRITTEN)
 
 
 @dataclass
@@ -152,7 +153,7 @@ class _Maker:
                 for each in hazards
                 if (each.kernel_name, each.cause) == blamed
                 and (not each.kernel or suspect.get("instance", each.kernel.instance) == each.kernel.instance)
-                and (not each.harmless or each.kind in (Kind.NAN, Kind.INFINITY, Kind.RACE))
+                and (not each.harmless or each.kind in _BLAMED_THOUGH_HARMLESS)
             ]
             if not alike:
                 raise NoProgram(

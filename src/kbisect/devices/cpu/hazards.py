@@ -4,6 +4,8 @@ import os
 from dataclasses import replace
 from functools import cache
 
+from msgspec import structs
+
 from kbisect.code import symbols
 from kbisect.code.origins import GENERATED
 from kbisect.devices import messages
@@ -22,7 +24,7 @@ _KINDS = {
         Kind.STACK_OVERFLOW,
         Kind.BAD_OPERAND,
     ),
-    Cause.UNINITIALIZED: (Kind.UNINITIALIZED, Kind.LEFT_UNWRITTEN),
+    Cause.UNINITIALIZED: (Kind.UNINITIALIZED, Kind.COPIED_UNWRITTEN, Kind.LEFT_UNWRITTEN),
     Cause.BARRIER: (
         Kind.DIFFERENT_BARRIERS,
         Kind.SKIPPED_BARRIER,
@@ -36,7 +38,13 @@ _KINDS = {
     Cause.LAUNCH: (Kind.REJECTED,),
 }
 _CAUSES = {kind: cause for cause, kinds in _KINDS.items() for kind in kinds}
-_HARMLESS = (Kind.SAME_VALUE, Kind.ABSENT_LANE, Kind.LEFT_UNWRITTEN, *_KINDS[Cause.NAN])
+_HARMLESS = (
+    Kind.SAME_VALUE,
+    Kind.ABSENT_LANE,
+    Kind.COPIED_UNWRITTEN,
+    Kind.LEFT_UNWRITTEN,
+    *_KINDS[Cause.NAN],
+)
 _VOLATILE_READ, _VOLATILE_WRITE, _ATOMIC_WRITE, _BLOCK_WRITE = 2, 3, 5, 7  # of kb_access_kind
 _PLAIN_FACTS = ("size", "host_writes", "mask", "lanes", "lane", "arrived", "expected", "reads_memory")
 
@@ -101,17 +109,8 @@ def _is_real(log: EventLog, finding: Finding, explained: set[object]) -> bool:
     if place and place.space == "shared" and kernel is not None and log.kernels[kernel].is_tiled:
         # Triton has several threads store one partial sum, and their last bits may differ.
         return _CAUSES[Kind(finding.kind)] not in (Cause.RACE, Cause.UNINITIALIZED)
-    if finding.kind == Kind.UNINITIALIZED and site and place and kernel is not None:
-        frames = site.instruction.frames
-        # CUB reads whole tiles, and throws away what lies past the end.
-        in_library = bool(frames) and all(
-            log.toolkit.is_system_file(frame.file)
-            for frame in frames[: 1 if place.space == "shared" else None]
-        )
-        is_cupys = place.space == "global" and _is_generated(frames)
-        # Copying what is unwritten is no fault, by cudaMemcpy or by a kernel.
-        is_cupys &= not log.kernels[kernel].kernel.name.startswith("cupy_copy")
-        return (is_cupys or not in_library) and _subject(log, finding) not in explained
+    if finding.kind in (Kind.UNINITIALIZED, Kind.COPIED_UNWRITTEN):
+        return _subject(log, finding) not in explained
     if finding.kind == Kind.SKIPPED_BARRIER and site and (last := log.site(finding.sides[0])):
         flow = site.flow
         return (
@@ -198,6 +197,9 @@ def _hazard(log: EventLog, base: int, finding: Finding, accesses: list[Access]) 
 def _facts(log: EventLog, base: int, finding: Finding, launch: Launch) -> Facts:
     plain = {name: value for name in _PLAIN_FACTS if (value := getattr(finding, name, None))}
     facts = Facts(_region(log, base, finding), **plain)
+    if finding.used_at is not None:
+        use = log.access(base, structs.replace(finding.access, site=finding.used_at))
+        return replace(facts, used_at=log.place_of(use))
     match finding:
         case messages.FailedAssert():
             return replace(facts, operation=os.fsdecode(finding.expression))

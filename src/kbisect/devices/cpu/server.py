@@ -170,7 +170,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
         conditions = self._conditions
         switches = self._schedule_of(loaded.kernel) not in ("ascending", "descending", "deferred")
         experiment = _experiment(conditions.kernel_arithmetic.get(loaded.kernel.definition), loaded.numerics)
-        return compile_kernel(experiment + loaded.translation.code, conditions.checking or switches)
+        code = loaded.translation.traced_code if conditions.checking else loaded.translation.code
+        return compile_kernel(experiment + code, conditions.checking or switches)
 
 
 def _experiment(arithmetic: Arithmetic | None, numerics: Numerics) -> str:

@@ -1,5 +1,6 @@
 """Memory that runs out, is overrun, or is read before it is written."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kbisect.engine.diagnose.experiments import Lab
@@ -34,13 +35,31 @@ def out_of_bounds(lab: Lab) -> Diagnosis | None:
 
 def unwritten(lab: Lab) -> Diagnosis | None:
     reachable = {launch.number for launch in lab.reachable}
-    if not (hazards := [each for each in lab.faults(Cause.UNINITIALIZED) if each.launches & reachable]):
+    hazards = [each for each in lab.faults(Cause.UNINITIALIZED) if each.launches & reachable]
+    copies = [each for each in lab.trace.hazards if each.kind == Kind.COPIED_UNWRITTEN]
+    if hazards:
+        hazards = [each for each in copies if _hands_on(each, hazards, lab)] + hazards
+    elif copies and lab.is_repeatable:  # a copy is no fault, so only an experiment can blame it
+        hazards = [each for each in copies if any(one.number in each.launches for one in lab.feeding)]
+    if not hazards:
         return None
     telling = _other_junk(lab) if lab.is_repeatable else None
     if lab.is_repeatable and not telling:
         return None
     feeding = {launch.number for launch in lab.feeding}
     return blaming(sorted(hazards, key=lambda each: not each.launches & feeding), lab.reachable, telling)
+
+
+def _hands_on(copy: Hazard, reads: Sequence[Hazard], lab: Lab) -> bool:
+    """Did it put the junk where a later launch reads it?"""
+    return any(
+        start <= (read.address or 0) < end
+        for launch in lab.reachable
+        if launch.number in copy.launches
+        for start, end in launch.writes
+        for read in reads
+        if read.space == "global" and launch.number < min(read.launches)
+    )
 
 
 def left_out(lab: Lab) -> Diagnosis | None:

@@ -9,8 +9,9 @@ from kbisect.code.ptx.flow import Flow
 from kbisect.code.ptx.module import Function
 from kbisect.code.ptx.program import LOADED_SPACES, function_pointer
 from kbisect.code.ptx.syntax import Name, Unsupported, Variable
-from kbisect.devices.cpu.translate.op import PRED, Op
+from kbisect.devices.cpu.translate.op import Op
 from kbisect.devices.cpu.translate.resumable import ResumePoints, can_resume
+from kbisect.devices.cpu.translate.tracing import Tracer
 
 if TYPE_CHECKING:
     from kbisect.devices.cpu.translate.kernel import KernelWriter
@@ -58,6 +59,10 @@ class FunctionWriter:
         self.resume_points = ResumePoints(self.flow) if source.is_kernel and can_resume(self.body) else None
         self._frame: dict[str, int] = {}
         self._signature = {variable.name: variable for variable in (*source.results, *source.parameters)}
+        self._tracer = Tracer(self)
+        self._plain: list[str] = []
+        self._traced: list[str] = []
+        self._entry_site: int | None = None
 
     def signature(self) -> str:
         if self.resume_points:
@@ -69,8 +74,26 @@ class FunctionWriter:
         )
         return f"static int {self.kernel.name_of(self.source)}(kb_thread* t{buffers})"
 
-    def write(self) -> str:
-        statements = [self._statement(index) for index in range(len(self.body.instructions))] + [""]
+    def translate(self) -> None:
+        for index in range(len(self.body.instructions)):
+            self._add(Op(self, index, self.body.instructions[index]))
+        self._entry_site = self.site_of(0) if self.body.instructions and not self.source.is_kernel else None
+
+    def _add(self, op: Op) -> None:
+        try:
+            code = op.translate()
+            traced = self._tracer.around(op, code)
+        except Unsupported as error:
+            self.kernel.unsupported[op.site] = str(error) or f"the instruction {op.instruction.mnemonic}"
+            code = f"kb_unsupported(t, {op.site});"
+            traced = op.guarded(code)
+        self._plain.append(op.guarded(code))
+        self._traced.append(traced)
+
+    def write(self, traced: bool) -> str:
+        statements = [*(self._traced if traced else self._plain), ""]
+        for index, code in self._tracer.meetings().items() if traced else ():
+            statements[index] = f"{code} {statements[index]}"
         for label, index in self.body.labels.items():
             statements[index] = f"{label}:; {statements[index]}"
         registers = sorted(f"u{register.type.bits} {register.name} = 0;" for register in self.body.registers)
@@ -83,38 +106,27 @@ class FunctionWriter:
             [
                 self.signature() + " {",
                 *registers,
+                *(self._tracer.declarations() if traced else ()),
                 *buffers,
-                *self._prologue(),
+                *self._prologue(traced),
                 *statements,
                 f"done: {'saved[0] = 0' if self.resume_points else 't->local_top = frame'}; return 0; }}",
             ]
         )
 
-    def _prologue(self) -> list[str]:
+    def _prologue(self, traced: bool) -> list[str]:
         if self.resume_points:
             has_loops = any(map(self.flow.loop_closed_by, range(len(self.body.instructions))))
-            return [self.resume_points.dispatch(), "t->fuel = KB_FULL_TANK;" * has_loops]
+            dispatch = self.resume_points.dispatch(self._tracer.shadows_named if traced else lambda _: [])
+            return [dispatch, "t->fuel = KB_FULL_TANK;" * has_loops]
         lines = [f"const u64 frame = t->local_top; t->local_top += {aligned(self.frame_size, 64)};"]
-        if not self.source.is_kernel and self.body.instructions:
-            lines.append(f"t->calls++; kb_enter(t, {self.site_of(0)});")
+        if self._entry_site is not None:
+            lines.append(f"t->calls++; kb_enter(t, {self._entry_site});")
         for name in [name for name in self._frame if name in self._signature]:
-            lines.append(
-                f"memcpy(kb_storage(frame + {self._frame[name]}), {self._argument(name)}, "
-                f"{self._signature[name].size});"
-            )
+            size = self._signature[name].size
+            copy = f"kb_storage(frame + {self._frame[name]}), {self._argument(name)}, {size}"
+            lines.append(f"memcpy({copy});" + f" if (KB_MAY_HOLD_JUNK) kb_pass_on(t, {copy});" * traced)
         return lines
-
-    def _statement(self, index: int) -> str:
-        instruction = self.body.instructions[index]
-        op = Op(self, index, instruction)
-        try:
-            code = op.translate()
-        except Unsupported as error:
-            self.kernel.unsupported[op.site] = str(error) or f"the instruction {instruction.mnemonic}"
-            code = f"kb_unsupported(t, {op.site});"
-        return (
-            f"if ({op.read(instruction.guard, PRED)}) {{ {code} }}" if instruction.guard else f"{{ {code} }}"
-        )
 
     def site_of(self, index: int) -> int:
         return self.kernel.site_of(self, index)

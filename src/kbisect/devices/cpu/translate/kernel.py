@@ -28,6 +28,7 @@ class Site:
 class Translation:
     function: Function
     code: str
+    traced_code: str  # with the same sites; it also follows what is read from unwritten memory
     sites: list[Site]
     unsupported: dict[int, str]
     parameters: list[tuple[int, int]]  # offset and size
@@ -60,27 +61,29 @@ class KernelWriter:
             end = self.parameter_offsets[parameter.name] + parameter.size
 
     def write(self) -> Translation:
-        writers, bodies = [], []
+        writers = []
         for function in self._functions:  # grows as calls are found
             writers.append(FunctionWriter(self, function))
-            bodies.append(writers[-1].write())
+            writers[-1].translate()
         dynamic_start = aligned(self._shared_end, 128)
-        lines = [
-            '#include "matrix.h"',
-            f"#define DYNAMIC_SHARED {dynamic_start}",
-            *(writer.signature() + ";" for writer in writers),
-        ]
-        points = writers[0].resume_points
-        entry = (
-            f"#define SAVED_WORDS {points.words}{SWEEP}"
-            if points
-            else "void kb_kernel(kb_thread* t) { f0(t); }\n"
+        code, traced_code = (
+            "\n".join(
+                [
+                    f"#define KB_TRACED {traced:d}",
+                    '#include "matrix.h"',
+                    f"#define DYNAMIC_SHARED {dynamic_start}",
+                    *(writer.signature() + ";" for writer in writers),
+                    *(writer.write(traced) for writer in writers),
+                    SWEEP if writers[0].resume_points else "void kb_kernel(kb_thread* t) { f0(t); }\n",
+                ]
+            )
+            for traced in (False, True)
         )
-        code = "\n".join([*lines, *bodies, entry])
         parameters = [(self.parameter_offsets[each.name], each.size) for each in self._kernel.parameters]
         return Translation(
             self._kernel,
             code,
+            traced_code,
             self._sites,
             self.unsupported,
             parameters,

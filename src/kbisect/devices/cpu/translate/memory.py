@@ -52,7 +52,7 @@ def host_reach(instruction: Instruction) -> int:
     return _VOLATILE_STORES if is_volatile_store and not stays_on_chip else 0
 
 
-def _parameter(op: Op, operand: Operand, space: str) -> str | None:
+def parameter_at(op: Op, operand: Operand, space: str) -> str | None:
     if space == "param" and isinstance(operand, Address) and isinstance(operand.base, Name):
         return f"{op.function.parameter_bytes(operand.base)} + {operand.offset}"
     return None
@@ -61,7 +61,7 @@ def _parameter(op: Op, operand: Operand, space: str) -> str | None:
 @handles("ld", "ldu")
 def load(op: Op) -> str:
     space, count, (kind, _) = take_space(op), vector_length(op), class_of(op)
-    source = _parameter(op, op.operands[1], space) or (
+    source = parameter_at(op, op.operands[1], space) or (
         f"kb_source(t, {generic_address(op, op.operands[1], space)}, KB_ACCESS({op.site}, sizeof v, "
         f"KB_{kind}READ))"
     )
@@ -77,7 +77,7 @@ def store(op: Op) -> str:
         f"{fence}{c_type(op.type)} v[{count}] = "
         f"{{{', '.join(op.read(item) for item in items_of(op.operands[1]))}}};"
     )
-    if parameter := _parameter(op, op.operands[0], space):
+    if parameter := parameter_at(op, op.operands[0], space):
         return f"{code} memcpy({parameter}, v, sizeof v);"
     target = (
         f"kb_target(t, {generic_address(op, op.operands[0], space)}, KB_ACCESS({op.site}, sizeof v, "

@@ -67,6 +67,10 @@ class Op:
             raise Unsupported
         return code
 
+    def guarded(self, code: str) -> str:
+        guard = self.instruction.guard
+        return f"if ({self.read(guard, PRED)}) {{ {code} }}" if guard else f"{{ {code} }}"
+
     @property
     def type(self) -> Type:
         if not self.types:

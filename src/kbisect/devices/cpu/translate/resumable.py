@@ -3,7 +3,7 @@
 The executor then sweeps a block's threads in a plain loop, which is far cheaper than switching fibers.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from kbisect.code.ptx.flow import Flow
 from kbisect.code.ptx.syntax import Body, Instruction, Literal, Register
@@ -56,24 +56,23 @@ class ResumePoints:
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
-        self._slots: dict[str, int] = {}
-        self._cases: list[str] = []
-
-    @property
-    def words(self) -> int:
-        return len(self._slots) + 1
+        self._kept: list[list[str]] = []  # for each point, the names of its registers
 
     def suspend(self, index: int, outcome: str, also: Iterable[Register] = ()) -> str:
         """Returns `outcome` from the middle of an instruction, and goes on from here at the next call."""
-        slots = {
-            name: self._slots.setdefault(name, self.words)
-            for name in (*self._flow.live_around(index), *(each.name for each in also))
-        }
-        number = len(self._cases) + 1
-        restore = " ".join(f"{name} = saved[{slot}];" for name, slot in slots.items())
-        self._cases.append(f"case {number}: {restore} goto resume{number};")
-        save = " ".join(f"saved[{slot}] = {name};" for name, slot in slots.items())
-        return f"{save} saved[0] = {number}; return {outcome}; resume{number}:;"
+        self._kept.append(sorted({*self._flow.live_around(index), *(each.name for each in also)}))
+        number = len(self._kept)
+        return f"SAVE{number} saved[0] = {number}; return {outcome}; resume{number}:;"
 
-    def dispatch(self) -> str:
-        return f"switch (saved[0]) {{ {' '.join(self._cases)} }}" if self._cases else ""
+    def dispatch(self, companions: Callable[[str], list[str]]) -> str:
+        """Also defines what each point saves: its registers, and the variables that go with each."""
+        slots: dict[str, int] = {}
+        lines, cases = [], []
+        for number, registers in enumerate(self._kept, 1):
+            names = [name for register in registers for name in (register, *companions(register))]
+            places = {name: f"saved[{slots.setdefault(name, len(slots) + 1)}]" for name in names}
+            lines.append(f"#define SAVE{number} " + " ".join(f"{places[name]} = {name};" for name in names))
+            restore = " ".join(f"{name} = {places[name]};" for name in names)
+            cases.append(f"case {number}: {restore} goto resume{number};")
+        switch = f"switch (saved[0]) {{ {' '.join(cases)} }}" if cases else ""
+        return "\n".join([f"#define SAVED_WORDS {len(slots) + 1}", *lines, switch])

@@ -5,8 +5,10 @@
 #include "checks/footprint.h"
 #include "checks/host_guard.h"
 #include "checks/initialized.h"
+#include "checks/junk.h"
 #include "checks/leftovers.h"
 #include "checks/lifetimes.h"
+#include "checks/offers.h"
 #include "checks/order.h"
 #include "checks/races.h"
 #include "checks/snapshot.h"
@@ -19,10 +21,7 @@ void note_exited_threads(Block& block, const Barrier& barrier);
 void lanes_missing(const Thread& t, u32 lanes);
 void lane_outside_mask(const Thread& t, u32 site, u32 mask);
 void lane_absent(const Thread& t, u32 site, u32 lane);
-using bounds::local_access;
 using host_guard::host_catches_up;
-using order::lanes_exchange;
-using order::lanes_meet;
 
 inline void work_begins(const Work& work) {
   forget_findings();
@@ -56,6 +55,7 @@ inline void operand(const Work& work, const std::vector<Span>& spans) {
 inline void launch_begins() {
   order::launch_begins();
   bounds::launch_begins();
+  junk::launch_begins();
 }
 
 inline void launch_ends() { bounds::forget_allocations(); }
@@ -64,6 +64,7 @@ inline void block_begins(Block& block) {
   order::block_begins(block);
   initialized::forget(block.shared,
                       round_up(the_grid.kernel->dynamic_shared_start + the_grid.dynamic_shared, 8));
+  junk::block_begins(block);
   block.just_exited.clear();
   if (!the_grid.kernel->is_tiled) return;
   block.updates.clear();
@@ -79,19 +80,27 @@ inline void barrier_opens(Block& block, const Barrier& barrier) {
   order::barrier_opens(block, barrier);
 }
 
-__attribute__((noinline)) inline void never_written(const Thread& t, u64 address, Access access) {
-  // The host writes mapped memory unseen.
-  if (!is_mapped(address) && is_first(Finding::uninitialized, access.site()))
-    emit(bad_access("uninitialized", t, address, access));
+inline void collective_completes(Block& block, u32 warp, u32 lanes, u32 operation) {
+  (operation < KB_EXCHANGE ? order::lanes_meet : order::lanes_exchange)(block, warp, lanes);
+  if (KB_UNLIKELY(kb_has_junk)) offers::exchange(block, warp, lanes);
+}
+
+inline void local_access(Thread& t, u64 address, Access access, bool reads, bool writes) {
+  shadows::give_nothing();
+  bounds::local_access(t, address, access);
+  if (KB_UNLIKELY(kb_has_junk)) junk::local_access(t, address, access, reads, writes);
 }
 
 inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access access, bool reads,
                                                   bool writes, const void* value) {
+  shadows::give_nothing();
   t.last_access = access.site();
   t.last_access_epoch = t.home().barrier_epoch;
   if (KB_UNLIKELY(snapshot::is_taking)) snapshot::access(t, address, access, reads, writes);
   if (!bounds::allows(t, address, access, reads)) return;
-  if (reads && KB_UNLIKELY(!initialized::any(address, access.size()))) never_written(t, address, access);
+  // The host writes mapped memory unseen.
+  if (reads && KB_UNLIKELY(!initialized::all(address, access.size())) && !is_mapped(address))
+    junk::read(t, address, access);
   if (writes) initialized::mark_access(address, access.size());
   bool signals = access.kind() > KB_WRITE && order::timeline.has_knowledge;
   if (signals && reads) order::acquire(t, address);

@@ -25,8 +25,7 @@ messages::Access describe(const Thread& t, u32 site, std::optional<u64> kind) {
 
 messages::Place describe_address(u64 address) {
   if (is_shared(address)) return {.space = "shared", .address = address % KB_SHARED_WINDOW};
-  bool is_local = address >= kParameters && address < kLocalEnd;
-  messages::Place place{.space = is_local ? "local" : "global", .address = address};
+  messages::Place place{.space = is_local(address) ? "local" : "global", .address = address};
   if (const Allocation* near = allocation_near(address))
     place.allocation = {
         .address = near->address, .size = near->size, .freed = near->freed, .stack = near->stack};

@@ -8,12 +8,16 @@ namespace kb::initialized {
 
 inline u8* bits_of(u64 address) { return reinterpret_cast<u8*>(kWrittenBits + (address - KB_ARENA) / 8); }
 
-// For one aligned access. Any written byte will do: compilers copy padding along with the fields around it.
-inline bool any(u64 address, u32 size) {
+// From `address` on, for as far as one aligned access can reach.
+inline u32 bits_from(u64 address) {
   u32 bits;
   memcpy(&bits, bits_of(address), 4);
-  return bits >> address % 8 & (-1u >> (32 - size));
+  return bits >> address % 8;
 }
+inline bool any(u64 address, u32 size) { return bits_from(address) << (32 - size); }
+inline bool all(u64 address, u32 size) { return !(~bits_from(address) << (32 - size)); }
+
+inline void unmark(u64 byte) { *bits_of(byte) &= ~(1u << byte % 8); }
 
 inline void mark_access(u64 address, u32 size) {
   if (size >= 8)
@@ -36,7 +40,7 @@ inline void inherit(u64 to, u64 from, u64 size) {
     if ((from + done) % 8 == 0 && *bits_of(from + done) == 0xff)
       done += 7;
     else if (!any(from + done, 1))
-      *bits_of(to + done) &= ~(1u << (to + done) % 8);
+      unmark(to + done);
   }
 }
 

@@ -10,8 +10,8 @@ inline __attribute__((always_inline)) void* observe(kb_thread* thread, u64 addre
   Thread& t = thread_of(thread);
   if (KB_UNLIKELY(!in_arena(address) || (address & (access.size() - 1))))
     kb_bad_address(thread, address, access.bits);
-  if (address >= kParameters && address < kLocalEnd) {
-    if (the_grid.checking) checks::local_access(t, address, access);
+  if (is_local(address)) {
+    if (the_grid.checking) checks::local_access(t, address, access, reads, writes);
   } else {
     if (KB_UNLIKELY(the_grid.switches_at_accesses)) before_access(t, address, access);
     if (reads && access.kind() != KB_READ) t.polled = address;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "checks/junk.h"
 #include "executor/grid.h"
 
 void kb_copy_async(kb_thread* thread, u32 site, u64 to, u64 from, u32 size, u32 from_size) {
@@ -16,10 +17,14 @@ void kb_copy_wait(kb_thread* thread, u32 groups_left) {
   auto copy = t.copies.begin();
   for (; copy != t.copies.end() && t.copy_group - copy->group > groups_left; ++copy) {
     u8 bytes[16] = {};
+    kb::shadows::Byte junk[16] = {};
     u32 step = copy->from_size == copy->size ? copy->size : 1;
-    for (u32 at = 0; at < copy->from_size; at += step)
+    for (u32 at = 0; at < copy->from_size; at += step) {
       memcpy(bytes + at, kb_read(thread, copy->from + at, KB_ACCESS(copy->site, step, KB_READ)), step);
+      for (u32 i = 0; kb_has_junk && i < step; i++) junk[at + i] = kb::shadows::given_byte(i);
+    }
     memcpy(kb_write(thread, copy->to, KB_ACCESS(copy->site, copy->size, KB_WRITE), bytes), bytes, copy->size);
+    for (u32 i = 0; kb_has_junk && i < copy->size; i++) kb::junk::store(t, copy->site, copy->to + i, junk[i]);
     t.changed = 1;
   }
   t.copies.erase(t.copies.begin(), copy);

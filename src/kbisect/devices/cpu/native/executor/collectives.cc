@@ -44,8 +44,7 @@ void complete_collective(const Thread& one, u32 lanes) {
   });
   block.warps[warp].in_collective &= ~lanes;
   block.ready.add_lanes(warp, lanes);
-  if (the_grid.checking)
-    (one.wait_operation < KB_EXCHANGE ? checks::lanes_meet : checks::lanes_exchange)(block, warp, lanes);
+  if (the_grid.checking) checks::collective_completes(block, warp, lanes, one.wait_operation);
 }
 
 void complete_if_all_came(const Thread& t) {
@@ -121,6 +120,7 @@ const kb_exchange* kb_collective(kb_thread* thread, u32 site, u32 operation, u32
   block.ready.remove(t.index);
   complete_if_all_came(t);
   switch_away(t);
+  shadows::give_nothing();
   return t.exchange;
 }
 

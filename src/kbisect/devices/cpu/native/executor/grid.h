@@ -174,6 +174,7 @@ extern Grid the_grid;
 
 inline Thread& thread_of(kb_thread* t) { return *static_cast<Thread*>(t); }
 inline bool is_shared(u64 address) { return address - kSharedStart < kSharedEnd - kSharedStart; }
+inline bool is_local(u64 address) { return address >= kParameters && address < kLocalEnd; }
 
 struct Access {
   u32 bits;

@@ -14,12 +14,13 @@ const char* device_text(u64 address) {
 
 class PrintfArguments {
  public:
-  explicit PrintfArguments(u64 address) : next_(address) {}
+  PrintfArguments(kb_thread* thread, u32 site, u64 address) : thread_(thread), site_(site), next_(address) {}
   template <class T>
   T take() {
     T value{};
     next_ = round_up(next_, sizeof value);
     if (in_arena(next_)) memcpy(&value, storage(next_), sizeof value);
+    kb_use_passed(thread_, site_, storage(next_), sizeof value);
     next_ += sizeof value;
     taken++;
     return value;
@@ -27,6 +28,8 @@ class PrintfArguments {
   u32 taken = 0;
 
  private:
+  kb_thread* thread_;
+  u32 site_;
   u64 next_;
 };
 
@@ -51,8 +54,8 @@ void print_conversion(std::string format, PrintfArguments& arguments) {
 }  // namespace
 }  // namespace kb
 
-u32 kb_printf(kb_thread*, u32, u64 format, u64 argument_buffer) {
-  kb::PrintfArguments arguments(argument_buffer);
+u32 kb_printf(kb_thread* t, u32 site, u64 format, u64 argument_buffer) {
+  kb::PrintfArguments arguments(t, site, argument_buffer);
   for (const char* text = kb::device_text(format); *text;) {
     size_t length = *text == '%' ? 1 + strspn(text + 1, "-+ #0123456789.*hlzjt") : strcspn(text, "%");
     if (*text == '%' && text[length])

@@ -41,20 +41,54 @@ typedef struct {
   int saturate;
 } kb_product;
 
+// Which lane holds an element, and as which of its own.
+typedef struct {
+  u32 lane, index;
+} kb_holder;
+
+// The shadows of A, B and C are offered in that order.
+KB_HELPER u32 kb_element_shadow(kb_thread* t, u32 matrix, enum kb_element type, kb_holder at) {
+  u32 bits = kb_element_bits(type), offset = matrix * KB_OFFER_SIZE / 3 + at.index * bits / 8;
+  return KB_SPOILED(kb_offered(t, at.lane, offset, (bits + 7) / 8));
+}
+
+// Junk times zero is zero only among integers, since junk may be a NaN.
+KB_HELPER u32 kb_term_shadow(kb_thread* t, kb_product p, kb_holder a_at, double a, kb_holder b_at, double b) {
+  u32 of_a = kb_element_shadow(t, 0, p.a, a_at), of_b = kb_element_shadow(t, 1, p.b, b_at);
+  return p.d == KB_S32 && ((!of_a && !a) || (!of_b && !b)) ? 0 : KB_EITHER(of_a, of_b);
+}
+
+// Adds one term to an element of the result, and to its shadow if it has one.
+KB_INLINE double kb_add_term(kb_thread* t, kb_product p, const kb_exchange* all, kb_holder a_at,
+                             kb_holder b_at, double sum, u32* shadow) {
+  double a = kb_element(all->words[a_at.lane], p.a, a_at.index);
+  double b = kb_element(all->words[b_at.lane] + 8, p.b, b_at.index);
+  u32 term = shadow ? kb_term_shadow(t, p, a_at, a, b_at, b) : 0;
+  if (term && term > *shadow) *shadow = term;
+  return fma(a, b, sum);
+}
+
+KB_HELPER void kb_give_element(kb_thread* t, kb_product p, u32 index, u32 of_terms) {
+  u32 of_c = kb_element_shadow(t, 2, p.c, (kb_holder){t->index & 31, index}), size = kb_element_bits(p.d) / 8;
+  kb_give(index * size, size, KB_EITHER(of_c, of_terms));
+}
+
 // In `ab`, A's words start at 0 and B's at 8. Lanes hold the elements that the PTX manual assigns them.
 KB_HELPER void kb_mma(kb_thread* t, u32 site, kb_product p, const u32* ab, const u32* c, u32* d) {
   const kb_exchange* all = kb_collective(t, site, KB_MATRIX, -1u, ab, 16);
   u32 lane = t->index & 31, run = p.a == KB_F64 ? 1 : 32 / kb_element_bits(p.a);
+  int follows = KB_MAY_HOLD_JUNK && kb_was_offered_junk(t);
   for (u32 i = 0; i < p.m / 4; i++) {
-    u32 column = lane % 4 * 2 + i % 2;
+    u32 column = lane % 4 * 2 + i % 2, shadow = 0;
     double sum = kb_element(c, p.c, i);
     for (u32 k = 0; k < p.k; k++) {
       u32 holder = k / run % 4, part = k / run / 4;
-      double a =
-          kb_element(all->words[lane / 4 * 4 + holder], p.a, (part * (p.m / 8) + i / 2) * run + k % run);
-      sum = fma(a, kb_element(all->words[column * 4 + holder] + 8, p.b, part * run + k % run), sum);
+      kb_holder a = {lane / 4 * 4 + holder, (part * (p.m / 8) + i / 2) * run + k % run};
+      kb_holder b = {column * 4 + holder, part * run + k % run};
+      sum = kb_add_term(t, p, all, a, b, sum, follows ? &shadow : 0);
     }
     kb_set_element(d, p.d, i, sum, p.saturate);
+    if (follows) kb_give_element(t, p, i, shadow);
   }
 }
 
@@ -71,21 +105,29 @@ KB_HELPER void kb_wmma_move(kb_thread* t, u32 site, u64 address, u32 stride, u32
       kb_put(t, kb_target(t, at, KB_ACCESS(site, size, KB_WRITE), held), held, size, 1);
     else
       memcpy(held, kb_source(t, at, KB_ACCESS(site, size, KB_READ)), size);
+    if (!KB_MAY_HOLD_JUNK) continue;
+    if (store)
+      kb_store_junk(t, site, at, size, 1, kb_offered(t, t->index & 31, i * size, size));
+    else
+      kb_offer_given(t, i * size, size);
   }
   kb_collective(t, site, KB_MATRIX, -1u, words, 0);
+  if (KB_MAY_HOLD_JUNK) kb_give_offered(t, 0, t->index & 31, 0, word_count * 4);
 }
 
 KB_HELPER void kb_wmma(kb_thread* t, u32 site, kb_product p, const u32* ab, const u32* c, u32* d) {
   const kb_exchange* all = kb_collective(t, site, KB_MATRIX, -1u, ab, 16);
   u32 a_run = p.m * p.k / 32, b_run = p.k * p.n / 32, run = p.m * p.n / 32;
+  int follows = KB_MAY_HOLD_JUNK && kb_was_offered_junk(t);
   for (u32 i = 0; i < run; i++) {
-    u32 element = (t->index & 31) * run + i;
+    u32 element = (t->index & 31) * run + i, shadow = 0;
     double sum = kb_element(c, p.c, i);
     for (u32 k = 0; k < p.k; k++) {
       u32 a = element / p.n * p.k + k, b = k * p.n + element % p.n;
-      sum = fma(kb_element(all->words[a / a_run], p.a, a % a_run),
-                kb_element(all->words[b / b_run] + 8, p.b, b % b_run), sum);
+      kb_holder a_at = {a / a_run, a % a_run}, b_at = {b / b_run, b % b_run};
+      sum = kb_add_term(t, p, all, a_at, b_at, sum, follows ? &shadow : 0);
     }
     kb_set_element(d, p.d, i, sum, p.saturate);
+    if (follows) kb_give_element(t, p, i, shadow);
   }
 }

@@ -2,7 +2,7 @@
 #pragma once
 #include <string.h>
 
-#include "abi.h"
+#include "shadows.h"
 
 #define KB_INLINE static inline __attribute__((always_inline, unused))
 #define KB_HELPER static __attribute__((unused))

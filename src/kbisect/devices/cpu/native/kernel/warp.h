@@ -23,6 +23,7 @@ KB_HELPER u64 kb_shuffle(kb_thread* t, u32 site, u32 operation, enum kb_shuffle_
                          u32 c, u32 mask) {
   s32 source = kb_shuffle_source(mode, t->index & 31, b, c);
   const kb_exchange* all = kb_collective(t, site, operation, mask, &value, 1);
+  if (KB_MAY_HOLD_JUNK) kb_give_offered(t, 0, source < 0 ? t->index & 31 : source, 0, 4);
   if (source < 0) return value;
   return 1ull << 32 | (all->lanes >> source & 1 ? all->words[source][0] : kb_absent_lane(t, site, source));
 }
@@ -46,6 +47,12 @@ KB_HELPER void kb_load_matrices(kb_thread* t, u32 site, u64 address, u32 count, 
   u32 lane = t->index & 31, row[4] = {0};
   kb_collective(t, site, KB_MATRIX, -1u, row, 0);
   if (lane < 8 * count) memcpy(row, kb_source(t, address, KB_ACCESS(site, 16, KB_READ)), 16);
+  if (KB_MAY_HOLD_JUNK) kb_offer_given(t, 0, 16);
   const kb_exchange* all = kb_collective(t, site, KB_MATRIX, -1u, row, 4);
   for (u32 i = 0; i < count; i++) out[i] = kb_matrix_word(all->words + 8 * i, lane, transposed);
+  for (u32 half = 0; KB_MAY_HOLD_JUNK && half < 2 * count; half++) {
+    u32 across = lane % 4 * 2 + half % 2, down = lane / 4;
+    kb_give_offered(t, 2 * half, half / 2 * 8 + (transposed ? across : down),
+                    2 * (transposed ? down : across), 2);
+  }
 }
