@@ -10,6 +10,7 @@
 enum kb_experiment { KB_AS_IT_IS, KB_UP, KB_DOWN, KB_DICE, KB_NO_NANS, KB_NAN_DECIDES, KB_NAN_SPREADS };
 #ifndef KB_EXPERIMENT
 #define KB_EXPERIMENT KB_AS_IT_IS
+#define KB_NO_EXPERIMENT
 #endif
 #define KB_VARIES_ROUNDING (KB_EXPERIMENT >= KB_UP && KB_EXPERIMENT <= KB_DICE)
 
@@ -51,14 +52,20 @@ KB_INLINE u32 kb_bf16_remainder(u32 bits) {
   return -outward;
 }
 
+// Almost every float instruction has one of these two, so even dead code would slow the compiler.
+#ifdef KB_NO_EXPERIMENT
+#define KB_MENDED(result, a, b, c) result
+#define kb_is_overruled(x, from) 0
+#else
 // For a NaN that is born here, 1.
 #define KB_MENDED(result, a, b, c)                                                                    \
   (KB_EXPERIMENT == KB_NO_NANS && isnan(result) && !isnan(a + 0.) && !isunordered(b + 0., c + 0.) ? 1 \
                                                                                                   : result)
 
 // Is this a NaN whose silent use should go the other way? Not C's NAN, which programs write to mark a gap.
-KB_INLINE int kb_is_overruled(double x, enum kb_experiment from) {
+KB_BRANCHY int kb_is_overruled(double x, enum kb_experiment from) {
   u64 bits;
   memcpy(&bits, &x, 8);
   return KB_EXPERIMENT >= from && x != x && bits != 0x7ff8000000000000;
 }
+#endif
