@@ -95,7 +95,7 @@ def meaning(text):
     program = Program([module := Module(text)])
     kernels = [
         (
-            each.code,
+            each.traced_code,
             each.unsupported,
             each.function.max_threads,
             [site.instruction.frames for site in each.sites],
@@ -122,7 +122,7 @@ def assert_is_only_data(text):
     with suppress(CannotJudge):
         for each in translations(text):
             # The names that a function declares are spelt afresh, with a prefix and their scope's number.
-            code = re.sub(r"\b[rn]\w+_\d+\b", "", each.code, flags=re.A)
+            code = re.sub(r"\bj?[rn]\w+_\d+\b", "", each.code + each.traced_code, flags=re.A)
             assert "PAYLOAD" not in code
             assert code.isascii()
             assert not re.search(r"""["'\\#]|/[/*]""", re.sub(r'#include "matrix.h"|#define', "", code))

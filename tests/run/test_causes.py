@@ -240,11 +240,37 @@ def test_asserts_that_are_compiled_out(project):
     assert answer(run(project, text)) == ("diagnosed", "unchecked", None)
 
 
-def test_unused_read_of_unwritten_memory_is_told_and_does_not_bar_the_fix(project):
+def test_unchecked_use_of_unwritten_memory_is_told_and_does_not_bar_the_fix(project):
     library = RACY.replace(
-        "  __shared__ int box[64];", "  __shared__ int box[64];\n  int spare = *(volatile int*)&data[64];"
+        "  __shared__ int box[64];", "  __shared__ int box[64];\n  data[64 + threadIdx.x] += 1;"
     )
     library = library.replace("cudaMalloc(&data, sizeof host)", "cudaMalloc(&data, 2 * sizeof host)")
     report = project.with_make({"lib.cu": library, "app_test.cc": ASSERTS}).run("app_test")
     assert answer(report) == ("fixed", "race", "reverse")
     assert [each["cause"] for each in report["fix"]["left"]] == ["uninitialized"]
+
+
+@pytest.mark.parametrize(
+    ("launches", "check", "want"),
+    [
+        ("copy<<<1, 64>>>(fresh, out);", "host[64] == 0", ("passed", None, None)),
+        ("copy<<<1, 64>>>(fresh, out);", "host[5] == 0", ("diagnosed", "uninitialized", "copy")),
+        (
+            "copy<<<1, 64>>>(fresh, in); triple<<<1, 64>>>(in, out);",
+            "host[5] == 0",
+            ("diagnosed", "uninitialized", "copy"),
+        ),
+        (
+            "copy<<<1, 64>>>(fresh, out + 64); triple<<<1, 64>>>(in, out);",
+            "host[5] == 10",
+            ("diagnosed", "logic", "triple"),
+        ),
+    ],
+    ids=["unseen", "checked", "used later", "beside the fault"],
+)
+def test_copy_of_unwritten_memory_is_blamed_only_if_the_failure_depends_on_it(project, launches, check, want):
+    triple = "__global__ void triple(const int* in, int* out) { out[threadIdx.x] = 3 * in[threadIdx.x]; }\n"
+    launches = f"int* fresh; cudaMalloc(&fresh, 256); {launches}"
+    report = run(project, one_file(COPY + triple, launches, f"assert({check});"))
+    assert answer(report) == want
+    assert any(each["blamed"] for each in report["hazards"]) == (want[1] == "uninitialized")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kbisect.code.ptx.body import parse_body
@@ -11,7 +12,7 @@ from kbisect.code.ptx.program import LOADED_SPACES, function_pointer
 from kbisect.code.ptx.syntax import Name, Unsupported, Variable
 from kbisect.devices.cpu.translate.op import Op
 from kbisect.devices.cpu.translate.resumable import ResumePoints, can_resume
-from kbisect.devices.cpu.translate.tracing import Tracer
+from kbisect.devices.cpu.translate.tracing import Tracer, may_use_junk
 
 if TYPE_CHECKING:
     from kbisect.devices.cpu.translate.kernel import KernelWriter
@@ -59,9 +60,8 @@ class FunctionWriter:
         self.resume_points = ResumePoints(self.flow) if source.is_kernel and can_resume(self.body) else None
         self._frame: dict[str, int] = {}
         self._signature = {variable.name: variable for variable in (*source.results, *source.parameters)}
-        self._tracer = Tracer(self)
-        self._plain: list[str] = []
-        self._traced: list[str] = []
+        self._statements: list[str] = []  # without their guards
+        self._refused: set[int] = set()
         self._entry_site: int | None = None
 
     def signature(self) -> str:
@@ -75,24 +75,30 @@ class FunctionWriter:
         return f"static int {self.kernel.name_of(self.source)}(kb_thread* t{buffers})"
 
     def translate(self) -> None:
-        for index in range(len(self.body.instructions)):
-            self._add(Op(self, index, self.body.instructions[index]))
-        self._entry_site = self.site_of(0) if self.body.instructions and not self.source.is_kernel else None
+        """Finds the function's sites, callees and variables, which both forms then share."""
+        self._statements = [self._statement(op) for op in self._ops()]
+        self._entry_site = self.site_of(0) if self._statements and not self.source.is_kernel else None
 
-    def _add(self, op: Op) -> None:
+    def _ops(self) -> Iterator[Op]:
+        return (Op(self, index, each) for index, each in enumerate(self.body.instructions))
+
+    def _statement(self, op: Op) -> str:
+        if may_use_junk(op.instruction):
+            self.site_of(op.index)
         try:
-            code = op.translate()
-            traced = self._tracer.around(op, code)
+            return op.translate()
         except Unsupported as error:
             self.kernel.unsupported[op.site] = str(error) or f"the instruction {op.instruction.mnemonic}"
-            code = f"kb_unsupported(t, {op.site});"
-            traced = op.guarded(code)
-        self._plain.append(op.guarded(code))
-        self._traced.append(traced)
+            self._refused.add(op.index)
+            return f"kb_unsupported(t, {op.site});"
 
     def write(self, traced: bool) -> str:
-        statements = [*(self._traced if traced else self._plain), ""]
-        for index, code in self._tracer.meetings().items() if traced else ():
+        tracer = Tracer(self) if traced else None
+        statements = [
+            tracer.around(op, code) if tracer and op.index not in self._refused else op.guarded(code)
+            for op, code in zip(self._ops(), self._statements, strict=True)
+        ] + [""]
+        for index, code in tracer.meetings().items() if tracer else ():
             statements[index] = f"{code} {statements[index]}"
         for label, index in self.body.labels.items():
             statements[index] = f"{label}:; {statements[index]}"
@@ -104,20 +110,21 @@ class FunctionWriter:
         ]
         return "\n".join(
             [
-                self.signature() + " {",
+                # At the end of every statement, gcc looks through all that the outermost block declares.
+                self.signature() + " {{",
                 *registers,
-                *(self._tracer.declarations() if traced else ()),
+                *(tracer.declarations() if tracer else ()),
                 *buffers,
-                *self._prologue(traced),
+                *self._prologue(tracer),
                 *statements,
-                f"done: {'saved[0] = 0' if self.resume_points else 't->local_top = frame'}; return 0; }}",
+                f"done: {'saved[0] = 0' if self.resume_points else 't->local_top = frame'}; return 0; }}}}",
             ]
         )
 
-    def _prologue(self, traced: bool) -> list[str]:
+    def _prologue(self, tracer: Tracer | None) -> list[str]:
         if self.resume_points:
             has_loops = any(map(self.flow.loop_closed_by, range(len(self.body.instructions))))
-            dispatch = self.resume_points.dispatch(self._tracer.shadows_named if traced else lambda _: [])
+            dispatch = self.resume_points.dispatch(tracer.shadows_named if tracer else lambda _: [])
             return [dispatch, "t->fuel = KB_FULL_TANK;" * has_loops]
         lines = [f"const u64 frame = t->local_top; t->local_top += {aligned(self.frame_size, 64)};"]
         if self._entry_site is not None:
@@ -125,7 +132,7 @@ class FunctionWriter:
         for name in [name for name in self._frame if name in self._signature]:
             size = self._signature[name].size
             copy = f"kb_storage(frame + {self._frame[name]}), {self._argument(name)}, {size}"
-            lines.append(f"memcpy({copy});" + f" if (KB_MAY_HOLD_JUNK) kb_pass_on(t, {copy});" * traced)
+            lines.append(f"memcpy({copy});" + f" if (KB_MAY_HOLD_JUNK) kb_pass_on(t, {copy});" * bool(tracer))
         return lines
 
     def site_of(self, index: int) -> int:

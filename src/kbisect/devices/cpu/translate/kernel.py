@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from kbisect.code.ptx.flow import Flow
 from kbisect.code.ptx.module import Function, Module
@@ -27,8 +28,6 @@ class Site:
 @dataclass(frozen=True, eq=False)
 class Translation:
     function: Function
-    code: str
-    traced_code: str  # with the same sites; it also follows what is read from unwritten memory
     sites: list[Site]
     unsupported: dict[int, str]
     parameters: list[tuple[int, int]]  # offset and size
@@ -38,6 +37,28 @@ class Translation:
     local_size: int
     host_reach: int  # of kb_host_reach_flags
     writers: dict[Function, FunctionWriter]
+
+    @cached_property
+    def code(self) -> str:
+        return self._c(traced=False)
+
+    @cached_property
+    def traced_code(self) -> str:
+        """It also follows what is read from unwritten memory, and has the same sites."""
+        return self._c(traced=True)
+
+    def _c(self, traced: bool) -> str:
+        writers, is_resumable = self.writers.values(), self.writers[self.function].resume_points
+        return "\n".join(
+            [
+                f"#define KB_TRACED {traced:d}",
+                '#include "matrix.h"',
+                f"#define DYNAMIC_SHARED {self.dynamic_shared_start}",
+                *(writer.signature() + ";" for writer in writers),
+                *(writer.write(traced) for writer in writers),
+                SWEEP if is_resumable else "void kb_kernel(kb_thread* t) { f0(t); }\n",
+            ]
+        )
 
 
 def translate(program: Program, kernel: Function) -> Translation:
@@ -65,30 +86,14 @@ class KernelWriter:
         for function in self._functions:  # grows as calls are found
             writers.append(FunctionWriter(self, function))
             writers[-1].translate()
-        dynamic_start = aligned(self._shared_end, 128)
-        code, traced_code = (
-            "\n".join(
-                [
-                    f"#define KB_TRACED {traced:d}",
-                    '#include "matrix.h"',
-                    f"#define DYNAMIC_SHARED {dynamic_start}",
-                    *(writer.signature() + ";" for writer in writers),
-                    *(writer.write(traced) for writer in writers),
-                    SWEEP if writers[0].resume_points else "void kb_kernel(kb_thread* t) { f0(t); }\n",
-                ]
-            )
-            for traced in (False, True)
-        )
         parameters = [(self.parameter_offsets[each.name], each.size) for each in self._kernel.parameters]
         return Translation(
             self._kernel,
-            code,
-            traced_code,
             self._sites,
             self.unsupported,
             parameters,
             self._shared,
-            dynamic_start,
+            aligned(self._shared_end, 128),
             self._variables,
             writers[0].frame_size,
             sum({host_reach(each) for writer in writers for each in writer.body.instructions}),

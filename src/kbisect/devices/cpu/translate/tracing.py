@@ -15,6 +15,7 @@ from kbisect.code.ptx.syntax import (
     Address,
     Group,
     Instruction,
+    Malformed,
     Name,
     Operand,
     Register,
@@ -31,6 +32,11 @@ if TYPE_CHECKING:
 
 _GATHERINGS = {"ballot": "KB_BALLOT", "any": "KB_IF_ANY", "all": "KB_IF_ALL"}
 _FRAGMENT_SIZE = 32  # bytes, a third of KB_OFFER_SIZE
+
+
+def may_use_junk(instruction: Instruction) -> bool:
+    """If so it needs a site, by which a report can name it."""
+    return not is_pure(instruction) and (instruction.opcode == "call" or bool(inputs_of(instruction)))
 
 
 class Tracer:
@@ -83,11 +89,11 @@ class Tracer:
         return " ".join(f"{name} = {shadow} ?: {name};" for name in names)
 
     def around(self, op: Op, code: str) -> str:
-        """`op` has been translated to `code`."""
+        """`code` is the instruction's own statement, whose handler may have let odd operands pass."""
         try:
-            return self._around(Op(op.function, op.index, op.instruction), code)
-        except (LookupError, ValueError, ZeroDivisionError):
-            raise Unsupported from None
+            return self._around(op, code)
+        except (Unsupported, LookupError, ValueError, ZeroDivisionError):
+            raise Malformed(op.instruction.mnemonic) from None
 
     def _around(self, op: Op, code: str) -> str:
         guard = self._shadows.of(op.instruction.guard)

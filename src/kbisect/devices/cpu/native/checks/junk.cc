@@ -94,6 +94,7 @@ void read(const Thread& t, u64 address, Access access) {
   bool is_partly_written = initialized::any(address, size);
   // An atomic on a byte or a half is made of one on its whole word.
   if (is_partly_written && access.kind() >= KB_ATOMIC_READ) return;
+  bool may_be_copied = is_partly_written || (!is_shared(address) && !access.writes());
   kb_has_junk = 1;
   const auto& shared = kept_for<Held>(t.home()).shared;
   shadows::Byte bytes[shadows::kMaxGiven] = {};
@@ -104,7 +105,7 @@ void read(const Thread& t, u64 address, Access access) {
       continue;
     }
     if (!fresh) fresh = number(t, address, access, is_partly_written);
-    bytes[i] = shadows::byte_of(fresh | (is_partly_written || !is_shared(address)) * KB_MAY_BE_COPIED, 0xff);
+    bytes[i] = shadows::byte_of(fresh | may_be_copied * KB_MAY_BE_COPIED, 0xff);
   }
   shadows::give(0, bytes, size);
 }

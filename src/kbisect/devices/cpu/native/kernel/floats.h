@@ -30,7 +30,9 @@ KB_BRANCHY double kb_saturate(double x) {
 }
 
 // PTX ISA 9.7.3.8: div.approx is a * (1 / b), and the reciprocal of anything over 2^126 is a zero.
-KB_BRANCHY float kb_fast_divide(float a, float b) { return fabsf(b) > 0x1p126f ? a * copysignf(0, b) : a / b; }
+KB_BRANCHY float kb_fast_divide(float a, float b) {
+  return fabsf(b) > 0x1p126f ? a * copysignf(0, b) : a / b;
+}
 
 // PTX ISA 9.7.3.14 and 9.7.3.17: the .approx.ftz.f64 forms take and give only the upper word, with no
 // subnormal.
