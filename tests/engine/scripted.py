@@ -238,6 +238,9 @@ class ScriptedBuilder:
     def install(self, artifact):
         self.world.installed = artifact.sources.contents(FILE)
 
+    def prepare(self, artifact, patch):
+        pass
+
     def with_lines(self, artifact):
         return None
 

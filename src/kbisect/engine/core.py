@@ -51,6 +51,7 @@ class Engine:
     site: Site = here
     obstacle_to: Callable[[Test], Remark | None] = lambda _: None
     screen: Engine | None = None  # for a device that sees more, and tries patches first
+    seeks_patches: bool = False
     foresight: Foresight = field(default_factory=Foresight)
 
     def can(self, capability: Capability) -> bool:

@@ -15,6 +15,7 @@ from kbisect.model import (
     Capture,
     Card,
     Conditions,
+    Files,
     Hazard,
     Inspection,
     Launch,
@@ -146,6 +147,9 @@ class Builder(Protocol):
 
     def device_code(self, variant: Variant) -> Artifact:
         """With its kernels compiled apart. The project's own build runs only if edits touch host code."""
+
+    def prepare(self, artifact: Artifact, patch: Files) -> None:
+        """A hint that this patch to the installed artifact may be asked for next."""
 
     def with_lines(self, artifact: Artifact) -> Artifact | None:
         """With line numbers in the programs. Nothing if they have been added already, or cannot be."""

@@ -32,6 +32,7 @@ def investigate(
 
     The `watcher` gets the reports as they stand: before any patch is looked for, and as the search goes on.
     """
+    engine = replace(engine, seeks_patches=repairs)
     cases = [Case(Judge(engine, finding)) for finding in examine_all(engine, base, tests)]
 
     def so_far() -> None:

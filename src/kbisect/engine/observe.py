@@ -11,6 +11,7 @@ from kbisect.engine.diagnose.passing import unchecked
 from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.leads import with_leads
 from kbisect.engine.statistics import attempts_to_see, measure, tally
+from kbisect.engine.steps import order_of_work
 from kbisect.model import Basis, Cause, Conditions, Diagnosis, Finding, Observation, Remark, Test
 from kbisect.support.errors import CannotRun, Obstacle
 
@@ -49,6 +50,7 @@ def examine(engine: Engine, artifact: Artifact, test: Test, done: Observation | 
     if diagnosis := unchecked(finding.runs, artifact):
         return replace(finding, runs=finding.runs[:1], diagnosis=diagnosis)
     if finding.decisive.failed:
+        _guess_the_patch(engine, artifact, finding.decisive)
         finding = with_leads(engine, artifact, _caught(engine, artifact, finding), is_thorough=True)
     diagnosis = diagnose(engine, artifact, finding, is_mid_repair=done is not None)
     if diagnosis and diagnosis.witness:
@@ -101,6 +103,15 @@ def _for_races(engine: Engine, runs: Sequence[Observation]) -> Iterator[Conditio
     ascending = [run for run in runs if run.conditions.schedule == "ascending"]
     swaps = [hazard.swap for run in ascending for hazard in run.trace.faults if hazard.swap]
     yield from (replace(base, schedule=swap) for swap in swaps[:_MAX_SWAPS])
+
+
+def _guess_the_patch(engine: Engine, artifact: Artifact, run: Observation) -> None:
+    """So that an idle core can compile it while the failure is examined."""
+    hazards = [each for each in run.trace.faults if each.cause.is_ordering]
+    if hazards and engine.seeks_patches and engine.can(Capability.DEVICE_CODE):
+        target = order_of_work([each for each in hazards if each.definition == hazards[0].definition])[0]
+        for candidate in engine.rules.candidates(target, hazards, artifact.sources)[:1]:
+            engine.builder.prepare(artifact, candidate.files)
 
 
 def _lacks_host_lines(finding: Finding) -> bool:

@@ -21,7 +21,7 @@ from kbisect.workspace.builds.extensions.provider import Extensions
 from kbisect.workspace.builds.project import Project
 from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, with_siblings
 from kbisect.workspace.builds.saved import SavedProducts
-from kbisect.workspace.builds.side_ptx import compile_device_code
+from kbisect.workspace.builds.side_ptx import compile_ahead, compile_device_code
 from kbisect.workspace.builds.toolkits import Toolkits
 from kbisect.workspace.builds.twin import Twins
 from kbisect.workspace.builds.versions import Versions, compiled_files
@@ -42,6 +42,7 @@ class TreeBuilder:
         self._is_built = False  # the programs are those of the variant shown
         self._last_built: Variant | None = None  # its programs are in place, though another may be shown
         self._saved: SavedProducts | None = None
+        self._ahead: dict[Variant, errands.Errand[bool]] = {}
         self._holds_host_edits = False  # or their build has failed
         self._is_stale = self._has_switched = False  # the user's own build has to be put back
         self._flags = ""  # for nvcc
@@ -80,10 +81,11 @@ class TreeBuilder:
         if not self._code or not self._is_at(variant.revision):
             self.build(Variant(variant.revision))
             self._learn_kernels()
+        has_compiled = self._compiled_ahead(variant)
         self._show(variant)
         can_screen = bool(self._code and self._code.units) or (self.can_rebuild and not self.project.builds)
         if can_screen:
-            self.rebuilds.device_code_only += self._compile_kernels("Recompiling the kernels")
+            self.rebuilds.device_code_only += self._compile_kernels("Recompiling the kernels") or has_compiled
         if not can_screen or self._holds_host_edits or self._touches_host(variant):
             self.build(variant)
         else:
@@ -99,6 +101,21 @@ class TreeBuilder:
     def call_off(self) -> None:
         """What goes on in the background."""
         self._twins.forget()
+        errands.call_off(*self._ahead.values())
+        self._ahead.clear()
+
+    def prepare(self, artifact: Artifact, patch: Files) -> None:
+        if self._code and not self._ahead and artifact.variant == self._shown and errands.cores() > 1:
+            work = partial(compile_ahead, self._code, patch, self.project.settings.build_timeout)
+            self._ahead[replace(artifact.variant, edits={**artifact.variant.edits, **patch})] = (
+                errands.Errand(work)
+            )
+
+    def _compiled_ahead(self, variant: Variant) -> bool:
+        """Waits for that, if it was foreseen. Whatever went wrong shows when it is compiled in place."""
+        with suppress(CannotJudge, OSError), self._progress.step("Recompiling the kernels"):
+            return variant in self._ahead and self._ahead[variant].result()
+        return False
 
     def with_lines(self, artifact: Artifact) -> Artifact | None:
         if self._flags or not self.project.builds:
@@ -178,6 +195,8 @@ class TreeBuilder:
         return bool(self._shown and self._shown.revision is revision)
 
     def _show(self, variant: Variant) -> None:
+        if variant != self._shown:
+            self.call_off()
         if not self._is_at(variant.revision):
             self._enter(variant.revision)
         if changed := self._tree.show(variant.edits):
@@ -315,7 +334,7 @@ class TreeBuilder:
                     log += build.run(environment)
             return log
 
-        self._twins.forget()
+        self.call_off()
         if self._saved:
             self._saved.save(self._tree.touched)
         self._is_built, self._holds_host_edits, self._last_built = False, True, None

@@ -18,10 +18,12 @@ from typing import TypeVar
 from kbisect.code.device_code import DeviceCode, Unit
 from kbisect.code.ptx.fatbin import best_architecture
 from kbisect.engine.interfaces import T
+from kbisect.model import Files
 from kbisect.support import cache, tools
 from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.support.errors import DoesNotCompile
 from kbisect.workspace.builds.build import run_compiler
+from kbisect.workspace.builds.overlay import Overlay, overlay_of
 from kbisect.workspace.builds.recipes import COMPILES_ONLY, INPUT_FILES, Recipe, sources_behind
 
 ARCHITECTURES = r"-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code"
@@ -35,31 +37,57 @@ def compile_cached(
     """Runs a compiler unless it has seen these inputs. Returns the output, the inputs and whether it ran."""
     if known := compiled_before(command, directory, suffix):
         return *known, False
+    return *_run(command, directory, suffix, seconds), True
+
+
+def _run(
+    command: Sequence[str], directory: Path, suffix: str, seconds: float, overlay: Overlay | None = None
+) -> tuple[Path, list[Path]]:
     key = (listing := _listing_of(command, directory)).stem
     listing.parent.mkdir(parents=True, exist_ok=True)
     draft = listing.with_name(f"{key}-{os.getpid()}-{threading.get_ident()}{suffix}")
-    start = time.time_ns()
+    start, environment = time.time_ns(), {**os.environ, **(overlay.variables if overlay else {})}
     try:
         outputs = ("-MD", "-MF", str(draft.with_suffix(".d")), "-o", str(draft))
-        if (done := run_compiler([*command, *outputs], directory, seconds)).returncode:
+        if (done := run_compiler([*command, *outputs], directory, seconds, environment)).returncode:
             raise DoesNotCompile(tools.telling_lines(done.stdout + done.stderr))
     except BaseException:
         for each in (draft, draft.with_suffix(".d")):
             each.unlink(missing_ok=True)
         raise
     draft.with_suffix(".d").replace(listing)
-    output, inputs = _by_content(listing, directory, suffix)
+    output, inputs = _by_content(listing, directory, suffix, overlay.files_read if overlay else {})
     if any(each.exists() and start < each.stat().st_ctime_ns <= time.time_ns() for each in inputs):
         # Edited meanwhile, so the output must not be found again by what the file holds now.
         output = draft.with_stem(f"{key}-{start}")
-    return draft.replace(output), inputs, True
+    return draft.replace(output), inputs
 
 
-def compiled_before(command: Sequence[str], directory: Path, suffix: str) -> tuple[Path, list[Path]] | None:
-    """The output and the inputs, if the cache has it for the sources as they are now."""
+def compiled_before(
+    command: Sequence[str], directory: Path, suffix: str, patch: Files | None = None
+) -> tuple[Path, list[Path]] | None:
+    """The output and the inputs, if the cache has it for the sources as they are now, or with a patch."""
     listing = _listing_of(command, directory)
-    known = _by_content(listing, directory, suffix) if listing.exists() else None
+    known = _by_content(listing, directory, suffix, patch or {}) if listing.exists() else None
     return known if known and known[0].exists() else None
+
+
+def compile_ahead(code: DeviceCode, patch: Files, seconds: float) -> bool:
+    """Fills the cache for a patch that is not in the sources yet. Returns whether it had to compile."""
+    patch, has_compiled = {file.resolve(): data for file, data in patch.items()}, False
+    for unit in code.units:
+        command = _to_ptx(unit.command, unit.source)
+        if _patched(unit.inputs, patch) and not compiled_before(command, unit.directory, ".ptx", patch):
+            with overlay_of(patch) as overlay:
+                _run(command, unit.directory, ".ptx", seconds, overlay)
+            has_compiled = True
+    return has_compiled
+
+
+def _patched(inputs: Sequence[Path], patch: Files) -> dict[Path, bytes]:
+    """By the names that the compiler knows them by."""
+    real = {each: Path(os.path.realpath(each)) for each in inputs} if patch else {}
+    return {each: patch[file] for each, file in real.items() if file in patch}
 
 
 def _listing_of(command: Sequence[str], directory: Path) -> Path:
@@ -74,13 +102,15 @@ def _listing_of(command: Sequence[str], directory: Path) -> Path:
     return cache.root() / "compiled" / f"{key}.d"
 
 
-def _by_content(listing: Path, directory: Path, suffix: str) -> tuple[Path, list[Path]]:
+def _by_content(listing: Path, directory: Path, suffix: str, patch: Files) -> tuple[Path, list[Path]]:
     rule = listing.read_text(errors="surrogateescape").replace("\\\n", " ").partition("\n")[0]
     inputs = [
         Path(os.path.normpath(directory / word))
         for word in shlex.split(rule.partition(": ")[2].replace("'", "\\'"))
     ]
-    return listing.with_name(cache.digest(listing.stem, *map(_content_digest, inputs)) + suffix), inputs
+    patched = _patched(inputs, patch)
+    digests = (cache.digest(patched[each]) if each in patched else _content_digest(each) for each in inputs)
+    return listing.with_name(cache.digest(listing.stem, *digests) + suffix), inputs
 
 
 @lru_cache
@@ -130,11 +160,13 @@ def _job(recipe: Recipe, source: Path) -> tuple[tuple[str, ...], Path, Path, boo
     return tuple(command), recipe.directory, source, relocatable
 
 
+def _to_ptx(command: Sequence[str], source: Path) -> tuple[str, ...]:
+    return (*command, "-ptx", "-lineinfo", str(source))
+
+
 def _compile(
     seconds: float, command: Sequence[str], directory: Path, source: Path, relocatable: bool
 ) -> tuple[Unit, bool]:
-    path, inputs, is_fresh = compile_cached(
-        (*command, "-ptx", "-lineinfo", str(source)), directory, ".ptx", seconds
-    )
+    path, inputs, is_fresh = compile_cached(_to_ptx(command, source), directory, ".ptx", seconds)
     text = path.read_text(errors="surrogateescape")
     return Unit(source, inputs, text, relocatable, command, directory), is_fresh
