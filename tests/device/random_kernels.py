@@ -1,6 +1,6 @@
 """Seeded PTX kernels. Those of even seeds are sound by construction, and the others have one fault.
 
-`python random_kernels.py SEED` prints one. A hazard's line is that of this text.
+`python random_kernels.py [tangle] SEED` prints one. A hazard's line is that of this text.
 """
 
 import random
@@ -15,8 +15,8 @@ BLOCKS = [(32,), (64,), (128,), (256,), (7,), (33,), (100,), (320,), (16, 16), (
 WIDTHS = {1: "u8", 2: "u16", 4: "u32", 8: "v2.u32", 16: "v4.u32"}
 VARIABLES = {"b16": 2, "b32": 5, "b64": 2, "f32": 3, "f64": 1}
 
-# `in` is only read, and has an unwritten word at its end. `out` starts written.
-# `fresh` starts unwritten, with one word for each thread.
+# `in` is only read, and has an unwritten word at its end. `out` starts written. `fresh` starts unwritten,
+# with one word for each thread. `salt` differs at each launch.
 HEAD = """\
 .version 7.8
 .target sm_80
@@ -30,11 +30,11 @@ again: mad.lo.u32 x, x, 5, y; sub.u32 y, y, 1; setp.ne.u32 p, y, 0; @p bra again
 ld.u32 y, [at]; xor.b32 x, x, y;
 done: st.param.b32 [result], x; ret;
 }
-.visible .entry generated(.param .u64 in_, .param .u64 out_, .param .u64 fresh_) {
+.visible .entry generated(.param .u64 in_, .param .u64 out_, .param .u64 fresh_, .param .u32 salt_) {
 .reg .b64 in, out, fresh;
-.reg .b32 t, n, block, id, total, lane, live, victim, x, y;"""
+.reg .b32 t, n, block, id, total, lane, live, victim, salt, x, y;"""
 NUMBERING = """\
-ld.param.u64 in, [in_]; ld.param.u64 out, [out_]; ld.param.u64 fresh, [fresh_];
+ld.param.u64 in, [in_]; ld.param.u64 out, [out_]; ld.param.u64 fresh, [fresh_]; ld.param.u32 salt, [salt_];
 mov.u32 t, %tid.z; mov.u32 n, %ntid.z; mov.u32 block, %ctaid.z; mov.u32 total, %nctaid.z;
 mov.u32 x, %ntid.y; mov.u32 y, %tid.y; mad.lo.u32 t, t, x, y; mul.lo.u32 n, n, x;
 mov.u32 x, %ntid.x; mov.u32 y, %tid.x; mad.lo.u32 t, t, x, y; mul.lo.u32 n, n, x;
@@ -61,6 +61,7 @@ FAULTS = (
     *("global overrun", "shared overrun", "local overrun", "misaligned"),
     *("unwritten global", "unwritten shared", "left unwritten"),
     *("mask omits caller", "mask names absent lane", "skipped barrier", "not finite", "no stream wait"),
+    *("any floats", "copy not awaited", "reads too early"),
 )
 
 
@@ -90,6 +91,13 @@ def generate(seed):
         grid = chance.choice([(1,), (2,), (3, 2), (2, 2, 3), (many,), (many,)])
         shapes.append([(*sides, 1, 1)[:3] for sides in (grid, block)])
     return Case(ptx, fault, shapes, kernel.out_bytes, fault == "no stream wait" or chance.random() < 0.3)
+
+
+def tangle(seed):
+    chance = random.Random(seed)
+    kernel = Tangle(chance, None)
+    shapes = [[(chance.choice([1, 2, 40]), 1, 1), (chance.choice([32, 40, 64]), 1, 1)] for _ in range(60)]
+    return Case(kernel.text(), "tangle", shapes, kernel.out_bytes, False)
 
 
 class Writer:
@@ -148,7 +156,7 @@ class Kernel(Writer):
         self.simple = [Kernel.integers, Kernel.load, *chance.sample(self.SIMPLE, 3)]
 
     def text(self):
-        self.emit("rem.u32", "victim", self.chance.randrange(1 << 20), "total")
+        self.emit("mov.u32", "victim", self.drawn("total"))
         for kind, names in self.variables.items():
             for name in names:
                 self.convert(name, kind, self.new("mad.lo.u32", "id", self.number() | 1, self.number()))
@@ -158,6 +166,15 @@ class Kernel(Writer):
         with self.when(self.test("ne", "id", "victim")) if self.fault == "left unwritten" else nullcontext():
             self.store(Array("global", "fresh", 4), "id")
         start, self.lines = self.lines, []
+        self.main()
+        self.finish()
+        lines = [*HEAD.splitlines(), " ".join(self.declarations), *NUMBERING.splitlines(), *start]
+        lines += [*self.setup, *["bar.sync 0;"] * bool(self.setup), *self.lines]
+        first = len(HEAD.splitlines()) + 1
+        located = (f".loc 1 {first + 2 * at + 2} 1\n{line}" for at, line in enumerate(lines[first:]))
+        return "\n".join([*lines[:first], *located, "ret;\n}\n"])
+
+    def main(self):
         length = self.chance.randint(4, 7)
         fault_at, return_at = self.chance.randrange(length), self.chance.randrange(length)
         for at in range(length):
@@ -166,12 +183,6 @@ class Kernel(Writer):
             if at == return_at and self.returns_early:
                 self.leave()
             self.statement("live", depth=0)
-        self.finish()
-        lines = [*HEAD.splitlines(), " ".join(self.declarations), *NUMBERING.splitlines(), *start]
-        lines += [*self.setup, *["bar.sync 0;"] * bool(self.setup), *self.lines]
-        first = len(HEAD.splitlines()) + 1
-        located = (f".loc 1 {first + 2 * at + 2} 1\n{line}" for at, line in enumerate(lines[first:]))
-        return "\n".join([*lines[:first], *located, "ret;\n}\n"])
 
     def finish(self):
         if self.counters:
@@ -192,6 +203,11 @@ class Kernel(Writer):
 
     def below(self, limit):
         return self.new("rem.u32", self.new("shr.u32", self.any(), self.pick([0, 3, 11])), limit)
+
+    def drawn(self, limit):
+        """The same in all threads, and another at each launch."""
+        mixed = self.new("mul.lo.u32", "salt", self.chance.getrandbits(31) | 1)
+        return self.new("mul.hi.u32", mixed, limit)
 
     def convert(self, target, kind, word):
         if kind[0] == "f":
@@ -223,7 +239,10 @@ class Kernel(Writer):
             bits, sign = self.pick([16, 32, 32, 64]), self.pick("su")
             kind, typed = f"b{bits}", f"{sign}{bits}"
             target, a, b = (self.any(kind) for _ in range(3))
-            match self.chance.randrange(7):
+            match self.chance.randrange(8):
+                case 7:
+                    self.emit("add.cc.u32", self.any(), self.any(), self.any())
+                    self.mix(self.new(self.pick(["addc.u32", "subc.u32"]), self.any(), self.any()))
                 case 0 | 1:
                     name = self.pick(["add", "sub", "mul.lo", "mul.hi", "min", "max"])
                     self.emit(f"{self.predicate()}{name}.{typed}", target, a, b)
@@ -277,6 +296,8 @@ class Kernel(Writer):
             self.clamp(target, kind)
 
     def clamp(self, name, kind):
+        if self.fault == "any floats":
+            return
         self.emit(f"min.{kind}", name, name, "999.5")
         self.emit(f"max.{kind}", name, name, "-999.5")
 
@@ -464,6 +485,34 @@ class Kernel(Writer):
         self.read(array, self.new("mov.u32", 0))
         self.mix(self.new("bar.red.popc.u32", 0, self.condition()))
 
+    def copy_async(self, waits=True):
+        size = self.pick([4, 8, 16])
+        array, source = self.array("shared", size, MAX_BLOCK), Array("global", "in", size)
+        places = (f"[{self.address(*each)}]" for each in ((array, "t"), (source, self.pick(["t", "id"]))))
+        self.emit("cp.async.ca.shared.global", *places, size, self.new("selp.b32", size, 0, self.condition()))
+        self.emit("cp.async.commit_group")
+        self.emit("cp.async.wait_group", int(not waits))
+        self.read(array, "t")
+
+    def multiply_matrices(self, mask):
+        rows = self.array("shared", 16, MAX_BLOCK)
+        a, b = [self.register("b32") for _ in range(4)], [self.any(), self.any()]
+        d = [self.register("b32") for _ in range(4)]
+        with self.when(self.test("eq", mask, 0xFFFFFFFF)):
+            self.store(rows, "t")
+            self.emit("bar.warp.sync", -1)
+            where = self.address(rows, self.new("xor.b32", "t", self.pick([0, 5])))
+            self.emit(
+                f"ldmatrix.sync.aligned.m8n8.x4{self.pick(['', '.trans'])}.shared.b16",
+                self.values(16, a),
+                f"[{where}]",
+            )
+            self.emit("bar.warp.sync", -1)
+            fragments = (self.values(16, each) for each in (d, a, b, None))
+            self.emit("mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32", *fragments)
+            for each in d:
+                self.mix(each)
+
     def shuffle(self, mask):
         self.mix(self.new("shfl.sync.idx.b32", self.any(), self.partner_in(mask), 31, mask))
 
@@ -478,7 +527,9 @@ class Kernel(Writer):
             self.mix(self.new("selp.b32", value, 5, valid))
 
     def vote(self, mask):
-        match self.chance.randrange(4):
+        match self.chance.randrange(5):
+            case 4:
+                self.mix(self.new("activemask.b32"))
             case 0:
                 self.mix(self.ballot(self.condition(), mask))
             case 1:
@@ -504,9 +555,16 @@ class Kernel(Writer):
         if sort < 0.35 and depth < 2:
             return self.pick([self.branch, self.branch, self.loop, self.uniform_loop])(mask, depth + 1)
         if sort < 0.5 and mask == "live":
-            return self.pick([self.swap_in_block, self.swap_in_block, self.tree])()
+            return self.pick([self.swap_in_block, self.swap_in_block, self.tree, self.copy_async])()
         if sort < 0.65 and mask:
-            return self.pick([self.shuffle, self.shuffle_whole_warp, self.vote, self.swap_in_warp])(mask)
+            together = [
+                self.shuffle,
+                self.shuffle_whole_warp,
+                self.vote,
+                self.swap_in_warp,
+                self.multiply_matrices,
+            ]
+            return self.pick(together)(mask)
         return self.pick(self.simple)(self)
 
     def body(self, mask, depth):
@@ -582,6 +640,18 @@ class Kernel(Writer):
             case "not finite":
                 zero = self.new("selp.f32", "0.0", "1.0", is_victim, kind="f32")
                 self.emit("div.rn.f32", self.any("f32"), self.pick([zero, "1.0"]), zero)
+            case "any floats":
+                for kind in ("f32", "f64"):
+                    for name in self.variables[kind]:
+                        where = self.address(Array("global", "in", 8), self.below(4096))
+                        self.emit(f"ld.global.{kind}", name, f"[{where}]")
+                self.floats(), self.floats(), self.atomic()
+            case "copy not awaited":
+                self.copy_async(waits=False)
+            case "reads too early":
+                array = self.array("shared", self.size(), MAX_BLOCK)
+                self.read(array, "t", f"@{is_victim} ")
+                self.store(array, "t")
             case "left unwritten" | "no stream wait":
                 pass
             case _:
@@ -632,6 +702,80 @@ class Kernel(Writer):
         use(array, self.new("selp.b32", wrong, own, is_victim))
 
 
+class Tangle(Kernel):
+    """A few threads use a few bytes, with little order. Who and where varies, so only some launches race."""
+
+    def main(self):
+        space, length = self.pick(["shared", "global"]), self.pick([32, 128, 512])
+        with self.at_start():
+            words = self.array(space, 4, length // 4)
+            if space == "shared":
+                with self.repeated(4) as left:
+                    index = self.new("mad.lo.u32", self.new("sub.u32", left, 1), 32, "t")
+                    with self.when(self.test("lt", "t", 32)):
+                        self.store(words, index, f"@{self.test('lt', index, length // 4)} ")
+        sizes = self.pick([[4], [4], [4, 8, 16], list(WIDTHS)])
+        with self.repeated(self.drawn(3)) if self.pick([True, False]) else nullcontext():
+            for _ in range(self.chance.randint(2, 5)):
+                self.use(Array(space, words.base, size := self.pick(sizes)), length // size)
+                with (
+                    self.when(self.test("ne", self.drawn(4), 0))
+                    if self.pick([True, False])
+                    else nullcontext()
+                ):
+                    self.wait()
+
+    def one_of(self, *numbers):
+        return self.new(
+            "bfe.u64",
+            int.from_bytes(bytes(numbers)),
+            self.new("mul.lo.u32", self.drawn(len(numbers)), 8),
+            8,
+            kind="b64",
+        )
+
+    def use(self, array, length):
+        first, count, stride = (
+            self.new("cvt.u32.u64", self.one_of(*each))
+            for each in ((0, 0, 0, 1, 16, 32), (0, 1, 1, 1, 2, 8, 32, 255), (1, 1, 1, 1, 0, 2))
+        )
+        index = self.new("rem.u32", self.new("mad.lo.u32", "t", stride, self.drawn(3)), length)
+        block = self.new("shr.u32", self.drawn(5), 2) if array.space == "global" else "block"
+        with self.when(self.test("eq", "block", block)):
+            guard = f"@{self.test('lt', self.new('sub.u32', 't', first), count)} "
+            where = f"[{self.address(array, index)}]"
+            match self.chance.randrange(10 if array.size == 4 else 6):
+                case 6 | 7:
+                    self.emit(
+                        f"{guard}red.{array.space}.{self.pick(['add', 'add', 'max'])}.u32", where, self.any()
+                    )
+                case 8:
+                    self.emit(f"{guard}st.volatile.{array.space}.u32", where, self.any())
+                case 9:
+                    self.emit(f"{guard}ld.volatile.{array.space}.u32", self.any(), where)
+                case number:
+                    (self.read if number % 2 else self.store)(array, index, guard)
+
+    def wait(self):
+        match self.chance.randrange(9):
+            case 0 | 1 | 2:
+                self.emit("bar.sync", 0)
+            case 3 | 4:
+                self.emit("bar.warp.sync", "live")
+            case 5:
+                self.pick([self.shuffle, self.vote])("live")
+            case 6:
+                half = self.new("selp.b32", 0xFFFF, 0xFFFF0000, self.test("lt", "lane", 16))
+                self.emit("bar.warp.sync", self.new("and.b32", half, "live"))
+            case 7:
+                leaves = self.test("eq", "t", self.drawn(4))
+                self.emit("xor.b32", "x", "live", self.ballot(leaves, "live"))
+                self.emit("mov.b32", "live", "x")
+                self.emit(f"@{leaves} ret")
+            case 8:
+                self.emit("membar.gl")
+
+
 if __name__ == "__main__":
-    case = generate(int(sys.argv[1]))
+    case = (tangle if "tangle" in sys.argv else generate)(int(sys.argv[-1]))
     print(f"{case.ptx}// {case.fault or 'sound'}; grids and blocks: {case.shapes}")

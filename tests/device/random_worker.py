@@ -50,11 +50,12 @@ generated, reader = (
 first, second = (made("cuStreamCreate", 1) if job["has_two_streams"] else None for _ in range(2))
 source = allocate(job["input_bytes"] + 4, random.Random(0).randbytes(job["input_bytes"]))
 out = allocate(job["out_bytes"], b"\x40\x41\x42\x3f" * (job["out_bytes"] // 4))
+salts = random.Random(1)
 for grid, block in job["shapes"]:
     blocks, threads = math.prod(grid), math.prod(block)
     fresh, copied = (allocate(4 * blocks * threads) for _ in range(2))
     call("cuCtxSynchronize")
-    launch(generated, grid, block, first, source, out, fresh)
+    launch(generated, grid, block, first, source, out, fresh, c_uint64(salts.getrandbits(32)))
     if job["waits"]:
         call("cuStreamSynchronize", first)
     launch(reader, (blocks, 1, 1), (threads, 1, 1), second, fresh, copied)

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from random_kernels import FAULTS, INPUT_BYTES, READER, generate
+from random_kernels import FAULTS, INPUT_BYTES, READER, generate, tangle
 
 from kbisect.code.toolkit import find_toolkit
 from kbisect.devices.cpu.device import CpuDevice
 from kbisect.model import Conditions
 
-QUICK = (0, 5, 12, 15)
-MANY = range(4 * len(FAULTS))
+QUICK, QUICK_TANGLES = (0, 5, 15, 22), (1, 2)
+MANY, MANY_TANGLES = range(4 * len(FAULTS)), range(40)
 SCHEDULES = ("ascending", "descending", "random")
 
 
@@ -61,8 +61,8 @@ def run(case, conditions, executor, cores=None):
 
 
 @cache
-def compare(seed, checking, schedule):
-    case, conditions = generate(seed), Conditions(schedule, seed, checking)
+def compare(seed, checking, schedule, make=generate):
+    case, conditions = make(seed), Conditions(schedule, seed, checking)
     reference, _ = run(case, conditions, "scalar")
     for cores in (1, None):
         outcome, ways = run(case, conditions, "tell", cores)
@@ -70,11 +70,11 @@ def compare(seed, checking, schedule):
     return reference, ways
 
 
-def marked(seeds):
-    return [pytest.param(seed, marks=() if seed in QUICK else pytest.mark.slow) for seed in seeds]
+def marked(seeds, quick):
+    return [pytest.param(seed, marks=() if seed in quick else pytest.mark.slow) for seed in seeds]
 
 
-@pytest.mark.parametrize("seed", marked(MANY))
+@pytest.mark.parametrize("seed", marked(MANY, QUICK))
 def test_warps_leave_the_memory_and_hazards_that_threads_do(seed):
     case = generate(seed)
     for checking in (True, False):
@@ -93,3 +93,17 @@ def test_most_sound_kernels_run_as_warps_and_most_faults_show(seeds):
         ways = [way for seed in sound for way in compare(seed, checking, "ascending")[1]]
         assert ways.count("warps") > len(ways) / 2, ways
     assert sum(bool(compare(seed, True, "ascending")[0].hazards) for seed in faulty) > 0.8 * len(faulty)
+
+
+@pytest.mark.parametrize(
+    "seeds", [QUICK_TANGLES, pytest.param(MANY_TANGLES, marks=pytest.mark.slow)], ids=["quick", "many"]
+)
+def test_warps_race_in_just_the_launches_that_threads_do(seeds):
+    ways, racy = [], 0
+    for seed in seeds:
+        compare(seed, False, SCHEDULES[seed % 3], tangle)
+        outcome, more = compare(seed, True, "ascending", tangle)
+        ways += more
+        racy += len({launch for hazard, *_ in outcome.hazards for launch in hazard.launches})
+    assert ways.count("warps") > len(ways) / 5
+    assert racy > len(ways) / 5
