@@ -1,6 +1,7 @@
 """A launch that runs as warps hides nothing, from its own report or from the work that follows it."""
 
 import re
+import sys
 
 import pytest
 from support import TESTS, compile_program, execute
@@ -9,6 +10,35 @@ pytestmark = pytest.mark.end_to_end
 
 PROGRAMS = TESTS / "device" / "programs"
 WAYS = re.compile(r"^kbisect: \S+ ran as (\w+).*\n", re.M)
+TILE = """\
+.version 7.8
+.target sm_80
+.address_size 64
+.global .u32 out[64];
+.visible .entry partial_sums() {
+.reg .b32 value; .reg .b64 at, base; .shared .u32 sum;
+mov.u32 value, %tid.x; mov.u64 base, out; mad.wide.u32 at, value, 4, base;
+div.u32 value, value, DIVISOR; st.shared.u32 [sum], value;
+bar.sync 0;
+ld.shared.u32 value, [sum]; st.global.u32 [at], value; ret;
+}
+// kbisect tiled
+"""
+LAUNCH_TILE = """
+import sys
+from ctypes import CDLL, byref, c_void_p
+driver, context, module, kernel = CDLL("libcuda.so.1"), c_void_p(), c_void_p(), c_void_p()
+errors = [
+    driver.cuInit(0),
+    driver.cuDevicePrimaryCtxRetain(byref(context), 0),
+    driver.cuCtxSetCurrent(context),
+    driver.cuModuleLoad(byref(module), sys.argv[1].encode()),
+    driver.cuModuleGetFunction(byref(kernel), module, b"partial_sums"),
+    driver.cuLaunchKernel(kernel, 1, 1, 1, 64, 1, 1, 0, None, None, None),
+    driver.cuCtxSynchronize(),
+]
+print(errors if any(errors) else "right")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -55,21 +85,10 @@ def test_sound_launches_stay_warps(program, monkeypatch, choice):
     assert (report, set(ways)) == ("", {"warps"})
 
 
-@pytest.mark.parametrize(("value", "way"), [("7", "warps"), ("threadIdx.x / 40", "threads")])
-def test_threads_of_a_tile_may_all_store_one_value(tmp_path, monkeypatch, value, way):
-    (source := tmp_path / "tile.cu").write_text(f"""
-        #include <cstdio>
-        __device__ int out[64];
-        __global__ void partial_sums() {{
-          asm volatile("\\n// kbisect tiled");
-          __shared__ volatile int sum;
-          sum = {value};
-          __syncthreads();
-          out[threadIdx.x] = sum;
-        }}
-        int main() {{ partial_sums<<<1, 64>>>(); puts("right"); }}
-    """)
-    assert by_both(monkeypatch, compile_program(source, tmp_path)) == ("", [way])
+@pytest.mark.parametrize(("divisor", "way"), [(64, "warps"), (40, "threads")])
+def test_threads_of_a_tile_may_all_store_one_value(tmp_path, monkeypatch, divisor, way):
+    (ptx := tmp_path / "tile.ptx").write_text(TILE.replace("DIVISOR", str(divisor)))
+    assert by_both(monkeypatch, sys.executable, "-c", LAUNCH_TILE, ptx) == ("", [way])
 
 
 def test_tensor_cores_run_in_both_executors(tmp_path, monkeypatch):

@@ -93,7 +93,7 @@ class FunctionWriter:
             return f"kb_unsupported(t, {op.site});"
 
     def write(self, traced: bool) -> str:
-        tracer = Tracer(self) if traced else None
+        tracer = Tracer(self.source, self.body, self.flow) if traced else None
         statements = [
             tracer.around(op, code) if tracer and op.index not in self._refused else op.guarded(code)
             for op, code in zip(self._ops(), self._statements, strict=True)

@@ -3,16 +3,15 @@
 An instruction that has an effect uses every input that it does not just carry to memory or to other lanes.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from kbisect.code.ptx.flow import Choice
+from kbisect.code.ptx.flow import Choice, Flow
+from kbisect.code.ptx.module import Function
 from kbisect.code.ptx.syntax import (
     Address,
+    Body,
     Group,
     Instruction,
     Malformed,
@@ -27,9 +26,6 @@ from kbisect.devices.cpu.translate.memory import generic_address, parameter_at, 
 from kbisect.devices.cpu.translate.op import Op, items_of
 from kbisect.devices.cpu.translate.shadows import CARRY, Shadows, either, sources_of, spoiled, targets_of
 
-if TYPE_CHECKING:
-    from kbisect.devices.cpu.translate.function import FunctionWriter
-
 _GATHERINGS = {"ballot": "KB_BALLOT", "any": "KB_IF_ANY", "all": "KB_IF_ALL"}
 _FRAGMENT_SIZE = 32  # bytes, a third of KB_OFFER_SIZE
 
@@ -40,14 +36,13 @@ def may_use_junk(instruction: Instruction) -> bool:
 
 
 class Tracer:
-    def __init__(self, function: FunctionWriter) -> None:
+    def __init__(self, function: Function, body: Body, flow: Flow) -> None:
         self._function = function
         self._choices: dict[int, Choice] = {}  # those that junk can make, by their branches
-        self._shadowed = self._reached_by_loads()
+        self._shadowed = self._reached_by_loads(body.instructions, flow)
         self._shadows = Shadows(self._shadowed)
 
-    def _reached_by_loads(self) -> set[str]:
-        code, flow = self._function.body.instructions, self._function.flow
+    def _reached_by_loads(self, code: Sequence[Instruction], flow: Flow) -> set[str]:
         indices = {each: index for index, each in enumerate(code)}
         with_carry = [each for each in code if each.opcode.endswith("c") and CARRY in sources_of(each)]
         reached: set[str] = set()
@@ -65,8 +60,8 @@ class Tracer:
 
     def _loads(self, instruction: Instruction) -> bool:
         match instruction.opcode, instruction.operands:
-            case "ld", (_, Address(Name(name))) if self._function.source.is_kernel:
-                return all(name != each.name for each in self._function.source.parameters)
+            case "ld", (_, Address(Name(name))) if self._function.is_kernel:
+                return all(name != each.name for each in self._function.parameters)
         return instruction.opcode in ("ld", "ldu", "atom", "ldmatrix") or "load" in instruction.modifiers
 
     def declarations(self) -> list[str]:
