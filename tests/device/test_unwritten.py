@@ -3,8 +3,10 @@
 import os
 import re
 import subprocess
+from contextlib import nullcontext
 
 import pytest
+from forms import tables_for_all
 from support import TESTS, compile_program
 
 from kbisect.code.toolkit import find_toolkit
@@ -21,9 +23,15 @@ def program(tmp_path_factory):
     return compile_program(SOURCE, tmp_path_factory.mktemp("unwritten"))
 
 
-@pytest.fixture(scope="module", params=["ascending", "random"])
+@pytest.fixture(
+    scope="module", params=[("ascending", False), ("random", False), ("ascending", True)], ids=str
+)
 def hazards(program, request):
-    with CpuDevice().attend(Conditions(schedule=request.param), find_toolkit()) as session:
+    schedule, as_tables = request.param
+    with (
+        tables_for_all() if as_tables else nullcontext(),
+        CpuDevice().attend(Conditions(schedule), find_toolkit()) as session,
+    ):
         subprocess.run(program, env=os.environ | session.environment, check=True)
         return session.trace().hazards
 

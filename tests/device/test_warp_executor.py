@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from forms import tables_for_all
 from random_kernels import FAULTS, INPUT_BYTES, READER, generate, tangle
 
 from kbisect.code.toolkit import find_toolkit
@@ -72,6 +73,14 @@ def compare(seed, checking, schedule, make=generate):
 
 def marked(seeds, quick):
     return [pytest.param(seed, marks=() if seed in quick else pytest.mark.slow) for seed in seeds]
+
+
+@pytest.mark.parametrize("seed", marked(MANY, QUICK))
+def test_a_kernel_as_tables_leaves_the_same_memory_and_hazards(seed):
+    case, conditions = generate(seed), Conditions(SCHEDULES[seed % 3], seed, checking=seed % 4 < 3)
+    with tables_for_all():
+        outcome, _ = run(case, conditions, "scalar")
+    assert outcome == run(case, conditions, "scalar")[0]
 
 
 @pytest.mark.parametrize("seed", marked(MANY, QUICK))

@@ -128,6 +128,15 @@ class Flow:
         block = self._block_of(index)
         return sorted(self._live_before(block, index, self._live_in))
 
+    def live_spans(self) -> dict[str, tuple[int, int]]:
+        """The first and the last instruction at which each register passes from block to block."""
+        edges: dict[str, list[int]] = defaultdict(list)
+        for block, live in enumerate(self._live_in):
+            places = [self._starts[block], *(self._starts[each + 1] - 1 for each in self._previous[block])]
+            for name in live:
+                edges[name] += places
+        return {name: (min(places), max(places)) for name, places in edges.items()}
+
     def _live_before(self, block: int, index: int, live_in: list[set[str]]) -> set[str]:
         live: set[str] = set().union(*(live_in[successor] for successor in self._next[block]))
         for instruction in reversed(self._code[index : self._starts[block + 1]]):

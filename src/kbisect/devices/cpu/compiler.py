@@ -56,10 +56,6 @@ _HOST_ONLY = re.compile(
     r"curand(?!Generate(?!Seeds)|CreatePoisson)|cusparse\w+Mat(Descr|Type|"
     r"IndexBase|FillMode|DiagType)$|\w+GetProperty$"
 )
-# gcc's analyses of pointers take up to cubic time in the length of a function.
-_LARGE = ("-DKB_IS_LARGE", "-fno-tree-pta", "--param=sccvn-max-alias-queries-per-access=10")
-# By the characters of C that a kernel has at least. More effort would take longer than it saves.
-_EFFORTS = {0: ("-O2",), 300_000: ("-O1", *_LARGE), 700_000: ("-Og", *_LARGE)}
 
 
 @cache
@@ -79,8 +75,7 @@ def _fingerprint(*folders: str) -> str:
 
 
 def compile_kernel(code: str, observed: bool) -> Path:
-    effort = _EFFORTS[max(size for size in _EFFORTS if size <= len(code))]
-    return _library(code, *effort, f"-DKB_OBSERVED={observed:d}")
+    return _library(code, "-O2", f"-DKB_OBSERVED={observed:d}")
 
 
 def compile_routines(code: str) -> Path:

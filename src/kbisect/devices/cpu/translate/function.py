@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from kbisect.code.ptx.body import parse_body
@@ -12,11 +12,13 @@ from kbisect.code.ptx.program import LOADED_SPACES, function_pointer
 from kbisect.code.ptx.syntax import Name, Unsupported, Variable
 from kbisect.devices.cpu.translate.op import Op
 from kbisect.devices.cpu.translate.resumable import ResumePoints, can_resume
+from kbisect.devices.cpu.translate.tables import Span, Tables
 from kbisect.devices.cpu.translate.tracing import Tracer, may_use_junk
 
 if TYPE_CHECKING:
     from kbisect.devices.cpu.translate.kernel import KernelWriter
 
+_LONG = 150_000  # characters of C
 _LANE = "(t->index % 32)"
 SPECIAL_REGISTERS = {
     **{
@@ -100,26 +102,46 @@ class FunctionWriter:
         ] + [""]
         for index, code in tracer.meetings().items() if tracer else ():
             statements[index] = f"{code} {statements[index]}"
-        for label, index in self.body.labels.items():
-            statements[index] = f"{label}:; {statements[index]}"
-        registers = sorted(f"u{register.type.bits} {register.name} = 0;" for register in self.body.registers)
-        buffers = [
+        bits = {register.name: register.type.bits for register in self.body.registers}
+        bits |= dict.fromkeys(tracer.variables() if tracer else (), 32)
+        head, lines = "\n".join(self._prologue(tracer)), self._labelled(statements)
+        if sum(map(len, statements)) > _LONG:
+            tables = Tables(
+                self.kernel.name_of(self.source), statements, bits, self._live_spans(bits, tracer)
+            )
+            lines = tables.shortened(lines, self._own_words())
+            before, declarations, head = tables.definitions(), [tables.declaration], tables.in_slots(head)
+        else:
+            before, declarations = "", sorted(f"u{width} {name} = 0;" for name, width in bits.items())
+        buffers = (
             f"_Alignas(16) u8 {name}[{each.size}];"
             for name, each in self.body.variables.items()
             if each.space == "param"
-        ]
-        return "\n".join(
-            [
-                # At the end of every statement, gcc looks through all that the outermost block declares.
-                self.signature() + " {{",
-                *registers,
-                *(tracer.declarations() if tracer else ()),
-                *buffers,
-                *self._prologue(tracer),
-                *statements,
-                f"done: {'saved[0] = 0' if self.resume_points else 't->local_top = frame'}; return 0; }}}}",
-            ]
         )
+        end = f"done: {'saved[0] = 0' if self.resume_points else 't->local_top = frame'}; return 0;"
+        # At the end of every statement, gcc looks through all that the outermost block declares.
+        return "\n".join([before, self.signature(), "{{", *declarations, *buffers, head, *lines, end, "}}"])
+
+    def _labelled(self, statements: list[str]) -> list[str]:
+        lines = [[each] for each in statements]
+        for label, index in self.body.labels.items():
+            lines[index].insert(0, f"{label}:;")
+        return [each for group in lines for each in group if each]
+
+    def _own_words(self) -> list[str]:
+        """Those of the C function that are not registers."""
+        arguments = (f"p{index}" for index in range(len(self._signature)))
+        return ["frame", "saved", *arguments, *self.body.labels, *self.body.variables]
+
+    def _live_spans(self, variables: Iterable[str], tracer: Tracer | None) -> dict[str, Span]:
+        """A shadow lives as long as its register, and any other variable all the time."""
+        spans: dict[str, Span | None] = dict.fromkeys(variables, (0, len(self._statements)))
+        across_blocks = self.flow.live_spans()
+        for name in (each.name for each in self.body.registers):
+            spans |= dict.fromkeys(
+                [name, *(tracer.shadows_named(name) if tracer else ())], across_blocks.get(name)
+            )
+        return {name: span for name, span in spans.items() if span}
 
     def _prologue(self, tracer: Tracer | None) -> list[str]:
         if self.resume_points:

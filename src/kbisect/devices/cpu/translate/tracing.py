@@ -64,9 +64,8 @@ class Tracer:
                 return all(name != each.name for each in self._function.parameters)
         return instruction.opcode in ("ld", "ldu", "atom", "ldmatrix") or "load" in instruction.modifiers
 
-    def declarations(self) -> list[str]:
-        names = [*(f"j{name}" for name in sorted(self._shadowed)), *(f"c{n}" for n in sorted(self._choices))]
-        return [f"u32 {name} = 0;" for name in names]
+    def variables(self) -> list[str]:
+        return [*(f"j{name}" for name in self._shadowed), *(f"c{index}" for index in self._choices)]
 
     def shadows_named(self, register: str) -> list[str]:
         return [f"j{register}"] * (register in self._shadowed)

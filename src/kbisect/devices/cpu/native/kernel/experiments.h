@@ -63,7 +63,7 @@ KB_INLINE u32 kb_bf16_remainder(u32 bits) {
                                                                                                   : result)
 
 // Is this a NaN whose silent use should go the other way? Not C's NAN, which programs write to mark a gap.
-KB_BRANCHY int kb_is_overruled(double x, enum kb_experiment from) {
+KB_INLINE int kb_is_overruled(double x, enum kb_experiment from) {
   u64 bits;
   memcpy(&bits, &x, 8);
   return KB_EXPERIMENT >= from && x != x && bits != 0x7ff8000000000000;

@@ -23,29 +23,27 @@ typedef union {
 #define kb_raw64(value) ((kb_double)(double)(value)).bits
 
 KB_INLINE u32 kb_bits32(float x) { return KB_UNLIKELY(x != x) ? 0x7fffffff : kb_raw32(x); }
-KB_BRANCHY float kb_flush32(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
-KB_BRANCHY u16 kb_flush16(u16 bits) { return bits & 0x7c00 ? bits : bits & 0x8000; }
-KB_BRANCHY double kb_saturate(double x) {
+KB_INLINE float kb_flush32(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
+KB_INLINE u16 kb_flush16(u16 bits) { return bits & 0x7c00 ? bits : bits & 0x8000; }
+KB_INLINE double kb_saturate(double x) {
   return kb_is_overruled(x, KB_NAN_SPREADS) ? x : x > 0 ? (x < 1 ? x : 1) : 0;
 }
 
 // PTX ISA 9.7.3.8: div.approx is a * (1 / b), and the reciprocal of anything over 2^126 is a zero.
-KB_BRANCHY float kb_fast_divide(float a, float b) {
-  return fabsf(b) > 0x1p126f ? a * copysignf(0, b) : a / b;
-}
+KB_INLINE float kb_fast_divide(float a, float b) { return fabsf(b) > 0x1p126f ? a * copysignf(0, b) : a / b; }
 
 // PTX ISA 9.7.3.14 and 9.7.3.17: the .approx.ftz.f64 forms take and give only the upper word, with no
 // subnormal.
-KB_BRANCHY double kb_upper_word(double x, u32 bias) {
+KB_INLINE double kb_upper_word(double x, u32 bias) {
   if (x != x) return kb_f64(0x7fffffff00000000);
   return fabs(x) < 0x1p-1022 ? copysign(0, x) : kb_f64((kb_raw64(x) + bias) >> 32 << 32);
 }
 
-KB_BRANCHY double kb_min(double a, double b) {
+KB_INLINE double kb_min(double a, double b) {
   if (kb_is_overruled(a, KB_NAN_SPREADS) || kb_is_overruled(b, KB_NAN_SPREADS)) return a + b;
   return a != a ? b : b != b ? a : a < b || (a == b && signbit(a)) ? a : b;
 }
-KB_BRANCHY double kb_max(double a, double b) {
+KB_INLINE double kb_max(double a, double b) {
   if (kb_is_overruled(a, KB_NAN_SPREADS) || kb_is_overruled(b, KB_NAN_SPREADS)) return a + b;
   return a != a ? b : b != b ? a : a > b || (a == b && signbit(b)) ? a : b;
 }
@@ -60,7 +58,7 @@ KB_INLINE void kb_round_as_before(u32 before) { _mm_setcsr(before); }
 
 KB_INLINE float kb_bf16(u16 bits) { return kb_blurred(kb_f32((u32)bits << 16), bits, 7); }
 
-KB_BRANCHY float kb_f16(u16 bits) {
+KB_INLINE float kb_f16(u16 bits) {
   u32 rest = bits & 0x7fff;
   float size = rest >= 0x7c00 ? kb_f32(0x7f800000 | rest << 13)
                : rest < 0x400 ? rest * 0x1p-24f
@@ -99,11 +97,11 @@ KB_HELPER double kb_sum_to_odd(double a, double b) {
   return nextafter(sum, error > 0 ? INFINITY : -INFINITY);
 }
 
-KB_BRANCHY s64 kb_to_signed(double x, int bits) {
+KB_INLINE s64 kb_to_signed(double x, int bits) {
   double limit = (double)(1ull << (bits - 1));
   return x >= limit ? (s64)((1ull << (bits - 1)) - 1) : x <= -limit ? (s64)(-1ull << (bits - 1)) : (s64)x;
 }
-KB_BRANCHY u64 kb_to_unsigned(double x, int bits) {
+KB_INLINE u64 kb_to_unsigned(double x, int bits) {
   return x >= 2 * (double)(1ull << (bits - 1)) ? -1ull >> (64 - bits) : x <= 0 ? 0 : (u64)x;
 }
 

@@ -6,12 +6,6 @@
 
 #define KB_INLINE static inline __attribute__((always_inline, unused))
 #define KB_HELPER static __attribute__((unused))
-// For what has branches. Thousands of copies in one function would take the compiler too long.
-#ifdef KB_IS_LARGE
-#define KB_BRANCHY static __attribute__((noinline, unused))
-#else
-#define KB_BRANCHY KB_INLINE
-#endif
 
 KB_INLINE void* kb_storage(u64 address) { return (void*)(address + KB_STORAGE); }
 
