@@ -26,6 +26,8 @@ LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop")
 FUNCTIONS = ("function_definition", "lambda_expression")
 DEVICE_CODE = re.compile(rb"__global__|__device__|threadIdx|__shared__")
 
+_ON_DEVICE = {"__global__", "__device__"}
+_MARK = re.compile("|".join(_ON_DEVICE).encode())
 _NOT_SOURCES = ("CMakeFiles", "site-packages", "node_modules")
 _SIMPLE = ("expression_statement", "declaration", "return_statement")
 _BARE_MACROS = re.compile(r"(?:[A-Z_]\w*+\s*+(?:\([^;{}]*\)\s*+)?+)++")
@@ -207,11 +209,13 @@ class Source:
 
     @cached_property
     def device_functions(self) -> list[Node]:
-        return [
-            each
-            for each in walk(self.root, "function_definition")
-            if {"__global__", "__device__"} & {child.type for child in each.children}
-        ]
+        found, pending = [], [self.root]
+        while pending:
+            node = pending.pop()
+            if node.type == "function_definition" and _ON_DEVICE & {child.type for child in node.children}:
+                found.append(node)
+            pending += (each for each in reversed(node.named_children) if _MARK.search(each.text or b""))
+        return found
 
     @cached_property
     def lines(self) -> list[bytes]:
@@ -267,6 +271,7 @@ def _for_the_grammar(data: bytes) -> bytes:
     return _ATTRIBUTE.sub(lambda found: b"inline" + blank(found[0])[len("inline") :], data)
 
 
+@lru_cache(maxsize=16)
 def _parsed(data: bytes) -> Node:
     return Parser(_LANGUAGE).parse(data).root_node
 

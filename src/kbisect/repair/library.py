@@ -62,11 +62,15 @@ class Library:
         return []
 
     def patterns(self, sources: Sources) -> list[Pattern]:
-        return [pattern for pattern, _ in self.sightings(sources.with_device_code, goes_on=True)]
+        return [pattern for _, pattern, _ in self._scan(sources.with_device_code, goes_on=True)]
 
-    def sightings(self, texts: Iterable[Source], goes_on: bool = False) -> Iterator[tuple[Pattern, Sighting]]:
-        """Unless it `goes_on`, a rule that fails raises, so that no file passes for safe unread."""
+    def sightings(self, texts: Iterable[Source]) -> Iterator[tuple[Pattern, Sighting]]:
+        """A rule that fails raises, so that no file passes for safe unread."""
         texts = list(texts)
+        for rule, pattern, seen in self._scan(texts, goes_on=False):
+            yield pattern, replace(seen, edits=_sound(rule, seen.edits, lambda: texts))
+
+    def _scan(self, texts: Sequence[Source], goes_on: bool) -> Iterator[tuple[Rule, Pattern, Sighting]]:
         callers_of = source.callers_in(texts)
         functions = [(text, each) for text in texts for each in text.device_functions]
         for text, function in functions:
@@ -76,12 +80,10 @@ class Library:
                     for seen in rule.scan(text, function):
                         if (line := source.line_of(seen.node)) not in lines:
                             lines.update(range(line, seen.node.end_point[0] + 2))
-                            found.append(
-                                (rule, line, replace(seen, edits=_sound(rule, seen.edits, lambda: texts)))
-                            )
+                            found.append((rule, line, seen))
             for rule, line, seen in found:
                 frame = Frame(qualified_name(function), str(text.path), line)
-                yield Pattern(rule.name, name, frame, seen.summary, callers_of(name), seen.cause), seen
+                yield rule, Pattern(rule.name, name, frame, seen.summary, callers_of(name), seen.cause), seen
 
     @contextmanager
     def _alone(self, rule: Rule) -> Iterator[None]:

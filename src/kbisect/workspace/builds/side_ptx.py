@@ -74,7 +74,7 @@ def compiled_before(
 
 def compile_ahead(code: DeviceCode, patch: Files, seconds: float) -> bool:
     """Fills the cache for a patch that is not in the sources yet. Returns whether it had to compile."""
-    patch, has_compiled = {file.resolve(): data for file, data in patch.items()}, False
+    has_compiled = False
     for unit in code.units:
         command = _to_ptx(unit.command, unit.source)
         if _patched(unit.inputs, patch) and not compiled_before(command, unit.directory, ".ptx", patch):
@@ -86,8 +86,7 @@ def compile_ahead(code: DeviceCode, patch: Files, seconds: float) -> bool:
 
 def _patched(inputs: Sequence[Path], patch: Files) -> dict[Path, bytes]:
     """By the names that the compiler knows them by."""
-    real = {each: Path(os.path.realpath(each)) for each in inputs} if patch else {}
-    return {each: patch[file] for each, file in real.items() if file in patch}
+    return {each: patch[file] for file in patch for each in inputs if each.exists() and each.samefile(file)}
 
 
 def _listing_of(command: Sequence[str], directory: Path) -> Path:

@@ -14,22 +14,22 @@ from kbisect.support import cache
 
 
 def warp_form(translation: Translation, experiment: str) -> messages.WarpForm:
-    layout = _layout(translation)
-    return layout.message(_compiled(layout.routines, f'{experiment}#include "lanes.h"\n'))
+    return _warp_form(translation, experiment, cache.root())
 
 
 @lru_cache(maxsize=2048)
-def _layout(translation: Translation) -> Layout:
-    return Layout(lower(translation))
+def _warp_form(translation: Translation, experiment: str, folder: Path) -> messages.WarpForm:
+    layout = Layout(lower(translation))
+    return layout.message(_compiled(layout.routines, f'{experiment}#include "lanes.h"\n', folder))
 
 
-def _compiled(routines: Iterable[str], header: str) -> list[messages.Routine]:
+def _compiled(routines: Iterable[str], header: str, folder: Path) -> list[messages.Routine]:
     """The new ones go into one library, and the cache keeps a link to it under the name of each."""
     texts = {cache.digest(routines_fingerprint(), header, each): each for each in routines}
     links = {name: f"kernels/routine-{name}.so" for name in texts}
-    folder = cache.root()
-    libraries = {name: (folder / link).resolve() for name, link in links.items()}
-    if new := sorted(name for name in texts if not libraries[name].exists()):
+    known = {name: path for name, link in links.items() if (path := folder / link).exists()}
+    libraries = {name: path.parent / path.readlink() for name, path in known.items()}
+    if new := sorted(texts.keys() - known):
         library = compile_routines(header + "\n".join(f"u32 kb_{name}{texts[name]}" for name in new))
         for name in new:
             cache.cached(links[name], partial(Path.symlink_to, target=library.name))
