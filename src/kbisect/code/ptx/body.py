@@ -56,6 +56,10 @@ class _Scope:
         return self.outer.resolve(name) if self.outer else Name(name)
 
 
+def without_lines(text: str) -> str:
+    return re.sub(_LOCATION, "", text)
+
+
 def parse_body(function: Function) -> Body:
     return _Reader(function).read()
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -14,12 +15,20 @@ from kbisect.support import cache
 
 
 def warp_form(translation: Translation, experiment: str) -> messages.WarpForm:
-    return _warp_form(translation, experiment, cache.root())
+    return _warp_form(_Same(translation.fingerprint, translation), experiment, cache.root())
+
+
+@dataclass(frozen=True)
+class _Same:
+    """A patch to one kernel leaves the others as they were, but for their lines."""
+
+    fingerprint: str
+    translation: Translation = field(compare=False)
 
 
 @lru_cache(maxsize=2048)
-def _warp_form(translation: Translation, experiment: str, folder: Path) -> messages.WarpForm:
-    layout = Layout(lower(translation))
+def _warp_form(kernel: _Same, experiment: str, folder: Path) -> messages.WarpForm:
+    layout = Layout(lower(kernel.translation))
     return layout.message(_compiled(layout.routines, f'{experiment}#include "lanes.h"\n', folder))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from kbisect.code.ptx.body import without_lines
 from kbisect.code.ptx.flow import Flow
 from kbisect.code.ptx.module import Function, Module
 from kbisect.code.ptx.program import Program
@@ -12,6 +13,7 @@ from kbisect.code.ptx.syntax import Instruction, Variable
 from kbisect.devices.cpu.translate.function import FunctionWriter, aligned
 from kbisect.devices.cpu.translate.memory import host_reach
 from kbisect.devices.cpu.translate.resumable import SWEEP
+from kbisect.support.cache import digest
 from kbisect.support.errors import CannotJudge
 
 _MAX_SITES = 1 << 16
@@ -37,6 +39,13 @@ class Translation:
     local_size: int
     host_reach: int  # of kb_host_reach_flags
     writers: dict[Function, FunctionWriter]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for kernels that differ only in their lines."""
+        functions = [(each.name, each.results, each.parameters) for each in self.writers]
+        layout = (functions, self.shared, self.dynamic_shared_start, self.unsupported)
+        return digest(repr(layout), *(without_lines(each.text) for each in self.writers))
 
     @cached_property
     def code(self) -> str:

@@ -231,8 +231,10 @@ Rival rival_of_host(u64 work, u64 address, bool host_writes) {
 
 void transfer(const Work& work, const Span& span) {
   if (!streams_can_overlap()) return;
+  if (!order::has_unordered_work()) return summaries::add(work, span);
   for (u64 row = 0; row < span.rows; row++) {
     u64 start = span.address + row * span.pitch, end = start + span.width;
+    expect_writes(record_at(start, 0), record_at(end, 0));
     for (u64 word = start & ~3ull; word < end; word += 4) {
       u32 bytes = (15u << (std::max(word, start) - word)) & (15u >> (word + 4 - std::min(word + 4, end)));
       transfer_word(work, word, Record::of(0, bytes, span.writes, 0, order::timeline.work_start));

@@ -98,6 +98,18 @@ void add(const Work& work, std::vector<Touch> touches) {
   all.launches.push_back({order::timeline.work_start, work.clock, std::move(touches)});
 }
 
+void add(const Work& work, const Span& span) {
+  std::vector<Touch> touches;
+  for (u64 row = 0; row < span.rows; row++)
+    for (u64 at = span.address + row * span.pitch, end = at + span.width, length; at < end; at += length) {
+      u64 tile = at / kTile * kTile;
+      if (touches.empty() || touches.back().tile != tile)
+        touches.push_back({tile, {KB_ACCESS(0, 0, span.writes ? KB_WRITE : KB_READ)}, {}});
+      touches.back().bytes.add(at - tile, length = std::min(end, tile + kTile) - at);
+    }
+  add(work, std::move(touches));
+}
+
 void record_all() {
   for (Unrecorded& all = immortal<Unrecorded>(); !all.launches.empty(); all.drop_oldest())
     record(all.launches.front());

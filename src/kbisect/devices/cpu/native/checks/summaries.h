@@ -1,5 +1,5 @@
-// What launches that ran as warps have touched. Only another stream, or a host that does not wait, can race
-// with them, so their bytes become the race checker's records only when one of those comes.
+// What copies, and launches that ran as warps, have touched. Only another stream, or a host that does not
+// wait, can race with them, so their bytes become the race checker's records only when one of those comes.
 #pragma once
 #include <vector>
 
@@ -16,6 +16,7 @@ struct Touch {
 };
 
 void add(const Work& work, std::vector<Touch> touches);
+void add(const Work& work, const Span& span);
 void record_all();
 void forget_all();
 // Is earlier work unordered with this launch, and in conflict with it here? It only reads.

@@ -184,6 +184,12 @@ void release_for_reset() {
 
 u64 free_memory() { return kDeviceMemory - heap().used; }
 
+void expect_writes(const void* start, const void* end) {
+  constexpr int kPopulateForWriting = 23;  // Linux before 5.14 refuses it, which does no harm.
+  u64 first = address_of(start) / kPage * kPage, size = address_of(end) - first;
+  if (size > 4 * kPage) madvise(reinterpret_cast<void*>(first), size, kPopulateForWriting);
+}
+
 void forget_shadow() { discard(kShadow, kShadowPlanes * kShadowPlaneSize); }
 
 const Allocation* allocation_near(u64 address) {

@@ -75,6 +75,8 @@ u64 free_memory();
 void fill_with_junk(u8* bytes, u64 size, u64 salt);
 void make_junk(u64 size);  // After this, several threads may fill that much at once.
 void forget_shadow();
+// A fresh page that is read and then written costs two faults.
+void expect_writes(const void* start, const void* end);
 
 const Allocation* allocation_holding(u64 address, u64 length);  // Live ones only.
 const Allocation* allocation_near(u64 address);                 // Freed ones too.
