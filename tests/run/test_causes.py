@@ -26,6 +26,18 @@ __global__ void blur(const int* in, int* out) {
     assert project.added_lines(report) == ["__syncthreads();"]
 
 
+def test_latent_lost_update_is_made_atomic(project):
+    kernel = """
+__global__ void count(const int* in, int* out) {
+  out[threadIdx.x] = in[threadIdx.x];
+  out[64 + threadIdx.x % 2] += 1;
+}"""
+    launch = "cudaMemset(out, 0, 66 * sizeof(int)); count<<<1, 64>>>(in, out);"
+    report = run(project, one_file(kernel, launch, "assert(host[5] == 5);"))
+    assert answer(report) == ("latent", "race", "count")
+    assert project.added_lines(report) == ["atomicAdd(&out[64 + threadIdx.x % 2], 1);"]
+
+
 def test_silent_failure_is_undiagnosed(project):
     report = project.with_make(
         {"lib.cu": WRONG, "app_test.cc": host_test("  return first_of_reversed() != 63;")}

@@ -113,7 +113,11 @@ class Search:
             hazards = (*(finding.diagnosis.hazards if finding.diagnosis else ()), *finding.leads)
         else:
             kernels = self._kernels(steps)
-            hazards = tuple(each for each in finding.faults if each.definition in kernels and each.bars_a_fix)
+            # The finding keeps one hazard for each pair of lines, and a rule needs to know who writes.
+            seen = (*finding.faults, *(each for run in finding.runs for each in run.trace.faults))
+            hazards = tuple(
+                each for each in dict.fromkeys(seen) if each.definition in kernels and each.bars_a_fix
+            )
         targets = [each for each in hazards if each.cause.is_ordering]
         showing = (run for run in finding.runs if targets and targets[0] in run.trace.hazards)
         return _State(steps, artifact, finding, next(showing, finding.decisive), targets)
