@@ -59,10 +59,10 @@ class Judge:
             self._leads[key] = with_leads(self.engine, artifact, finding).leads
         return self._leads[key]
 
-    def survey(self, artifact: Artifact, kernels: Kernels) -> Survey:
+    def survey(self, artifact: Artifact, kernels: Kernels, provokes: bool = True) -> Survey:
         """Tools are slow, so they are run only on a test that launches one of these kernels."""
         if self.engine.can(Capability.SCHEDULES):
-            runs = reproduce(self.engine, artifact, self.test)
+            runs = reproduce(self.engine, artifact, self.test, provokes=provokes)
             runs += self.in_every_configuration(artifact, kernels, runs)
             return Survey(runs, Finding(self.test, runs).faults)
         retest = self.retest(artifact)

@@ -67,10 +67,13 @@ def _in_print(
 
 
 def _renumbers(before: Observation, after: Sequence[Observation]) -> bool:
-    """Is a line of the failing run still printed, but with other numbers?"""
-    new = printed_by(after[0])
+    """Is a line of the failing run still printed, but with other numbers that are no mere noise?"""
+    new, *others = map(printed_by, after)
     return any(
-        shape in new and not set(lines) <= set(new[shape]) for shape, lines in printed_by(before).items()
+        shape in new
+        and not set(lines) <= set(new[shape])
+        and not any(first_difference(new[shape], each.get(shape, [])) for each in others)
+        for shape, lines in printed_by(before).items()
     )
 
 

@@ -59,9 +59,9 @@ def examine(engine: Engine, artifact: Artifact, test: Test, done: Observation | 
 
 
 def reproduce(
-    engine: Engine, artifact: Artifact, test: Test, done: Observation | None = None
+    engine: Engine, artifact: Artifact, test: Test, done: Observation | None = None, provokes: bool = True
 ) -> tuple[Observation, ...]:
-    """Goes through the schedules until the test fails."""
+    """Goes through the schedules until the test fails. If it `provokes`, some are aimed at the races seen."""
     runs, asked = ([done], [done.conditions]) if done else ([], [])
 
     def go_through(schedules: Iterable[Conditions]) -> None:
@@ -78,7 +78,7 @@ def reproduce(
     go_through(usual_schedules(engine)[:1])  # most failures show at once
     go_through(usual_schedules(engine))
     go_through(_for_streams(engine, runs))
-    go_through(_for_races(engine, runs))
+    go_through(_for_races(engine, runs) if provokes else ())
     for run in runs:
         for launch in run.trace.launches[:1]:
             launch.stack()  # looks up all, before a rebuild moves them

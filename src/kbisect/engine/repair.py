@@ -168,7 +168,9 @@ def _confirm(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Steps
         concerned = [each for each in cases if each.must_pass or _shows_hazards_of(kernels, each)]
         with _surveying(engine, artifact, concerned):
             for case in concerned:
-                result.surveys.append(survey := case.judge.survey(artifact, kernels))
+                # The search has provoked the races in other kernels, and one in these refutes the patch.
+                provokes = not case.is_fixed or case.finding.conditions not in usual_schedules(engine)
+                result.surveys.append(survey := case.judge.survey(artifact, kernels, provokes))
                 if case.must_pass and survey.failed:
                     return refuted(Outcome.BROKE, survey.failed)
                 if _is_bystander(case, steps) and (change := changed_print(case.finding.runs, survey.runs)):

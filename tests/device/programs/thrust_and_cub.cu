@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cub/device/device_histogram.cuh>
+#include <cub/device/device_run_length_encode.cuh>
 #include <numeric>
 #include <vector>
 
@@ -49,5 +50,18 @@ int main() {
   want.assign(16, 0);
   for (int x : data) want[x / 256]++;
   CHECK(matches(16));
+
+  // Its threads throw what they do not need into one slot of shared memory.
+  in = std::vector<int>{1, 2, 2, 3, 4, 4, 4, 5};
+  auto long_runs = [&](void* scratch) {
+    int* results = out.data().get();
+    cub::DeviceRunLengthEncode::NonTrivialRuns(scratch, bytes, in.data().get(), results, results + 2,
+                                               results + 4, 8);
+  };
+  long_runs(nullptr);
+  cudaMalloc(&scratch, bytes);
+  long_runs(scratch);
+  want = {1, 4, 2, 3, 2};
+  CHECK(matches(5));
   std::puts("right");
 }

@@ -108,6 +108,12 @@ TWINS(bit_field) {
   slots[4 + LANE] = (slots[4 + LANE] & ~7) | (LANE & 7);
   out[LANE] = slots[4 + LANE] & opaque(faulty ? 15 : 7);
 }
+TWINS(global_bit_field) {
+  volatile int* word = fresh + 4 + LANE;
+  *word = (*word & ~7) | (LANE & 7);
+  *word = (*word & ~0x38) | (LANE & 0x38);
+  out[LANE] = *word & opaque(faulty ? 0x13f : 0x3f);
+}
 TWINS(packed) {
   long long both = static_cast<long long>(box()[4]) << 32 | static_cast<unsigned>(four);
   asm volatile("mov.b64 %0, %0;" : "+l"(both));

@@ -45,7 +45,7 @@ _HARMLESS = (
     Kind.LEFT_UNWRITTEN,
     *_KINDS[Cause.NAN],
 )
-_VOLATILE_READ, _VOLATILE_WRITE, _ATOMIC_WRITE, _BLOCK_WRITE = 2, 3, 5, 7  # of kb_access_kind
+_WRITE, _VOLATILE_READ, _VOLATILE_WRITE, _ATOMIC_WRITE, _BLOCK_WRITE = 1, 2, 3, 5, 7  # of kb_access_kind
 _PLAIN_FACTS = ("size", "host_writes", "mask", "lanes", "lane", "arrived", "expected", "reads_memory")
 
 
@@ -111,6 +111,12 @@ def _is_real(log: EventLog, finding: Finding, explained: set[object]) -> bool:
         return _CAUSES[Kind(finding.kind)] not in (Cause.RACE, Cause.UNINITIALIZED)
     if finding.kind in (Kind.UNINITIALIZED, Kind.COPIED_UNWRITTEN):
         return _subject(log, finding) not in explained
+    if finding.kind == Kind.RACE and site and place and place.space == "shared":
+        # In its own kernels, CUB has threads write what they discard to one slot that nothing reads.
+        frames = site.instruction.frames
+        is_librarys = frames and all(log.toolkit.is_system_file(frame.file) for frame in frames)
+        if is_librarys and all(side.kind == _WRITE for side in finding.sides):
+            return False
     if finding.kind == Kind.SKIPPED_BARRIER and site and (last := log.site(finding.sides[0])):
         flow = site.flow
         return (

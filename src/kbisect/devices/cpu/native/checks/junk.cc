@@ -74,6 +74,18 @@ void read_own(const Thread& t, const u8* start, u32 size) {
   shadows::give(0, bytes, size);
 }
 
+// Setting a bit-field reads its word, and puts the other bits back as they were.
+bool sets_some_bits(const Thread& t, u64 address, u32 size, u32 shadow) {
+  if (!(shadow & KB_IS_EXACT) || size > 8 || is_local(address) || is_shared(address)) return false;
+  return read_behind(t, shadow).address == address && ~kb_junk_bits(shadow) << (64 - 8 * size);
+}
+
+void put_back(const Thread& t, u32 site, u64 address, u32 size, u32 shadow) {
+  for (u32 i = 0; i < size; i++)
+    if (static_cast<u8>(kb_junk_bits(shadow) >> 8 * i) == 0xff) initialized::unmark(address + i);
+  if (const Read& read = read_behind(t, shadow); !read.may_be_padding) report(t, site, read, true);
+}
+
 }  // namespace
 
 void launch_begins() {
@@ -140,9 +152,16 @@ void kb_store_junk(kb_thread* thread, u32 site, u64 address, u32 size, u32 count
   using namespace kb;
   va_list values;
   va_start(values, count);
-  shadows::each_byte(size, count, values, [&](u32 offset, shadows::Byte byte) {
-    junk::store(thread_of(thread), site, address + offset, byte);
-  });
+  const Thread& t = thread_of(thread);
+  for (; count--; address += size) {
+    u32 shadow = va_arg(values, u32);
+    shadows::Byte bytes[16];
+    shadows::split(shadow, bytes, size);
+    if (junk::sets_some_bits(t, address, size, shadow))
+      junk::put_back(t, site, address, size, shadow);
+    else
+      for (u32 i = 0; i < size; i++) junk::store(t, site, address + i, bytes[i]);
+  }
   va_end(values);
 }
 
