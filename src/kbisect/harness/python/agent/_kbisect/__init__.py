@@ -2,11 +2,22 @@
 
 import os
 
-from _kbisect import cupy_kernels, extensions, numba_kernels, pytorch, run, seeds, stacks, triton_kernels
+from _kbisect import (
+    bindings,
+    cupy_kernels,
+    extensions,
+    numba_kernels,
+    pytorch,
+    run,
+    seeds,
+    stacks,
+    triton_kernels,
+)
 from _kbisect.imports import after_import
 
 
 def start() -> None:
+    after_import("cuda.bindings.cyruntime", bindings.attach)
     after_import("cupy", cupy_kernels.attach)
     after_import("numba.cuda.dispatcher", numba_kernels.attach)
     pytorch.prepare()

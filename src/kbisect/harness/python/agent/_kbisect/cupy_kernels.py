@@ -38,7 +38,7 @@ def _note_opened(event: str, arguments: tuple[Any, ...]) -> None:
 def _with_lines(compile_module: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(compile_module)
     def compile_with_lines(source: str, options: Sequence[str] = (), **more: Any) -> Any:
-        name = "kernel-" + hashlib.sha1(source.encode(errors="replace")).hexdigest()
+        name = "kernel-" + _digest(source)
         if "__global__ void cupy_" not in source:
             modules = (
                 getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
@@ -50,10 +50,16 @@ def _with_lines(compile_module: Callable[..., Any]) -> Callable[..., Any]:
             )
         # CuPy's cache would not notice a change to a header.
         folders = [".", *(re.sub(r"^(-I|--include-path=)\s*", "", each) for each in options)]
-        more["extra_source"] = (more.get("extra_source") or "") + "".join(_headers(source, folders, set()))
-        return compile_module(f'#line 1 "/{name}.cu"\n{source}', (*options, "-lineinfo"), **more)
+        headers = _digest("".join(_headers(source, folders, set())))
+        return compile_module(
+            f'// {headers}\n#line 1 "/{name}.cu"\n{source}', (*options, "-lineinfo"), **more
+        )
 
     return compile_with_lines
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha1(text.encode(errors="replace")).hexdigest()
 
 
 def _headers(text: str, folders: Sequence[str], seen: set[Path]) -> Iterator[str]:
