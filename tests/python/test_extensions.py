@@ -294,7 +294,7 @@ def test_kill_in_a_trial_leaves_all_as_it_was(project):
     with subprocess.Popen([*KBISECT, "run", "--device", "cpu", "test_flips.py"], cwd=project.root) as running:
         wait_until(lambda: "__syncthreads" in header.read_text())
         running.kill()
-    wait_until(lambda: not (project.root / ".kbisect/journal.json").exists())
+    wait_until(lambda: not any(project.root.glob(".kbisect/journal*")))
     assert contents(project.root) == before
 
 
