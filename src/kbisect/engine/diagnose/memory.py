@@ -46,6 +46,8 @@ def unwritten(lab: Lab) -> Diagnosis | None:
     telling = _other_junk(lab) if lab.is_repeatable else None
     if lab.is_repeatable and not telling:
         return None
+    if telling and telling.changes_data and lab.is_sighted and all(each.harmless for each in hazards):
+        return None  # the junk lies beside what the check shows
     feeding = {launch.number for launch in lab.feeding}
     return blaming(sorted(hazards, key=lambda each: not each.launches & feeding), lab.reachable, telling)
 
