@@ -34,6 +34,7 @@ bench: dev
 	.venv/bin/python benchmarks/whole_job.py
 	.venv/bin/python benchmarks/triton_answer.py
 	.venv/bin/python benchmarks/speed.py
+	.venv/bin/python benchmarks/translation.py
 	.venv/bin/python benchmarks/recorder.py
 	.venv/bin/python benchmarks/logs.py
 	.venv/bin/python benchmarks/bisection.py
