@@ -65,7 +65,7 @@ def by_hand(root, name, arguments, report):
         finding = Finding(test, reproduce(engine, base, test))
         conditions = replace(finding.decisive.conditions, checking=False)
         start += engine.observe(base, test, conditions).seconds
-        hazards = [each for each in finding.decisive.trace.faults if each.cause.is_ordering]
+        hazards = [each for run in finding.runs for each in run.trace.faults if each.cause.is_ordering]
         candidates = (each for one in hazards for each in engine.rules.candidates(one, hazards, base.sources))
         patches = {frozenset(each.files.items()) for each in candidates}
         edited = (
