@@ -16,7 +16,7 @@ test-end-to-end: dev
 # The maths libraries, Slurm and MPI are large, so only this target fetches them.
 test-full:
 	@scripts/setup dev cluster
-	.venv/bin/pip install -q --target .venv/libraries --upgrade 'cuda-toolkit[nvcc,cudart,cccl,cublas,curand,cusparse,cusolver]==13.0.*'
+	.venv/bin/pip install -q --target .venv/libraries --upgrade 'cuda-toolkit[nvcc,cudart,cccl,cublas,cufft,curand,cusparse,cusolver]==13.0.*'
 	$(PYTEST) -m "not gpu"
 
 test-gpu: dev

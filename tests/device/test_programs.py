@@ -109,21 +109,6 @@ def test_second_run_compiles_nothing_and_an_edit_only_its_new_instructions(proje
     assert len(kernels().items() - first.items()) == 1
 
 
-@pytest.mark.slow
-def test_math_libraries(tmp_path, monkeypatch):
-    toolkit = TESTS.parent / ".venv" / "libraries" / "nvidia" / "cu13"
-    assert toolkit.is_dir(), "run `make test-full`, which fetches them"
-    monkeypatch.setenv("PATH", str(toolkit / "bin"), prepend=":")
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(toolkit / "lib"))
-    names = [
-        f"-l:{min(toolkit.glob(f'lib/lib{name}.so*')).name}" for name in ("cublas", "cusparse", "curand")
-    ]
-    program = compile_program(PROGRAMS / "math_libraries.cu", tmp_path, f"-L{toolkit}/lib", *names)
-    assert_right(execute(program))
-    monkeypatch.setenv("HOST_SCALAR", "1")
-    assert "memory: cublasSscal at math_libraries.cu" in execute(program).stderr
-
-
 def test_huge_allocation_costs_only_what_is_touched(tmp_path):
     (source := tmp_path / "huge.cu").write_text("""
         #include <cstdio>

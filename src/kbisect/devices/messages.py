@@ -324,30 +324,84 @@ class FindVariable(Request):
     name: str
 
 
+class Computed(Message):
+    results: bytes
+    has_bad_index: bool = False
+
+
+class Computation(Request):
+    """A maths library's call. The payload is what it reads, and the results are what it writes."""
+
+    reply = Computed
+
+
+class FourierTransform(Computation):
+    sizes: list[int]
+    element_size: int  # of a real number
+    is_real: bool
+    is_inverse: bool
+
+
 class SparseMatrix(Part):
+    format: str
     rows: int
     columns: int
     count: int
     base: int
+    index_size: int
     element_size: int
 
 
-class Computed(Message):
-    results: bytes
-
-
-class SparseTranspose(Request):
-    reply = Computed
+class SparseTranspose(Computation):
     a: SparseMatrix
 
 
-class SparseProduct(Request):
-    reply = Computed
+class SparseProduct(Computation):
     a: SparseMatrix
     flip_a: bool
     width: int
     b_by_column: bool
     c_by_column: bool
+
+
+class TriangularSolve(Computation):
+    a: SparseMatrix
+    flip_a: bool
+    is_lower: bool
+    has_unit_diagonal: bool
+
+
+class IncompleteLu(Computation):
+    a: SparseMatrix
+    factors: bool  # or only looks for a missing pivot
+
+
+class SparseSolve(Computation):
+    call: str
+    a: SparseMatrix
+    method: str
+    solves: bool  # or only looks for a zero pivot
+
+
+class SparseOrdering(Computation):
+    a: SparseMatrix
+    narrows_band: bool  # or keeps the factors sparse
+
+
+class SparsePermutation(Computation):
+    a: SparseMatrix
+
+
+AnyComputation = (
+    FourierTransform
+    | SparseTranspose
+    | SparseProduct
+    | TriangularSolve
+    | IncompleteLu
+    | SparseSolve
+    | SparseOrdering
+    | SparsePermutation
+)
 
 
 class Drained(Message):
@@ -372,13 +426,4 @@ class NewHazards(Request):
     process: int
 
 
-AnyRequest = (
-    LoadModule
-    | FindKernel
-    | CompileScalarForm
-    | FindVariable
-    | SparseTranspose
-    | SparseProduct
-    | Drain
-    | NewHazards
-)
+AnyRequest = LoadModule | FindKernel | CompileScalarForm | FindVariable | AnyComputation | Drain | NewHazards

@@ -43,18 +43,40 @@ _C = (
 )
 # Each is compiled as one, so that the checkers are inlined into its executor.
 _FAST_UNITS = (("core", "executor", "checks"), ("warps",))
+# The stand-ins' files start with these names. Each library's are compiled if the toolkit has its header.
 _LIBRARIES = {
     "cublas": "cublas_v2.h",
+    "cufft": "cufft.h",
     "curand": "curand.h",
     "cusolver": "cusolverDn.h",
     "cusparse": "cusparse.h",
 }
-_API_HEADERS = ("cuda_runtime_api.h", "cuda.h", *_LIBRARIES.values(), "cublasLt.h", "cusolverSp.h", "cufft.h")
-_DECLARATION = re.compile(r"\b(?:cudaError_t|CUresult|cu\w+Status_t|cufftResult)\s+(cu\w+)\s*\([^;{]*;")
+# What these declare and the stand-ins lack is refused by name.
+_API_HEADERS = (
+    *(
+        "cuda_runtime_api.h",
+        "cuda.h",
+        *_LIBRARIES.values(),
+        "cublas.h",
+        "cublasLt.h",
+        "cublasXt.h",
+        "cufftXt.h",
+    ),
+    *("cusolverMg.h", "cusolverRf.h", "cusolverSp.h", "cusolverSp_LOWLEVEL_PREVIEW.h"),
+    *("cudnn.h", "npp.h", "nvjpeg.h"),
+)
+_DECLARATION = re.compile(
+    r"\b(?:cudaError_t|CUresult|\w+Status(?:_t)?|cufftResult)\s+(?:__attribute__ ?\(\([^;]*?\)\)\s+)?"
+    r"((?:cu|npp|nvjpeg)\w+)\s*\([^;{]*;"
+)
+_ENUMERATOR = re.compile(
+    r"\b((?:CUDA_[RC]|CUBLAS_COMPUTE|CUSPARSE_MATRIX_TYPE"
+    r"|CUBLASLT_(?:EPILOGUE|MATMUL_DESC|MATMUL_PREF|MATRIX_LAYOUT|ORDER))_\w+)\s*="
+)
 # These never touch the device, so NVIDIA's own code can serve them.
 _HOST_ONLY = re.compile(
     r"curand(?!Generate(?!Seeds)|CreatePoisson)|cusparse\w+Mat(Descr|Type|"
-    r"IndexBase|FillMode|DiagType)$|\w+GetProperty$"
+    r"IndexBase|FillMode|DiagType)$|\w+GetProperty$|cufftGetVersion"
 )
 
 
@@ -107,6 +129,8 @@ def _library(code: str, *options: str) -> Path:
 @cache
 def runtime_library(toolkit: Toolkit) -> Path:
     headers = [header for header in _API_HEADERS if (toolkit.include / header).exists()]
+    if not {"cublas_v2.h", "cusparse.h"}.issubset(headers):  # cuSOLVER's headers include these
+        headers = [header for header in headers if not header.startswith("cusolver")]
     sources = _fingerprint(
         "kernel", "core", "executor", "checks", "warps", "api", "driver", "libraries", "../../native"
     )
@@ -125,28 +149,49 @@ def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
             *(pool.submit(_fast_object, folder, each) for each in _FAST_UNITS),
             pool.submit(codec.compiled),
         ]
+        declarations = _declarations(headers, api_flags)
         units = {
+            "libraries": _libraries(headers, declarations),
             "api": _including("api") + _runtime_errors(toolkit, folder),
             "driver": _including("driver") + _driver_errors(toolkit) + _versioned_symbols(toolkit),
-        }
-        units |= {
-            name: f'#include "libraries/{name}.cc"\n'
-            for name, header in _LIBRARIES.items()
-            if header in headers
         }
         objects = [
             *pool.map(lambda name: _compile(units[name], api_flags, folder / f"{name}.o"), units),
             *(each.result() for each in slowest),
         ]
     defined = re.findall(r" T ((?:__)?cu\w+)", tools.output_of(["nm", "--defined-only", *objects]))
-    declarations = tools.output_of(
-        [*_CXX, *api_flags, "-E", "-P", "-x", "c++", "-"],
-        stdin="".join(f"#include <{header}>\n" for header in headers),
-    )
     needed = {name for name in _DECLARATION.findall(declarations) if not _HOST_ONLY.match(name)}
     (folder / "entries.s").write_text(_entries(defined, sorted(needed - set(defined))))
     link_flags = ["-shared", "-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-Wl,-z,now", "-ldl", "-pthread"]
     tools.output_of(["g++", *objects, folder / "entries.s", "-o", out, *link_flags])
+
+
+def _declarations(headers: list[str], flags: list[str]) -> str:
+    # cuBLAS's legacy header cannot be included beside its other one.
+    groups = ([each for each in headers if each != "cublas.h"], {"cublas.h"}.intersection(headers))
+    command = [*_CXX, *flags, "-E", "-P", "-x", "c++", "-"]
+    return "".join(
+        tools.output_of(command, stdin="".join(f"#include <{header}>\n" for header in group))
+        for group in groups
+        if group
+    )
+
+
+def _libraries(headers: list[str], declarations: str) -> str:
+    """They are one unit, since most of the time goes into the headers that they share."""
+    present = [name for name, header in _LIBRARIES.items() if header in headers]
+    if not present:
+        return ""
+    absent = tuple(_LIBRARIES.keys() - present)
+    cases = "".join(f'{{"{name}", {name}}},' for name in dict.fromkeys(_ENUMERATOR.findall(declarations)))
+    return (
+        "#define DISABLE_CUSPARSE_DEPRECATED\n#define DISABLE_CUSOLVER_DEPRECATED\n"
+        + _including("libraries", but=absent)
+        + "std::string kb::enumerator(const char* prefix, int value) {\n"
+        f"static const struct {{ const char* name; int value; }} all[] = {{{cases}}};\n"
+        "for (auto each : all) if (each.value == value && strstr(each.name, prefix)) return each.name;\n"
+        "return std::to_string(value); }\n"
+    )
 
 
 def _fast_object(headers: Path, folders: Sequence[str]) -> Path:
@@ -155,11 +200,12 @@ def _fast_object(headers: Path, folders: Sequence[str]) -> Path:
     return cached(name, lambda out: _compile(_including(*folders), flags, out))
 
 
-def _including(*folders: str) -> str:
+def _including(*folders: str, but: tuple[str, ...] = ()) -> str:
     return "".join(
         f'#include "{folder}/{path.name}"\n'
         for folder in folders
         for path in sorted((NATIVE / folder).glob("*.cc"))
+        if not path.name.startswith(but)
     )
 
 

@@ -103,11 +103,9 @@ class Server(socketserver.ThreadingUnixStreamServer):
             case messages.Drain():
                 self.drain(request.process)
                 return messages.Drained()
-        from kbisect.devices.cpu import sparse  # SciPy takes half a second to import
+        from kbisect.devices.cpu.maths import compute  # SciPy takes half a second to import
 
-        if isinstance(request, messages.SparseTranspose):
-            return messages.Computed(sparse.transpose(request, payload))
-        return messages.Computed(sparse.product(request, payload))
+        return compute(request, payload)
 
     def _load(self, executable: str, names: list[str], image: bytes) -> messages.Module:
         # Only a module that nvcc's code registers comes with names, and from the project's build.

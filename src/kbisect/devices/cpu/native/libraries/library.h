@@ -1,8 +1,8 @@
 // What the stand-ins for NVIDIA's math libraries share: a handle with a stream, and work queued on it.
+// A graph runs that work many times, so it owns its arguments and reads device memory only when it runs.
 #pragma once
-#include <dlfcn.h>
-
 #include "api/call.h"
+#include "libraries/operands.h"
 
 namespace kb {
 
@@ -14,48 +14,80 @@ struct Handle {
 
 inline Handle& handle_of(void* handle) { return *static_cast<Handle*>(handle); }
 
-template <class Opaque>
-void create_handle(Opaque* out) {
-  *out = reinterpret_cast<Opaque>(new Handle);
-}
-
-enum Use { kRead, kWritten };
-
-template <class T>
-Span matrix_span(const T* start, s64 rows, s64 columns, s64 leading, Use use) {
-  return {address_of(start), rows * sizeof(T), static_cast<u64>(columns), leading * sizeof(T),
-          use == kWritten};
-}
-
-template <class T>
-Span vector_span(const T* start, s64 count, s64 step, Use use) {
-  return step == 1 ? matrix_span(start, count, 1, count, use)
-                   : matrix_span(start, 1, count, std::abs(step), use);
-}
-
-// False if an operand lies outside device memory, or an earlier kernel has failed.
-inline bool queue(const Call& call, cudaStream_t handle, std::vector<Span> spans, std::function<void()> run) {
-  for (const Span& span : spans) {
-    if (!span.extent() || allocation_holding(span.address, span.extent())) continue;
-    emit(messages::BadOperand{.kind = "bad-operand", .call = call.name(), .stack = host_stack()});
-    sticky_error() = cudaErrorIllegalAddress;
-  }
-  return !call.on(handle, [&](Stream& stream) {
-    submit_transfer(stream, "library", call.name(), spans, [run](const Work&) { run(); });
-  });
-}
-
-// A scalar argument, read at once if it is on the host and in stream order if it is on the device.
-template <class T>
-class Scalar {
+class LibraryCall {
  public:
-  Scalar(const Handle& handle, const T* place)
-      : device_(handle.scalars_on_device ? place : nullptr), value_(device_ ? T() : *place) {}
-  operator T() const { return device_ ? *storage(device_) : value_; }
+  enum Outcome { kDone, kNoHandle, kInvalid, kFailed };
+
+  LibraryCall(const void* handle, const char* name);
+  const std::string& name() const { return name_; }
+  const Handle& handle() const { return handle_; }
+  Scalar scalar(const void* place, cudaDataType type);
+  Scalar scalar(const float* place) { return scalar(place, CUDA_R_32F); }
+  Scalar scalar(const double* place) { return scalar(place, CUDA_R_64F); }
+  Outcome queue(Operands operands, std::function<void()> work);
+  Outcome perform_now(const Operands& operands, const std::function<void()>& work);
+  bool wait();  // False if the stream's work has failed.
 
  private:
-  const T* device_;
-  T value_;
+  Outcome review(const Operands& operands) const;
+
+  Call call_;
+  std::string name_;
+  Handle handle_;
+  Outcome so_far_;
+  Operands scalars_;
 };
+
+// With one library's codes for those outcomes.
+template <class Status, Status... kCodes>
+class CallOf : public LibraryCall {
+ public:
+  explicit CallOf(const void* handle, const char* name = __builtin_FUNCTION()) : LibraryCall(handle, name) {}
+  Status run(Operands operands, std::function<void()> work) {
+    return code(queue(std::move(operands), std::move(work)));
+  }
+  Status run_and_wait(Operands operands, std::function<void()> work) {
+    Outcome outcome = queue(std::move(operands), std::move(work));
+    return code(outcome == kDone && !wait() ? kFailed : outcome);
+  }
+  // For a call that has no part on the device.
+  Status run_on_host(const Operands& operands, const std::function<void()>& work) {
+    return code(perform_now(operands, work));
+  }
+
+ private:
+  static Status code(Outcome outcome) { return std::array{Status(), kCodes...}[outcome]; }
+};
+
+// These are for work that is running. It names the operands that device memory leads it to, and stops
+// if one is out of bounds.
+bool uses(const Operands& operands);
+void report_bad_operand();
+
+std::string inputs_of(const std::vector<Scalar>& scalars, const Operands& operands);
+void take_results(const messages::Computed& reply, const Operands& operands);
+
+// Work that kbisect computes with SciPy. It gets all that is read, and answers with all that is written.
+template <class Request>
+std::function<void()> on_scipy(Request request, Operands operands, std::vector<Scalar> scalars = {}) {
+  return [=] { take_results(ask(request, inputs_of(scalars, operands)), operands); };
+}
+
+// A function of NVIDIA's own library, which must not touch the device.
+void* nvidias(const char* name);
+#define KB_NVIDIAS(name) reinterpret_cast<decltype(&name)>(kb::nvidias(#name))
+
+// Each library's status is 0 for success, and 1 for a missing handle.
+#define KB_HANDLE_CALL(Status, name, parameters, ...) \
+  KB_EXPORT Status name parameters { return handle ? (__VA_ARGS__, Status()) : Status(1); }
+#define KB_HANDLE(Status, library)                                              \
+  KB_HANDLE_CALL(Status, library##Create, (library##Handle_t * handle),         \
+                 *handle = reinterpret_cast<library##Handle_t>(new kb::Handle)) \
+  KB_HANDLE_CALL(Status, library##Destroy, (library##Handle_t handle), delete &kb::handle_of(handle))
+#define KB_STREAM_CALLS(Status, library)                                                        \
+  KB_HANDLE_CALL(Status, library##SetStream, (library##Handle_t handle, cudaStream_t stream),   \
+                 kb::handle_of(handle).stream = stream)                                         \
+  KB_HANDLE_CALL(Status, library##GetStream, (library##Handle_t handle, cudaStream_t * stream), \
+                 *stream = kb::handle_of(handle).stream)
 
 }  // namespace kb

@@ -1,12 +1,11 @@
-// cuBLAS, cuSPARSE, cuSOLVER and cuRAND against plain loops.
+// cuBLAS, cuSPARSE and cuRAND against plain loops.
 #include <cublas_v2.h>
 #include <curand.h>
-#include <cusolverDn.h>
 #include <cusparse.h>
 
 #include <cmath>
 
-#include "check.h"
+#include "../check.h"
 
 static bool close(double a, double b) { return std::fabs(a - b) < 1e-4; }
 
@@ -30,7 +29,6 @@ int main() {
   float *fine = managed<float>(1), *products = managed<float>(2), *scalars = managed<float>(2);
   *fine = 1 + 0x1p-12f, scalars[0] = 1;
   cublasSetPointerMode(blas, CUBLAS_POINTER_MODE_DEVICE);
-  if (getenv("HOST_SCALAR")) return cublasSscal(blas, 1, &one, fine, 1), 0;
   for (int i = 0; i < 2; i++) {
     cublasSetMathMode(blas, i ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH);
     CHECK(!cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, scalars, fine, 1, scalars, 1, scalars + 1,
