@@ -76,6 +76,8 @@ def test_bytes_between_the_elements_of_an_operand_are_free_for_other_streams(fau
         ("types", 125, "cublasSgemmEx is not supported with CUDA_R_16F times CUDA_R_32F"),
         ("fft-gpus", 125, "cufftXtSetGPUs"),
         ("xt", 125, "cublasXtSetCpuRatio"),
+        ("indefinite", 125, "cusolverSpScsrlsvchol is not supported with a matrix that is not positive"),
+        ("legacy", 125, "the call cublasSscal is not supported"),
         ("refactoring", 125, "cusolverRfCreate"),
     ],
 )

@@ -66,8 +66,9 @@ _API_HEADERS = (
     *("cudnn.h", "npp.h", "nvjpeg.h"),
 )
 _DECLARATION = re.compile(
-    r"\b(?:cudaError_t|CUresult|\w+Status(?:_t)?|cufftResult)\s+(?:__attribute__ ?\(\([^;]*?\)\)\s+)?"
-    r"((?:cu|npp|nvjpeg)\w+)\s*\([^;{]*;"
+    r"\b(?:cudaError_t|CUresult|\w+Status(?:_t)?|cufftResult"
+    r"|(?:void|int|float|double|cu\w*Complex)(?=\s+cublas[A-Z]))"  # cuBLAS's legacy calls give no status
+    r"\s+(?:__attribute__ ?\(\([^;]*?\)\)\s+)?((?:cu|npp|nvjpeg)\w+)\s*\([^;{]*;"
 )
 _ENUMERATOR = re.compile(
     r"\b((?:CUDA_[RC]|CUBLAS_COMPUTE|CUSPARSE_MATRIX_TYPE"

@@ -6,6 +6,7 @@
 #include <cufftXt.h>
 #include <cusolverDn.h>
 #include <cusolverRf.h>
+#include <cusolverSp.h>
 #include <cusparse.h>
 
 #include <functional>
@@ -51,6 +52,19 @@ void multiply_sparse(int column) {
   cusparseSpMV(handle, CUSPARSE_OPERATION_NON_TRANSPOSE, &one, a, x, &zero, y, CUDA_R_32F,
                CUSPARSE_SPMV_ALG_DEFAULT, nullptr);
 }
+
+void solve_indefinite() {
+  cusolverSpHandle_t handle;
+  cusparseMatDescr_t general;
+  int singularity;
+  cusolverSpCreate(&handle), cusparseCreateMatDescr(&general);
+  cusolverSpScsrlsvchol(handle, 2, 4, general, filled<float>({1, 2, 2, 1}), filled<int>({0, 2, 4}),
+                        filled<int>({0, 1, 0, 1}), in, 0, 0, out, &singularity);
+}
+
+// The legacy header cannot be included beside the other.
+#undef cublasSscal
+extern "C" void cublasSscal(int, float, float*, int);
 
 // Transforms every other element, from `first` on.
 void transform_alternate(float* first, cudaStream_t on) {
@@ -106,7 +120,7 @@ int main(int count, char** words) {
        }},
       {"early-use", [&] { matmul(), produce<<<1, 1, 0, other>>>(out + 255, 1); }},
       {"host-scalar",
-       [] { cublasSetPointerMode(blas, CUBLAS_POINTER_MODE_DEVICE), cublasSscal(blas, 1, &one, in, 1); }},
+       [] { cublasSetPointerMode(blas, CUBLAS_POINTER_MODE_DEVICE), cublasSscal_v2(blas, 1, &one, in, 1); }},
       {"host-list", [] { cublasSgemmBatched(blas, N, N, 1, 1, 1, &one, &in, 1, &in, 1, &zero, &out, 1, 1); }},
       {"bad-column", [] { multiply_sparse(16); }},
       {"attribute", [] { matmul(CUBLASLT_MATMUL_DESC_TRANSC, CUBLAS_OP_T); }},
@@ -116,6 +130,8 @@ int main(int count, char** words) {
        [&] { cublasSgemmEx(blas, N, N, 1, 1, 1, &one, in, f16, 1, in, CUDA_R_32F, 1, &zero, out, f16, 1); }},
       {"fft-gpus", [&] { cufftCreate(&plan), cufftXtSetGPUs(plan, 2, &size); }},
       {"xt", [&] { cublasXtSetCpuRatio(nullptr, CUBLASXT_GEMM, CUBLASXT_FLOAT, 1); }},
+      {"indefinite", solve_indefinite},
+      {"legacy", [] { cublasSscal(1, 2, in, 1); }},
       {"refactoring", [&] { cusolverRfCreate(&refactoring); }},
   };
   cases.at(words[1])();

@@ -105,6 +105,9 @@ void check_advanced_layouts() {
   CHECK(!cufftCreate(&plan) &&
         !cufftMakePlanMany(plan, 2, sizes + 1, in + 1, 3, 1, out + 1, 1, 40, CUFFT_D2Z, 3, &work));
   check<double>(plan, {1, 3, 5, 3}, {4, 7, 3, 1, false}, {5, 6, 1, 40, true}, false, CUFFT_FORWARD);
+  // The signals overlap, as the windows of a spectrogram do.
+  CHECK(!cufftPlanMany(&plan, 1, sizes + 2, sizes + 2, 1, 2, sizes + 2, 1, 3, CUFFT_R2C, 4));
+  check<float>(plan, {1, 1, 5, 4}, {1, 5, 1, 2, false}, {1, 3, 1, 3, true}, false, CUFFT_FORWARD);
   // With no embedding, the strides and distances count for nothing.
   long long length = 8;
   Shape s{1, 1, 8, 2};

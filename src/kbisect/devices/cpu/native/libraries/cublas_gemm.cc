@@ -19,6 +19,15 @@ struct Form {
   bool is_xt = false;  // cuBLASXt takes the host's memory too, and waits.
 };
 
+// Before CUDA 11 this argument was a data type, and CuPy still passes one.
+cublasComputeType_t modern(cublasComputeType_t compute) {
+  int type = compute;
+  if (type == CUDA_R_16F) return CUBLAS_COMPUTE_16F;
+  if (type == CUDA_R_32I) return CUBLAS_COMPUTE_32I;
+  if (type == CUDA_R_32F || type == CUDA_C_32F) return CUBLAS_COMPUTE_32F;
+  return type == CUDA_R_64F || type == CUDA_C_64F ? CUBLAS_COMPUTE_64F : compute;
+}
+
 cublasStatus_t any_gemm(BlasCall&& call, Op op_a, Op op_b, s64 m, s64 n, s64 k, const void* alpha, Given a,
                         Given b, const void* beta, Given c, cublasComputeType_t compute, Form form = {}) {
   if (u32(op_a) > CUBLAS_OP_C || u32(op_b) > CUBLAS_OP_C) return CUBLAS_STATUS_INVALID_VALUE;
@@ -28,6 +37,7 @@ cublasStatus_t any_gemm(BlasCall&& call, Op op_a, Op op_b, s64 m, s64 n, s64 k, 
     stored.may_be_on_host = form.is_xt;
     return stored.after(op);
   };
+  compute = modern(compute);
   cudaDataType scale = scale_type(compute, c.type);
   // The manual asks this of integer products.
   u64 alignments = a.leading | b.leading | address_of(a.start) | address_of(b.start);

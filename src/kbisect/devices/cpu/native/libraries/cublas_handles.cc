@@ -1,4 +1,5 @@
 // cuBLAS's handle, and its copies between the host and the device.
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include "api/copies.h"
@@ -6,11 +7,9 @@
 
 using namespace kb;
 
-KB_HANDLE_CALL(cublasStatus_t, cublasCreate, (cublasHandle_t * handle),
-               *handle = reinterpret_cast<cublasHandle_t>(new Handle))
-// Its manual says that it calls cudaDeviceSynchronize.
-KB_HANDLE_CALL(cublasStatus_t, cublasDestroy, (cublasHandle_t handle), Call(), synchronize_device(),
-               delete &handle_of(handle))
+// The manual says that destroying either kind of handle calls cudaDeviceSynchronize.
+KB_HANDLE(cublasStatus_t, cublas, Call(), synchronize_device())
+KB_HANDLE(cublasStatus_t, cublasLt, Call(), synchronize_device())
 KB_STREAM_CALLS(cublasStatus_t, cublas)
 KB_HANDLE_CALL(cublasStatus_t, cublasGetVersion, (cublasHandle_t handle, int* version),
                *version = CUBLAS_VERSION)

@@ -100,8 +100,6 @@ bool add_factors(BlasCall& call, const Operation& op, const void* alpha, const v
 
 }  // namespace
 
-KB_HANDLE(cublasStatus_t, cublasLt)
-
 KB_EXPORT cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                                         const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
                                         const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,

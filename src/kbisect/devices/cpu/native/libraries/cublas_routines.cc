@@ -1,3 +1,4 @@
+// What the routines in cublas_routines.h need, and their two precisions.
 #include "libraries/lu.h"
 
 namespace kb {

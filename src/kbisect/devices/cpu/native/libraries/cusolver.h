@@ -1,3 +1,4 @@
+// What cuSOLVER's stand-ins share.
 #pragma once
 #include <cusolverDn.h>
 

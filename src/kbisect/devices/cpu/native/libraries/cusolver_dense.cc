@@ -1,3 +1,4 @@
+// What the routines in cusolver_dense.h need, and their two precisions.
 #include "libraries/cusolver.h"
 #include "libraries/lu.h"
 

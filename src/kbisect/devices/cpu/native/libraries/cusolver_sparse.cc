@@ -46,7 +46,7 @@ class Solver : SolverCall {
     });
   }
 
-  // sparse.py refuses a matrix that has such a pivot, since its place depends on NVIDIA's order of work.
+  // solvers.py refuses a matrix that has such a pivot, since its place depends on NVIDIA's order of work.
   template <class T>
   cusolverStatus_t find_zero_pivot(T tolerance, int* position, int n = 0, const T* b = {}, T* x = {}) {
     cusolverStatus_t status = solve(n, b, x, tolerance);

@@ -80,10 +80,13 @@ void* nvidias(const char* name);
 // Each library's status is 0 for success, and 1 for a missing handle.
 #define KB_HANDLE_CALL(Status, name, parameters, ...) \
   KB_EXPORT Status name parameters { return handle ? (__VA_ARGS__, Status()) : Status(1); }
-#define KB_HANDLE(Status, library)                                              \
-  KB_HANDLE_CALL(Status, library##Create, (library##Handle_t * handle),         \
-                 *handle = reinterpret_cast<library##Handle_t>(new kb::Handle)) \
-  KB_HANDLE_CALL(Status, library##Destroy, (library##Handle_t handle), delete &kb::handle_of(handle))
+// Further arguments are what comes before the handle is destroyed.
+#define KB_HANDLE(Status, library, ...)                                            \
+  KB_HANDLE_CALL(Status, library##Create, (library##Handle_t * handle),            \
+                 *handle = reinterpret_cast<library##Handle_t>(new kb::Handle))    \
+  KB_HANDLE_CALL(                                                                  \
+      Status, library##Destroy, (library##Handle_t handle), [] { __VA_ARGS__; }(), \
+      delete &kb::handle_of(handle))
 #define KB_STREAM_CALLS(Status, library)                                                        \
   KB_HANDLE_CALL(Status, library##SetStream, (library##Handle_t handle, cudaStream_t stream),   \
                  kb::handle_of(handle).stream = stream)                                         \

@@ -1,4 +1,4 @@
-// The sparse matrix that cuSPARSE and cuSOLVER hand to sparse.py.
+// The sparse matrix that cuSPARSE and cuSOLVER hand to SciPy.
 #pragma once
 #include <cusparse.h>
 
