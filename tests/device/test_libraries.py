@@ -34,7 +34,7 @@ def faults(build):
     return build("faults")
 
 
-@pytest.mark.parametrize("name", ["basics", "gemm", "matmul", "fourier", "sparse", "solvers"])
+@pytest.mark.parametrize("name", ["basics", "routines", "gemm", "matmul", "fourier", "sparse", "solvers"])
 def test_results_are_right_whether_work_runs_at_once_or_late(build, name):
     program = build(name)
     for schedule in ("ascending", "deferred"):
