@@ -11,7 +11,7 @@ from unruly_runs import line_of, unruly_in
 from kbisect.code.symbols import Symbolizer
 from kbisect.harness.frameworks import Catch2
 from kbisect.report.progress import Progress
-from kbisect.workspace.builds.build import detect_build
+from kbisect.workspace.builds.detection import detect_build
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b2J\r\u202e"
 MARKUP = "[bold]:smile:[link=x]"

@@ -19,9 +19,9 @@ from kbisect.harness.process import run_to_the_end
 from kbisect.model import Conditions, Trace
 from kbisect.model import Test as Program
 from kbisect.support.errors import CannotJudge, Unprepared
-from kbisect.workspace.builds.build import custom_build
 from kbisect.workspace.builds.checks import own_code
-from kbisect.workspace.builds.cmake import folder_built_by
+from kbisect.workspace.builds.detection import custom_build
+from kbisect.workspace.builds.folders import folder_built_by
 from kbisect.workspace.discovery import find_tests, projects_tests
 
 HEAD = """\

@@ -20,7 +20,7 @@ from kbisect.report.progress import Progress
 from kbisect.support import tools
 from kbisect.support.errors import CannotJudge
 from kbisect.support.settings import Settings
-from kbisect.workspace.builds.build import custom_build
+from kbisect.workspace.builds.detection import custom_build
 from kbisect.workspace.builds.side_ptx import compile_cached
 from kbisect.workspace.tree import borrowed
 

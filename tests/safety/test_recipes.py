@@ -13,7 +13,7 @@ from kbisect.model import Entry, Revision, Variant
 from kbisect.model import Test as Program
 from kbisect.report.progress import Progress
 from kbisect.support.settings import Settings
-from kbisect.workspace.builds.build import custom_build, detect_build
+from kbisect.workspace.builds.detection import custom_build, detect_build
 from kbisect.workspace.builds.watching import watch_compilers
 from kbisect.workspace.discovery import projects_tests
 

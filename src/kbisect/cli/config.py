@@ -11,6 +11,8 @@ VERSION = 1
 _TYPES: dict[str, tuple[type, ...]] = {
     "device": (str,),
     "build": (str,),
+    "build_dir": (str,),
+    "preset": (str,),
     "patches": (list, str),
     "out": (str,),
     "timeout": (int, float),
@@ -46,16 +48,18 @@ def read_settings(start: Path) -> dict[str, object]:
 
 
 def sources_behind(start: Path) -> list[Path]:
-    """For a CMake build folder, the folder of its sources and their repository's root."""
+    """For a build folder, the folder of its sources and their repository's root."""
     if not _is_in_build_folder(start):
         return []
-    from kbisect.support.folders import cmake_sources, project_root
+    from kbisect.support.folders import project_root, sources_of_build
 
-    return list(dict.fromkeys([sources, project_root(start)])) if (sources := cmake_sources(start)) else []
+    return list(dict.fromkeys([sources, project_root(start)])) if (sources := sources_of_build(start)) else []
 
 
 def _is_in_build_folder(start: Path) -> bool:
-    return any((folder / "CMakeCache.txt").is_file() for folder in (start, *start.parents))
+    """Without the imports that would slow every start."""
+    marks = ("CMakeCache.txt", "meson-info/meson-info.json")
+    return any((folder / mark).is_file() for folder in (start, *start.parents) for mark in marks)
 
 
 def _up_to_the_root(start: Path) -> list[Path]:
@@ -67,7 +71,10 @@ def _up_to_the_root(start: Path) -> list[Path]:
 def _builds_in_place(command: str, folder: Path) -> bool:
     """Is it meant for a build folder? Any other command is written for the folder of its kbisect.toml."""
     tool = "ninja" if (folder / "build.ninja").exists() else "make"
-    return bool(re.search(rf"(^|[;&] *){tool}\b(?!.* -C)|--build \.( |$)", command)) and "cd " not in command
+    return (
+        bool(re.search(rf"(^|[;&] *){tool}\b(?!.* -C)|--build \.( |$)|meson compile(?!.* -C)", command))
+        and "cd " not in command
+    )
 
 
 def _read(path: Path) -> dict[str, object]:
@@ -103,6 +110,6 @@ def _read(path: Path) -> dict[str, object]:
         ]
     if "/" in settings.get("python", ""):
         settings["python"] = str(path.parent / settings["python"])
-    for name in settings.keys() & {"out", "junit", "sarif"}:
+    for name in settings.keys() & {"build_dir", "out", "junit", "sarif"}:
         settings[name] = path.parent / settings[name]
     return {"as_json" if name == "json" else name: value for name, value in settings.items()}

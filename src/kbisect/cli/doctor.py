@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from kbisect.cli.options import json_option
+from kbisect.cli.options import json_option, read_build_option
 from kbisect.cli.output import print_json
 
 _LABELS = {
@@ -38,15 +38,18 @@ def _architecture(_context: click.Context, _option: click.Parameter, text: str |
     help="Check this Slurm job's memory.  [default: the one that kbisect runs in]",
 )
 @click.option("--cupy", is_flag=True, help="Also run a kernel through CuPy, which takes some seconds.")
+@read_build_option
 @json_option
 @click.argument("binary", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-def command(binary: Path | None, gpu_arch: int | None, job: int | None, cupy: bool, as_json: bool) -> int:
+def command(
+    binary: Path | None, gpu_arch: int | None, job: int | None, cupy: bool, build: str | None, as_json: bool
+) -> int:
     """Check the machine, and a program or shared library against it."""
     from kbisect.commands.doctor.checkup import check_up
     from kbisect.report.remarks import exit_status, print_remarks, remarks_document
     from kbisect.report.screen import plain
 
-    facts, findings = check_up(binary, gpu_arch, str(job) if job else None, cupy)
+    facts, findings = check_up(binary, gpu_arch, str(job) if job else None, cupy, build)
     if as_json:
         print_json(remarks_document(findings) | {"facts": facts})
     else:

@@ -1,3 +1,4 @@
+import os
 import shutil
 from functools import partial
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import click
 
 from kbisect.cli.ci import CiFiles, ci_options
-from kbisect.cli.options import FILE_NAME, defaulted_option, schedule_options
+from kbisect.cli.options import FILE_NAME, defaulted_option, read_build_option, schedule_options
 from kbisect.cli.output import say
 
 
@@ -13,6 +14,7 @@ from kbisect.cli.output import say
 @defaulted_option(
     "--check", type=click.Choice(["all", "none"]), default="all", help="Look for hazards, or only run."
 )
+@read_build_option
 @schedule_options
 @ci_options
 @click.option(
@@ -22,6 +24,7 @@ from kbisect.cli.output import say
 @click.argument("arguments", nargs=-1, type=FILE_NAME)
 def command(
     check: str,
+    build: str | None,
     schedule: str | None,
     seed: int,
     notes: bool,
@@ -29,18 +32,21 @@ def command(
     arguments: tuple[str, ...],
     ci: CiFiles,
 ) -> int:
-    """Run a CUDA program on the CPU device, and list its hazards."""
-    from kbisect.commands.execute import execute
+    """Run a CUDA program, or a lone .cu file, on the CPU device, and list its hazards."""
+    from kbisect.commands.execute import execute, program_of
     from kbisect.model import Conditions
     from kbisect.report.checks import program_check
     from kbisect.report.terminal import print_hazards
     from kbisect.support.errors import CannotJudge
+    from kbisect.workspace.builds.lone_file import is_lone_program
 
-    found = shutil.which(program) or shutil.which(program, path=".")
+    warn, found = partial(say, err=True), shutil.which(program) or shutil.which(program, path=".")
+    if is_lone_program(file := Path(program)):
+        found = str(program_of(Path(os.path.abspath(file)), warn))
     if not found:
         raise CannotJudge(f"{program} is not a program that can be run")
     path, conditions = Path(found).absolute(), Conditions(schedule or "ascending", seed, check == "all")
-    status, trace, has_told_hazards = execute(path, arguments, conditions, partial(say, err=True))
+    status, trace, has_told_hazards = execute(path, arguments, conditions, warn, build)
     if not has_told_hazards:
         print_hazards(trace.hazards, notes)
     if trace.refusal:

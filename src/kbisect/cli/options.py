@@ -104,6 +104,9 @@ def _with_the_projects(
 
 _seconds_option = partial(click.option, type=FiniteRange(0, min_open=True), metavar="SECONDS")
 
+read_build_option = click.option(
+    "--build", metavar="CMD", help="How it is built, which is only read.  [default: detected]"
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only the report, as JSON.")
 patches_option = click.option(
     "--patches",
@@ -135,6 +138,10 @@ testing_options = _together(
         help="auto: the GPU if there is one, else the CPU device.",
     ),
     click.option("--build", metavar="CMD", help="How to rebuild the tests.  [default: detected]"),
+    click.option(
+        "--build-dir", type=OUT_FOLDER, help="The build folder that holds the tests.  [default: detected]"
+    ),
+    click.option("--preset", metavar="NAME", help="A CMake preset: to configure, build and test with."),
     patches_option,
     out_option,
     _seconds_option("--timeout", default=DEFAULT_TIMEOUT, show_default=True, help="For one run of a test."),

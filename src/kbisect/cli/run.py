@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 def command(
     names: tuple[str, ...], test_only: bool, out: Path | None, as_json: bool, ci: CiFiles, **options: Any
 ) -> int:
-    """Find out why tests fail, and try patches. With no TEST, take those of ctest or `make test`."""
+    """Find out why tests fail, and try patches. With no TEST, take the project's own.
+
+    A TEST is a program, a name that the build knows, a Python test, or a .cu file with no build.
+    """
     from kbisect.cli.findings import Findings
     from kbisect.cli.results import ResultsFolder
     from kbisect.cli.session import publish, settings_and_tests

@@ -15,15 +15,15 @@ from kbisect.model import Test
 from kbisect.report.document import Json, dumps
 from kbisect.report.privacy.scrubber import Scrubber
 from kbisect.report.progress import Progress
-from kbisect.support.errors import CannotJudge
 from kbisect.support.folders import project_root
 from kbisect.support.settings import Settings
-from kbisect.workspace.discovery import find_tests, projects_tests
-from kbisect.workspace.lock import locked
+from kbisect.workspace.builds.configuring import preset_environment
+from kbisect.workspace.selection import Selection, located
+from kbisect.workspace.tree import borrowed
 
 
 def settings_and_tests(
-    names: Sequence[str], launcher: tuple[str, ...], **options: Any
+    names: Sequence[str], launcher: tuple[str, ...], build_dir: Path | None, **options: Any
 ) -> tuple[Settings, list[Test]]:
     """With no names, the project's own tests."""
     here = Path.cwd()
@@ -33,19 +33,16 @@ def settings_and_tests(
         raise click.UsageError("Name the test that the arguments after -- are for.")
     if settings.slurm is not None and settings.device == "cpu":
         raise click.UsageError("--slurm is for GPUs. The CPU device runs where kbisect does.")
-    with locked(settings.root, Progress().say):  # a killed run may have left another version's makefile
-        named = [test for name in dict.fromkeys(names) for test in _tests_named(name, arguments, settings)]
-        tests = named or projects_tests(here, settings.build) or python_tests(here, settings.python)
-    if not tests:
-        raise CannotJudge(
-            "no tests were found through ctest, `make test` or pytest. Name one: kbisect run TEST"
-        )
+    settings, progress = located(settings, names, build_dir), Progress()
+    # A killed run may have left another version's makefile, and finding tests may take a build.
+    with borrowed(settings.root, progress.say), preset_environment(settings):
+        selection, tests = Selection(settings, build_dir, progress), []
+        for name in dict.fromkeys(names):
+            script = python_test(name, arguments, here, settings.python)
+            tests += [script] if script else selection.named(name, arguments)
+        tests = tests or selection.all(lambda: python_tests(here, settings.python))
+        settings, tests = selection.with_their_build(tests)
     return settings, [replace(test, launcher=launcher or test.launcher) for test in tests]
-
-
-def _tests_named(name: str, arguments: tuple[str, ...], settings: Settings) -> list[Test]:
-    script = python_test(name, arguments, settings.directory, settings.python)
-    return [script] if script else find_tests(name, arguments, settings.directory, settings.build)
 
 
 def command_scrubber(tests: Sequence[Test]) -> Scrubber:

@@ -13,7 +13,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
-from elftools.elf.sections import Section
+from elftools.elf.sections import Section, SymbolTableSection
 
 from kbisect.code.ptx import fatbin
 from kbisect.code.toolkit import Version
@@ -118,13 +118,41 @@ def libraries_of(binary: Elf, environment: Mapping[str, str]) -> dict[str, Path 
     return {name: Path(place) if place else None for name, place in found}
 
 
-def architecture_of(program: Path, root: Path) -> int:
-    """The one to compile PTX for: old code may use what newer ones have dropped."""
+def source_names(binary: Path) -> set[str]:
+    """Of the files that were linked into it, without their folders. nvcc keeps only the stem of its own."""
+    with binary.open("rb") as file, suppress(*_DAMAGE):
+        table = ELFFile(file).get_section_by_name(".symtab")
+        # Such a symbol is local, and those come first.
+        local = (
+            islice(table.iter_symbols(), table["sh_info"]) if isinstance(table, SymbolTableSection) else ()
+        )
+        names = (each.name for each in local if each["st_info"]["type"] == "STT_FILE")
+        return {
+            re.sub(r"^tmpxft_\w+-\d+_(.+?)(\.compute_\w+)?\.cudafe1\.cpp$", r"\1", Path(each).name)
+            for each in names
+        }
+    return set()
+
+
+def with_own_libraries(program: Path, *homes: Path) -> list[Elf]:
+    """It, and the shared libraries that it loads from within these folders."""
     files = [] if is_script(program) else [read_elf(program)]
     places = libraries_of(files[0], {}).values() if files else ()
-    files += [read_elf(each) for each in places if each and each.is_relative_to(root)]
-    found = [target.architecture for file in files for module in file.modules for target in module]
-    return fatbin.best_architecture(found or [fatbin.NEWEST_ARCHITECTURE])
+    return files + [read_elf(each) for each in places if each and any(map(each.is_relative_to, homes))]
+
+
+def architecture_of(program: Path, *homes: Path) -> str:
+    """The one to compile PTX for: old code may use what newer ones have dropped."""
+    modules = (module for file in with_own_libraries(program, *homes) for module in file.modules)
+    found = [(target.architecture, target.suffix) for module in modules for target in module]
+    return best_of(found or [(fatbin.NEWEST_ARCHITECTURE, "")])
+
+
+def best_of(architectures: Sequence[tuple[int, str]]) -> str:
+    """For the CPU device, as in 90a. With a suffix it has all the features, so that goes first."""
+    best = fatbin.best_architecture([number for number, _ in architectures])
+    suffixes = {suffix for number, suffix in architectures if number == best and suffix}
+    return f"{best}{min(suffixes, default='')}"
 
 
 def origin_folders(program: Path) -> list[str]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 
+from kbisect.code.binary import with_own_libraries
 from kbisect.code.ptx.module import Module
 from kbisect.code.ptx.program import stable_name
 
@@ -65,6 +66,13 @@ class DeviceCode:
         linked = [unit for unit in self.units if unit.relocatable]
         is_declared = wanted <= frozenset().union(*(unit.names for unit in linked))
         return [unit.text for unit in linked] if is_declared and not self.is_ambiguous else []
+
+    def newer_source(self, program: Path, root: Path) -> Path | None:
+        """One that was saved after the program, and its own libraries with kernels, were linked."""
+        holders = (each.path for each in with_own_libraries(program, root, program.parent) if each.modules)
+        linked = max(each.stat().st_mtime for each in (program, *holders))
+        inputs = (file for unit in self.units for file in unit.inputs)
+        return next((file for file in inputs if file.stat().st_mtime > linked), None)
 
     @cached_property
     def is_ambiguous(self) -> bool:

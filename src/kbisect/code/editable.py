@@ -19,7 +19,7 @@ def out_of_bounds(file: Path, root: Path) -> Refusal | None:
     if (root / ".git").exists():
         which, widen = "the top of its git repository", "run kbisect in the repository that holds that file"
     else:
-        which = "without git, the working folder or CMake's source folder"
+        which = "without git, the working folder or the build folder's sources"
         widen = "run `git init` in a folder that holds both, to make that the root"
     outside = f"outside the project's root, {root} ({which})"
     if spelt.is_relative_to(root) or spelt.is_relative_to(real_root):

@@ -12,6 +12,13 @@ from kbisect.support.errors import CannotJudge
 
 Version = tuple[int, int]
 
+# From NVIDIA's release notes: the last toolkit for the cards below each number, and the first from each on.
+_LAST = {20: (6, 5), 30: (8, 0), 35: (10, 2), 50: (11, 8), 75: (12, 9)}
+_FIRST = {
+    70: (9, 0), 75: (10, 0), 80: (11, 0), 86: (11, 1), 87: (11, 4), 88: (13, 0), 89: (11, 8), 100: (12, 8),
+    103: (12, 9), 110: (13, 0), 120: (12, 8), 121: (12, 9),
+}  # fmt: skip
+
 
 def release_of(number: int) -> Version:
     """CUDA numbers 12.2 as 12020."""
@@ -20,6 +27,14 @@ def release_of(number: int) -> Version:
 
 def dotted(version: Version) -> str:
     return f"{version[0]}.{version[1]}"
+
+
+def last_release_for(card: int) -> Version | None:
+    return next((version for below, version in _LAST.items() if card < below), None)
+
+
+def first_release_for(card: int) -> Version | None:
+    return next((version for start, version in reversed(_FIRST.items()) if card >= start), None)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from kbisect.support.errands import room_for
 from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.support.settings import Settings
 from kbisect.workspace.builds.builder import TreeBuilder
+from kbisect.workspace.builds.configuring import preset_environment
 from kbisect.workspace.builds.extensions.desk import Attended
 from kbisect.workspace.builds.project import Project
 from kbisect.workspace.tree import borrowed
@@ -32,7 +33,11 @@ def open_engine(
     """The sources come back however it is left. `finish` on the builder puts the build back too."""
     library = library or Library(settings.directory, settings.patches)
     is_spread = settings.slurm is not None or any(test.launcher for test in tests)
-    with borrowed(settings.root, progress.say, is_spread) as tree, ExitStack() as offers:
+    with (
+        borrowed(settings.root, progress.say, is_spread) as tree,
+        preset_environment(settings),
+        ExitStack() as offers,
+    ):
         builder = TreeBuilder(project := Project(tests, settings, run_time_toolkit(tests)), tree, progress)
         device, site, screen = choose_devices(settings, project.toolkit, tree.scratch, progress)
         workspace: Workspace = tree

@@ -115,11 +115,14 @@ def _guess_the_patch(engine: Engine, artifact: Artifact, run: Observation) -> No
 
 
 def _lacks_host_lines(finding: Finding) -> bool:
-    """Of hazards that are mended in host code."""
+    """Of hazards that are mended in host code, or of the allocation that a hazard is in."""
     seen = finding.sightings if finding.decisive.failed else finding.faults
     hazards = (each for each in seen if each.cause in (Cause.STREAM, Cause.LAUNCH))
     stacks = (access.launch.stack() for each in hazards for access in each.accesses)
-    return any(not any(frame.file for frame in stack[:2]) for stack in stacks)
+    allocations = (region.allocated_at for each in seen if (region := each.facts.region))
+    return any(frame and not frame.file for frame in allocations) or any(
+        not any(frame.file for frame in stack[:2]) for stack in stacks
+    )
 
 
 def _sample(engine: Engine, artifact: Artifact, test: Test) -> Finding:

@@ -13,12 +13,12 @@ _TOKEN = re.compile(r"\\(.)|\[(\^?)(.[^\]]*)\]|(.)", re.S)
 
 class Ruling(Enum):
     PASSED = "it passes"
-    SKIPPED = "ctest counts it as skipped"
+    SKIPPED = "its build counts it as skipped"
     BAD_STATUS = "its exit status is not 0"
     NO_MATCH = "its output does not match ctest's PASS_REGULAR_EXPRESSION"
     BAD_MATCH = "its output matches ctest's FAIL_REGULAR_EXPRESSION"
-    SUCCEEDED = "it succeeds, and ctest's WILL_FAIL says that it must not"
-    LATE = "it takes longer than ctest's TIMEOUT"
+    SUCCEEDED = "it succeeds, and its WILL_FAIL or should_fail says that it must not"
+    LATE = "it takes longer than the TIMEOUT that its build gives it"
 
     @property
     def is_failure(self) -> bool:

@@ -29,7 +29,7 @@ class Criteria:
 
 @dataclass(frozen=True)
 class Registration:
-    """How ctest runs a test. It is empty for any other."""
+    """How ctest or Meson runs a test. It is empty for any other."""
 
     name: str = ""
     folder: Path | None = None  # of the build

@@ -166,8 +166,10 @@ def _memory(hazard: Hazard) -> str:
     assert region
     if hazard.space == "shared":
         return f"shared `{region.name}`" if region.size else "dynamic shared memory"
-    if region.allocated_at:
+    if region.allocated_at and region.allocated_at.file:
         return f"the {region.size} bytes allocated at {region.allocated_at.place}"
+    if region.allocated_at:
+        return f"the {region.size} bytes allocated in code that was built without -g"
     if region.size:
         return f"the {region.size} bytes of a __device__ variable"
     return "its local memory" if hazard.space == "local" else "every allocation"

@@ -30,7 +30,7 @@ _DIGEST = "[0-9a-f]{24}"
 # The folder may be shared with other things, so kbisect removes only names that it gives.
 _FOLDERS = ("compiled", "cupy", "kernels", "runtime")
 _OUR_NAME = re.compile(
-    rf"([a-z]+-)?{_DIGEST}(-\d+)*\.(cpp|cu|d|fatbin|o|ptx|so)|{_DIGEST}/lib[\w.-]+|({_DIGEST}/)?{_DRAFT}\w+"
+    rf"([a-z]+-)?{_DIGEST}(-\d+)*\.(cpp|cu|d|fatbin|json|o|ptx|so)|{_DIGEST}/lib[\w.-]+|({_DIGEST}/)?{_DRAFT}\w+"
     r"|[0-9a-f]{40}\.cubin"  # CuPy's
 )
 # These are folders, whose files are of use only together.

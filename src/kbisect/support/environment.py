@@ -6,9 +6,11 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+def with_variables(variables: Mapping[str, str | None]) -> Iterator[None]:
+    """One that is None is unset."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
+    for name, value in variables.items():
+        os.environ.pop(name, None) if value is None else os.environ.update({name: value})
     try:
         yield
     finally:

@@ -16,6 +16,10 @@ class Unprepared(CannotRun):
 class DoesNotCompile(CannotJudge):
     """The message is the compiler's."""
 
+    def __init__(self, message: str = "", log: str = "") -> None:
+        super().__init__(message)
+        self.log = log or message  # all that it said
+
 
 class TooSlow(CannotRun):
     """Its arguments are the test, and the seconds that it had."""

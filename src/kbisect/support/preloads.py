@@ -13,7 +13,8 @@ def linked_into(folder: Path, source: Path) -> Path:
         f"runtime/{source.stem}-{cache.digest(source.read_bytes())}.so",
         lambda out: tools.output_of(["gcc", *flags, source, "-o", out, "-ldl"]),
     )
-    (link := folder / f"{source.stem}.so").symlink_to(library)
+    if not (link := folder / f"{source.stem}.so").is_symlink():
+        link.symlink_to(library)
     return link
 
 

@@ -30,7 +30,14 @@ class Settings:
     jobs: int = DEFAULT_JOBS
     python: str | None = None
     build_timeout: float = DEFAULT_BUILD_TIMEOUT  # for one build, or one file that kbisect compiles
+    preset: str | None = None  # of CMake
+    elsewhere: Path | None = None  # a folder of the project, if the working folder is not in it
+
+    @property
+    def home(self) -> Path:
+        """Where the project is looked for."""
+        return self.elsewhere or self.directory
 
     @property
     def root(self) -> Path:
-        return project_root(self.directory)
+        return project_root(self.home)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-LAUNCHERS = ("ccache", "sccache")
+LAUNCHERS = ("ccache", "sccache", "buildcache", "distcc", "icecc")
 
 _OPERATORS = ";&|<>()"
 _LEADERS = (*LAUNCHERS, "env", "time", "exec", "if", "then", "else", "do", "{", "!")

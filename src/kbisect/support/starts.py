@@ -18,6 +18,7 @@ class Start(NamedTuple):
     directory: Path
     words: tuple[str, ...]  # the first is the name that it was called by
     environment: Mapping[str, str]
+    response_files: Mapping[str, str]  # the text of each, by the name that an argument gives it
 
 
 def starts_during(run: Callable[[dict[str, str]], object]) -> list[Start]:
@@ -33,5 +34,7 @@ def starts_during(run: Callable[[dict[str, str]], object]) -> list[Start]:
 
 def _read(note: bytes) -> Start:
     program, directory, count, *rest = os.fsdecode(note).split("\0")
-    environment = variables_of(rest[int(count) :])
-    return Start(Path(program), Path(directory), tuple(rest[: int(count)]), environment)
+    words, rest = tuple(rest[: int(count)]), rest[int(count) :]
+    end = 2 * rest[::2].index("")
+    texts = dict(zip(rest[:end:2], rest[1:end:2], strict=True))
+    return Start(Path(program), Path(directory), words, variables_of(rest[end + 1 :]), texts)

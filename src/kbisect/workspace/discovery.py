@@ -1,4 +1,4 @@
-"""Finds tests: one by its name, or all that ctest or `make test` would run."""
+"""Finds tests: one by its name, or all that ctest, Meson, make or Ninja would run."""
 
 import os
 import shlex
@@ -9,24 +9,49 @@ from pathlib import Path
 
 from kbisect.model import Registration, Test
 from kbisect.support.errors import CannotJudge, DoesNotCompile
+from kbisect.support.folders import is_build_folder
 from kbisect.support.launcher import behind_launcher, is_program
-from kbisect.workspace.builds.build import MAKEFILES, cmake_build, custom_build, detect_build, regenerate
-from kbisect.workspace.builds.cmake import Configured, folder_around, folder_built_by, may_regenerate
-from kbisect.workspace.ctest.listing import listed_in
+from kbisect.workspace.builds.detection import custom_build, detect_build, folder_build, regenerate
+from kbisect.workspace.builds.folders import (
+    Configured,
+    folder_around,
+    folder_built_by,
+    folders_near,
+    is_among_products,
+    may_regenerate,
+)
+from kbisect.workspace.builds.meson import is_meson_folder
+from kbisect.workspace.ctest.listing import listed_in, names_in
 from kbisect.workspace.ctest.naming import tests_named
+from kbisect.workspace.ctest.of_meson import listed_by_meson
 from kbisect.workspace.ctest.properties import Suite
+from kbisect.workspace.target_tests import tests_of_targets
 
 _MAX_DEPTH = 4
 
 
-class _NotFound(CannotJudge):
-    pass
+class NoSuchTest(CannotJudge):
+    """Its argument is the name."""
+
+    def __str__(self) -> str:
+        return (
+            f"no test named {self.args[0]} was found, and no rule to build it. "
+            "Give its path, or --build COMMAND."
+        )
 
 
-def find_tests(name: str, arguments: tuple[str, ...], start: Path, build: str | None = None) -> list[Test]:
+def find_tests(
+    name: str,
+    arguments: tuple[str, ...],
+    start: Path,
+    build: str | None = None,
+    chosen: Configured | None = None,
+) -> list[Test]:
     """Several, if it is a program that ctest runs in several ways. `build` is the user's command."""
     path = Path(os.path.normpath(start / name))
-    folders = _cmake_folders(start, build)
+    folders = _build_folders(start, build, chosen)
+    if chosen and "/" not in name and not path.is_relative_to(chosen.folder):
+        path = chosen.folder / name
     if is_program(path):
         is_plain_name = "/" not in name and not arguments
         folders = [each for each in folders if is_plain_name and each.folder.resolve() == folder_around(path)]
@@ -44,44 +69,60 @@ def find_tests(name: str, arguments: tuple[str, ...], start: Path, build: str | 
             return tests
         discovering += [configured] * any(each.is_discovered for each in suite.entries)
     try:
-        return [_with_criteria(find_test(name, arguments, start, build), start, build)]
-    except _NotFound:
+        return [_with_criteria(find_test(name, arguments, start, build, chosen), start, build)]
+    except NoSuchTest:
         for configured in discovering:  # a framework's cases have no names until their program is built
             _build(configured, [])
             if tests := among(_suite(configured, start, build)):
                 return tests
-        if build:
-            return [Test(path, arguments, start)]
         raise
 
 
-def find_test(name: str, arguments: tuple[str, ...], start: Path, command: str | None = None) -> Test:
+def find_test(
+    name: str,
+    arguments: tuple[str, ...],
+    start: Path,
+    command: str | None = None,
+    chosen: Configured | None = None,
+) -> Test:
     """By its program, which need not exist yet if the build can make it."""
     if (launched := behind_launcher(Test(Path(name), arguments, start))).launcher:
         return launched
     path = Path(os.path.normpath(start / name))
+    if chosen and "/" not in name and is_program(inside := chosen.folder / name):
+        return Test(inside, arguments, start)
     if is_program(path):
         return Test(path, arguments, start)
     if path.is_file():
         build = detect_build(path, start)
         if build and any(each.links and each.output == path for each in build.recipes):
             return Test(path, arguments, start)  # a link that was cut off; the build makes it again
+        lacks = ", and has no main" * (path.suffix == ".cu")
         raise CannotJudge(
-            f"{name} is not a program. Name the test's executable"
+            f"{name} is not a program{lacks}. Name the test's executable"
             + (f", such as {path.stem}." if path.suffix else ", or make it one: chmod +x")
         )
-    folders = [each.folder for each in _cmake_folders(start, command)]
-    if "/" not in name and (found := [each for each in _files_below(start, name) if is_program(each)]):
-        if command and folder_built_by(command, start):
-            found = [each for each in found if each.resolve().is_relative_to(folders[0])] or found
+    folders = [each.folder for each in _build_folders(start, command, chosen)]
+    is_chosen = bool(chosen or (command and folder_built_by(command, start)))
+    # With a chosen folder, a program in another build folder is the wrong one, even if it is the only one.
+    places = (
+        [*folders, start] if is_chosen else [start, *(each for each in folders if start not in each.parents)]
+    )
+    below = (file for place in places for file in _files_below(place, name) if "/" not in name)
+    found = [each for each in dict.fromkeys(below) if is_program(each)]
+    if is_chosen:
+        inside_it = [each for each in found if each.resolve().is_relative_to(folders[0])]
+        found = inside_it or [each for each in found if not is_among_products(each)]
+    if found:
         if len(found) > 1:
             raise CannotJudge(
                 f"several programs are named {name}: "
                 f"{', '.join(os.path.relpath(each, start) for each in found)}. Give the path of one."
             )
         return Test(found[0], arguments, start)
-    for option in (path, *(folder / name for folder in folders)):
-        if build := detect_build(option, start):
+    options = [folder / name for folder in folders]
+    for option in [*options, path] if is_chosen else [path, *options]:
+        if build := detect_build(option, chosen.folder if chosen else start):
             outputs = [
                 recipe.output
                 for recipe in build.recipes
@@ -91,45 +132,52 @@ def find_test(name: str, arguments: tuple[str, ...], start: Path, command: str |
                 return Test(outputs[-1], arguments, start)
             if build.command[-1] == option.name:
                 return Test(option, arguments, start)
-    raise _NotFound(
-        f"no test named {name} was found, and no rule to build it. Give its path, or --build COMMAND."
-    )
+    planned = custom_build(command, start).recipes if command else ()
+    if made := [each.output for each in planned if each.output and each.output.name == name]:
+        return Test(made[-1], arguments, start)
+    raise NoSuchTest(name)
 
 
-def projects_tests(start: Path, build: str | None = None) -> list[Test]:
-    for configured in _cmake_folders(start, build):
-        _build(configured, [])
-        tests, unbuilt = listed_tests(start, build, configured.folder)
+def projects_tests(start: Path, build: str | None = None, chosen: Configured | None = None) -> list[Test]:
+    for configured in _build_folders(start, build, chosen):
+        if not is_build_folder(configured.folder):
+            continue
+        _build(configured, configured.preset.targets if configured.preset else [])
+        tests, unbuilt = listed_tests(start, build, configured)
         if unbuilt:  # they are no part of `all`
-            tests, _ = listed_tests(start, build, configured.folder, unbuilt)
+            tests, _ = listed_tests(start, build, configured, unbuilt)
         if tests:
             return list(map(_unless_unbuildable, tests))
-    return _tests_of_make(start)
+    return tests_of_targets(chosen.folder if chosen and not is_build_folder(chosen.folder) else start)
 
 
 def listed_tests(
-    start: Path, build: str | None, folder: Path | None, building: Sequence[str] = ()
+    start: Path, build: str | None, configured: Configured | None, building: Sequence[str] = ()
 ) -> tuple[list[Test], list[str]]:
-    """Those of a CMake build folder, or else of make, and the targets whose cases are not known yet.
+    """Those of a build folder, or else of make or Ninja, and the targets whose cases are not known yet.
 
     Only the targets in `building` are built.
     """
-    if not folder:
-        return _tests_of_make(start), []
-    named = folder_built_by(build, start) if build else None
-    configured = named or Configured(folder)
+    if not configured:
+        return tests_of_targets(start), []
+    if build and not configured.preset:
+        configured = folder_built_by(build, start) or configured
     if building:
         _build(configured, building)
     suite = _suite(configured, start, build)
-    return suite.tests(), _unbuilt_targets(suite)
+    tests = suite.tests()
+    if configured.preset and configured.preset.test_filter:
+        wanted = names_in(configured, configured.preset.test_filter)
+        tests = [each for each in tests if each.ctest.name in wanted]
+    return tests, _unbuilt_targets(suite)
 
 
 def _unless_unbuildable(test: Test) -> Test:
     """After a whole build. One such test is not to cost the others their answers."""
     if test.program.exists() or not test.ctest.folder:
         return test
-    build = cmake_build(test.ctest.folder, [test.program])
-    if build and Path(build.command[-1]).name == test.program.name:
+    build = folder_build(test.ctest.folder, [test.program])
+    if build and test.program.name in (Path(each).name for each in build.command):
         return test
     return replace(test, ctest=replace(test.ctest, problem=f"there is no program {test.program}"))
 
@@ -147,12 +195,18 @@ def _with_criteria(test: Test, start: Path, build: str | None) -> Test:
 
 
 def _suite(configured: Configured, start: Path, build: str | None) -> Suite:
-    if not (configured.folder / "CTestTestfile.cmake").exists():
+    is_meson = is_meson_folder(configured.folder)
+    if not is_meson and not (configured.folder / "CTestTestfile.cmake").exists():
         return Suite(configured.folder, [])
     if may_regenerate(build, start):
         with suppress(DoesNotCompile):  # the build will say so
             regenerate(configured.folder)
-    return Suite(configured.folder.resolve(), listed_in(configured))
+    folder = configured.folder.resolve()
+    if is_meson:
+        return Suite(folder, listed_by_meson(folder))
+    return Suite(
+        folder, listed_in(configured), configured.preset.test_environment if configured.preset else {}
+    )
 
 
 def _unbuilt_targets(suite: Suite) -> list[str]:
@@ -160,17 +214,14 @@ def _unbuilt_targets(suite: Suite) -> list[str]:
 
 
 def _build(configured: Configured, targets: Sequence[str]) -> None:
+    if is_meson_folder(configured.folder):
+        regenerate(configured.folder)  # its tests say what they need
+        if build := folder_build(configured.folder, []):
+            build.run()
+        return
     words = ["cmake", "--build", str(configured.folder), *["--target"] * bool(targets), *targets]
     words += ["--config", configured.configuration] * bool(configured.configuration)
     custom_build(shlex.join(words), configured.folder).run()
-
-
-def _tests_of_make(start: Path) -> list[Test]:
-    if any((start / name).exists() for name in MAKEFILES):
-        for target in ("test", "check", "tests"):
-            if tests := list(_make_tests(start, target)):
-                return tests
-    return []
 
 
 def _files_below(start: Path, name: str) -> Iterator[Path]:
@@ -181,42 +232,8 @@ def _files_below(start: Path, name: str) -> Iterator[Path]:
             yield Path(folder) / name
 
 
-def _cmake_folders(start: Path, build: str | None) -> list[Configured]:
-    """The one that the user's command builds, or else those around and below."""
-    if build and (named := folder_built_by(build, start)):
+def _build_folders(start: Path, build: str | None, chosen: Configured | None) -> list[Configured]:
+    """The one that the user has chosen, or that their command builds, or else those nearby."""
+    if named := chosen or (folder_built_by(build, start) if build else None):
         return [named]
-    around = folder_around(start) if (start / "CTestTestfile.cmake").exists() else None
-    below = (
-        cache.parent
-        for pattern in ("CMakeCache.txt", "*/CMakeCache.txt", "*/*/CMakeCache.txt")
-        for cache in sorted(start.glob(pattern))
-    )
-    return [Configured(each) for each in (*below, around) if each]
-
-
-def _make_tests(folder: Path, target: str) -> Iterator[Test]:
-    """The programs that the target's recipe starts, or that a shell loop in it names."""
-    build = custom_build(f"make {target}", folder)
-    outputs = {
-        recipe.output
-        for recipe in build.recipes
-        if recipe.links and recipe.output and ".so" not in recipe.output.suffixes
-    }
-    seen: set[tuple[Path, tuple[str, ...]]] = set()
-    # What a loop runs comes with its arguments, so it goes before the loop's own list.
-    for directory, words, *_ in sorted(build.plan.commands, key=lambda each: each.words[0] == "for"):
-        paths = [Path(os.path.normpath(directory / word)) for word in words]
-        if (launched := behind_launcher(Test(Path(words[0]), tuple(words[1:]), directory))).launcher:
-            tests = [launched]
-        elif "/" in words[0] and (
-            paths[0] in outputs
-            or (is_program(paths[0]) and paths[0].is_relative_to(folder) and "-o" not in words)
-        ):
-            tests = [Test(paths[0], tuple(words[1:]), directory)]
-        else:
-            named = set(paths) & (outputs - {program for program, _ in seen}) if words[0] == "for" else ()
-            tests = [Test(path, (), directory) for path in paths if path in named]
-        for test in tests:
-            if (test.program, test.arguments) not in seen:
-                seen.add((test.program, test.arguments))
-                yield test
+    return folders_near(start)

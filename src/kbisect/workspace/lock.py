@@ -61,6 +61,17 @@ def remove_folders(folders: Iterable[Path]) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def remove_own_builds(folder: Path) -> bool:
+    """False if a kbisect is at work in their tree."""
+    with folder.with_name("lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        remove_folders([folder])
+    return True
+
+
 def _acquire(lock: int, root: Path) -> None:
     for _ in range(_LOCK_TRIES):
         try:

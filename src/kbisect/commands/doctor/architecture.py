@@ -4,16 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kbisect.code.binary import Elf
 from kbisect.code.ptx.fatbin import Target
-from kbisect.code.toolkit import Version, dotted
+from kbisect.code.toolkit import Version, dotted, first_release_for, last_release_for
 from kbisect.model import Cause, Remark
 from kbisect.report.diagnoses import gencode_advice
-
-# From NVIDIA's release notes: the last toolkit for the cards below each number, and the first from each on.
-_LAST = {20: (6, 5), 30: (8, 0), 35: (10, 2), 50: (11, 8), 75: (12, 9)}
-_FIRST = {
-    70: (9, 0), 75: (10, 0), 80: (11, 0), 86: (11, 1), 87: (11, 4), 88: (13, 0), 89: (11, 8), 100: (12, 8),
-    103: (12, 9), 110: (13, 0), 120: (12, 8), 121: (12, 9),
-}  # fmt: skip
 
 
 def listed(modules: Iterable[Iterable[Target]]) -> str:
@@ -44,8 +37,7 @@ def missing_code(files: Sequence[Elf], card: int, toolkit: Version | None) -> It
 
 
 def unsupported_card(card: int, toolkit: Version | None) -> Iterator[Remark]:
-    last = next((version for below, version in _LAST.items() if card < below), None)
-    first = next((version for start, version in reversed(_FIRST.items()) if card >= start), None)
+    last, first = last_release_for(card), first_release_for(card)
     if toolkit and last and toolkit > last:
         yield Remark(
             Cause.ARCH,

@@ -1,7 +1,7 @@
 """Puts the checks together: all of them on request, and those that can spare `run` its work."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +12,11 @@ from kbisect.commands.doctor.loading import Loaded, load, loading_problems, path
 from kbisect.devices.gpu.card import Driver, ask
 from kbisect.model import Card, Cause, Remark
 from kbisect.support.errors import CannotJudge
-from kbisect.workspace.builds.build import detect_build
-from kbisect.workspace.builds.recipes import Recipe
+from kbisect.workspace.builds.known_recipes import known_recipes
 
 
 def check_up(
-    binary: Path | None, card: int | None, job_id: str | None, with_cupy: bool
+    binary: Path | None, card: int | None, job_id: str | None, with_cupy: bool, build: str | None = None
 ) -> tuple[dict[str, str], list[Remark]]:
     """Facts and findings. With `card`, the GPU is elsewhere, so this machine's is not asked."""
     toolkit = None
@@ -43,8 +42,7 @@ def check_up(
         findings += job.memory_limit(number, must_exist=bool(job_id))
     findings += [*path_problems(), *compiling.result()]
     if loaded and binary:
-        build = detect_build(binary.absolute(), Path.cwd())
-        recipes: Sequence[Recipe] = build.recipes if build else ()
+        recipes = known_recipes(Path(os.path.abspath(binary)), Path.cwd(), build)
         findings += [*staleness.older_than_sources(recipes), *staleness.other_flags(recipes)]
         if toolkit and not any(recipe.is_nvcc and "/" in recipe.words[0] for recipe in recipes):
             findings += machine.other_toolkit(toolkit, loaded.built_with)

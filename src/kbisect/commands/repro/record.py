@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -54,6 +54,7 @@ def record_file(tests: Sequence[Test], settings: Settings, report: Json, scrubbe
         "directory": settings.directory,
         "build": settings.build,
         "timeout": settings.timeout,
+        **{name: value for name in ("preset", "elsewhere") if (value := getattr(settings, name))},
         "tests": [asdict(test) for test in tests],
         "commit": commit or None,
         "driver": driver and driver[0],
@@ -94,6 +95,11 @@ def load_record(folder: Path) -> Record:
             raise CannotJudge(f"the run in {folder} found nothing wrong, so there is nothing to report")
         report, test = faulty[0]
         settings = Settings(Path(run["directory"]), "cpu", run["build"], timeout=run["timeout"])
+        settings = replace(
+            settings,
+            preset=run.get("preset"),
+            elsewhere=Path(run["elsewhere"]) if "elsewhere" in run else None,
+        )
         command, environment = run["command"], run["environment"]
         operands = secret_operands((report["failure"] or {}).get("values", {}))
         scrubber = Scrubber(

@@ -8,7 +8,8 @@ from kbisect.harness.python.discovery import python_tests
 from kbisect.model import Test
 from kbisect.support.errors import CannotJudge
 from kbisect.support.settings import Settings
-from kbisect.workspace.builds.cmake import folder_around
+from kbisect.workspace.builds.configuring import configured_as
+from kbisect.workspace.builds.folders import folder_around
 from kbisect.workspace.discovery import listed_tests
 
 
@@ -28,7 +29,8 @@ class Roster:
         self._choice, self.unbuilt, tests = choice, list[str](), list[Test]()
         native = [each for each in choice.tests if not each.interpreter]
         for folder in dict.fromkeys(each.ctest.folder or folder_around(each.program) for each in native):
-            listed, unbuilt = listed_tests(settings.directory, settings.build, folder, building)
+            configured = configured_as(folder, settings) if folder else None
+            listed, unbuilt = listed_tests(settings.directory, settings.build, configured, building)
             tests += listed
             self.unbuilt += unbuilt
         if len(native) < len(choice.tests):

@@ -1,6 +1,5 @@
 """Builds one variant after another, in the user's own folder."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,10 +15,13 @@ from kbisect.engine.interfaces import Artifact, Progress
 from kbisect.model import WORKING_TREE, Entry, Files, Rebuilds, Revision, Test, Variant
 from kbisect.support import errands
 from kbisect.support.errors import CannotJudge, DoesNotCompile
+from kbisect.workspace.builds.added_flags import host_callers_of_cuda, variables_for
 from kbisect.workspace.builds.checks import has_only_dead_asserts, own_code
+from kbisect.workspace.builds.database import recorded_recipes
 from kbisect.workspace.builds.extensions.provider import Extensions
+from kbisect.workspace.builds.known_recipes import remember_watched
 from kbisect.workspace.builds.project import Project
-from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, with_siblings
+from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, Recipe, with_siblings
 from kbisect.workspace.builds.saved import SavedProducts
 from kbisect.workspace.builds.side_ptx import compile_ahead, compile_device_code
 from kbisect.workspace.builds.toolkits import Toolkits
@@ -256,7 +258,7 @@ class TreeBuilder:
         return log
 
     def _learn_kernels(self) -> None:
-        """In the first way that works: by the build's plan, by watching it, or by having it add PTX."""
+        """In the first way that works: by its plan, by watching, by a database, or by having it add PTX."""
         project, title = self.project, "Compiling the kernels"
         self._code = DeviceCode()
         if all(build.plan.is_whole for build in project.builds):
@@ -274,11 +276,31 @@ class TreeBuilder:
             self.project = replace(project, watched=watched)
             with suppress(DoesNotCompile):
                 self._compile_kernels(title)
+            if self._code.units and not self._has_switched:
+                programs = [each.program for each in project.tests]
+                remember_watched(programs, project.builds[0], self.project.recipes)
+        if not self._code.units and not self.extensions:
+            self._learn_from_a_database(title)
         if self._code.is_ambiguous:  # only the program's own PTX is sure to be the right one
             self._code = DeviceCode()
         if project.builds and not self._code.units:
-            number = architecture_of(project.tests[0].program, project.settings.root)
-            self._add_flags(f"-gencode arch=compute_{number},code=compute_{number} -lineinfo -g")
+            homes = (project.settings.root, *(each.directory for each in project.builds))
+            virtual = f"compute_{architecture_of(project.tests[0].program, *homes)}"
+            self._add_flags(f"-gencode arch={virtual},code={virtual} -lineinfo -g")
+
+    def _learn_from_a_database(self, title: str) -> None:
+        project, recipes = self.project, list[Recipe]()
+        programs = dict.fromkeys(each.program for each in project.tests)
+        with suppress(CannotJudge):  # it is damaged
+            recipes = [each for one in programs for each in recorded_recipes(one, project.settings.directory)]
+        if recipes:
+            self.project = replace(project, watched=recipes)
+            with suppress(DoesNotCompile):
+                self._compile_kernels(title)
+        # With no build to bring them up to date, the programs may be of other sources.
+        code, root = self._code or DeviceCode(), project.settings.root
+        if recipes and not project.builds and any(code.newer_source(each, root) for each in programs):
+            self.project, self._code = project, DeviceCode()
 
     def _compile_kernels(self, title: str) -> bool:
         work = partial(compile_device_code, self.project.recipes, self.project.settings.build_timeout)
@@ -294,7 +316,8 @@ class TreeBuilder:
 
     def _add_flags(self, flags: str) -> None:
         compiled = (file for recipe in self.project.recipes if recipe.is_nvcc for file in recipe.sources)
-        self._touch([*(file for file in self.project.sources(self._code) if file.suffix == ".cu"), *compiled])
+        kernels = (file for file in self.project.sources(self._code) if file.suffix == ".cu")
+        self._touch([*kernels, *compiled, *host_callers_of_cuda(self.project)])
         self._flags = flags
         try:
             self._run_builds("Rebuilding with line numbers")
@@ -322,9 +345,9 @@ class TreeBuilder:
         self._tree.watch(self.project.inputs(), self.project.is_generated, self.project.targets)
 
     def _run_builds(self, title: str, variables: Mapping[str, str] | None = None) -> str:
-        flags = {"NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} {self._flags}"}
+        flags = variables_for(self._flags, self._tree.scratch) if self._flags else {}
         defaults = self.extensions.environment if self.extensions else {}
-        environment = {**defaults, **(flags if self._flags else {}), **(variables or {})}
+        environment = {**defaults, **flags, **(variables or {})}
 
         def run_all() -> str:
             self._tree.discard(self._to_discard)

@@ -14,7 +14,7 @@ from kbisect.support.entries import files_in, is_compiled, reserved_folders
 from kbisect.support.errors import CannotJudge
 from kbisect.support.shell import Command
 from kbisect.workspace.builds.build import Build
-from kbisect.workspace.builds.generated import is_in_cmake_folder
+from kbisect.workspace.builds.folders import is_among_products
 from kbisect.workspace.builds.recipes import is_compiler
 from kbisect.workspace.builds.rehearsal import Plan
 
@@ -98,7 +98,7 @@ def _named_by(commands: Iterable[Command]) -> set[Path]:
 def _could_be_edited(file: Path) -> bool:
     if file.is_symlink() or not file.is_file() or not os.access(file, os.R_OK):
         return False
-    return not is_compiled(file) and not is_in_cmake_folder(file)
+    return not is_compiled(file) and not is_among_products(file)
 
 
 def _is_small_text(file: Path) -> bool:

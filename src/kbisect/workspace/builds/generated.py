@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kbisect.support import tools
 from kbisect.workspace.builds.build import MAKEFILES, Build
+from kbisect.workspace.builds.folders import is_among_products
 
 _SCRIPTS = (".sh", ".bash", ".py", ".pl", ".cmake")
 
@@ -18,24 +19,17 @@ def is_generated(file: Path, builds: Sequence[Build], is_code: bool) -> bool:
         return True
     if _git_agrees(file, "--literal-pathspecs", "ls-files", "--error-unmatch"):
         return False
-    return not is_code or _git_agrees(file, "check-ignore", "-q") or is_in_cmake_folder(file)
-
-
-def is_in_cmake_folder(file: Path) -> bool:
-    """One that holds no sources."""
-    return any(
-        (each / "CMakeCache.txt").exists() and not (each / "CMakeLists.txt").exists() for each in file.parents
-    )
+    return not is_code or _git_agrees(file, "check-ignore", "-q") or is_among_products(file)
 
 
 def _is_output_in(builds: Sequence[Build], file: Path) -> bool:
     if file.with_name(f"{file.name}.in").exists():
         return True
     output = re.compile(rf"""(?:>|\btee |\bmv \S+ )\s*["']?(?:\S*/)?{re.escape(file.name)}(?![\w.])""")
-    return any(output.search(text) for build in builds for text in _instructions(build))
+    return any(output.search(text) for build in builds for text in instructions_of(build))
 
 
-def _instructions(build: Build) -> Iterator[str]:
+def instructions_of(build: Build) -> Iterator[str]:
     """Its commands, its makefile, and the scripts that those name."""
     texts = [str(build), *(" ".join(each.words) for each in build.plan.commands)]
     texts += (_text_of(build.directory / name) for name in MAKEFILES)

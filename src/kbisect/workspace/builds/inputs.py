@@ -9,6 +9,7 @@ from kbisect.code import source
 from kbisect.code.includes import Includes
 from kbisect.workspace.builds.build import MAKEFILES, Build, shows_kernels
 
+CONFIGURING_FILES = ("CMakeLists.txt", ".cmake", "meson.build", "meson.options", "meson_options.txt")
 _PROSE = re.compile(
     r"\.(md|rst|txt|adoc|dox|html|pdf|png|jpe?g|svg)$|(^|/)(README|LICEN[CS]E|COPYING|NOTICE|AUTHORS|CHANGE\w+|"
     r"\.gitignore|\.clang-\w+)$|^\.github/"
@@ -16,7 +17,7 @@ _PROSE = re.compile(
 
 
 def is_build_file(name: str) -> bool:
-    return Path(name).name in (*MAKEFILES, "CMakeLists.txt") or name.endswith((".mk", ".cmake"))
+    return Path(name).name in MAKEFILES or name.endswith((".mk", ".ninja", *CONFIGURING_FILES))
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,13 @@ from kbisect.code.includes import Includes
 from kbisect.code.toolkit import Toolkit, find_toolkit
 from kbisect.model import Test
 from kbisect.support.settings import Settings
-from kbisect.workspace.builds.build import Build, cmake_build, custom_build, detect_build, shows_kernels
-from kbisect.workspace.builds.cmake import folder_around
+from kbisect.workspace.builds.build import Build, shows_kernels
+from kbisect.workspace.builds.detection import custom_build, detect_build, folder_build
 from kbisect.workspace.builds.extensions.setups import setups_run_by
+from kbisect.workspace.builds.folders import folder_around
 from kbisect.workspace.builds.generated import is_generated
+from kbisect.workspace.builds.inputs import CONFIGURING_FILES
+from kbisect.workspace.builds.own_build import own_build_of
 from kbisect.workspace.builds.recipes import Recipe
 
 
@@ -27,7 +30,7 @@ class Project:
     tests: Sequence[Test]
     settings: Settings
     run_time_toolkit: Toolkit | None = None  # if tests compile their kernels themselves
-    watched: Sequence[Recipe] = ()  # seen in a real build
+    watched: Sequence[Recipe] = ()  # seen in a real build, or read in compile_commands.json
     besides: Sequence[Test] = ()  # those of the tests that the user's own command does not build
 
     def afresh(self) -> Project:
@@ -43,15 +46,18 @@ class Project:
         )
         if command and self.run_time_toolkit and setups_run_by(command, directory):
             command = None  # its extensions are built aside
-        own = [custom_build(command, directory, seconds, list(_folders_of(self.tests)))] if command else []
+        ours = [each for each in self.tests if own_build_of(each.program, seconds)]
+        if ours and len(ours) == len(self.tests):
+            command = None
+        users = [custom_build(command, directory, seconds, list(_folders_of(self.tests)))] if command else []
         found = (
             # ctest may name a tool that starts the program, or a program outside the build folder.
-            cmake_build(folder, [] if program.exists() else [program], seconds)
+            folder_build(folder, [] if program.exists() else [program], seconds)
             if folder and not folder_around(program)
             else detect_build(program, directory, seconds)
-            for program, folder in _folders_of(self.besides if command else self.tests).items()
+            for program, folder in _folders_of([*self.besides, *ours] if command else self.tests).items()
         )
-        return list(dict.fromkeys([*own, *filter(None, found)]))
+        return list(dict.fromkeys([*users, *filter(None, found)]))
 
     def makes(self, program: Path) -> bool:
         return program.resolve() in self.targets or any(each.output == program for each in self.recipes)
@@ -75,13 +81,16 @@ class Project:
         """The user's CUDA files, the headers that they include, and a Python project's modules."""
         root = [self.settings.root]
         files = {file for unit in (code.units if code else ()) for file in unit.inputs}
-        files = files or set(source.files_under(root))
+        files = files or self._known_inputs or set(source.files_under(root))
         if self.run_time_toolkit:
             files.update(source.files_under(root, (".py",)))
         return sorted(file for file in files if not self.toolkit.is_system_file(str(file)))
 
     def inputs(self) -> Iterator[Path]:
         """An edit to one would pass for the effect of a patch or a commit."""
+        if self._known_inputs and not self.run_time_toolkit:
+            yield from self._known_inputs
+            return
         root = [self.settings.root] * bool(self.builds)
         files = set(source.files_under(root, source.C_SUFFIXES))
         if shows_kernels(self.builds):
@@ -89,10 +98,17 @@ class Project:
             files = {file for recipe in self.recipes for unit in recipe.sources for file in behind(unit)}
         yield from files
         yield from (file for build in self.builds for file in build.plan.makefiles if file.suffix != ".d")
-        yield from source.files_under(root, ("CMakeLists.txt", ".cmake"))
+        yield from source.files_under(root, CONFIGURING_FILES)
         yield from (test.program for test in self.tests if test.program.is_file() and is_script(test.program))
         if self.run_time_toolkit:
             yield from source.files_under([self.settings.root], (".py", *source.C_SUFFIXES))
+
+    @cached_property
+    def _known_inputs(self) -> set[Path]:
+        """Empty unless they are certain. They spare a search of all around a lone file, such as a home."""
+        known = [build.known_inputs for build in self.builds]
+        files = (file for each in known for file in each or ()) if all(known) else ()
+        return {file for file in files if not self.toolkit.is_system_file(str(file))}
 
     @property
     def targets(self) -> set[Path]:

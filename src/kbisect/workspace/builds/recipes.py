@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from kbisect.support.shell import Command, commands_in
+from kbisect.workspace.builds.response_files import expanded_arguments
 
 _COMPILER = re.compile(r"(.*-)?(nvcc|g\+\+|gcc|c\+\+|cc|clang\+\+|clang|mpicxx|mpic\+\+)(-[\d.]+)?$")
 SOURCE_SUFFIXES = (".cu", ".cc", ".cpp", ".cxx", ".c", ".C")
@@ -88,7 +88,7 @@ def recipes_of(commands: Iterable[Command]) -> list[Recipe]:
         directory, words = command.directory, command.words
         if is_compiler(words[0]) and command.is_literal:
             compiler = str(directory / words[0]) if "/" in words[0] else words[0]
-            expanded = _expand_response_files(words[1:], directory)
+            expanded = expanded_arguments(words[1:], directory)
             recipes.append(Recipe(directory, (compiler, *expanded), words[1:]))
     return list(dict.fromkeys(recipes))
 
@@ -105,18 +105,6 @@ def with_link_scripts(commands: Iterable[Command]) -> Iterator[Command]:
 
 def is_compiler(program: str) -> bool:
     return bool(_COMPILER.match(Path(program).name))
-
-
-def _expand_response_files(words: Sequence[str], directory: Path) -> Iterator[str]:
-    remaining = iter(words)
-    for word in remaining:
-        name = word[1:] if word.startswith("@") else ""
-        if word in ("--options-file", "-optf"):
-            name = next(remaining, "")
-        if name and (directory / name).is_file():
-            yield from shlex.split((directory / name).read_text(errors="surrogateescape"))
-        else:
-            yield word
 
 
 def sources_behind(program: str, recipes: Sequence[Recipe]) -> set[Path]:

@@ -17,6 +17,7 @@ from kbisect.support import tools
 from kbisect.support.entries import is_compiled
 from kbisect.support.shell import Command, commands_in, variables_of
 from kbisect.workspace.builds.recipes import SOURCE_SUFFIXES, is_compiler
+from kbisect.workspace.builds.response_files import lacks_response_file
 
 _GUARD = Path(__file__).with_suffix(".sh")
 _MAKE = re.compile(r"(.*/)?g?make")
@@ -68,7 +69,19 @@ class _Entry(NamedTuple):
 
 def plan_of(commands: Iterable[Command]) -> Plan:
     known = tuple(commands)
-    return Plan(known, all(each.is_literal for each in known if is_compiler(each.words[0])))
+    return Plan(known, not any(map(_hides_compiling, known)))
+
+
+def _hides_compiling(command: Command) -> bool:
+    """Behind the shell's expansions, in a response file that is still to be written, or in a wrapper."""
+    program, *arguments = command.words
+    if is_compiler(program):
+        return not command.is_literal or lacks_response_file(arguments, command.directory)
+    return (
+        bool({"-c", "-dc"} & set(arguments))
+        and "-o" in arguments
+        and ".cu" in {Path(each).suffix for each in arguments}
+    )
 
 
 def rehearse(first: Make, seconds: float, edited: Set[Path]) -> Plan:

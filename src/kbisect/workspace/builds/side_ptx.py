@@ -16,17 +16,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from kbisect.code.device_code import DeviceCode, Unit
-from kbisect.code.ptx.fatbin import best_architecture
 from kbisect.engine.interfaces import T
 from kbisect.model import Files
 from kbisect.support import cache, tools
 from kbisect.support.defaults import DEFAULT_BUILD_TIMEOUT
 from kbisect.support.errors import DoesNotCompile
+from kbisect.workspace.builds.architectures import ARCHITECTURE_FLAGS, architecture_for_ptx
 from kbisect.workspace.builds.build import run_compiler
 from kbisect.workspace.builds.overlay import Overlay, overlay_of
 from kbisect.workspace.builds.recipes import COMPILES_ONLY, INPUT_FILES, Recipe, sources_behind
 
-ARCHITECTURES = r"-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code"
 _DROPPED = rf"{INPUT_FILES}|{COMPILES_ONLY}|--?shared|-G|--device-debug|-v|--verbose|-dlto|--?keep"
 _Job = TypeVar("_Job")
 
@@ -47,10 +46,11 @@ def _run(
     listing.parent.mkdir(parents=True, exist_ok=True)
     draft = listing.with_name(f"{key}-{os.getpid()}-{threading.get_ident()}{suffix}")
     start, environment = time.time_ns(), {**os.environ, **(overlay.variables if overlay else {})}
+    environment["CCACHE_DISABLE"] = "1"  # it may stand in for the compiler, and would not see an overlay
     try:
         outputs = ("-MD", "-MF", str(draft.with_suffix(".d")), "-o", str(draft))
         if (done := run_compiler([*command, *outputs], directory, seconds, environment)).returncode:
-            raise DoesNotCompile(tools.telling_lines(done.stdout + done.stderr))
+            raise DoesNotCompile(tools.telling_lines(log := done.stdout + done.stderr), log)
     except BaseException:
         for each in (draft, draft.with_suffix(".d")):
             each.unlink(missing_ok=True)
@@ -153,9 +153,9 @@ def side_by_side(work: Callable[[_Job], T], jobs: Iterable[_Job]) -> list[T]:
 def _job(recipe: Recipe, source: Path) -> tuple[tuple[str, ...], Path, Path, bool]:
     line = " ".join(recipe.words)
     relocatable = bool(re.search(r" (-dc|--device-c|(-rdc|--relocatable-device-code)[ =]true)\b", line))
-    offered = [int(number) for number in re.findall(r"(?:arch|architecture)[ =](?:compute|sm)_(\d+)", line)]
-    command = recipe.without(_DROPPED, ARCHITECTURES) + ["-rdc=true"] * relocatable
-    command += [f"-arch=compute_{best_architecture(offered)}"] if offered else []
+    command = recipe.without(_DROPPED, ARCHITECTURE_FLAGS) + ["-rdc=true"] * relocatable
+    if architecture := architecture_for_ptx(recipe):
+        command.append(f"-arch=compute_{architecture}")
     return tuple(command), recipe.directory, source, relocatable
 
 

@@ -11,8 +11,11 @@ from pathlib import Path
 
 from kbisect.support import cache, tools
 from kbisect.support.environment import with_variables
-from kbisect.support.errors import CannotJudge, DoesNotCompile
+from kbisect.support.errors import CannotJudge
+from kbisect.support.folders import is_build_folder
 from kbisect.workspace.builds.build import Build
+from kbisect.workspace.builds.configuring import configure_like
+from kbisect.workspace.builds.own_build import OwnBuild
 from kbisect.workspace.builds.project import Project
 from kbisect.workspace.builds.versions import compiled_files
 from kbisect.workspace.tree import Tree
@@ -52,20 +55,36 @@ class Toolkits:
         if project.settings.build or not self._users.builds:
             return project
         build, [test] = self._users.builds[0], project.tests
-        if not (build.directory / "CMakeCache.txt").exists():
+        folder = self._tree.scratch / cache.digest(str(home))
+        if isinstance(build, OwnBuild):
+            moved = build.with_compiler(home / "bin/nvcc", folder)
+            return replace(project, tests=[replace(test, program=moved.program)])
+        if not is_build_folder(build.directory):
+            if build.core[0] != "make":  # Ninja has no variables to overrule
+                return project
             command = ["make", "-C", str(build.directory), *build.command[1:], *_overrides(build, home)]
             return replace(project, settings=replace(project.settings, build=shlex.join(command)))
-        # CMake cannot change the compiler of a build folder.
-        folder = self._tree.scratch / cache.digest(str(home))
+        # Neither CMake nor Meson can change the compiler of a build folder.
         with _variables(home):
-            _configure_like(build.directory, folder, home)
+            configure_like(build.directory, folder, home, project.settings.build_timeout)
         program, directory = (
             folder / path.resolve().relative_to(build.directory)
             if path.resolve().is_relative_to(build.directory)
             else path
             for path in (test.program, test.directory)
         )
-        test = replace(test, program=program, directory=directory if directory.is_dir() else test.directory)
+        # Meson names the folders of the test's libraries there.
+        variables = {
+            name: each.replace(str(build.directory), str(folder))
+            for name, each in test.environment.items()
+            if name == "LD_LIBRARY_PATH"
+        }
+        test = replace(
+            test,
+            program=program,
+            directory=directory if directory.is_dir() else test.directory,
+            environment={**test.environment, **variables},
+        )
         return replace(project, tests=[test])
 
 
@@ -95,34 +114,3 @@ def _variables(home: Path) -> Iterator[None]:
 
 def _places(log: str) -> set[str]:
     return set(map(os.path.realpath, re.findall(r"^#\$ _HERE_=(.+)", log, re.M)))
-
-
-def _configure_like(model: Path, folder: Path, home: Path) -> None:
-    """With the same options, but for what was found in the other toolkit."""
-    entries = re.findall(
-        r"^(\w+):(\w+)=(.*)$", (model / "CMakeCache.txt").read_text(errors="surrogateescape"), re.M
-    )
-    values = {name: value for name, _, value in entries}
-    kept = [
-        f"-D{name}:{kind}={value}"
-        for name, kind, value in entries
-        if kind not in ("INTERNAL", "STATIC")
-        and not (re.search("cuda", name, re.I) and value.startswith("/") and "HOST" not in name)
-        and not value.endswith("NOTFOUND")
-    ]
-    ours = [f"-DCMAKE_CUDA_COMPILER={home}/bin/nvcc", f"-DCUDA_TOOLKIT_ROOT_DIR={home}"]
-    done = tools.attempt(
-        [
-            "cmake",
-            "-S",
-            values["CMAKE_HOME_DIRECTORY"],
-            "-B",
-            folder,
-            "-G",
-            values["CMAKE_GENERATOR"],
-            *kept,
-            *ours,
-        ]
-    )
-    if done.returncode:
-        raise DoesNotCompile(tools.telling_lines(done.stderr))

@@ -12,10 +12,11 @@ from kbisect.code.binary import is_script
 from kbisect.code.includes import Includes
 from kbisect.model import Overlay, Test
 from kbisect.support.errors import DoesNotCompile
-from kbisect.support.folders import cmake_sources
-from kbisect.workspace.builds.build import regenerate, shows_kernels
-from kbisect.workspace.builds.cmake import may_regenerate
+from kbisect.support.folders import sources_of_build
+from kbisect.workspace.builds.build import shows_kernels
 from kbisect.workspace.builds.collateral import Collateral
+from kbisect.workspace.builds.detection import regenerate
+from kbisect.workspace.builds.folders import may_regenerate
 from kbisect.workspace.builds.inputs import Inputs, inputs_of, is_build_file
 from kbisect.workspace.builds.project import Project
 from kbisect.workspace.tree import Tree
@@ -52,9 +53,9 @@ class Versions:
         """Less the tests whose programs the laid version deletes, or has no rule for any more."""
         settings = project.settings
         for folder in {each.directory for each in project.builds}:
-            if (sources := cmake_sources(folder)) and may_regenerate(settings.build, settings.directory):
+            if (sources := sources_of_build(folder)) and may_regenerate(settings.build, settings.directory):
                 if self._has_other_files:  # file(GLOB) would not notice, now or when they are put back
-                    self._tree.touch([sources / "CMakeLists.txt"])
+                    self._tree.touch([sources / "CMakeLists.txt", sources / "meson.build"])
                 self._tree.steadily(partial(regenerate, folder, settings.build_timeout))
                 project = project.afresh()
 

@@ -10,6 +10,7 @@ from kbisect.support import preloads
 from kbisect.support.shell import LAUNCHERS, Command
 from kbisect.support.starts import Start, starts_during
 from kbisect.workspace.builds.recipes import Recipe, is_compiler, recipes_of
+from kbisect.workspace.builds.response_files import expanded_arguments
 
 
 def watch_compilers(build: Callable[[Mapping[str, str]], object]) -> list[Recipe]:
@@ -35,4 +36,5 @@ def _compiler_in(start: Start) -> Iterator[Command]:
         else []
         for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
     )
-    yield Command(start.directory, (compiler, *before, *words[1:], *after))
+    arguments = expanded_arguments(words[1:], start.directory, start.response_files)
+    yield Command(start.directory, (compiler, *before, *arguments, *after))

@@ -1,1 +1,1 @@
-"""The tests that a CMake project registers."""
+"""The tests that a CMake or Meson project registers."""

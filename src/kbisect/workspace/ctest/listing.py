@@ -5,14 +5,14 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kbisect.support import tools
 from kbisect.support.folders import cmake_settings
-from kbisect.workspace.builds.cmake import Configured
+from kbisect.workspace.builds.folders import Configured
 
 # The listing leaves out the command of a test whose program is not built. This notes it instead.
 _NOTING = """\
@@ -50,11 +50,20 @@ class Listed:
         return tuple(self.properties.get(name, ()))
 
 
-def listed_in(build: Configured) -> list[Listed]:
-    listing = _ask(build)[0] if shutil.which("ctest") else ""
+def names_in(build: Configured, options: Sequence[str]) -> set[str]:
+    """Of the tests that these options of ctest select."""
+    return {each["name"] for each in _entries(build, options)}
+
+
+def _entries(build: Configured, options: Sequence[str] = ()) -> list[dict[str, Any]]:
+    listing = _ask(build, options=options)[0] if shutil.which("ctest") else ""
     # A CTestTestfile.cmake can print messages of its own before the listing.
     start = re.search(r"^\{$", listing, re.M)
-    entries = json.JSONDecoder().raw_decode(listing, start.start())[0].get("tests", []) if start else []
+    return json.JSONDecoder().raw_decode(listing, start.start())[0].get("tests", []) if start else []
+
+
+def listed_in(build: Configured) -> list[Listed]:
+    entries = _entries(build)
     unbuilt = {} if all(each.get("command") for each in entries) else _commands(build)
     return [
         Listed(
@@ -75,7 +84,7 @@ def _commands(build: Configured) -> dict[str, list[str]]:
     }
 
 
-def _ask(build: Configured, prelude: str = "") -> tuple[str, str]:
+def _ask(build: Configured, prelude: str = "", options: Sequence[str] = ()) -> tuple[str, str]:
     """With the prelude's notes. From a folder of our own, since even a listing overwrites the last log."""
     configuration = build.configuration or _default_configuration(build.folder)
     with tempfile.TemporaryDirectory(prefix="kbisect-") as scratch:
@@ -85,7 +94,7 @@ def _ask(build: Configured, prelude: str = "") -> tuple[str, str]:
         )
         (notes := Path(scratch, "notes")).touch()
         ours = {"KBISECT_TESTS": str(build.folder.absolute()), "KBISECT_NOTES": str(notes)}
-        command = ["ctest", "--show-only=json-v1", *["-C", configuration] * bool(configuration)]
+        command = ["ctest", "--show-only=json-v1", *options, *["-C", configuration] * bool(configuration)]
         listing = tools.attempt(command, Path(scratch), env=os.environ | ours).stdout
         return listing, os.fsdecode(notes.read_bytes())
 

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,8 +16,11 @@ _SEPARATORS = {"string": "", "path_list": ":", "cmake_list": ";"}
 
 
 class Suite:
-    def __init__(self, folder: Path, entries: Sequence[Listed]) -> None:
-        self.folder, self.entries = folder, entries
+    def __init__(
+        self, folder: Path, entries: Sequence[Listed], environment: Mapping[str, str | None] | None = None
+    ) -> None:
+        """`environment` is for every test, as that of a test preset is."""
+        self.folder, self.entries, self._environment = folder, entries, environment or {}
         self.enabled = [each for each in entries if each.is_enabled]
         self._named = {each.name: each for each in self.enabled}
         self._with_fixtures = [each for each in self.enabled if any(map(_is_of_fixture, each.properties))]
@@ -43,7 +46,7 @@ class Suite:
     def alone(self, entry: Listed) -> Test:
         properties = entry.properties
         directory = Path(properties.get("WORKING_DIRECTORY", self.folder))
-        variables, problem = _variables(entry)
+        variables, problem = _variables(entry, self._environment)
         program, *arguments = _behind_env(entry.command, variables, directory)
         ctest = Registration(
             entry.name,
@@ -114,10 +117,10 @@ def _criteria(entry: Listed) -> Criteria:
     )
 
 
-def _variables(entry: Listed) -> tuple[_Variables, str]:
+def _variables(entry: Listed, shared: Mapping[str, str | None]) -> tuple[_Variables, str]:
     """ENVIRONMENT and then ENVIRONMENT_MODIFICATION, or what is wrong with that."""
     settings = (each.partition("=") for each in entry.values("ENVIRONMENT"))
-    first: _Variables = {name: value if sign else None for name, sign, value in settings}
+    first: _Variables = dict(shared) | {name: value if sign else None for name, sign, value in settings}
     variables = dict(first)
     for step in entry.values("ENVIRONMENT_MODIFICATION"):
         found = re.fullmatch(r"([^=]*)=(\w+):(.*)", step, re.S)

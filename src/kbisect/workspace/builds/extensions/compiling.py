@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from kbisect.code.hunks import hunks_of
-from kbisect.code.ptx.fatbin import NEWEST_ARCHITECTURE, best_architecture
+from kbisect.code.ptx.fatbin import NEWEST_ARCHITECTURE
 from kbisect.model import Entry
 from kbisect.support import cache, tools
 from kbisect.support.errors import DoesNotCompile
+from kbisect.workspace.builds.architectures import ARCHITECTURE_FLAGS, architecture_for_ptx
 from kbisect.workspace.builds.build import run_compiler
 from kbisect.workspace.builds.recipes import COMPILES_ONLY, Recipe
-from kbisect.workspace.builds.side_ptx import ARCHITECTURES, compile_cached, compiled_before, side_by_side
+from kbisect.workspace.builds.side_ptx import compile_cached, compiled_before, side_by_side
 
 _THROWS = Path(__file__).with_name("throws.cc")
 _HOST_FLAGS = ("-g1", "-fno-optimize-sibling-calls")  # lines for every caller, and nothing that is slow
@@ -94,13 +95,10 @@ class Compiler:
 
     def _for_the_device(self, recipe: Recipe, dropped: str) -> list[str]:
         """The CPU device needs PTX, and only one architecture of the many that take their time."""
-        named = re.findall(r"(?:arch|architecture)[ =](?:compute|sm)_(\d+)([af]?)", " ".join(recipe.words))
-        suffixes = {int(number): suffix for number, suffix in sorted(named, reverse=True)}
-        number = best_architecture(list(suffixes) or [self.card or NEWEST_ARCHITECTURE])
-        target = f"{number}{suffixes.get(number, '')}"
+        target = architecture_for_ptx(recipe) or self.card or NEWEST_ARCHITECTURE
         if self.card:
             return [*recipe.without(dropped, "-o"), f"-gencode=arch=compute_{target},code=compute_{target}"]
-        kept = recipe.without(f"{dropped}|-G|--device-debug", ARCHITECTURES)
+        kept = recipe.without(f"{dropped}|-G|--device-debug", ARCHITECTURE_FLAGS)
         return [*kept, f"-gencode=arch=compute_{target},code=[sm_{target},compute_{target}]"]
 
     def _link(self, recipe: Recipe, made: Mapping[Path | None, Path], home: Path | None) -> Path:
