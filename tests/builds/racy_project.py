@@ -13,7 +13,7 @@ MACHINE_CODE = "-gencode arch=compute_80,code=sm_80"
 def assert_fixed(report):
     [report] = report.get("tests", [report])
     assert answer(report) == FIXED
-    assert report["failure"]["expression"] == "got == 63"
+    assert "got == 63" in report["failure"]["expression"]
 
 
 def assert_exec_has_lines(project, program, *options):

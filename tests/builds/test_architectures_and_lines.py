@@ -29,7 +29,8 @@ def for_each(*architectures):
     ],
 )
 def test_ptx_is_for_the_architecture_that_the_build_asks_for(project, flags, target):
-    project.write({"a.cu": "__global__ void kernel() {}"})
+    body = 'asm("wgmma.fence.sync.aligned;");' * (target == "90a")
+    project.write({"a.cu": f"__global__ void kernel() {{ {body} }}"})
     [unit] = compile_device_code(custom_build(f"nvcc {flags} -c a.cu", project.root).recipes)[0].units
     assert re.search(r"\.target sm_(\w+)", unit.text)[1] == target
 
@@ -40,7 +41,8 @@ def test_program_for_sm_90a_keeps_its_suffix(project):
 
 
 def test_dropped_architecture_gets_a_remedy(project):
-    rules = b"# Was sm_60 ever right?\nARCH = sm_60\napp_test: lib.cu app_test.cc\n\tnvcc -arch=$(ARCH) $^ -o $@\n"
+    rules = b"# Was sm_60 ever right?\nARCH = sm_60\n"
+    rules += b"app_test: lib.cu app_test.cc\n\tnvcc -arch=$(ARCH) $^ -o $@\n"
     done = project.write({**FILES, "Makefile": rules}).kbisect("run", "--device", "cpu", "app_test")
     assert done.returncode == 125
     assert "Unsupported gpu architecture" in done.stderr
@@ -53,8 +55,10 @@ def test_allocation_in_host_code_has_its_line_and_ccache_keeps_nothing_of_ours(
 ):
     monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
     files = {
-        "lib.cu": "__global__ void fill(int* p) { p[threadIdx.x] = 1; }\nvoid run(int* p) { fill<<<1, 9>>>(p); }\n",
-        "pool.cc": "#include <cuda_runtime.h>\nint* get() {\n  int* p;\n  cudaMalloc(&p, 32);\n  return p;\n}\n",
+        "lib.cu": "__global__ void fill(int* p) { p[threadIdx.x] = 1; }\n"
+        "void run(int* p) { fill<<<1, 9>>>(p); }\n",
+        "pool.cc": "#include <cuda_runtime.h>\n"
+        "int* get() {\n  int* p;\n  cudaMalloc(&p, 32);\n  return p;\n}\n",
         "app_test.cc": HEADERS + "int* get();\nvoid run(int*);\nint main() { run(get()); }\n",
         "Makefile": (
             "app_test: lib.o pool.o app_test.o\n\tnvcc $^ -o $@\n%.o: %.cu\n\tccache nvcc -c $< -o $@\n"

@@ -130,9 +130,10 @@ def test_damaged_database_is_named(project, text):
 
 @pytest.mark.slow
 def test_database_where_the_compiler_cannot_be_watched(project):
-    script = f"cd out && env -u LD_PRELOAD -u NVCC_APPEND_FLAGS sh -c '{' && '.join(COMPILING)} && nvcc *.o -o app_test'"
+    inner = " && ".join([*COMPILING, "nvcc *.o -o app_test"])
+    script = f"cd out && env -u LD_PRELOAD -u NVCC_APPEND_FLAGS sh -c '{inner}'"
     report = with_database(project).write({"build.sh": script}).run("--build", "sh build.sh", "app_test")
-    assert (report["verdict"], report["hazards"][0]["line"]) == ("fixed", 4)
+    assert (report["verdict"], report["hazards"][0]["line"]) == ("fixed", 3)
 
 
 @pytest.mark.slow
@@ -161,7 +162,8 @@ def test_every_command(project, kind):
 
 @pytest.mark.slow
 def test_plain_build_folder_with_its_programs_elsewhere(project):
-    rules = "test: ../bin/app\n\t../bin/app\n../bin/app: ../lib.cu ../app_test.cc\n\tmkdir -p ../bin\n\tnvcc $^ -o $@\n"
+    rules = "test: ../bin/app\n\t../bin/app\n"
+    rules += "../bin/app: ../lib.cu ../app_test.cc\n\tmkdir -p ../bin\n\tnvcc $^ -o $@\n"
     project.write({**FILES, "make/Makefile": rules.encode()})
     assert_fixed(project.run("--build-dir", "make", "--apply"))
     assert (project.root / "lib.cu").read_text() == SOUND

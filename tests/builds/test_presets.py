@@ -8,7 +8,12 @@ from racy_project import FILES, assert_exec_has_lines, assert_fixed, assert_othe
 from kbisect.support.errors import CannotJudge
 from kbisect.workspace.builds.presets import Presets
 
-HEAD = "cmake_minimum_required(VERSION 3.22)\nset(CMAKE_CUDA_ARCHITECTURES 80-real)\nproject(app {})\nenable_testing()\n"
+HEAD = """\
+cmake_minimum_required(VERSION 3.22)
+set(CMAKE_CUDA_ARCHITECTURES 80-real)
+project(app {})
+enable_testing()
+"""
 RACY_CMAKE = (
     HEAD.format("CXX CUDA")
     + "add_executable(app_test app_test.cc lib.cu)\nadd_test(NAME it COMMAND app_test)\n"
@@ -27,7 +32,7 @@ set_tests_properties(labelled PROPERTIES LABELS flaky)
 )
 PLAIN = {
     "CMakeLists.txt": PLAIN_CMAKE,
-    "app.c": '#include <stdlib.h>\n#include <size.h>\nint main() { return !getenv("MODE") || getenv("HOME"); }\n',
+    "app.c": '#include <stdlib.h>\n#include <size.h>\nint main() { return !getenv("MODE"); }\n',
     "broken.c": "nonsense",
     "hidden/size.h": "#define SIZE 64\n",
 }
@@ -52,7 +57,7 @@ PRESETS = {
             "name": "any",
             "hidden": True,
             "filter": {"exclude": {"label": "flaky"}},
-            "environment": {"HOME": None},
+            "environment": {"MODE": None},
         },
         {
             "name": "ci",

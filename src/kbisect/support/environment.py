@@ -6,11 +6,9 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def with_variables(variables: Mapping[str, str | None]) -> Iterator[None]:
-    """One that is None is unset."""
+def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in variables if name in os.environ}
-    for name, value in variables.items():
-        os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+    os.environ.update(variables)
     try:
         yield
     finally:

@@ -17,7 +17,7 @@ from kbisect.support.errors import CannotJudge
 _ROUND_SECONDS = 0.5
 _MOST_OUTPUT = 256 << 20
 _TELLING_LINES = 12
-_ERROR = re.compile(r"\berror:|\bfatal\b|undefined reference|\bld(\.\w+)?: (?!.*warning)")
+_ERROR = re.compile(r"\berror *:|\bfatal\b|undefined reference|\bld(\.\w+)?: (?!.*warning)")
 _PACKAGES = {
     "gcc": "build-essential",
     "g++": "build-essential",

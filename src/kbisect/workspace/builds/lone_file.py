@@ -100,7 +100,12 @@ def _first_attempt(file: Path, toolkit: Toolkit) -> _Attempt:
     card = max(members_of("native", str(toolkit.nvcc)), default=0)
     needed = 90 if _NEEDS_90.search(text) else 80
     guess = "90a" if _NEEDS_90A.search(text) and card in (0, 90) else str(card or needed)
-    return _Attempt((file,), tuple(architecture or [f"-arch=sm_{guess}"]), tuple(flags))
+    return _Attempt((file,), tuple(architecture or [_flag_for(guess)]), tuple(flags))
+
+
+def _flag_for(architecture: str) -> str:
+    """-arch=sm_90a would compile for plain sm_90 too, and fail."""
+    return f"-gencode=arch=compute_{architecture},code=[sm_{architecture},compute_{architecture}]"
 
 
 def _with_local_headers(file: Path) -> list[Path]:
@@ -163,5 +168,5 @@ def _with_newer_architecture(attempt: _Attempt) -> _Attempt | None:
     newest = max(((int(number), suffix) for number, suffix in named), default=(0, ""))
     for each in _LADDER:
         if (int(each[:2]), each[2:]) > newest:
-            return replace(attempt, architecture=(f"-arch=sm_{each}",))
+            return replace(attempt, architecture=(_flag_for(each),))
     return None

@@ -26,9 +26,9 @@ class Preset:
     sources: Path
     folder: Path
     configuration: str = ""  # for a generator that has several
-    environment: Mapping[str, str | None] = field(default_factory=dict)  # None for one that is unset
+    environment: Mapping[str, str] = field(default_factory=dict)
     targets: tuple[str, ...] = ()
-    test_environment: Mapping[str, str | None] = field(default_factory=dict)
+    test_environment: Mapping[str, str] = field(default_factory=dict)
     test_filter: tuple[str, ...] = ()  # options of ctest
 
 
@@ -123,11 +123,15 @@ class Presets:
             tuple(self._expanded(each, configure | test) for each in _ctest_options(test.get("filter", {}))),
         )
 
-    def _environment(self, preset: _Json, configure: _Json) -> dict[str, str | None]:
+    def _environment(self, preset: _Json, configure: _Json) -> dict[str, str]:
         """In a build or test preset, ${presetName} is its own name even in what it takes over."""
         taken = configure.get("environment", {}) if preset.get("inheritConfigureEnvironment", True) else {}
         whole = configure | preset | {"environment": taken | preset.get("environment", {})}
-        return {name: value and self._expanded(value, whole) for name, value in whole["environment"].items()}
+        return {
+            name: self._expanded(each, whole)
+            for name, each in whole["environment"].items()
+            if each is not None
+        }
 
     def _expanded(self, text: str, preset: _Json) -> str:
         """cmake-presets(7), "Macro Expansion"."""

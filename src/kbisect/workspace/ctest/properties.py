@@ -17,7 +17,7 @@ _SEPARATORS = {"string": "", "path_list": ":", "cmake_list": ";"}
 
 class Suite:
     def __init__(
-        self, folder: Path, entries: Sequence[Listed], environment: Mapping[str, str | None] | None = None
+        self, folder: Path, entries: Sequence[Listed], environment: Mapping[str, str] | None = None
     ) -> None:
         """`environment` is for every test, as that of a test preset is."""
         self.folder, self.entries, self._environment = folder, entries, environment or {}
@@ -117,10 +117,10 @@ def _criteria(entry: Listed) -> Criteria:
     )
 
 
-def _variables(entry: Listed, shared: Mapping[str, str | None]) -> tuple[_Variables, str]:
+def _variables(entry: Listed, shared: Mapping[str, str]) -> tuple[_Variables, str]:
     """ENVIRONMENT and then ENVIRONMENT_MODIFICATION, or what is wrong with that."""
     settings = (each.partition("=") for each in entry.values("ENVIRONMENT"))
-    first: _Variables = dict(shared) | {name: value if sign else None for name, sign, value in settings}
+    first: _Variables = {**shared} | {name: value if sign else None for name, sign, value in settings}
     variables = dict(first)
     for step in entry.values("ENVIRONMENT_MODIFICATION"):
         found = re.fullmatch(r"([^=]*)=(\w+):(.*)", step, re.S)
