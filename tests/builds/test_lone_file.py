@@ -11,7 +11,7 @@ from samples import ASSERTS, RACY, SOUND
 from support import KBISECT
 
 from kbisect.code.binary import read_elf
-from kbisect.support.errors import DoesNotCompile
+from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.workspace.builds.lone_file import build_lone_file
 
 pytestmark = pytest.mark.end_to_end
@@ -74,6 +74,13 @@ def test_architecture_is_raised_as_far_as_it_needs(tmp_path, statement, architec
 def test_error_is_that_of_the_first_attempt(tmp_path):
     with pytest.raises(DoesNotCompile, match=r'(?s)bug\.cu does not build by itself.*"SIZE" is undefined'):
         built(tmp_path, {"bug.cu": "int main() { return SIZE; }"})
+
+
+def test_name_that_nvcc_would_hand_to_a_shell_is_refused(tmp_path):
+    (file := tmp_path / "a$(touch ran).cu").write_text("int main() {}")
+    with pytest.raises(CannotJudge, match="would let a shell read"):
+        build_lone_file(file, tmp_path, 300)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_file_that_the_project_builds_gets_the_projects_flags(project):

@@ -10,6 +10,7 @@ from samples import ASSERTS, SOUND
 from kbisect.workspace.builds.detection import custom_build, detect_build
 from kbisect.workspace.builds.watching import watch_compilers
 from kbisect.workspace.discovery import find_tests, projects_tests
+from kbisect.workspace.unlisted import named_like_tests
 
 NVCC = shutil.which("nvcc")
 NINJA = f"""\
@@ -68,6 +69,11 @@ def test_ninja_alone(project):
     assert_fixed(project.run())
     assert "no work to do" in project.shell("ninja")
     assert_exec_has_lines(project, "bin/app_test")
+
+
+def test_programs_are_taken_by_name_where_no_test_is_listed(project):
+    project.write({**FILES, "build.ninja": NINJA.replace("test: run", "test: phony")})
+    assert [each.program for each in named_like_tests(project.root)] == [project.root / "bin/app_test"]
 
 
 def test_ninjas_response_files_and_options_are_read(project):

@@ -196,7 +196,7 @@ def toolkits(tmp_path, count):
     return [str(tmp_path / f"cuda-{number}") for number in range(count)]
 
 
-@pytest.mark.parametrize("system", ["path", "variable", "cmake"])
+@pytest.mark.parametrize("system", ["path", "variable", "cmake", "meson", "ninja", "database"])
 @pytest.mark.slow
 def test_toolkit_that_broke_it(project, tmp_path, system):
     homes = toolkits(tmp_path, 4)
@@ -212,6 +212,14 @@ def test_toolkit_that_broke_it(project, tmp_path, system):
         project.write({"CMakeLists.txt": cmake}).shell(
             "git rm -q Makefile && cmake -S . -B builds -G Ninja -DCMAKE_CUDA_ARCHITECTURES=80"
         )
+    if system == "meson":
+        meson = "project('app', 'cpp', 'cuda')\nexecutable('app_test', 'app_test.cc', 'lib.cu')\n"
+        project.write({"meson.build": meson}).shell("git rm -q Makefile && meson setup builds -Ddebug=false")
+    if system in ("ninja", "database"):
+        ninja = "rule nvcc\n  command = nvcc $in -o $out\nbuild app_test: nvcc lib.cu app_test.cc\n"
+        project.write({"build.ninja": ninja}).shell("git rm -q Makefile && echo '.ninja*' >> .gitignore")
+    if system == "database":
+        project.shell("ninja -t compdb > compile_commands.json && rm build.ninja")
     assert bisect(project, *(f"--toolkit={each}" for each in homes))["toolkit"] == homes[2]
     assert project.run("app_test")["verdict"] == "passed"
 

@@ -11,6 +11,7 @@ from kbisect.model import Registration, Test
 from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.support.folders import is_build_folder
 from kbisect.support.launcher import behind_launcher, is_program
+from kbisect.workspace.builds.build import Build
 from kbisect.workspace.builds.detection import custom_build, detect_build, folder_build, regenerate
 from kbisect.workspace.builds.folders import (
     Configured,
@@ -102,40 +103,47 @@ def find_test(
             f"{name} is not a program{lacks}. Name the test's executable"
             + (f", such as {path.stem}." if path.suffix else ", or make it one: chmod +x")
         )
-    folders = [each.folder for each in _build_folders(start, command, chosen)]
-    is_chosen = bool(chosen or (command and folder_built_by(command, start)))
-    # With a chosen folder, a program in another build folder is the wrong one, even if it is the only one.
-    places = (
-        [*folders, start] if is_chosen else [start, *(each for each in folders if start not in each.parents)]
-    )
-    below = (file for place in places for file in _files_below(place, name) if "/" not in name)
-    found = [each for each in dict.fromkeys(below) if is_program(each)]
-    if is_chosen:
-        inside_it = [each for each in found if each.resolve().is_relative_to(folders[0])]
-        found = inside_it or [each for each in found if not is_among_products(each)]
-    if found:
-        if len(found) > 1:
-            raise CannotJudge(
-                f"several programs are named {name}: "
-                f"{', '.join(os.path.relpath(each, start) for each in found)}. Give the path of one."
-            )
-        return Test(found[0], arguments, start)
-    options = [folder / name for folder in folders]
-    for option in [*options, path] if is_chosen else [path, *options]:
-        if build := detect_build(option, chosen.folder if chosen else start):
-            outputs = [
-                recipe.output
-                for recipe in build.recipes
-                if recipe.output and recipe.output.name == option.name
-            ]
-            if outputs:
-                return Test(outputs[-1], arguments, start)
-            if build.command[-1] == option.name:
-                return Test(option, arguments, start)
-    planned = custom_build(command, start).recipes if command else ()
-    if made := [each.output for each in planned if each.output and each.output.name == name]:
-        return Test(made[-1], arguments, start)
+    named = chosen or (folder_built_by(command, start) if command else None)
+    if program := _built(name, start, named) or _buildable(name, start, named, command):
+        return Test(program, arguments, start)
     raise NoSuchTest(name)
+
+
+def _built(name: str, start: Path, named: Configured | None) -> Path | None:
+    """With a `named` folder, a program in another build folder is the wrong one, even if it is alone."""
+    folders = [named.folder] if named else [each.folder for each in folders_near(start)]
+    below = (file for place in (start, *folders) for file in _files_below(place, name) if "/" not in name)
+    found = list({each.resolve(): each for each in below if is_program(each)}.values())
+    if named:
+        inside = [each for each in found if each.resolve().is_relative_to(named.folder)]
+        found = inside or [each for each in found if not is_among_products(each)]
+    if len(found) > 1:
+        raise CannotJudge(
+            f"several programs are named {name}: "
+            f"{', '.join(os.path.relpath(each, start) for each in found)}. Give the path of one."
+        )
+    return found[0] if found else None
+
+
+def _buildable(name: str, start: Path, named: Configured | None, command: str | None) -> Path | None:
+    path = Path(os.path.normpath(start / name))
+    options = (
+        [named.folder / name, path]
+        if named
+        else [path, *(each.folder / name for each in folders_near(start))]
+    )
+    for option in options:
+        if build := detect_build(option, named.folder if named else start):
+            if made := _output_named(option.name, build):
+                return made
+            if build.command[-1] == option.name:
+                return option
+    return _output_named(name, custom_build(command, start)) if command else None
+
+
+def _output_named(name: str, build: Build) -> Path | None:
+    outputs = (each.output for each in reversed(build.recipes))
+    return next((each for each in outputs if each and each.name == name), None)
 
 
 def projects_tests(start: Path, build: str | None = None, chosen: Configured | None = None) -> list[Test]:

@@ -73,14 +73,20 @@ def linked_in_a_database(start: Path) -> list[Path]:
 
 
 def named_like_tests(start: Path) -> list[Test]:
-    """The compiled programs below that hold kernels, or whose own libraries do."""
-    files = source.files_under([start], ("",))
-    programs = (
-        each
-        for each in files
-        if _TEST_NAME.search(each.name) and is_program(each) and ".so" not in each.suffixes
+    """Compiled programs that hold kernels, and those that a build.ninja or a database is yet to link."""
+    files = source.files_under([start, *(each.folder for each in folders_near(start))], ("",))
+    built = (
+        each for each in files if _is_named_like_a_test(each) and is_program(each) and not each.is_symlink()
     )
-    return [Test(each, (), start) for each in programs if not each.is_symlink() and _has_kernels(each, start)]
+    planned = custom_build("ninja", start).recipes if (start / "build.ninja").exists() else []
+    linked = (*(each.output for each in planned if each.links and each.output), *linked_in_a_database(start))
+    unbuilt = (each for each in linked if _is_named_like_a_test(each) and not each.exists())
+    programs = (*(each for each in dict.fromkeys(built) if _has_kernels(each, start)), *unbuilt)
+    return [Test(each, (), start) for each in dict.fromkeys(programs)]
+
+
+def _is_named_like_a_test(file: Path) -> bool:
+    return bool(_TEST_NAME.search(file.name)) and ".so" not in file.suffixes
 
 
 def _has_kernels(program: Path, start: Path) -> bool:

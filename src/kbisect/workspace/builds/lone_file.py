@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kbisect.code import source
 from kbisect.code.toolkit import Toolkit, find_toolkit
-from kbisect.support.errors import DoesNotCompile
+from kbisect.support.errors import CannotJudge, DoesNotCompile
 from kbisect.workspace.builds.architectures import ARCHITECTURE_FLAGS, members_of
 from kbisect.workspace.builds.checks import is_test_code
 from kbisect.workspace.builds.linking import lacks_definitions, libraries_for
@@ -41,6 +41,7 @@ _NEEDS_CPP20 = re.compile(
 )
 _NEEDS_90A = re.compile(r"wgmma|setmaxnreg|__CUDA_ARCH_FEAT_SM90_ALL")
 _NEEDS_90 = re.compile(r"__cluster_dims__|this_cluster|cp\.async\.bulk|__CUDA_ARCH__\s*(>=|==)\s*900")
+_READ_BY_A_SHELL = re.compile(r'[$`"\\]')
 _MISSING_HEADER = re.compile(r"fatal error: (.+): No such file")
 _LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"\n]+)"', re.M)
 
@@ -83,6 +84,10 @@ def build_lone_file(file: Path, root: Path, seconds: float) -> OwnBuild:
 def _build_of(attempt: _Attempt, program: Path, toolkit: Toolkit, seconds: float) -> OwnBuild:
     nvcc, folder = (str(toolkit.nvcc), *attempt.architecture), attempt.sources[0].parent
     words = (*nvcc, "-g", "-lineinfo", f"-I{folder}", *attempt.flags, *map(str, attempt.sources))
+    if unsafe := next(filter(_READ_BY_A_SHELL.search, (*words, str(program))), None):
+        raise CannotJudge(
+            f'nvcc would let a shell read {unsafe}. Give the file a path with no $, `, \\ or ".'
+        )
     # nvcc from pip does not find its own libraries.
     link = (*nvcc, *{"-rdc=true"}.intersection(attempt.flags), f"-L{toolkit.include.with_name('lib')}")
     return own_build(program, [Recipe(folder, words)], Recipe(folder, (*link, *attempt.libraries)), seconds)
