@@ -31,7 +31,9 @@ def _between(problem: Problem, in_caller: bool) -> Iterator[list[Edit]]:
             yield from gap.fillings([barrier])
     loops = [loop for loop in problem.loops if problem.is_in_caller(loop) == in_caller]
     for loop in sorted(loops, key=lambda loop: loop.inside.is_divergent):
-        if loop.body[-1].waits_for in ("block", "grid") and "continue" not in str(loop):
+        if loop.body[-1].waits_for in ("block", "cluster", "grid")[
+            problem.reach == "cluster" :
+        ] and "continue" not in str(loop):
             continue
         for barrier in problem.barriers(loop):
             yield (at_end := loop.append([barrier]))

@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,8 @@ from kbisect.devices.cpu.device import CpuDevice
 from kbisect.model import Conditions
 
 TEMPLATE = """
-.version 7.8
-.target sm_80
+.version 8.1
+.target sm_{architecture}
 .address_size 64
 .visible .entry probe(.param .u64 rows) {{
   .reg .u64 row, offset; .reg .u32 index; .reg .pred p, q;
@@ -28,18 +29,27 @@ TEMPLATE = """
 """
 
 
+@cache
+def card_architecture():
+    command = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    return int(subprocess.check_output(command, text=True).split()[0].replace(".", ""))
+
+
 class Prober:
     def __init__(self, stack, device):
         self._stack, self._device, self._worker = stack, device, None
 
-    def __call__(self, code, widths, result, operands):
+    def __call__(self, code, widths, result, operands, architecture=80):
         """Runs `code` on each row of operands, which it finds in a, b, c and e. Returns each d."""
+        if self._device == "gpu" and architecture > card_architecture():
+            pytest.skip(f"the GPU is older than sm_{architecture}")
         names = list(zip("abce", widths, strict=False))
         ptx = TEMPLATE.format(
             registers=" ".join(f".reg .b{bits} {name};" for name, bits in [*names, ("d", result)]),
             loads=" ".join(f"ld.b{bits} {name}, [row+{8 * at}];" for at, (name, bits) in enumerate(names)),
             code=code,
             result=result,
+            architecture=architecture,
         )
         rows = np.zeros((len(operands), 5), np.uint64)
         rows[:, : len(widths)] = np.array(operands, np.uint64)

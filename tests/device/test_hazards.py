@@ -77,7 +77,10 @@ def test_birth_of_a_nan_is_a_note_with_its_operands(program):
 
 @pytest.mark.parametrize(
     ("name", "what", "where"),
-    [("unsupported", "pmevent", "pmevent"), ("unsupported_call", "cudaGraphCreate", "cudaGraphCreate")],
+    [
+        ("unsupported", "pmevent", "pmevent"),
+        ("unsupported_call", "cudaIpcCloseMemHandle", "cudaIpcCloseMemHandle"),
+    ],
 )
 def test_what_is_unsupported_stops_the_run_by_name_and_line(program, name, what, where):
     done = execute(program, name)

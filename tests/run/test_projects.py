@@ -244,8 +244,8 @@ def test_build_folder_outside_the_repository(project, tmp_path):
 
 
 def test_suite_goes_on_past_a_test_that_cannot_run(project):
-    rules = "a: graph.cu\n\tnvcc $^ -o $@\nb: lib.cu app_test.cc\n\tnvcc $^ -o $@\n"
-    graph = "int main() { cudaGraph_t graph; return cudaGraphCreate(&graph, 0); }"
-    report = project.write({**FILES, "graph.cu": graph, "Makefile": rules.encode()}).run("a", "b")
+    rules = "a: refused.cu\n\tnvcc $^ -o $@\nb: lib.cu app_test.cc\n\tnvcc $^ -o $@\n"
+    refused = "int main() { return cudaIpcCloseMemHandle(0); }"
+    report = project.write({**FILES, "refused.cu": refused, "Makefile": rules.encode()}).run("a", "b")
     assert [answer(each) for each in report["tests"]] == [("diagnosed", "environment", None), FIXED]
-    assert "cudaGraphCreate" in report["tests"][0]["summary"]
+    assert "cudaIpcCloseMemHandle" in report["tests"][0]["summary"]

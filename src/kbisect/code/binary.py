@@ -15,6 +15,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
 from elftools.elf.sections import Section, SymbolTableSection
 
+from kbisect.code.architectures import default_architecture
 from kbisect.code.ptx import fatbin
 from kbisect.code.toolkit import Version
 from kbisect.support.errors import CannotJudge
@@ -145,7 +146,7 @@ def architecture_of(program: Path, *homes: Path) -> str:
     """The one to compile PTX for: old code may use what newer ones have dropped."""
     modules = (module for file in with_own_libraries(program, *homes) for module in file.modules)
     found = [(target.architecture, target.suffix) for module in modules for target in module]
-    return best_of(found or [(fatbin.NEWEST_ARCHITECTURE, "")])
+    return best_of(found or [(default_architecture(), "")])
 
 
 def best_of(architectures: Sequence[tuple[int, str]]) -> str:

@@ -49,6 +49,7 @@ class Work(Message):
     stack: int
     thread: int
     launch: Launch | None = None
+    graph: int = 0  # numbers the launch of the graph that it is a part of
 
 
 class Footprint(Message):
@@ -140,6 +141,22 @@ class Deadlock(Finding, kw_only=True):
     expected: int
 
 
+class UnfinishedPhase(Finding, kw_only=True):
+    arrived: int
+    expected: int
+    bytes_due: int
+    bytes_over: int
+
+
+class AbsentBlock(Finding, kw_only=True):
+    other_block: int
+
+
+class OutsideSurface(Finding, kw_only=True):
+    at: Triple
+    sides_in_bytes: Triple
+
+
 class EndlessLoop(Finding, kw_only=True):
     threads: int
     reads_memory: bool
@@ -169,7 +186,18 @@ class Rejected(Message):
     work: int  # the latest before it
 
 
-KernelFinding = Finding | HostOrder | BadMask | Deadlock | EndlessLoop | FailedAssert | NotFinite
+KernelFinding = (
+    Finding
+    | HostOrder
+    | BadMask
+    | Deadlock
+    | UnfinishedPhase
+    | AbsentBlock
+    | OutsideSurface
+    | EndlessLoop
+    | FailedAssert
+    | NotFinite
+)
 AnyFinding = KernelFinding | BadOperand | Rejected
 AnyEvent = HostStack | Work | Footprint | NanSeen | FailedCall | Snapshot | Refusal | AnyFinding
 
@@ -292,6 +320,9 @@ class Kernel(Part):
     shared_variables: list[Extent]
     variable_numbers: list[int]
     registers: U32  # of each thread; 0 if the program has no machine code to tell it
+    cluster: Triple  # zeros if the kernel does not say
+    needs_clusters: bool
+    reserved_shared: U32  # its offset, or 0
     warp_form: WarpForm | None = None
 
 
@@ -303,6 +334,18 @@ class FindKernel(Request):
     reply = FoundKernel
     module: int
     name: str
+
+
+class KernelName(Message):
+    name: str | None
+
+
+class NameKernel(Request):
+    """The one that a kernel launches."""
+
+    reply = KernelName
+    parent: int
+    pointer: int
 
 
 class ScalarForm(Message):
@@ -426,4 +469,13 @@ class NewHazards(Request):
     process: int
 
 
-AnyRequest = LoadModule | FindKernel | CompileScalarForm | FindVariable | AnyComputation | Drain | NewHazards
+AnyRequest = (
+    LoadModule
+    | FindKernel
+    | NameKernel
+    | CompileScalarForm
+    | FindVariable
+    | AnyComputation
+    | Drain
+    | NewHazards
+)

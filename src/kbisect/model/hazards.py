@@ -34,22 +34,30 @@ class Cause(StrEnum):
 class Kind(StrEnum):
     RACE = "race"
     SAME_VALUE = "same-value"
+    UNFENCED = "unfenced"  # a write, and a read through the async proxy
+    EARLY_RESULT = "early-result"  # of a wgmma
+    BLOCK_UNSTARTED = "block-unstarted"  # these two are of another block's shared memory
+    BLOCK_GONE = "block-gone"
     STREAM_ORDER = "stream-order"
     HOST_ORDER = "host-order"
     OUT_OF_BOUNDS = "out-of-bounds"
     WILD_ACCESS = "wild-access"
     MISALIGNED = "misaligned"
+    OUTSIDE_SURFACE = "outside-surface"
+    OTHER_DEVICE = "other-device"
+    BAD_TENSOR_MAP = "bad-tensor-map"
     STACK_OVERFLOW = "stack-overflow"
     BAD_OPERAND = "bad-operand"
     UNINITIALIZED = "uninitialized"
     COPIED_UNWRITTEN = "copied-unwritten"  # from global memory to global memory
-    LEFT_UNWRITTEN = "left-unwritten"  # and read by one of PyTorch's operators
+    LEFT_UNWRITTEN = "left-unwritten"  # and read by a library's call, or by one of PyTorch's operators
     DIFFERENT_BARRIERS = "different-barriers"
     SKIPPED_BARRIER = "skipped-barrier"
     MISSING_LANES = "missing-lanes"
     OUTSIDE_MASK = "outside-mask"
     ABSENT_LANE = "absent-lane"
     DEADLOCK = "deadlock"
+    UNFINISHED_PHASE = "unfinished-phase"  # of an mbarrier
     ENDLESS_LOOP = "endless-loop"
     ASSERT = "assert"
     TRAP = "trap"
@@ -64,6 +72,15 @@ class Kind(StrEnum):
     PATTERN = "pattern"  # read in source
 
 
+class Asynchronous(StrEnum):
+    """What goes on beside the thread that starts it."""
+
+    COPY = "asynchronous copy"
+    BULK_COPY = "bulk copy"
+    STORE = "asynchronous store"
+    PRODUCT = "matrix product"
+
+
 @dataclass(frozen=True)
 class Access:
     """What one thread, or one copy, did."""
@@ -74,6 +91,7 @@ class Access:
     block: int | None = None
     thread: int | None = None
     place: Frame | None = None  # the user's line: in device code, or between streams that of the launch
+    started: Asynchronous | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +118,11 @@ class Facts:
     lane: int = 0  # that a shuffle reads from
     arrived: int = 0
     expected: int = 0
+    bytes_due: int = 0  # of an mbarrier's phase
+    bytes_over: int = 0
+    other_block: int = 0
+    at: tuple[int, ...] = ()  # in a surface
+    sides_in_bytes: tuple[int, ...] = ()
     reads_memory: bool = False  # an endless loop does
     operation: str = ""  # an instruction, a library's call or an asserted expression
     operands: tuple[float, ...] = ()
@@ -118,7 +141,7 @@ class Hazard:
     accesses: tuple[Access, ...] = ()  # in the order in which they ran
     launches: frozenset[int] = frozenset()
     space: str | None = None
-    reach: str | None = None  # of a race: warp, block or grid
+    reach: str | None = None  # of a race: warp, block, cluster or grid
     swap: str | None = None  # the schedule that runs its two accesses the other way round
     host_stack: Stack = ()  # of the host's part in it
     harmless: bool = False  # worth knowing when a test fails, but no fault by itself

@@ -72,6 +72,7 @@ class Launch:
     thread: int = 0  # of the host
     carries_nan: bool = False  # of a download
     makes_nan: bool = False  # of an operator
+    graph: int = 0  # numbers the launch of the graph that it is a part of
 
     @property
     def definition(self) -> Definition | None:

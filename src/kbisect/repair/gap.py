@@ -21,13 +21,18 @@ class Gap:
     above: Place
     below: Place
     starts_with_write: bool
+    is_between_blocks: bool = False  # of a cluster
 
     @staticmethod
-    def between(upper: Place, lower: Place) -> Gap | None:
+    def between(upper: Place, lower: Place, is_between_blocks: bool = False) -> Gap | None:
         block = next((each for each in ancestors(upper.statement) if lower in upper.at(each)), None)
         statements = map(upper.at, statements_in(block) if block else ())
         holders = [each for each in statements if upper in each or lower in each]
-        return Gap(holders[0], holders[1], upper.action != "read") if len(holders) == 2 else None
+        return (
+            Gap(holders[0], holders[1], upper.action != "read", is_between_blocks)
+            if len(holders) == 2
+            else None
+        )
 
     @property
     def upper(self) -> Node:
@@ -43,10 +48,11 @@ class Gap:
 
     @property
     def has_barrier(self) -> bool:
-        """One for the whole block."""
+        """One for the whole block, or for all of its cluster."""
         block = self.above.block
         between = block[block.index(self.above) + 1 : block.index(self.below)]
-        return any(each.waits_for in ("block", "grid") for each in between)
+        scopes = ("block", "cluster", "grid")[self.is_between_blocks :]
+        return any(each.waits_for in scopes for each in between)
 
     def fillings(self, lines: Lines) -> Iterator[list[Edit]]:
         """The ways to put the lines here: first outside the `if`s around it that not all threads take."""

@@ -28,13 +28,18 @@ from kbisect.repair.structure import (
 from kbisect.repair.variation import is_kernel, thread_condition
 
 _BARRIER = re.compile(r"__syncthreads\w*|__syncwarp|sync|CTA_SYNC|__barrier_sync\w*")
-_PLAIN_BARRIERS = {"warp": "__syncwarp();", "block": "__syncthreads();"}
+_PLAIN_BARRIERS = {
+    "warp": "__syncwarp();",
+    "block": "__syncthreads();",
+    "cluster": 'asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");',
+}
 _GROUPS = {
     "warp": r"thread_block_tile\s*<[^>]*>\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*tiled_partition",
     "block": (
         r"thread_block\b\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*this_thread_block\s*\(\)\s*;|"
         r"thread_group\s*&?\s*(\w+)"
     ),
+    "cluster": r"cluster_group\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*this_cluster\s*\(\)\s*;",
     "grid": r"grid_group\s*&?\s*(\w+)|(\w+)\s*=\s*[\w:]*this_grid\s*\(\)\s*;",
 }
 
@@ -81,7 +86,7 @@ class Place:
 
     @property
     def waits_for(self) -> str | None:
-        """Of a barrier: "warp", "block" or "grid", if that shows."""
+        """Of a barrier: "warp", "block", "cluster" or "grid", if that shows."""
         if not self.is_barrier:
             return None
         call = self.barrier_calls[0]
@@ -91,7 +96,7 @@ class Place:
         for scope, pattern in _GROUPS.items():
             if any(names.intersection(each) for each in re.findall(pattern, code)):
                 return scope
-        return "block" if "this_thread_block" in names else None
+        return "block" if "this_thread_block" in names else "cluster" if "this_cluster" in names else None
 
     @property
     def is_loop(self) -> bool:
@@ -226,10 +231,12 @@ class Place:
         return shared_names(self.function) if self.function else frozenset()
 
     def barrier(self, scope: str) -> str | None:
-        """The statement that makes a warp, a block or a grid wait here, in the function's own idiom."""
+        """The statement that makes a warp, block, cluster or grid wait here, in the function's idiom."""
         function = syntax.enclosing(self.statement, "function_definition")
         above = (function.text or b"")[: self.statement.start_byte - function.start_byte] if function else b""
         if not (group := re.search(_GROUPS[scope], above.decode(errors="replace"))):
+            if scope == "cluster" and b"cooperative_groups" in self.source.data:
+                return "cooperative_groups::this_cluster().sync();"
             return _PLAIN_BARRIERS.get(scope)
         name = next(filter(None, group.groups()))
         free_call = re.search(rf"[\w:]*\bsync\({name}\);", text_of(function))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _Statement = TypeVar("_Statement", bound="Statement")
 
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
-_REACHES = (None, "warp", "block", "grid")
+_REACHES = (None, "warp", "block", "cluster", "grid")
 
 
 class Problem:
@@ -112,7 +112,9 @@ class Problem:
     @property
     def gaps(self) -> list[Gap]:
         in_order = (sorted(pair, key=lambda place: place.statement.start_byte) for pair in self.pairs)
-        return [gap for upper, lower in in_order if (gap := Gap.between(upper, lower))]
+        return [
+            gap for upper, lower in in_order if (gap := Gap.between(upper, lower, self.reach == "cluster"))
+        ]
 
     @property
     def loops(self) -> list[Place]:

@@ -76,7 +76,7 @@ def _adds_divergent(before: Sequence[Place], after: Sequence[Place]) -> bool:
 
 def _conditions(barriers: Sequence[Place]) -> Iterator[tuple[str, str]]:
     for each in barriers:
-        if each.waits_for in ("block", "grid") and (node := thread_condition(each.statement)):
+        if each.waits_for in ("block", "cluster", "grid") and (node := thread_condition(each.statement)):
             yield node.type, each.at(node).condition.compact
 
 
@@ -116,11 +116,11 @@ def _is_called(name: Node) -> bool:
 
 
 def _needless(barriers: Sequence[Place], span: range) -> Iterator[Place]:
-    """Warp barriers beside a block's, and the second of two that are equal, where the edits made them so."""
+    """A barrier beside a wider one, and the second of two that are equal, where the edits made them so."""
     for each in barriers:
         for other in filter(None, (each.previous, _reached_next(each))):
             is_new = any(one.statement.start_byte in span for one in (each, other))
-            is_weaker = (each.waits_for, other.waits_for) == ("warp", "block")
+            is_weaker = (each.waits_for, other.waits_for) in (("warp", "block"), ("block", "cluster"))
             is_repeated = other == each.previous and str(each) == str(other) and each.waits_for
             if is_new and (is_weaker or is_repeated) and "=" not in str(each):
                 yield each

@@ -48,10 +48,32 @@ def summary_of(hazard: Hazard) -> str:
         case Kind.RACE if not facts.region:
             sides = " and ".join(f"a {each.action} at {_at(each)}" for each in accesses)
             return f"{sides} race on {hazard.space} memory, within a {hazard.reach}"
+        case Kind.RACE if first.started or last.started:
+            missing = "no wait for the former between them" if first.started else "nothing to order them"
+            return f"{_did(first)} and {_did(last)} {_byte(hazard)}, with {missing}"
+        case Kind.UNFENCED:
+            return f"{_did(first)} and {_did(last)} {_byte(hazard)}, with no fence.proxy.async between them"
+        case Kind.EARLY_RESULT:
+            product = f"the matrix product that it started at {_at(first)}"
+            return f"{_who(last)} at {_at(last)} uses the result of {product}, before its wgmma.wait_group"
+        case Kind.BLOCK_UNSTARTED | Kind.BLOCK_GONE:
+            state = "have ended" if hazard.kind == Kind.BLOCK_GONE else "not have started"
+            other = _coordinates(facts.other_block, first.launch.grid)
+            return f"{_did(first)} {_byte(hazard)} in block {other}, which may {state}"
+        case Kind.OUTSIDE_SURFACE:
+            x, y, z = (each - (each >> 31 << 32) for each in facts.at)
+            size = "{} bytes by {} by {}".format(*facts.sides_in_bytes)
+            return f"{_did(first)} byte {x} of row {y} of layer {z}, outside a surface of {size}"
+        case Kind.OTHER_DEVICE:
+            return (
+                f"{_did(first)} {_byte(hazard)}, which are on another device, and peer access is not enabled"
+            )
         case Kind.RACE:
             return f"{_did(first)} and {_did(last)} {_byte(hazard)}, with nothing to order them"
         case Kind.SAME_VALUE:
             return f"{_did(first)} and {_did(last)} {_byte(hazard)}, both with the same value"
+        case Kind.STREAM_ORDER if first.launch.graph and first.launch.graph == last.launch.graph:
+            return f"{_work(first)} and {_work(last)} {_byte(hazard)}, and no edge of their graph orders them"
         case Kind.STREAM_ORDER:
             return f"{_work(first)} and {_work(last)} {_byte(hazard)}, and neither stream waits for the other"
         case Kind.HOST_ORDER:
@@ -107,6 +129,13 @@ def _deed(hazard: Hazard, at: str) -> str:
         Kind.DEADLOCK: (
             f"waits for ever at the barrier at {at}: {facts.arrived} of {facts.expected} threads arrive"
         ),
+        Kind.UNFINISHED_PHASE: (
+            f"waits for ever at {at} for an mbarrier's phase: "
+            f"{facts.arrived} of {facts.expected} arrivals come"
+            + f", and {facts.bytes_due} of the bytes that it expects do not" * bool(facts.bytes_due)
+            + f", and {facts.bytes_over} more bytes than it expects" * bool(facts.bytes_over)
+        ),
+        Kind.BAD_TENSOR_MAP: f"starts a tensor copy at {at} with what is no tensor map of that rank",
         Kind.ASSERT: f"fails assert({facts.operation}) at {at}",
         Kind.TRAP: f"traps at {at}",
         Kind.NAN: f"makes a NaN {birth}",
@@ -148,6 +177,8 @@ def _at(access: Access) -> str:
 
 
 def _did(access: Access) -> str:
+    if access.started:
+        return f"the {access.started} that {_who(access)} starts at {_at(access)} {_VERBS[access.action]}"
     return f"{_who(access)} at {_at(access)} {_VERBS[access.action]}"
 
 
@@ -158,7 +189,8 @@ def _waits(access: Access) -> str:
 def _work(access: Access) -> str:
     launch = access.launch
     verb = {"allocation": "allocates", "free": "frees"}.get(launch.kind) or _VERBS[access.action]
-    return f"{launch.name} (stream {launch.stream}, from {place_of(access.place)}) {verb}"
+    where = "in a graph" if launch.graph else f"stream {launch.stream}"
+    return f"{launch.name} ({where}, from {place_of(access.place)}) {verb}"
 
 
 def _memory(hazard: Hazard) -> str:

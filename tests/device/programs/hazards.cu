@@ -113,7 +113,7 @@ int main(int, char** arguments) {
                       RUN(logic_assert) RUN(stream_unordered) RUN(stream_host) RUN(note_nan) RUN(unsupported);
   if (!strcmp(name, "stream_unordered")) stream_unordered<<<2, 64, 0, stream>>>(data, flags);
   if (!strcmp(name, "stream_host")) printf("%d\n", flags[5]);
-  if (!strcmp(name, "unsupported_call")) cudaGraphCreate(nullptr, 0);
+  if (!strcmp(name, "unsupported_call")) cudaIpcCloseMemHandle(data);
   cudaDeviceSynchronize();
   cudaMemcpy(result, data, sizeof result, cudaMemcpyDeviceToHost);
   for (int i = 0; i < 128; i++) printf("%d ", result[i]);

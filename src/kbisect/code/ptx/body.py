@@ -137,8 +137,12 @@ class _Reader:
         if text[0] in "{(":
             return Group(tuple(self._scalar(part, scope) for part in text[1:-1].split(",") if part))
         if text[0] == "[":
-            base, offset = _split_offset(text[1:-1])
-            return Address(self._scalar(base, scope), offset)
+            place, _, rest = text[1:-1].partition(",")
+            base, offset = _split_offset(place)
+            coordinates = rest.removeprefix("{").removesuffix("}").split(",") if rest else []
+            return Address(
+                self._scalar(base, scope), offset, tuple(self._scalar(each, scope) for each in coordinates)
+            )
         if "|" in text:
             return Group(tuple(self._scalar(part, scope) for part in text.split("|")))
         return self._scalar(text, scope)

@@ -12,7 +12,7 @@ import zstandard
 from kbisect.support.errors import CannotJudge
 
 MAGIC = struct.pack("<I", 0xBA55ED50)
-NEWEST_ARCHITECTURE = 80
+NEWEST_ARCHITECTURE = 90
 MAX_PTX_BYTES = 512 << 20  # of one image, unpacked
 
 _HEADER = struct.Struct("<IHHQ")
@@ -71,7 +71,9 @@ def ptx_texts(image: bytes) -> list[str]:
     while image.startswith(MAGIC, position):
         start, position = _extent(image, position)
         entries = _entries(image, start, position)
-        if offered := {each.target.architecture: each for each in entries if each.target.is_ptx}:
+        # Of two for one architecture, that for its card alone has the instructions that the other lacks.
+        in_order = sorted(entries, key=lambda each: each.target.suffix == "a")
+        if offered := {each.target.architecture: each for each in in_order if each.target.is_ptx}:
             chosen.append(offered[best_architecture(list(offered))])
     if sum(each.plain_size for each in chosen) > MAX_PTX_BYTES:
         raise DamagedFatbin(f"it holds more than {MAX_PTX_BYTES >> 20} MB of PTX")

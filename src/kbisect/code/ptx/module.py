@@ -23,6 +23,8 @@ _FUNCTION = re.compile(
     re.S,
 )
 _DECLARED = re.compile(r"(?<![\w.$])([A-Za-z_$%][\w$]*+)\s*+((?:\[\s*+\d{0,15}\s*+\]\s*+){0,16})$")
+# NVIDIA's code for these talks to its driver, so the CPU device has its own.
+_DEVICE_RUNTIME = ("__cudaCDP", "cudaGraphSetConditional", "cudaGraphLaunch", "cudaGraphKernelNode")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class Function:
     max_threads: int
     text: str
     module: Module = field(repr=False)
+    cluster: tuple[int, int, int] = (0, 0, 0)
+    needs_clusters: bool = False
 
 
 class Module:
@@ -51,6 +55,8 @@ class Module:
         self.variables: dict[str, Variable] = {}
         target = re.search(r"\.target\s++sm_(\d{1,9})", self.text)
         self.architecture = int(target[1]) if target else 0
+        version = re.search(r"\.version\s++(\d{1,9})\.(\d{1,9})", self.text)
+        self.version = (int(version[1]), int(version[2])) if version else (0, 0)
         self._read(self.text)
 
     def _read(self, text: str) -> None:
@@ -75,6 +81,10 @@ class Module:
         if not (found := _FUNCTION.search(head)):
             return
         kind, results, name, parameters, tuning = found.groups("")
+        if name.startswith(_DEVICE_RUNTIME):
+            return
+        cluster = re.search(r"\.reqnctapercluster\s++([\d,\s]+)", tuning)
+        x, y, z, *_ = (*map(int, re.findall(r"\d{1,9}", cluster[1])), 1, 1, 1) if cluster else (0, 0, 0)
         bounds = re.search(r"\.(?:max|req)ntid\s++([\d,\s]+)", tuning)
         max_threads = math.prod(map(int, re.findall(r"\d{1,9}", bounds[1])[:3])) if bounds else 1024
         is_visible = ".visible" in head or ".weak" in head
@@ -87,6 +97,8 @@ class Module:
             max_threads,
             body,
             self,
+            (x, y, z),
+            ".explicitcluster" in tuning,
         )
 
     @cached_property

@@ -61,6 +61,9 @@ class Program:
     def kernel_named(self, symbol: str) -> Function | None:
         return self._kernels.get(symbol) or self._kernels.get(stable_name(symbol))
 
+    def name_of_kernel_at(self, pointer: int) -> str | None:
+        return next((each.name for each in self._kernels.values() if function_pointer(each) == pointer), None)
+
     def variable_named(self, symbol: str) -> int | None:
         for spelling in (str, stable_name):
             for number, (_, variable) in enumerate(self.variables):

@@ -27,7 +27,7 @@ class Malformed(CannotJudge):
 @dataclass(frozen=True)
 class Type:
     name: str
-    kind: str  # b, s, u, f, bf, tf or pred
+    kind: str  # b, s, u, f, bf, tf, e (an 8-bit float) or pred
     lane_bits: int
     lanes: int = 1
 
@@ -41,7 +41,7 @@ class Type:
 
     @property
     def is_float(self) -> bool:
-        return self.kind in ("f", "bf", "tf")
+        return self.kind in ("f", "bf", "tf", "e")
 
     @property
     def lane(self) -> Type:
@@ -52,6 +52,8 @@ class Type:
 def parse_type(name: str) -> Type | None:
     if name == "pred":
         return Type(name, "pred", 8)
+    if name.removesuffix("x2") in ("e4m3", "e5m2"):
+        return Type(name, "e", 8, 2 if name.endswith("x2") else 1)
     found = re.fullmatch(r"(b|s|u|f|bf|tf)(4|8|16|32|64|128)(x2)?", name)
     return Type(name, found[1], int(found[2]), 2 if found[3] else 1) if found else None
 
@@ -114,6 +116,7 @@ class Name:
 class Address:
     base: Operand
     offset: int
+    coordinates: tuple[Operand, ...] = ()  # in a texture, a surface or a tensor
 
 
 @dataclass(frozen=True)
@@ -164,8 +167,8 @@ def registers_in(operand: Operand | None) -> list[Register]:
     match operand:
         case Register():
             return [operand]
-        case Address(base):
-            return registers_in(base)
+        case Address(base, _, coordinates):
+            return registers_in(Group((base, *coordinates)))
         case Group(items):
             return [register for item in items for register in registers_in(item)]
     return []

@@ -7,11 +7,26 @@ from kbisect.code.ptx.syntax import Address, Group, Instruction, Name, Register,
 
 JUMPS = ("bra", "brx")
 ENDS = (*JUMPS, "ret", "exit", "trap")
-_WITHOUT_RESULT = (*ENDS, "st", "red", "cp", "call", "nanosleep", "prefetch")
+_WITHOUT_RESULT = (*ENDS, "st", "red", "cp", "call", "nanosleep", "prefetch", "setmaxnreg")
 _BARRIERS = ("bar", "barrier")
-_IN_CONCERT = ("shfl", "vote", "match", "redux", "activemask", "ldmatrix", "mma", "wmma", "mbarrier")
+_IN_CONCERT = (
+    "shfl",
+    "vote",
+    "match",
+    "redux",
+    "activemask",
+    "ldmatrix",
+    "mma",
+    "wmma",
+    "mbarrier",
+    "elect",
+    "stmatrix",
+    "movmatrix",
+    "wgmma",
+    "tensormap",
+)
 _COMPARISONS = ("setp", "set", "testp")
-_USES_MEMORY = ("ld", "ldu", "st", "atom", "red", "cp")
+_USES_MEMORY = ("ld", "ldu", "st", "atom", "red", "cp", "tex", "tld4", "suld", "sust")
 _IMPURE = frozenset((*_WITHOUT_RESULT, *_BARRIERS, *_IN_CONCERT, *_USES_MEMORY, "membar", "fence", "brkpt"))
 
 
@@ -30,7 +45,8 @@ def results_of(instruction: Instruction) -> list[Register]:
 
 
 def inputs_of(instruction: Instruction) -> list[Register]:
-    operands = instruction.operands[bool(results_of(instruction)) :]
+    adds_to_its_result = instruction.opcode == "wgmma"
+    operands = instruction.operands[bool(results_of(instruction)) and not adds_to_its_result :]
     return [register for operand in (*operands, instruction.guard) for register in registers_in(operand)]
 
 

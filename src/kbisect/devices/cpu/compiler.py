@@ -162,6 +162,8 @@ def _link(toolkit: Toolkit, headers: list[str], out: Path) -> None:
         ]
     defined = re.findall(r" T ((?:__)?cu\w+)", tools.output_of(["nm", "--defined-only", *objects]))
     needed = {name for name in _DECLARATION.findall(declarations) if not _HOST_ONLY.match(name)}
+    # A program that finds its calls with dlsym() may ask for an old form of one, and never use it.
+    needed |= {symbol for _, _, symbol in _driver_forms(toolkit)}
     (folder / "entries.s").write_text(_entries(defined, sorted(needed - set(defined))))
     link_flags = ["-shared", "-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-Wl,-z,now", "-ldl", "-pthread"]
     tools.output_of(["g++", *objects, folder / "entries.s", "-o", out, *link_flags])
@@ -235,17 +237,23 @@ def _driver_errors(toolkit: Toolkit) -> str:
     )
 
 
-def _versioned_symbols(toolkit: Toolkit) -> str:
-    """The second form of a call is named _v2, the third _v3."""
+def _driver_forms(toolkit: Toolkit) -> list[tuple[str, int, str]]:
+    """Each with its first CUDA version and its symbol. A call's second form is named _v2, and so on."""
     text = "".join(path.read_text(errors="replace") for path in toolkit.include.glob("cuda*Typedefs.h"))
     forms = sorted(
         {(name, int(version)) for name, version in re.findall(r"\bPFN_(cu[A-Z]\w+)_v(\d{4,5})\)", text)}
     )
-    cases = [
-        f'if (version >= {version} && !strcmp(call, "{name}")) return "{name}" {suffix};\n'
+    return [
+        (name, version, name + f"_v{count}" * (count > 1))
         for name, versions in groupby(forms, key=lambda form: form[0])
         for count, (_, version) in enumerate(versions, 1)
-        for suffix in [f'"_v{count}"' * (count > 1)]
+    ]
+
+
+def _versioned_symbols(toolkit: Toolkit) -> str:
+    cases = [
+        f'if (version >= {version} && !strcmp(call, "{name}")) return "{symbol}";\n'
+        for name, version, symbol in _driver_forms(toolkit)
     ]
     return (
         "namespace { const char* versioned_symbol(const char* call, int version) {\n"

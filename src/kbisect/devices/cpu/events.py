@@ -10,13 +10,14 @@ from pathlib import Path
 
 from kbisect.code import symbols
 from kbisect.code.origins import GENERATED
+from kbisect.code.ptx.syntax import Instruction
 from kbisect.code.toolkit import Toolkit
 from kbisect.devices import messages
 from kbisect.devices.cpu.record import Record
 from kbisect.devices.cpu.server import LoadedKernel
 from kbisect.devices.cpu.translate.kernel import Site
 from kbisect.devices.host_stack import HostStacks
-from kbisect.model import Access, ApiError, CallChain, Frame, Kernel, Launch, Stack
+from kbisect.model import Access, ApiError, Asynchronous, CallChain, Frame, Kernel, Launch, Stack
 from kbisect.model.snapshot import Snapshot
 
 _MAX_ERRORS = 20
@@ -67,6 +68,7 @@ class EventLog:
             reads=reads,
             writes=writes,
             thread=work.thread,
+            graph=work.graph,
             carries_nan=work.id in record.with_nans and work.kind != "operator",
             makes_nan=work.id in record.with_nans and work.kind == "operator",
         )
@@ -94,9 +96,9 @@ class EventLog:
     def access(self, base: int, side: messages.Access) -> Access:
         kind, site = side.kind, self.site(side)
         action = "sync" if kind is None else "atomic" if kind >= 4 else "write" if kind & 1 else "read"
-        frames = site.instruction.frames if site else ()
+        frames, started = (site.instruction.frames, _started_by(site.instruction)) if site else ((), None)
         named = tuple(replace(frame, function=symbols.demangle(frame.function)) for frame in frames)
-        return Access(action, self.work_of(base, side), named, side.block, side.thread)
+        return Access(action, self.work_of(base, side), named, side.block, side.thread, started=started)
 
     def users_frame(self, frames: Stack) -> Frame | None:
         return next(
@@ -146,3 +148,11 @@ class EventLog:
                 self.place_of(self.access(base, side)),
             )
         return f"{what} ({frame.place})" if frame and frame.file else what
+
+
+def _started_by(instruction: Instruction) -> Asynchronous | None:
+    if instruction.opcode == "cp":
+        return Asynchronous.BULK_COPY if "bulk" in instruction.modifiers else Asynchronous.COPY
+    if instruction.opcode == "wgmma":
+        return Asynchronous.PRODUCT
+    return Asynchronous.STORE if "async" in instruction.modifiers else None

@@ -10,17 +10,27 @@ from kbisect.code import symbols
 from kbisect.code.origins import GENERATED
 from kbisect.devices import messages
 from kbisect.devices.cpu.events import EventLog
-from kbisect.devices.cpu.translate.kernel import Translation
+from kbisect.devices.cpu.translate.kernel import RESERVED_SHARED, Translation
 from kbisect.devices.messages import Finding
 from kbisect.model import Access, CallChain, Cause, Facts, Frame, Hazard, Kind, Launch, Region, Stack
 
 _KINDS = {
-    Cause.RACE: (Kind.RACE, Kind.SAME_VALUE),
+    Cause.RACE: (
+        Kind.RACE,
+        Kind.SAME_VALUE,
+        Kind.UNFENCED,
+        Kind.EARLY_RESULT,
+        Kind.BLOCK_UNSTARTED,
+        Kind.BLOCK_GONE,
+    ),
     Cause.STREAM: (Kind.STREAM_ORDER, Kind.HOST_ORDER),
     Cause.MEMORY: (
         Kind.OUT_OF_BOUNDS,
         Kind.WILD_ACCESS,
         Kind.MISALIGNED,
+        Kind.OUTSIDE_SURFACE,
+        Kind.OTHER_DEVICE,
+        Kind.BAD_TENSOR_MAP,
         Kind.STACK_OVERFLOW,
         Kind.BAD_OPERAND,
     ),
@@ -32,7 +42,7 @@ _KINDS = {
         Kind.OUTSIDE_MASK,
         Kind.ABSENT_LANE,
     ),
-    Cause.HANG: (Kind.DEADLOCK, Kind.ENDLESS_LOOP),
+    Cause.HANG: (Kind.DEADLOCK, Kind.UNFINISHED_PHASE, Kind.ENDLESS_LOOP),
     Cause.LOGIC: (Kind.ASSERT, Kind.TRAP),
     Cause.NAN: (Kind.NAN, Kind.INFINITY, Kind.STORED_NAN, Kind.STORED_INFINITY),
     Cause.LAUNCH: (Kind.REJECTED,),
@@ -46,7 +56,21 @@ _HARMLESS = (
     *_KINDS[Cause.NAN],
 )
 _WRITE, _VOLATILE_READ, _VOLATILE_WRITE, _ATOMIC_WRITE, _BLOCK_WRITE = 1, 2, 3, 5, 7  # of kb_access_kind
-_PLAIN_FACTS = ("size", "host_writes", "mask", "lanes", "lane", "arrived", "expected", "reads_memory")
+_PLAIN_FACTS = (
+    "size",
+    "host_writes",
+    "mask",
+    "lanes",
+    "lane",
+    "arrived",
+    "expected",
+    "reads_memory",
+    "bytes_due",
+    "bytes_over",
+    "other_block",
+    "at",
+    "sides_in_bytes",
+)
 
 
 def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
@@ -87,7 +111,7 @@ def _reach(finding: Finding) -> str | None:
     if finding.kind not in (Kind.RACE, Kind.ENDLESS_LOOP) or not first:
         return None
     if first.block != second.block:
-        return "grid"
+        return "cluster" if finding.place and finding.place.space == "shared" else "grid"
     return "block" if (first.thread or 0) // 32 != (second.thread or 0) // 32 else "warp"
 
 
@@ -143,6 +167,8 @@ def _is_flag(log: EventLog, finding: Finding) -> bool:
 
 def _shared_variable(translation: Translation, address: int) -> tuple[str | None, int, int | None]:
     """The name, offset and size of the nearest."""
+    if translation.reserved_shared and 0 <= address - translation.reserved_shared < RESERVED_SHARED:
+        return "cooperative groups' scratch", translation.reserved_shared, RESERVED_SHARED
     before = [(each, offset) for each, offset in translation.shared.items() if offset - 64 <= address]
     if address >= translation.dynamic_shared_start - 64 or not before:
         return None, translation.dynamic_shared_start, None
@@ -190,7 +216,7 @@ def _hazard(log: EventLog, base: int, finding: Finding, accesses: list[Access]) 
         tuple(map(placed, accesses)),
         space=finding.place.space if finding.place else None,
         reach=_reach(finding),
-        swap=_swap(finding) if kind == Kind.RACE else None,
+        swap=_swap(finding) if kind == Kind.RACE and not any(each.started for each in accesses) else None,
         host_stack=host_stack,
         harmless=kind in _HARMLESS
         or finding.are_twins

@@ -16,7 +16,7 @@ from kbisect.code import source, symbols
 from kbisect.code.device_code import DeviceCode
 from kbisect.code.names import overload_at
 from kbisect.code.origins import GENERATED, with_users_lines
-from kbisect.code.ptx.cubin import register_counts
+from kbisect.code.ptx.cubin import kernel_names, register_counts
 from kbisect.code.ptx.fatbin import ptx_texts
 from kbisect.code.ptx.module import Function, Module
 from kbisect.code.ptx.program import Program
@@ -96,6 +96,9 @@ class Server(socketserver.ThreadingUnixStreamServer):
                 function = program.kernel_named(request.name)
                 registers = self._registers[request.module].get(request.name, 0)
                 return messages.FoundKernel(self._prepare(program, function, registers) if function else None)
+            case messages.NameKernel():
+                parent = self.kernels[request.parent].translation
+                return messages.KernelName(parent.program.name_of_kernel_at(request.pointer))
             case messages.CompileScalarForm():
                 return messages.ScalarForm(os.fsencode(self._scalar_form(self.kernels[request.kernel])))
             case messages.NewHazards():
@@ -108,12 +111,17 @@ class Server(socketserver.ThreadingUnixStreamServer):
         return compute(request, payload)
 
     def _load(self, executable: str, names: list[str], image: bytes) -> messages.Module:
-        # Only a module that nvcc's code registers comes with names, and from the project's build.
+        # Only a module that nvcc's code registers comes with names.
         texts = (names and self._code(executable, names)) or [
             with_users_lines(text, self._folder) for text in ptx_texts(image)
         ]
+        if not texts and not names and (kernels := kernel_names(image)):
+            texts = self._code(executable, kernels)
         if not texts and not names:
-            raise CannotJudge("the program loads a module that is machine code, and only PTX can be run")
+            raise CannotJudge(
+                "the program loads a module that is machine code, and kbisect could not tell how it is "
+                "compiled. Only PTX can be run"
+            )
         if not texts and all("2at6native" in name for name in names):
             raise CannotJudge("PyTorch launches one of its own kernels, and those come only as machine code")
         if not texts:
@@ -152,6 +160,9 @@ class Server(socketserver.ThreadingUnixStreamServer):
             shared_variables=[messages.Extent(offset, each.size) for each, offset in made.shared.items()],
             variable_numbers=list(made.variables),
             registers=registers,
+            cluster=function.cluster,
+            needs_clusters=function.needs_clusters,
+            reserved_shared=made.reserved_shared,
             # The dice are thrown in the order of the threads.
             warp_form=None
             if arithmetic == Arithmetic.DICE

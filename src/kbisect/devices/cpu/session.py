@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from kbisect.code.architectures import chosen_architecture
 from kbisect.code.origins import compiled_texts
 from kbisect.code.toolkit import Toolkit
 from kbisect.devices.cpu import compiler
@@ -45,6 +46,7 @@ class CpuSession:
             "KBISECT_SNAPSHOT": str(conditions.snapshot[1] if conditions.snapshot else 0),
             "KBISECT_TUNED_FULLY": " ".join(conditions.tuned_fully),
             "KBISECT_DISTURB": str(conditions.disturbed_copy),
+            "KBISECT_PRESENTED": str(chosen_architecture() or 0),
             "KBISECT_DICE": str(conditions.dice_seed),
         }
         if conditions.digested_copies:

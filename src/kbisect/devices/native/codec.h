@@ -55,6 +55,8 @@ template <class T>
 void read(const Json& json, T& value) {
   if constexpr (kIsScalar<T>) {
     json.get_to(value);
+  } else if constexpr (std::is_same_v<T, std::array<uint32_t, 3>>) {
+    json.get_to(value);
   } else if constexpr (kIsList<T>) {
     for (const Json& each : json) read(each, value.emplace_back());
   } else {

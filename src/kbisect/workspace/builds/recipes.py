@@ -33,7 +33,9 @@ class Recipe:
 
     @property
     def links(self) -> bool:
-        return not self.has(rf"{_PREPROCESSES}|{COMPILES_ONLY}|-dlink|--device-link|-ptx|-cubin")
+        return not self.has(
+            rf"{_PREPROCESSES}|{COMPILES_ONLY}|-dlink|--device-link|--?ptx|--?cubin|--?fatbin"
+        )
 
     @cached_property
     def output(self) -> Path | None:

@@ -26,7 +26,9 @@ from kbisect.workspace.builds.build import run_compiler
 from kbisect.workspace.builds.overlay import Overlay, overlay_of
 from kbisect.workspace.builds.recipes import COMPILES_ONLY, INPUT_FILES, Recipe, sources_behind
 
-_DROPPED = rf"{INPUT_FILES}|{COMPILES_ONLY}|--?shared|-G|--device-debug|-v|--verbose|-dlto|--?keep"
+_DROPPED = (
+    rf"{INPUT_FILES}|{COMPILES_ONLY}|--?(shared|keep|fatbin|cubin)|-G|--device-debug|-v|--verbose|-dlto"
+)
 _Job = TypeVar("_Job")
 
 

@@ -15,7 +15,7 @@ _COMMUTATIVE = ("add", "and", "or", "xor", "min", "max")
 
 def address_of(op: LaneOp, operand: Operand, space: str) -> tuple[Input, int, bool]:
     """The base, the offset, and whether they count from the start of shared memory."""
-    if not isinstance(operand, Address):
+    if not isinstance(operand, Address) or space == "cluster":
         raise Unsupported
     is_named_shared = isinstance(operand.base, Name) and op.function.space_of(operand.base) == "shared"
     is_shared = space == "shared" or is_named_shared
@@ -107,7 +107,7 @@ def atomic(op: LaneOp) -> None:
 
 def copy_async(op: LaneOp) -> None:
     scope, action = op.scope, op.take("commit_group", "wait_group", "wait_all", "mbarrier")
-    if action == "mbarrier":
+    if action == "mbarrier" or op.take("bulk"):
         raise Unsupported
     if action in ("commit_group", "wait_all"):
         scope.emit(Step(Action.COMMIT, guard=op.guard))
@@ -132,4 +132,6 @@ def _start_copy(op: LaneOp) -> None:
             available = scope.exactly(extra, U32)
     source = scope.compute(64, "a0 + a1", source, Constant(64, source_offset))
     access = WarpAccess(site_of(op), 4, size.number // 4, _KINDS[""] + 1, offset, is_shared)
-    scope.emit(Step(Action.COPY, (), (target, source, available), op.guard, access=access))
+    scope.emit(
+        Step(Action.COPY, (), (target, source, available), op.guard, access=access, may_write_shared=True)
+    )

@@ -21,7 +21,15 @@ _PURE = {
     if handler.__module__ in (conversions.__name__, floats.__name__, integers.__name__)
 }
 # A fence orders only what a flag then passes on, and here a flag is a conflict.
-_WITHOUT_EFFECT = ("membar", "fence", "prefetch", "prefetchu", "applypriority")
+_WITHOUT_EFFECT = (
+    "membar",
+    "fence",
+    "prefetch",
+    "prefetchu",
+    "applypriority",
+    "setmaxnreg",
+    "griddepcontrol",
+)
 
 Lowerer = Callable[[LaneOp], None]
 _HEED_THEIR_GUARD: dict[str, Lowerer] = {
@@ -88,7 +96,9 @@ class _Inlining:
                 Step(Action.JUMP, guard=Guard(op.guard.predicate, not op.guard.negated), target=end)
             )
         try:
-            if kernel.sites.get(op.instruction) in kernel.translation.unsupported:
+            # Of the asynchronous instructions, only cp.async has steps.
+            is_async = op.opcode in ("st", "red") and op.take("async")
+            if is_async or kernel.sites.get(op.instruction) in kernel.translation.unsupported:
                 raise Unsupported
             (_HEED_THEIR_GUARD.get(op.opcode) or _ARE_JUMPED_OVER.get(op.opcode) or self._control)(op)
         except Unsupported as why:

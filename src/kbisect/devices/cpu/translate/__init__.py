@@ -1,5 +1,15 @@
 """From a PTX kernel to C. Each module here translates one family of instructions."""
 
-from kbisect.devices.cpu.translate import control, conversions, floats, integers, memory, warp
+from kbisect.devices.cpu.translate import (
+    asynchronous,
+    control,
+    conversions,
+    floats,
+    integers,
+    memory,
+    textures,
+    warp,
+    warpgroups,
+)
 
-FAMILIES = (control, conversions, floats, integers, memory, warp)
+FAMILIES = (asynchronous, control, conversions, floats, integers, memory, textures, warp, warpgroups)

@@ -7,11 +7,38 @@ from kbisect.devices.cpu.translate.op import U32, U64, Op, handles
 # A thread that polls gives up its turn after a few looks.
 POLL_COST = 2048
 
+_HAND_BACK = "kb_put(t, kb_target(t, {0}, KB_ACCESS({site}, 8, KB_WRITE), &made), &made, 8, 1);"
 _SYSTEM_CALLS = {
     "vprintf": "kb_printf(t, {site}, {0}, {1})",
     "__assertfail": "(kb_assert_failed(t, {site}, {0}, {1}, {2}, {3}), 0)",
     "malloc": "kb_malloc({0})",
     "free": "(kb_free({0}), 0)",
+    "cudaGraphSetConditional": "(kb_set_condition(t, {site}, {0}, {1}), 0)",
+    **{
+        f"__cudaCDP2{name}{twin}": call
+        for twin in ("", "_ptsz")
+        for name, call in {
+            "GetParameterBufferV2": "kb_prepare_child(t, {site}, {0}, {1}, {2}, {3})",
+            "LaunchDeviceV2": "kb_launch_child(t, {0}, {1})",
+            "MemcpyAsync": "kb_transfer_after_launch(t, {0}, {1}, {2}, 0, {4})",
+            "MemsetAsync": "kb_transfer_after_launch(t, {0}, {1}, {2}, 1, {3})",
+            "Malloc": "({{ u64 made = kb_malloc({1}); " + _HAND_BACK + " made ? 0 : 2; }})",
+            "Free": "(kb_free({0}), 0)",
+            "GetLastError": "kb_last_error(t, 1)",
+            "PeekAtLastError": "kb_last_error(t, 0)",
+            "GetErrorName": "kb_error_text({0}, 1)",
+            "GetErrorString": "kb_error_text({0}, 0)",
+            # A kernel's launches run one after another, so all its streams and events are alike.
+            **dict.fromkeys(
+                ("StreamCreateWithFlags", "EventCreateWithFlags"),
+                "({{ u64 made = 16; " + _HAND_BACK + " 0; }})",
+            ),
+            **dict.fromkeys(
+                ("StreamDestroy", "StreamWaitEvent", "EventRecord", "EventRecordWithFlags", "EventDestroy"),
+                "0",
+            ),
+        }.items()
+    },
 }
 
 
@@ -89,8 +116,10 @@ def call(op: Op) -> str:
         return f"if ({kernel.name_of(function)}(t{buffers})) return 1;"
     if callee.name not in _SYSTEM_CALLS:
         raise Unsupported(f"the device function {callee.name}")
+    # A dim3 goes by its address.
     values = [
-        f"*(u{8 * size}*){op.function.parameter_bytes(name)}" for name, size in zip(names, sizes, strict=True)
+        ("(u32*)" if size == 12 else f"*(u{8 * size}*)") + op.function.parameter_bytes(name)
+        for name, size in zip(names, sizes, strict=True)
     ]
     system_call = _SYSTEM_CALLS[callee.name].format(*values[len(results) :], site=op.site)
     return f"{values[0]} = {system_call};" if results else f"(void){system_call};"

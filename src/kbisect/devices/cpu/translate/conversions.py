@@ -6,6 +6,7 @@ from kbisect.devices.cpu.translate.integers import saturated, shift
 from kbisect.devices.cpu.translate.op import U32, U64, Op, c_type, handles
 
 _TO_INTEGRAL = {"rni": "__builtin_roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil", "": ""}
+_LARGEST = {"f16": "0x1.ffcp15", "bf16": "0x1.fep127", "tf32": "0x1.ffcp127"}
 
 
 def widens_bfloat(instruction: Instruction) -> bool:
@@ -60,6 +61,8 @@ def convert(op: Op) -> str:
     if len(op.types) != 2:
         raise Unsupported
     target, source = op.types
+    if "e" in (target.kind, source.kind):
+        return _convert_pair(op, target, source)
     if target.is_float:
         return _to_float(op, target, source)
     if not source.is_float:
@@ -76,15 +79,33 @@ def convert(op: Op) -> str:
     )
 
 
+def _convert_pair(op: Op, target: Type, source: Type) -> str:
+    """To or from 8-bit floats. Of two operands, the first goes to the upper half."""
+    op.need("rn")
+    if target.lanes != 2 or (target.kind == "e") != bool(op.take("satfinite")):
+        raise Unsupported
+    inputs, final = op.inputs(), clamped(op)
+    lanes = [f"{inputs[0]} >> {source.lane_bits}", inputs[0]] if source.lanes == 2 else inputs
+    bits = f"kb_to_{target.lane.name}({final})" if target.kind == "e" else encode(final, target)
+    pack = f"packed = packed << {target.lane_bits} | {bits};"
+    steps = (f"{{ double result = kb_{source.lane.name}({each}); {pack} }}" for each in lanes)
+    return f"u32 packed = 0; {' '.join(steps)} {op.write('packed', target)}"
+
+
 def _to_float(op: Op, target: Type, source: Type) -> str:
     ftz, rounding, final = bool(op.take("ftz")), op.take(*ROUNDINGS, "rna"), clamped(op)
     integral = _TO_INTEGRAL[op.take(*_TO_INTEGRAL)]
+    if op.take("satfinite"):
+        final = f"kb_within({final}, {_LARGEST[target.lane.name]})"
     code = (_listed(op) if source.is_float and source.bits == 16 else "") + f"u{target.bits} packed = 0;"
     for bits in op.inputs():
         value = f"{integral}({decode(bits, source, ftz and source.bits == 32)})" if source.is_float else bits
         operand_type = "double" if source.is_float else c_type(source)
         if target.name == "tf32":
-            step, result = f"double a = {value};", f"kb_narrow(a, 8, 10, KB_{rounding.upper()}) << 13"
+            step, result = (
+                f"double a = {value}, result = a;",
+                f"kb_narrow({final}, 8, 10, KB_{rounding.upper()}) << 13",
+            )
         elif target.lane_bits == 16:
             step, result = (
                 rounded("", {"a": value}, operand_type, "double", "a"),
@@ -105,8 +126,10 @@ def _to_float(op: Op, target: Type, source: Type) -> str:
 def convert_address(op: Op) -> str:
     sign = "-" if op.take("to") else "+"
     # Only shared addresses are not generic ones already.
-    if op.need("global", "const", "local", "param", "shared", "shared::cta").startswith("shared"):
-        return op.write(f"{op.read(1) if sign == '-' else op.read(1, U32)} {sign} t->block->shared")
+    if op.need("global", "const", "local", "param", "shared", "shared::cta", "shared::cluster").startswith(
+        "shared"
+    ):
+        return op.write(f"{op.read(1) if sign == '-' else f'(s32){op.read(1, U32)}'} {sign} t->block->shared")
     return op.write(op.read(1))
 
 
@@ -117,5 +140,12 @@ def test_space(op: Op) -> str:
         f"({address} - t->block->shared < KB_SHARED_WINDOW)",
         f"({address} - t->local_base < KB_LOCAL_WINDOW)",
     )
-    tests = {"shared": shared, "shared::cta": shared, "local": local, "global": f"!{shared} && !{local}"}
+    in_cluster = f"({address} - KB_ARENA < KB_SHARED_SPACE)"
+    tests = {
+        "shared": shared,
+        "shared::cta": shared,
+        "shared::cluster": in_cluster,
+        "local": local,
+        "global": f"!{in_cluster} && !{local}",
+    }
     return op.write(tests[op.need(*tests)], U32)

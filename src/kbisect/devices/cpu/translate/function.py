@@ -14,12 +14,14 @@ from kbisect.devices.cpu.translate.op import Op
 from kbisect.devices.cpu.translate.resumable import ResumePoints, can_resume
 from kbisect.devices.cpu.translate.tables import Span, Tables
 from kbisect.devices.cpu.translate.tracing import Tracer, may_use_junk
+from kbisect.devices.cpu.translate.warpgroups import ProductTags
 
 if TYPE_CHECKING:
     from kbisect.devices.cpu.translate.kernel import KernelWriter
 
 _LONG = 150_000  # characters of C
 _LANE = "(t->index % 32)"
+_IN_CLUSTER = "(t->block->ctaid[{0}] % t->grid->cluster[{0}])"
 SPECIAL_REGISTERS = {
     **{
         f"%{name}.{axis}": f"{owner}{name}[{index}]"
@@ -32,6 +34,21 @@ SPECIAL_REGISTERS = {
         for index, axis in enumerate("xyz")
     },
     **dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), "kb_clock()"),
+    **{
+        f"%{name}.{axis}": formula.format(index)
+        for name, formula in (
+            ("clusterid", "(t->block->ctaid[{0}] / t->grid->cluster[{0}])"),
+            ("nclusterid", "(t->grid->nctaid[{0}] / t->grid->cluster[{0}])"),
+            ("cluster_ctaid", _IN_CLUSTER),
+            ("cluster_nctaid", "t->grid->cluster[{0}]"),
+        )
+        for index, axis in enumerate("xyz")
+    },
+    "%cluster_ctarank": "({} + t->grid->cluster[0] * ({} + t->grid->cluster[1] * {}))".format(
+        *map(_IN_CLUSTER.format, range(3))
+    ),
+    "%cluster_nctarank": "(t->grid->cluster[0] * t->grid->cluster[1] * t->grid->cluster[2])",
+    "%is_explicit_cluster": "t->grid->has_clusters",
     "%laneid": _LANE,
     "%warpid": "(t->index / 32)",
     "%nwarpid": "64",
@@ -59,6 +76,7 @@ class FunctionWriter:
         self.body = parse_body(source)
         self.flow = Flow(self.body)
         self.frame_size = 0
+        self._tags = ProductTags(self.body.instructions, self.flow)
         self.resume_points = ResumePoints(self.flow) if source.is_kernel and can_resume(self.body) else None
         self._frame: dict[str, int] = {}
         self._signature = {variable.name: variable for variable in (*source.results, *source.parameters)}
@@ -85,17 +103,17 @@ class FunctionWriter:
         return (Op(self, index, each) for index, each in enumerate(self.body.instructions))
 
     def _statement(self, op: Op) -> str:
-        if may_use_junk(op.instruction):
+        if may_use_junk(op.instruction) or self._tags.used_by(op.instruction):
             self.site_of(op.index)
         try:
             return op.translate()
         except Unsupported as error:
             self.kernel.unsupported[op.site] = str(error) or f"the instruction {op.instruction.mnemonic}"
             self._refused.add(op.index)
-            return f"kb_unsupported(t, {op.site});"
+            return f'kb_unsupported(t, {op.site}, "");'
 
     def write(self, traced: bool) -> str:
-        tracer = Tracer(self.source, self.body, self.flow) if traced else None
+        tracer = Tracer(self.source, self.body, self.flow, self._tags) if traced else None
         statements = [
             tracer.around(op, code) if tracer and op.index not in self._refused else op.guarded(code)
             for op, code in zip(self._ops(), self._statements, strict=True)
@@ -192,6 +210,8 @@ class FunctionWriter:
         """A special register's value, or the address of a variable or function in its own space."""
         if name.name in SPECIAL_REGISTERS:
             return SPECIAL_REGISTERS[name.name]
+        if name.name == "%reserved_smem_offset_1":
+            return self.kernel.reserved_shared_address()
         if function := self.kernel.program.function(self.source.module, name.name):
             return f"{function_pointer(function):#x}ull"
         return f"({self._address(name.name, self.variable(name))} + {name.offset}ll)"

@@ -28,6 +28,15 @@ def saturated(value: str, type_: Type) -> str:
     return f"kb_clamp({value}, {f'-((s128)1 << {bits})' if type_.kind == 's' else 0}, kb_ones({bits}))"
 
 
+def _each_lane(op: Op, formula: str) -> str:
+    lane, inputs = op.type.lane, op.inputs()
+    results = []
+    for at in range(0, op.type.bits, lane.bits):
+        parts = (f"({c_type(lane)})({each} >> {at})" for each in inputs)
+        results.append(f"(u32)(u{lane.bits})({formula.format(*parts)}) << {at}")
+    return op.write(" | ".join(results))
+
+
 def _with_carry(op: Op, a: str, sign: str, b: str, carry_in: bool) -> str:
     """After a subtraction the flag means "no borrow". nvcc's 128-bit division relies on that."""
     unsigned, subtracts = f"u{op.type.bits}", sign == "-"
@@ -41,6 +50,8 @@ def _with_carry(op: Op, a: str, sign: str, b: str, carry_in: bool) -> str:
 
 @handles("add", "sub", "addc", "subc", floats=False)
 def add(op: Op) -> str:
+    if op.type.lanes > 1 and op.opcode == "add":
+        return _each_lane(op, "{0} + {1}")
     type_, (a, b), sign = scalar(op), op.inputs(), "+" if op.opcode.startswith("add") else "-"
     if op.opcode.endswith("c") or "cc" in op.instruction.modifiers:
         return _with_carry(op, a, sign, b, op.opcode.endswith("c"))
@@ -97,6 +108,9 @@ _FORMULAS = {
 
 @handles(*_FORMULAS, floats=False)
 def formula(op: Op) -> str:
+    if op.opcode in ("min", "max") and ((relu := op.take("relu")) or op.type.lanes > 1):
+        extreme = _FORMULAS[op.opcode]
+        return _each_lane(op, f"({extreme}) < 0 ? 0 : {extreme}" if relu else extreme)
     return op.write(
         _FORMULAS[op.opcode].format(*op.inputs(), bits=scalar(op).bits, signed=op.type.kind == "s")
     )

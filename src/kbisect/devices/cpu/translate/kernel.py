@@ -17,6 +17,7 @@ from kbisect.support.cache import digest
 from kbisect.support.errors import CannotJudge
 
 _MAX_SITES = 1 << 16
+RESERVED_SHARED = 1024  # kReservedShared
 _SHARED_GAP = 128  # between shared variables, so that a small overrun lands in none
 
 
@@ -29,11 +30,13 @@ class Site:
 
 @dataclass(frozen=True, eq=False)
 class Translation:
+    program: Program
     function: Function
     sites: list[Site]
     unsupported: dict[int, str]
     parameters: list[tuple[int, int]]  # offset and size
     shared: dict[Variable, int]
+    reserved_shared: int  # its offset, or 0
     dynamic_shared_start: int
     variables: list[int]
     local_size: int
@@ -61,7 +64,7 @@ class Translation:
         return "\n".join(
             [
                 f"#define KB_TRACED {traced:d}",
-                '#include "matrix.h"',
+                '#include "scalar.h"',
                 f"#define DYNAMIC_SHARED {self.dynamic_shared_start}",
                 *(writer.signature() + ";" for writer in writers),
                 *(writer.write(traced) for writer in writers),
@@ -84,6 +87,7 @@ class KernelWriter:
         self._site_numbers: dict[Instruction, int] = {}
         self._shared: dict[Variable, int] = {}
         self._shared_end = _SHARED_GAP
+        self._reserved_shared = self._dynamic_alignment = 0
         self._variables: list[int] = []
         end = 0
         for parameter in kernel.parameters:
@@ -96,13 +100,17 @@ class KernelWriter:
             writers.append(FunctionWriter(self, function))
             writers[-1].translate()
         parameters = [(self.parameter_offsets[each.name], each.size) for each in self._kernel.parameters]
+        # A tensor copy's swizzle starts anew every 1,024 bytes, and programs count on being aligned to that.
+        alignment = 1024 if self._kernel.module.architecture >= 90 else 128
         return Translation(
+            self.program,
             self._kernel,
             self._sites,
             self.unsupported,
             parameters,
             self._shared,
-            aligned(self._shared_end, 128),
+            self._reserved_shared,
+            aligned(self._shared_end, max(alignment, self._dynamic_alignment)),
             self._variables,
             writers[0].frame_size,
             sum({host_reach(each) for writer in writers for each in writer.body.instructions}),
@@ -127,11 +135,18 @@ class KernelWriter:
 
     def shared_address(self, variable: Variable) -> str:
         if variable.linkage == "extern" and not variable.size:
+            self._dynamic_alignment = max(self._dynamic_alignment, variable.alignment)
             return "DYNAMIC_SHARED"
         if variable not in self._shared:
             self._shared[variable] = aligned(self._shared_end, max(variable.alignment, 16))
             self._shared_end = self._shared[variable] + variable.size + _SHARED_GAP
         return str(self._shared[variable])
+
+    def reserved_shared_address(self) -> str:
+        if not self._reserved_shared:
+            self._reserved_shared = aligned(self._shared_end, 128)
+            self._shared_end = self._reserved_shared + RESERVED_SHARED + _SHARED_GAP
+        return str(self._reserved_shared)
 
     def global_address(self, module: Module, variable: Variable) -> str:
         if (number := self.program.number_of(module, variable)) not in self._variables:

@@ -1,22 +1,37 @@
-"""Loads, stores, atomics, fences and asynchronous copies."""
+"""Loads, stores, atomics and fences."""
 
-from kbisect.code.ptx.syntax import Address, Instruction, Literal, Name, Operand, Register, Unsupported
+from kbisect.code.ptx.syntax import Address, Instruction, Name, Operand, Unsupported
 from kbisect.devices.cpu.translate.floats import decode, encode
-from kbisect.devices.cpu.translate.op import PRED, U32, U64, Op, c_type, handles, items_of
+from kbisect.devices.cpu.translate.op import U32, U64, Op, c_type, handles, items_of
 
-_SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
-_SCOPES = {"cta": "KB_BLOCK", "gpu": "KB_DEVICE", "sys": "KB_SYSTEM"}
+_SPACES = (
+    "global",
+    "shared",
+    "shared::cta",
+    "shared::cluster",
+    "local",
+    "const",
+    "param",
+    "param::entry",
+    "param::func",
+)
+# The checker has no scope between the block's and the device's.
+SCOPES = {"cta": "KB_BLOCK", "cluster": "KB_DEVICE", "gpu": "KB_DEVICE", "sys": "KB_SYSTEM"}
 _VOLATILE_STORES, _SYSTEM_SCOPE = 1, 2  # kb_host_reach_flags
 
 
 def take_space(op: Op) -> str:
-    return op.take(*_SPACES).partition("::")[0]
+    """Shared memory that may be another block's is "cluster"."""
+    return op.take(*_SPACES).replace("shared::cluster", "cluster").partition("::")[0]
 
 
 def generic_address(op: Op, operand: Operand, space: str) -> str:
     if not isinstance(operand, Address):
         raise Unsupported
     address = f"{op.read(operand.base, U64)} + {operand.offset}ll"
+    # An address in a cluster counts from this block's shared memory, and may lie below that.
+    if space == "cluster":
+        return f"t->block->shared + (s32)({address})"
     named_shared = isinstance(operand.base, Name) and op.function.space_of(operand.base) == "shared"
     return f"t->block->shared + (u32)({address})" if space == "shared" or named_shared else address
 
@@ -28,7 +43,7 @@ def vector_length(op: Op) -> int:
 
 def class_of(op: Op) -> tuple[str, str]:
     """How the race checker sees a load or store, and the fence that precedes it."""
-    order, scope = op.take("weak", "volatile", "relaxed", "acquire", "release"), op.take(*_SCOPES)
+    order, scope = op.take("weak", "volatile", "relaxed", "acquire", "release"), op.take(*SCOPES)
     bypasses = op.take("ca", "cs", "lu", "wb", "cg", "cv", "wt") in ("cg", "wt")
     op.take("nc")
     if scope:
@@ -40,7 +55,7 @@ def class_of(op: Op) -> tuple[str, str]:
 
 
 def _fence(scope: str) -> str:
-    return f"kb_fence(t, {_SCOPES[scope]}); "
+    return f"kb_fence(t, {SCOPES[scope]}); "
 
 
 def host_reach(instruction: Instruction) -> int:
@@ -48,7 +63,7 @@ def host_reach(instruction: Instruction) -> int:
     if "sys" in instruction.modifiers:
         return _SYSTEM_SCOPE
     is_volatile_store = instruction.opcode == "st" and "volatile" in instruction.modifiers
-    stays_on_chip = {"shared", "shared::cta", "local"} & set(instruction.modifiers)
+    stays_on_chip = {"shared", "shared::cta", "shared::cluster", "local"} & set(instruction.modifiers)
     return _VOLATILE_STORES if is_volatile_store and not stays_on_chip else 0
 
 
@@ -70,7 +85,6 @@ def load(op: Op) -> str:
     )
 
 
-@handles("st")
 def store(op: Op) -> str:
     space, count, (kind, fence) = take_space(op), vector_length(op), class_of(op)
     code = (
@@ -108,11 +122,10 @@ def updated(op: Op, action: str, space: str) -> tuple[str, str]:
     """What an atomic makes of `old` and `b`, and the statement that watches `new` for a NaN."""
     if not (type_ := op.type).is_float:
         return UPDATES[action], ""
-    if action != "add":
-        raise Unsupported
-    ftz = type_.name == "f32" and space != "shared"
+    formula = {"add": "{} + {}", "min": "kb_min({}, {})", "max": "kb_max({}, {})"}[action]
+    ftz = type_.name == "f32" and space not in ("shared", "cluster")
     sums = [
-        encode(f"{decode('old', type_, ftz, lane)} + {decode('b', type_, ftz, lane)}", type_, ftz)
+        encode(formula.format(decode("old", type_, ftz, lane), decode("b", type_, ftz, lane)), type_, ftz)
         for lane in range(type_.lanes)
     ]
     new, old, b = (decode(name, type_) for name in ("new", "old", "b"))
@@ -122,96 +135,64 @@ def updated(op: Op, action: str, space: str) -> tuple[str, str]:
     )
 
 
-@handles("atom", "red")
+@handles("atom")
 def atomic(op: Op) -> str:
-    space, scope, action = take_space(op), op.take(*_SCOPES) or "gpu", op.need(*UPDATES)
+    space, scope, action = take_space(op), op.take(*SCOPES) or "gpu", op.need(*UPDATES)
     releases = op.take("relaxed", "acquire", "release", "acq_rel") in ("release", "acq_rel")
-    op.take_prefixed("L2::", "noftz")
-    address, *values = op.operands[op.opcode == "atom" :]
+    op.take("noftz")
+    count, (address, *values) = vector_length(op), op.operands[op.opcode == "atom" :]
     type_, (new, watch) = op.type, updated(op, action, space)
     is_used = op.function.flow.uses.is_used(op.instruction)
     kind = ("KB_BLOCK_WRITE" if scope == "cta" else "KB_ATOMIC_WRITE") + " | KB_OBSERVES" * is_used
-    target = f"t, {generic_address(op, address, space)}, KB_ACCESS({op.site}, {type_.size}, {kind})"
-    operands = ", ".join(f"{name} = {op.read(value)}" for name, value in zip("bc", values, strict=False))
+    target = f"t, start + i * {type_.size}, KB_ACCESS({op.site}, {type_.size}, {kind})"
     # An exchange whose result goes nowhere is a store: what was there before does not matter.
     place = f"kb_target({target}, &b)" if action == "exch" and not is_used else f"kb_atomic({target})"
     update = f"memcpy(&old, place, sizeof old); new = {new};"
-    if scope == "sys":  # the host may be updating it too
+    if scope == "sys" and type_.bits <= 64:  # the host may be updating it too
         swap = f"__sync_bool_compare_and_swap(({c_type(type_)}*)place, old, new)"
         update = f"do {{ {update} }} while (!{swap}); t->changed |= old != new;"
     else:
         update += " kb_put(t, place, &new, sizeof new, 1);"
+    swapped_in = f", c = {op.read(values[1])}" if action == "cas" else ""
     return (
-        f"{_fence(scope) * releases}{c_type(type_)} old, new, {operands}; void* place = {place}; "
-        f"{update} {watch} {op.write('old') if op.opcode == 'atom' else ''}"
+        f"{_fence(scope) * releases}u64 start = {generic_address(op, address, space)}; "
+        f"{c_type(type_)} v[{count}] = {{{', '.join(map(op.read, items_of(values[0])))}}}{swapped_in}; "
+        f"for (u32 i = 0; i < sizeof v / sizeof *v; i++) {{ {c_type(type_)} old, new, b = v[i]; "
+        f"void* place = {place}; {update} {watch} v[i] = old; }} "
+        + (op.write_each([f"v[{i}]" for i in range(count)]) if op.opcode == "atom" else "")
     )
 
 
 @handles("membar", "fence")
 def fence(op: Op) -> str:
-    op.take("sc", "acq_rel", "acquire", "release")
-    return _fence(op.need("gl", *_SCOPES).replace("gl", "gpu"))
+    op.take_prefixed("sc", "acq_rel", "acquire", "release", "mbarrier_init", "sync_restrict::", "tensormap::")
+    if op.take("proxy") and op.take("async", "async::generic"):
+        take_space(op)
+        return "kb_proxy_fence(t); " + (_fence(scope) if (scope := op.take(*SCOPES)) else "")
+    return "" if op.take("alias") else _fence(op.need("gl", *SCOPES).replace("gl", "gpu"))
 
 
 @handles("prefetch", "prefetchu", "applypriority")
 def hint(op: Op) -> str:
-    op.take_prefixed("L1", "L2", *_SPACES)
+    op.take_prefixed("L1", "L2", "tensormap", *_SPACES)
     return ""
 
 
-@handles("cp")
-def copy_async(op: Op) -> str:
-    op.need("async")
-    match op.take("commit_group", "wait_group", "wait_all", "mbarrier"):
-        case "commit_group":
-            return "kb_copy_commit(t);"
-        case "wait_group":
-            return f"kb_copy_wait(t, {op.read(0, U32)});"
-        case "wait_all":
-            return "kb_copy_commit(t); kb_copy_wait(t, 0);"
-        case "mbarrier":
-            op.need("arrive")
-            address = generic_address(op, op.operands[0], take_space(op))
-            return (
-                f"kb_copy_commit(t); kb_copy_wait(t, 0); kb_mbarrier_arrive(t, {address}, {op.site}, "
-                f"{bool(op.take('noinc')):d}, 0);"
-            )
-    op.need("ca", "cg")
-    target, source = (
-        generic_address(op, op.operands[0], take_space(op)),
-        generic_address(op, op.operands[1], take_space(op)),
-    )
-    extras = op.operands[3 : len(op.operands) - ("L2::cache_hint" in op.take_prefixed("L2::"))]
-    # The runtime's buffer for one copy holds no more.
-    if not isinstance(length := op.operands[2], Literal) or length.bits(U32) not in (4, 8, 16):
-        raise Unsupported
-    size = available = op.read(2, U32)
-    if extras:
-        ignores = isinstance(extras[0], Register) and extras[0].type == PRED
-        available = f"{op.read(extras[0], PRED)} ? 0 : {size}" if ignores else op.read(extras[0], U32)
-    return f"kb_copy_async(t, {op.site}, {target}, {source}, {size}, {available});"
+@handles("setmaxnreg", "griddepcontrol")
+def without_effect(op: Op) -> str:
+    """There are registers enough, and a launch starts only once those before it have ended."""
+    op.take_prefixed("inc", "dec", "sync", "aligned", "launch_dependents", "wait")
+    return ""
 
 
-@handles("mbarrier")
-def memory_barrier(op: Op) -> str:
-    action, space = (
-        op.need("init", "inval", "arrive", "arrive_drop", "test_wait", "pending_count"),
-        take_space(op),
-    )
-    op.take_prefixed("release", "acquire", "cta", "noComplete")
-    if action == "pending_count":
-        return op.write(f"{op.read(1)} & kb_ones(21)", U32)
-    if action == "inval":
-        return ""
-    if action == "init":
-        target = (
-            f"kb_target(t, {generic_address(op, op.operands[0], space)}, KB_ACCESS({op.site}, 8, "
-            "KB_WRITE), &v)"
-        )
-        return f"kb_mbarrier v = {{{op.read(1, U32)}, {op.read(1, U32)}, 0}}; kb_put(t, {target}, &v, 8, 1);"
-    address = generic_address(op, op.operands[1], space)
-    if action == "test_wait":
-        phase = f"{op.read(2, U32)} & 1" if op.take("parity") else f"{op.read(2, U64)} >> 63"
-        return op.write(f"kb_mbarrier_passed(t, {address}, {op.site}, {phase})", PRED)
-    count = op.read(2, U32) if len(op.operands) > 2 else "1"
-    return op.write(f"kb_mbarrier_arrive(t, {address}, {op.site}, {count}, {action == 'arrive_drop':d})")
+@handles("mapa")
+def map_to_peer(op: Op) -> str:
+    distance = f"kb_distance_to_peer(t, {op.read(2, U32)})"
+    window = "" if take_space(op) else "t->block->shared + "
+    return op.write(f"{window}{op.read(1)} % KB_SHARED_WINDOW + {distance}")
+
+
+@handles("getctarank")
+def rank_of_address(op: Op) -> str:
+    address = f"t->block->shared + (s32){op.read(1)}" if take_space(op) else op.read(1)
+    return op.write(f"kb_rank_holding(t, {address})", U32)

@@ -20,6 +20,11 @@ _NEED_A_STACK = (
     "call",
     "cp",
     "mbarrier",
+    "elect",
+    "stmatrix",
+    "movmatrix",
+    "wgmma",
+    "tensormap",
 )
 
 SWEEP = """

@@ -152,6 +152,8 @@ class Shadows:
     def _convert(self, op: Op) -> str:
         """A copy may change the type of its elements."""
         (target, source), inputs = op.types, op.operands[1:]
+        if source.lanes > 1:
+            return self._set(op, spoiled(self.of(inputs[0])))
         if target.lanes == 1 and all(each.type.bits == source.bits for each in registers_in(inputs[0])):
             return self._set(op, f"KB_CONVERTED({self.of(inputs[0])})")
         lane = (1 << target.lane_bits) - 1 if target.lanes > 1 else (1 << 64) - 1

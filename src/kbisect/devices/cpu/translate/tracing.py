@@ -25,8 +25,10 @@ from kbisect.code.ptx.uses import inputs_of, is_pure, results_of
 from kbisect.devices.cpu.translate.memory import generic_address, parameter_at, take_space
 from kbisect.devices.cpu.translate.op import Op, items_of
 from kbisect.devices.cpu.translate.shadows import CARRY, Shadows, either, sources_of, spoiled, targets_of
+from kbisect.devices.cpu.translate.warpgroups import ProductTags, is_product
 
 _GATHERINGS = {"ballot": "KB_BALLOT", "any": "KB_IF_ANY", "all": "KB_IF_ALL"}
+_LOADS = ("ld", "ldu", "atom", "ldmatrix", "wgmma", "tex", "tld4", "suld")
 _FRAGMENT_SIZE = 32  # bytes, a third of KB_OFFER_SIZE
 
 
@@ -36,8 +38,8 @@ def may_use_junk(instruction: Instruction) -> bool:
 
 
 class Tracer:
-    def __init__(self, function: Function, body: Body, flow: Flow) -> None:
-        self._function = function
+    def __init__(self, function: Function, body: Body, flow: Flow, tags: ProductTags) -> None:
+        self._function, self._tags = function, tags
         self._choices: dict[int, Choice] = {}  # those that junk can make, by their branches
         self._shadowed = self._reached_by_loads(body.instructions, flow)
         self._shadows = Shadows(self._shadowed)
@@ -62,13 +64,14 @@ class Tracer:
         match instruction.opcode, instruction.operands:
             case "ld", (_, Address(Name(name))) if self._function.is_kernel:
                 return all(name != each.name for each in self._function.parameters)
-        return instruction.opcode in ("ld", "ldu", "atom", "ldmatrix") or "load" in instruction.modifiers
+        return instruction.opcode in _LOADS or "load" in instruction.modifiers
 
     def variables(self) -> list[str]:
-        return [*(f"j{name}" for name in self._shadowed), *(f"c{index}" for index in self._choices)]
+        shadows = (f"j{name}" for name in self._shadowed)
+        return [*shadows, *(f"c{index}" for index in self._choices), *self._tags.variables()]
 
     def shadows_named(self, register: str) -> list[str]:
-        return [f"j{register}"] * (register in self._shadowed)
+        return [f"j{register}"] * (register in self._shadowed) + self._tags.named(register)
 
     def meetings(self) -> dict[int, str]:
         """Where the ways of a choice meet, junk that made it spoils all that either could have set."""
@@ -85,7 +88,7 @@ class Tracer:
     def around(self, op: Op, code: str) -> str:
         """`code` is the instruction's own statement, whose handler may have let odd operands pass."""
         try:
-            return self._around(op, code)
+            return self._around(op, self._tags.around(op, code))
         except (Unsupported, LookupError, ValueError, ZeroDivisionError):
             raise Malformed(op.instruction.mnemonic) from None
 
@@ -109,12 +112,13 @@ class Tracer:
 
     def _effect(self, op: Op) -> tuple[str, str]:
         """What goes before the statement, and what after."""
+        is_async = bool(op.take("async"))
         match op.opcode:
             case "ld" | "ldu":
                 return self._load(op)
-            case "st":
+            case "st" if not is_async:
                 return self._store(op)
-            case "atom" | "red":
+            case "atom" | "red" if not is_async and not op.take("v2", "v4", "v8"):
                 return self._update(op)
             case "call":
                 return self._call(op)
@@ -124,11 +128,17 @@ class Tracer:
                 return self._gather(op)
             case "ldmatrix" | "mma" | "wmma":
                 return self._matrix(op)
+            case "stmatrix":
+                return self._use(op, op.operands[:1]) + self._offer(op.operands[1], 4), ""
+            case "movmatrix":
+                return self._offer(op.operands[1], 4), self._given(op.operands[0])
+            case "wgmma" if is_product(op.instruction):
+                return self._product(op)
+            case "tex" | "tld4" | "suld":
+                return self._use(op, op.operands[1:]), self._given(op.operands[0], op.types[0].size)
             case "prefetch" | "nanosleep":
                 return "", ""
         after = self._shadows.assign(results_of(op.instruction), "0")
-        if op.opcode == "mbarrier" and op.take("arrive", "arrive_drop", "test_wait"):
-            after += f" kb_use(t, {op.site}, KB_GIVEN(8, 0));"
         return self._use(op, inputs_of(replace(op.instruction, guard=None))), after
 
     def _given(self, results: Operand, size: int | None = None) -> str:
@@ -233,3 +243,14 @@ class Tracer:
         if stores:
             return self._use(op, op.operands[::2]) + " ".join(offers), ""
         return " ".join(offers), self._given(op.operands[0])
+
+    def _product(self, op: Op) -> tuple[str, str]:
+        d, a = op.operands[:2]
+        held = (*items_of(d), *(a.items if isinstance(a, Group) else ()))
+        uses = self._use(op, op.operands[2 if isinstance(a, Group) else 1 :])
+        return (
+            f"{uses} u32 lent[] = {{{', '.join(map(self._shadows.of, held))}}}; kb_lent_shadows = lent;",
+            " ".join(
+                self._shadows.assign(registers_in(each), f"lent[{i}]") for i, each in enumerate(items_of(d))
+            ),
+        )

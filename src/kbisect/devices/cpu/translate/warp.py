@@ -8,7 +8,7 @@ from kbisect.devices.cpu.translate.memory import UPDATES, generic_address, take_
 from kbisect.devices.cpu.translate.op import PRED, U32, U64, Op, c_type, handles, items_of
 from kbisect.devices.cpu.translate.resumable import is_whole_block_barrier
 
-_ELEMENTS = ("f16", "bf16", "tf32", "f32", "f64", "s4", "u4", "s8", "u8", "s32")
+_ELEMENTS = ("f16", "bf16", "tf32", "f32", "f64", "s4", "u4", "s8", "u8", "s32", "e4m3", "e5m2")
 BARRIER_RESULTS = {
     "popc": "votes & 0xffff",
     "or": "(votes & 0xffff) != 0",
@@ -22,6 +22,11 @@ def barrier(op: Op) -> str:
     if op.take("warp"):
         op.need("sync")
         return f"kb_collective(t, {op.site}, KB_SYNC_WARP, {op.read(0, U32)}, 0, 0);"
+    if op.take("cluster"):
+        op.take("aligned")
+        releases = op.take("release", "acquire", "relaxed") != "relaxed"
+        is_arrival = op.need("arrive", "wait") == "arrive"
+        return f"kb_cluster_arrive(t, {releases:d});" if is_arrival else f"kb_cluster_wait(t, {op.site});"
     op.take("cta")
     action, aligned = op.need("sync", "arrive", "red"), bool(op.take("aligned")) or op.opcode == "bar"
     number, *count = (
@@ -56,6 +61,14 @@ def _mask(op: Op) -> str:
 @handles("activemask")
 def active_mask(op: Op) -> str:
     return op.write(f"kb_converge(t, {op.site})")
+
+
+@handles("elect")
+def elect(op: Op) -> str:
+    call = f"kb_collective({_exchange(op)}, {_mask(op)}, 0, 0)"
+    return f"u32 leader = __builtin_ctz({call}->lanes); " + op.write_each(
+        ["leader", "leader == t->index % 32"], U32
+    )
 
 
 @handles("shfl")
@@ -95,13 +108,23 @@ def reduce(op: Op) -> str:
     )
 
 
-@handles("ldmatrix")
-def load_matrices(op: Op) -> str:
+@handles("ldmatrix", "stmatrix", "movmatrix")
+def move_matrices(op: Op) -> str:
     for modifier in ("sync", "aligned", "m8n8"):
         op.need(modifier)
-    count, address = int(op.need("x1", "x2", "x4")[1]), generic_address(op, op.operands[1], take_space(op))
-    call = f"kb_load_matrices(t, {op.site}, {address}, {count}, {bool(op.take('trans')):d}, d);"
-    return f"u32 d[4]; {call} " + op.write_each([f"d[{i}]" for i in range(count)], U32)
+    if op.opcode == "movmatrix":
+        op.need("trans")
+        return op.write(f"kb_transpose_matrix({_exchange(op)}, {op.read(1, U32)})", U32)
+    loads, count = op.opcode == "ldmatrix", int(op.need("x1", "x2", "x4")[1])
+    address = generic_address(op, op.operands[loads], take_space(op))
+    arguments = f"t, {op.site}, {address}, {count}, {bool(op.take('trans')):d}, d"
+    if not loads:
+        return (
+            f"u32 d[4] = {{{', '.join(words_of(op, op.operands[1], U32))}}}; kb_store_matrices({arguments});"
+        )
+    return f"u32 d[4]; kb_load_matrices({arguments}); " + op.write_each(
+        [f"d[{i}]" for i in range(count)], U32
+    )
 
 
 def shape_of(op: Op) -> dict[str, int]:
@@ -136,6 +159,9 @@ def write_fragment(op: Op, type_: Type) -> str:
 def _product(op: Op, helper: str, shape: dict[str, int], types: list[Type]) -> str:
     op.take("rn")
     d_type, a_type, b_type, c_type_ = types
+    # A lane can offer eight words of each.
+    if len(words_of(op, op.operands[1], a_type)) > 8:
+        raise Unsupported
     a, b, c = (
         ", ".join(words_of(op, op.operands[n], type_))
         for n, type_ in ((1, a_type), (2, b_type), (3, c_type_))

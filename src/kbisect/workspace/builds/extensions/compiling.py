@@ -8,8 +8,8 @@ from enum import IntEnum
 from functools import partial
 from pathlib import Path
 
+from kbisect.code.architectures import default_architecture
 from kbisect.code.hunks import hunks_of
-from kbisect.code.ptx.fatbin import NEWEST_ARCHITECTURE
 from kbisect.model import Entry
 from kbisect.support import cache, tools
 from kbisect.support.errors import DoesNotCompile
@@ -95,7 +95,7 @@ class Compiler:
 
     def _for_the_device(self, recipe: Recipe, dropped: str) -> list[str]:
         """The CPU device needs PTX, and only one architecture of the many that take their time."""
-        target = architecture_for_ptx(recipe) or self.card or NEWEST_ARCHITECTURE
+        target = architecture_for_ptx(recipe) or self.card or default_architecture()
         if self.card:
             return [*recipe.without(dropped, "-o"), f"-gencode=arch=compute_{target},code=compute_{target}"]
         kept = recipe.without(f"{dropped}|-G|--device-debug", ARCHITECTURE_FLAGS)

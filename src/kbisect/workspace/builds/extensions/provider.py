@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kbisect.code import source
+from kbisect.code.architectures import default_architecture
 from kbisect.code.origins import with_line_marks
-from kbisect.code.ptx.fatbin import NEWEST_ARCHITECTURE
 from kbisect.code.toolkit import Toolkit, find_toolkit
 from kbisect.model import Rebuilds, Variant
 from kbisect.support import cache
@@ -61,7 +61,7 @@ class Extensions:
     @property
     def environment(self) -> dict[str, str]:
         """What PyTorch's build needs to be told where it sees no GPU, or where nvcc is a wrapper."""
-        capability = "{}.{}".format(*divmod(self._compiler.card or NEWEST_ARCHITECTURE, 10))
+        capability = "{}.{}".format(*divmod(self._compiler.card or default_architecture(), 10))
         ours = {"KBISECT_CAPABILITY": capability, "TORCH_CUDA_ARCH_LIST": f"{capability}+PTX"}
         if home := os.environ.get("CUDA_PATH") or _home_for(self._toolkit):
             ours["CUDA_HOME"] = str(home)

@@ -26,6 +26,10 @@ cudaError_t Call::fail(cudaError_t error) const {
 
 cudaError_t Call::done() const { return sticky_error() ? fail(cudaErrorUnknown) : cudaSuccess; }
 
+cudaError_t Call::on_device(int device) const {
+  return device < 0 || device >= device_count() ? fail(cudaErrorInvalidDevice) : cudaSuccess;
+}
+
 Stream* Call::stream(cudaStream_t handle) const {
   if (handle == cudaStreamPerThread || (!handle && per_thread_)) return &this_thread_stream();
   if (handle == cudaStreamLegacy || !handle) return &legacy_stream();
@@ -36,6 +40,10 @@ Stream* Call::stream(cudaStream_t handle) const {
 cudaStream_t open_stream(bool follows_legacy, int priority) {
   Stream& stream = create_stream(follows_legacy);
   stream.priority = priority;
+  return open_stream(stream);
+}
+
+cudaStream_t open_stream(Stream& stream) {
   open_streams().insert(&stream);
   return reinterpret_cast<cudaStream_t>(&stream);
 }

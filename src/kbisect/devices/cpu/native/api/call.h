@@ -11,6 +11,9 @@ extern "C" __thread bool kb_per_thread_default __attribute__((tls_model("initial
 
 namespace kb {
 
+// capture.cc: why a stream cannot be used now, if it cannot.
+cudaError_t obstacle_from_capture(const Stream& stream);
+
 class Call {
  public:
   explicit Call(const char* name = __builtin_FUNCTION());
@@ -18,6 +21,7 @@ class Call {
   cudaError_t fail(cudaError_t error) const;
   cudaError_t done() const;  // Success, unless a kernel has left a sticky error.
   cudaError_t require(bool valid) const { return valid ? done() : fail(cudaErrorInvalidValue); }
+  cudaError_t on_device(int device) const;
   const char* name() const { return name_; }
 
   template <class T, class Value>
@@ -30,6 +34,7 @@ class Call {
   cudaError_t on(cudaStream_t handle, Action action) const {
     Stream* found = stream(handle);
     if (!found) return fail(cudaErrorInvalidResourceHandle);
+    if (cudaError_t error = obstacle_from_capture(*found)) return fail(error);
     action(*found);
     return done();
   }
@@ -42,6 +47,7 @@ class Call {
 };
 
 cudaStream_t open_stream(bool follows_legacy, int priority);
+cudaStream_t open_stream(Stream& stream);
 void close_stream(cudaStream_t handle);
 cudaError_t& last_error();
 

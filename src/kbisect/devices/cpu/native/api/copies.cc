@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "api/arrays.h"
 #include "checks/initialized.h"
 #include "checks/not_finite.h"
 
@@ -10,9 +11,11 @@ namespace kb {
 namespace {
 
 bool fits(const Span& span, bool must_be_device) {
-  if (!in_arena(span.address)) return span.address && !must_be_device;
-  const Allocation* found = allocation_holding(span.address, span.extent());
-  return found && found->kind != Memory::heap;
+  if (!in_arena(span.address))
+    return span.address && (!must_be_device || in_arena(twin_of_registered(span.address, span.extent())));
+  const Allocation* found = allocation_near(span.address);
+  return found && (!found->freed || found->belongs_to_graph) && found->holds(span.address, span.extent()) &&
+         found->kind != Memory::heap;
 }
 
 bool is_pageable(u64 address) { return !in_arena(address) && !is_registered(address); }
@@ -22,6 +25,16 @@ bool is_host_memory(u64 address) {
 }
 
 bool is_device_only(u64 address) { return in_arena(address) && !is_mapped(address); }
+
+// CUDA C++ Programming Guide, "Peer-to-Peer Memory Copy": in the legacy stream, it is in order with both
+// devices.
+template <class Copy>
+void between_devices(Stream& stream, bool involves_both, Copy copy) {
+  bool is_ordered = involves_both && &stream == &legacy_stream(stream.device);
+  if (is_ordered) wait_for(stream, position_of(legacy_stream(!stream.device)));
+  copy();
+  if (is_ordered) wait_for(legacy_stream(!stream.device), stream.clock);
+}
 
 void move_rows(const Span& to, const Span& from, const Work& work) {
   for (u64 row = 0; row < to.rows; row++) {
@@ -53,17 +66,22 @@ cudaError_t copy_rows(const Call& call, void* to, size_t to_pitch, const void* f
     bool is_staged = is_pageable(source.address) && is_device_only(target.address);
     bool stays_on_device = is_device_only(target.address) && is_device_only(source.address);
     bool stays_on_host = is_host_memory(target.address) && is_host_memory(source.address);
-    bool waits_for_end = stays_on_host || is_pageable(target.address) ||
-                         (waits == Waits::yes && !stays_on_device && !is_staged);
+    bool waits_for_end = !stream.capture && (stays_on_host || is_pageable(target.address) ||
+                                             (waits == Waits::yes && !stays_on_device && !is_staged));
     if (is_staged && waits == Waits::yes) synchronize(stream);
     std::shared_ptr<std::string> staged;
-    if (is_pageable(source.address) && !waits_for_end && work_may_be_late()) {
+    if (is_pageable(source.address) && !waits_for_end && !stream.capture && work_may_be_late()) {
       staged = std::make_shared<std::string>(static_cast<const char*>(from), source.extent());
       source.address = address_of(staged->data());
     }
     bool to_host = !is_device_only(target.address) && !within;
-    submit_transfer(stream, to_host ? "download" : "copy", call.name(), {source, target},
-                    [target, source, staged](const Work& work) { move_rows(target, source, work); });
+    auto is_elsewhere = [&](u64 address) {
+      return is_device_only(address) && allocation_near(address)->device != stream.device;
+    };
+    between_devices(stream, is_elsewhere(source.address) || is_elsewhere(target.address), [&] {
+      submit_transfer(stream, to_host ? "download" : "copy", call.name(), {source, target},
+                      [target, source, staged](const Work& work) { move_rows(target, source, work); });
+    });
     if (waits_for_end) synchronize(stream);
   });
 }
@@ -83,7 +101,7 @@ cudaError_t fill_rows(const Call& call, void* to, size_t pitch, u32 pattern, siz
           for (u64 i = 0; i < target.width; i++) bytes[i] = pattern >> i % 4 * 8;
       }
     });
-    if (waits == Waits::yes && is_mapped(target.address)) synchronize(stream);
+    if (waits == Waits::yes && !is_device_only(target.address)) synchronize(stream);
   });
 }
 
@@ -93,9 +111,8 @@ using namespace kb;
 
 static u32 every_byte(int value) { return (value & 0xffu) * 0x01010101; }
 
-static cudaError_t copy_volume(const Call& call, const cudaMemcpy3DParms& p, cudaStream_t stream,
-                               Waits waits) {
-  if (p.srcArray || p.dstArray) refuse("CUDA arrays are not supported");
+cudaError_t kb::copy_volume(const Call& call, cudaMemcpy3DParms p, cudaStream_t stream, Waits waits) {
+  if (!without_arrays(p)) return call.require(false);
   auto slice = [](const cudaPitchedPtr& base, const cudaPos& at, size_t z) {
     return static_cast<char*>(base.ptr) + ((at.z + z) * base.ysize + at.y) * base.pitch + at.x;
   };
@@ -127,6 +144,25 @@ KB_EXPORT cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* p) {
 }
 KB_EXPORT cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* p, cudaStream_t stream) {
   return copy_volume(Call(), *p, stream, Waits::no);
+}
+KB_EXPORT cudaError_t cudaMemcpyPeer(void* to, int, const void* from, int, size_t size) {
+  return copy_bytes(Call(), to, from, size, cudaMemcpyDeviceToDevice, nullptr, Waits::yes);
+}
+KB_EXPORT cudaError_t cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t size,
+                                          cudaStream_t stream) {
+  return copy_bytes(Call(), to, from, size, cudaMemcpyDeviceToDevice, stream, Waits::no);
+}
+KB_EXPORT cudaError_t cudaMemset3DAsync(cudaPitchedPtr to, int value, cudaExtent extent,
+                                        cudaStream_t stream) {
+  Call call;
+  for (size_t z = 0; z < extent.depth; z++)
+    if (cudaError_t error = fill_rows(call, static_cast<char*>(to.ptr) + z * to.ysize * to.pitch, to.pitch,
+                                      every_byte(value), extent.width, extent.height, stream, Waits::no))
+      return error;
+  return call.done();
+}
+KB_EXPORT cudaError_t cudaMemset3D(cudaPitchedPtr to, int value, cudaExtent extent) {
+  return cudaMemset3DAsync(to, value, extent, nullptr);
 }
 KB_EXPORT cudaError_t cudaMemset(void* to, int value, size_t size) {
   return fill_rows(Call(), to, size, every_byte(value), size, 1, nullptr, Waits::yes);

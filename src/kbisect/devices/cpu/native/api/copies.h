@@ -9,6 +9,7 @@ cudaError_t copy_rows(const Call& call, void* to, size_t to_pitch, const void* f
                       size_t width, size_t rows, cudaMemcpyKind kind, cudaStream_t handle, Waits waits);
 cudaError_t fill_rows(const Call& call, void* to, size_t pitch, u32 pattern, size_t width, size_t rows,
                       cudaStream_t handle, Waits waits);
+cudaError_t copy_volume(const Call& call, cudaMemcpy3DParms what, cudaStream_t handle, Waits waits);
 
 inline cudaError_t copy_bytes(const Call& call, void* to, const void* from, size_t size, cudaMemcpyKind kind,
                               cudaStream_t handle, Waits waits) {

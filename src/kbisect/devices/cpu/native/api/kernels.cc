@@ -1,6 +1,7 @@
 // The calls that nvcc's generated code makes to register kernels and variables, and those that use them.
 #include "api/kernels.h"
 
+#include <cstring>
 #include <map>
 
 #include "api/copies.h"
@@ -41,17 +42,15 @@ Symbol declare(void** handle, const char* name) {
   return {module, name};
 }
 
-Kernel* kernel_of(const void* function) {
-  auto found = registry().kernels.find(function);
-  if (found == registry().kernels.end()) return nullptr;
-  Kernel* kernel = found->second.module->kernel(found->second.name);
-  if (!kernel) refuse("the program has no PTX for the kernel " + found->second.name);
-  return kernel;
+Shape configured_shape(const cudaLaunchConfig_t& it) {
+  return shape_of(it.gridDim, it.blockDim, it.dynamicSmemBytes, it.attrs, it.numAttrs);
 }
 
 const Variable* variable_of(const void* host) {
   auto found = registry().variables.find(host);
-  return found == registry().variables.end() ? nullptr : found->second.module->variable(found->second.name);
+  return found == registry().variables.end()
+             ? nullptr
+             : found->second.module->on(current_device()).variable(found->second.name);
 }
 
 cudaError_t copy_symbol(const Call& call, const void* symbol, void* other, size_t size, size_t offset,
@@ -64,36 +63,49 @@ cudaError_t copy_symbol(const Call& call, const void* symbol, void* other, size_
 
 }  // namespace
 
-cudaError_t kb::start_kernel(const Call& call, const Kernel* kernel, dim3 grid, dim3 block, void** arguments,
-                             size_t shared, cudaStream_t handle, bool cooperative) {
+Kernel* kb::kernel_of(const void* function) {
+  auto found = registry().kernels.find(function);
+  if (found == registry().kernels.end()) return nullptr;
+  Kernel* kernel = found->second.module->on(current_device()).kernel(found->second.name);
+  if (!kernel) refuse("the program has no PTX for the kernel " + found->second.name);
+  kernel->handle = function;
+  return kernel;
+}
+
+Shape kb::shape_of(dim3 grid, dim3 block, size_t shared, const cudaLaunchAttribute* attributes,
+                   unsigned count) {
+  Shape shape{{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared};
+  for (const cudaLaunchAttribute* each = attributes; each < attributes + count; each++) {
+    if (each->id == cudaLaunchAttributeClusterDimension)
+      memcpy(shape.cluster, &each->val.clusterDim, sizeof shape.cluster);
+    if (each->id == cudaLaunchAttributeProgrammaticEvent)
+      refuse("a launch's programmatic event is not supported");
+    shape.cooperative |= each->id == cudaLaunchAttributeCooperative && each->val.cooperative;
+  }
+  return shape;
+}
+
+Shape kb::cooperative(Shape shape) {
+  shape.cooperative = true;
+  return shape;
+}
+
+cudaError_t kb::start_kernel(const Call& call, const Kernel* kernel, const Shape& shape, void** arguments,
+                             cudaStream_t handle) {
   Stream* stream = call.stream(handle);
   if (!kernel) return call.fail(cudaErrorInvalidDeviceFunction);
   if (sticky_error()) return call.done();
-  switch (launch(*kernel, {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared, cooperative},
-                 arguments, stream)) {
-    case LaunchProblem::stream:
-      return call.fail(cudaErrorInvalidResourceHandle);
-    case LaunchProblem::shape:
-      return call.fail(cudaErrorInvalidConfiguration);
-    case LaunchProblem::bounds:
-    case LaunchProblem::shared_memory:
-      return call.fail(cudaErrorInvalidValue);
-    case LaunchProblem::registers:
-      return call.fail(cudaErrorLaunchOutOfResources);
-    case LaunchProblem::too_large_to_cooperate:
-      return call.fail(cudaErrorCooperativeLaunchTooLarge);
-    default:
-      return settings().blocking_launches ? call.done() : cudaSuccess;
-  }
+  int error = stream ? obstacle_from_capture(*stream) : 0;
+  if (!error) error = error_of(launch(*kernel, shape, arguments, stream));
+  return error                          ? call.fail(static_cast<cudaError_t>(error))
+         : settings().blocking_launches ? call.done()
+                                        : cudaSuccess;
 }
 
-bool kb::is_cooperative(const cudaLaunchAttribute* attributes, unsigned count) {
-  bool cooperative = false;
-  for (const cudaLaunchAttribute* each = attributes; each < attributes + count; each++) {
-    if (each->id == cudaLaunchAttributeClusterDimension) refuse("thread block clusters are not supported");
-    cooperative |= each->id == cudaLaunchAttributeCooperative && each->val.cooperative;
-  }
-  return cooperative;
+int kb::active_clusters(const Kernel& kernel, const Shape& shape) {
+  const u32 *block = shape.block, *cluster = shape.cluster[0] ? shape.cluster : kernel.cluster.data();
+  u32 blocks = blocks_per_multiprocessor(kernel, block[0] * block[1] * block[2], shape.dynamic_shared);
+  return kMultiprocessors * blocks / std::max(cluster[0] * cluster[1] * cluster[2], 1u);
 }
 
 cudaFuncAttributes kb::attributes_of(const Kernel& kernel) {
@@ -105,14 +117,25 @@ cudaFuncAttributes kb::attributes_of(const Kernel& kernel) {
   about.ptxVersion = about.binaryVersion = kernel.architecture;
   about.maxDynamicSharedSizeBytes = kernel.max_dynamic_shared;
   about.preferredShmemCarveout = kernel.carveout;
+  about.clusterDimMustBeSet = kernel.needs_clusters;
+  about.requiredClusterWidth = kernel.cluster[0];
+  about.requiredClusterHeight = kernel.cluster[1];
+  about.requiredClusterDepth = kernel.cluster[2];
+  about.nonPortableClusterSizeAllowed = kernel.allows_large_clusters;
   return about;
 }
 
 cudaError_t kb::set_attribute(const Call& call, Kernel& kernel, cudaFuncAttribute attribute, int value) {
   if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout)
     return call.answer(&kernel.carveout, value);
+  if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed)
+    return call.answer(&kernel.allows_large_clusters, value);
+  if (u32 axis = attribute - cudaFuncAttributeRequiredClusterWidth; axis < 3) {
+    for (u32& side : kernel.cluster) side = side ?: 1;
+    return call.answer(&kernel.cluster[axis], value);
+  }
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return call.done();
-  return value < 0 || value + kernel.static_shared > kMaxSharedPerBlock
+  return value < 0 || value + kernel.static_shared > max_shared_per_block()
              ? call.require(false)
              : call.answer(&kernel.max_dynamic_shared, value);
 }
@@ -136,6 +159,7 @@ KB_EXPORT void __cudaRegisterFunction(void** handle, const char* host, char*, co
                                       uint3*, dim3*, dim3*, int*) {
   std::lock_guard lock(device_lock());
   note_that_kernels_exist();
+  reinterpret_cast<Module*>(handle)->note_kernel();
   // With several copies of a template the linker has kept the first.
   registry().kernels.emplace(host, declare(handle, name));
 }
@@ -183,7 +207,7 @@ KB_EXPORT cudaError_t __cudaGetKernel(const void** handle, const void* function)
 KB_EXPORT cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
                                        size_t shared, cudaStream_t stream) {
   Call call;
-  return start_kernel(call, kernel_of(function), grid, block, arguments, shared, stream, false);
+  return start_kernel(call, kernel_of(function), shape_of(grid, block, shared), arguments, stream);
 }
 
 KB_EXPORT cudaError_t __cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
@@ -194,15 +218,29 @@ KB_EXPORT cudaError_t __cudaLaunchKernel(const void* function, dim3 grid, dim3 b
 KB_EXPORT cudaError_t cudaLaunchCooperativeKernel(const void* function, dim3 grid, dim3 block,
                                                   void** arguments, size_t shared, cudaStream_t stream) {
   Call call;
-  return start_kernel(call, kernel_of(function), grid, block, arguments, shared, stream, true);
+  return start_kernel(call, kernel_of(function), cooperative(shape_of(grid, block, shared)), arguments,
+                      stream);
 }
 
 KB_EXPORT cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function,
                                           void** arguments) {
   Call call;
-  bool cooperative = is_cooperative(config->attrs, config->numAttrs);
-  return start_kernel(call, kernel_of(function), config->gridDim, config->blockDim, arguments,
-                      config->dynamicSmemBytes, config->stream, cooperative);
+  return start_kernel(call, kernel_of(function), configured_shape(*config), arguments, config->stream);
+}
+
+KB_EXPORT cudaError_t cudaOccupancyMaxActiveClusters(int* out, const void* function,
+                                                     const cudaLaunchConfig_t* config) {
+  Call call;
+  const Kernel* kernel = kernel_of(function);
+  return kernel ? call.answer(out, active_clusters(*kernel, configured_shape(*config)))
+                : call.fail(cudaErrorInvalidDeviceFunction);
+}
+
+KB_EXPORT cudaError_t cudaOccupancyMaxPotentialClusterSize(int* out, const void* function,
+                                                           const cudaLaunchConfig_t*) {
+  Call call;
+  const Kernel* kernel = kernel_of(function);
+  return kernel ? call.answer(out, max_cluster_size(*kernel)) : call.fail(cudaErrorInvalidDeviceFunction);
 }
 
 KB_EXPORT cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* out, const void* function) {

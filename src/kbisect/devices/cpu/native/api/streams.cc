@@ -1,7 +1,7 @@
 // Streams, events and callbacks.
 #include <set>
 
-#include "api/call.h"
+#include "api/graph.h"
 
 using namespace kb;
 
@@ -9,9 +9,26 @@ namespace {
 
 std::set<Event*>& live_events() { return immortal<std::set<Event*>>(); }
 
-Event* event_of(cudaEvent_t handle) {
-  auto* event = reinterpret_cast<Event*>(handle);
-  return live_events().count(event) ? event : nullptr;
+// The host waits for a stream, or asks about it.
+template <class Action>
+cudaError_t look_at(const Call& call, cudaStream_t handle, Action action) {
+  Stream* stream = call.stream(handle);
+  cudaError_t error = stream ? forbid_in_capture(*stream) : cudaSuccess;
+  return error ? call.fail(error) : call.on(handle, action);
+}
+
+cudaError_t can_look_at(const Call& call, const Event* event) {
+  cudaError_t error = event ? forbid_in_capture(*event) : cudaErrorInvalidResourceHandle;
+  return error ? call.fail(error) : cudaSuccess;
+}
+
+bool is_ready(Event& event) { return !declines(event.queries, event.before) && query(event.clock); }
+
+// These may be asked of a stream that is being captured, and of the legacy one meanwhile.
+template <class T, class Answer>
+cudaError_t tell(const Call& call, cudaStream_t handle, T* out, Answer answer) {
+  Stream* stream = call.stream(handle);
+  return stream ? call.answer(out, answer(*stream)) : call.fail(cudaErrorInvalidResourceHandle);
 }
 
 cudaError_t call_back(const Call& call, cudaStream_t handle, std::function<void(int)> function) {
@@ -19,6 +36,11 @@ cudaError_t call_back(const Call& call, cudaStream_t handle, std::function<void(
 }
 
 }  // namespace
+
+Event* kb::event_of(cudaEvent_t handle) {
+  auto* event = reinterpret_cast<Event*>(handle);
+  return live_events().count(event) ? event : nullptr;
+}
 
 KB_EXPORT cudaError_t cudaStreamCreateWithPriority(cudaStream_t* out, unsigned flags, int priority) {
   Call call;
@@ -33,45 +55,34 @@ KB_EXPORT cudaError_t cudaStreamDestroy(cudaStream_t handle) {
   return Call().on(handle, [&](Stream&) { close_stream(handle); });
 }
 KB_EXPORT cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
-  return Call().on(handle, [](Stream& stream) { synchronize(stream); });
+  return look_at(Call(), handle, [](Stream& stream) { synchronize(stream); });
 }
 KB_EXPORT cudaError_t cudaStreamQuery(cudaStream_t handle) {
   bool is_done = true;
-  cudaError_t error = Call().on(handle, [&](Stream& stream) { is_done = query(stream); });
+  cudaError_t error = look_at(Call(), handle, [&](Stream& stream) {
+    is_done = !declines(stream.queries, position_of(stream)) && query(stream);
+  });
   return error || is_done ? error : cudaErrorNotReady;
 }
 KB_EXPORT cudaError_t cudaStreamGetPriority(cudaStream_t handle, int* out) {
-  return Call().on(handle, [&](Stream& stream) { *out = stream.priority; });
+  return tell(Call(), handle, out, [](Stream& stream) { return stream.priority; });
 }
 KB_EXPORT cudaError_t cudaStreamGetId(cudaStream_t handle, unsigned long long* out) {
-  return Call().on(handle, [&](Stream& stream) { *out = stream.id + 1; });
+  return tell(Call(), handle, out, [](Stream& stream) { return stream.id + 1; });
 }
-KB_EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* out) {
-  return Call().answer(out, cudaStreamCaptureStatusNone);
-}
-
-KB_HINT(cudaThreadExchangeStreamCaptureMode, cudaStreamCaptureMode*)
-
-#if CUDART_VERSION < 13000
-KB_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* out,
-                                               unsigned long long*, cudaGraph_t*, const cudaGraphNode_t**,
-                                               size_t*) {
-#else
-KB_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* out,
-                                               unsigned long long*, cudaGraph_t*, const cudaGraphNode_t**,
-                                               const cudaGraphEdgeData**, size_t*) {
-#endif
-  return cudaStreamIsCapturing(stream, out);
-}
+KB_HINT(cudaStreamSetAttribute, cudaStream_t, cudaStreamAttrID, const cudaStreamAttrValue*)
 
 KB_EXPORT cudaError_t cudaStreamGetFlags(cudaStream_t handle, unsigned* out) {
-  return Call().on(handle, [&](Stream& stream) {
-    *out = stream.id && !stream.follows_legacy ? cudaStreamNonBlocking : cudaStreamDefault;
+  return tell(Call(), handle, out, [](Stream& stream) {
+    return stream.follows_legacy || &stream == &legacy_stream(stream.device) ? cudaStreamDefault
+                                                                             : cudaStreamNonBlocking;
   });
 }
 
 #if CUDART_VERSION >= 12080
-KB_EXPORT cudaError_t cudaStreamGetDevice(cudaStream_t, int* device) { return Call().answer(device, 0); }
+KB_EXPORT cudaError_t cudaStreamGetDevice(cudaStream_t handle, int* out) {
+  return tell(Call(), handle, out, [](Stream& stream) { return stream.device; });
+}
 #endif
 
 KB_EXPORT cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
@@ -103,43 +114,60 @@ KB_EXPORT cudaError_t cudaEventCreate(cudaEvent_t* out) { return cudaEventCreate
 KB_EXPORT cudaError_t cudaEventDestroy(cudaEvent_t handle) {
   Call call;
   std::unique_ptr<Event> event(event_of(handle));
+  if (event) forget_capture_of(*event);
   return live_events().erase(event.get()) ? call.done() : call.fail(cudaErrorInvalidResourceHandle);
 }
 
-KB_EXPORT cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
-  Call call;
-  if (!event_of(event)) return call.fail(cudaErrorInvalidResourceHandle);
-  return call.on(handle, [&](Stream& stream) { record(*event_of(event), stream); });
+KB_EXPORT cudaError_t cudaEventRecordWithFlags(cudaEvent_t handle, cudaStream_t where, unsigned flags) {
+  Call call("cudaEventRecord");
+  Event* event = event_of(handle);
+  if (!event) return call.fail(cudaErrorInvalidResourceHandle);
+  return call.on(where, [&](Stream& stream) {
+    forget_capture_of(*event);
+    if (!stream.capture) return record(*event, stream);
+    if (flags & cudaEventRecordExternal)
+      return add_to_capture(stream, event_node(cudaGraphNodeTypeEventRecord, handle));
+    capture_event(*event, stream);
+  });
 }
 
-KB_EXPORT cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t handle, unsigned) {
-  return cudaEventRecord(event, handle);
+KB_EXPORT cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return cudaEventRecordWithFlags(event, stream, 0);
 }
 
-KB_EXPORT cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned) {
+KB_EXPORT cudaError_t cudaStreamWaitEvent(cudaStream_t where, cudaEvent_t handle, unsigned flags) {
   Call call;
-  if (!event_of(event)) return call.fail(cudaErrorInvalidResourceHandle);
-  return call.on(handle, [&](Stream& stream) { wait_for(stream, *event_of(event)); });
+  Event* event = event_of(handle);
+  if (!event) return call.fail(cudaErrorInvalidResourceHandle);
+  cudaError_t error = cudaSuccess, of_stream = call.on(where, [&](Stream&stream) {
+    if (stream.capture && (flags & cudaEventWaitExternal))
+      add_to_capture(stream, event_node(cudaGraphNodeTypeWaitEvent, handle));
+    else if (stream.capture || is_captured(*event))
+      error = wait_in_capture(stream, *event);
+    else
+      wait_for(stream, event->clock);
+  });
+  return error ? call.fail(error) : of_stream;
 }
 
 KB_EXPORT cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   Call call;
-  if (!event_of(event)) return call.fail(cudaErrorInvalidResourceHandle);
+  if (cudaError_t error = can_look_at(call, event_of(event))) return error;
   synchronize(event_of(event)->clock);
   return call.done();
 }
 
 KB_EXPORT cudaError_t cudaEventQuery(cudaEvent_t event) {
   Call call;
-  if (!event_of(event)) return call.fail(cudaErrorInvalidResourceHandle);
-  return query(event_of(event)->clock) ? call.done() : cudaErrorNotReady;
+  return can_look_at(call, event_of(event)) ?: is_ready(*event_of(event)) ? call.done() : cudaErrorNotReady;
 }
 
 KB_EXPORT cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t first, cudaEvent_t last) {
   Call call;
-  for (Event* event : {event_of(first), event_of(last)}) {
-    if (!event || !event->timed || !event->recorded) return call.fail(cudaErrorInvalidResourceHandle);
-    if (!query(event->clock)) return cudaErrorNotReady;
+  for (Event* event : {event_of(last), event_of(first)}) {
+    if (cudaError_t error = can_look_at(call, event)) return error;
+    if (!event->timed || !event->recorded) return call.fail(cudaErrorInvalidResourceHandle);
+    if (!is_ready(*event)) return cudaErrorNotReady;
   }
   return call.answer(milliseconds, (*event_of(last)->seconds - *event_of(first)->seconds) * 1000);
 }

@@ -3,6 +3,7 @@
 #include "checks/findings.h"
 #include "checks/footprint.h"
 #include "checks/lifetimes.h"
+#include "checks/visits.h"
 
 namespace kb::bounds {
 
@@ -24,6 +25,8 @@ std::optional<Extent> shared_variable_holding(u64 offset, u32 size) {
   };
   for (Extent variable : the_grid.kernel->shared_variables)
     if (holds(variable)) return variable;
+  if (Extent reserved{the_grid.kernel->reserved_shared, kReservedShared}; reserved.offset && holds(reserved))
+    return reserved;
   Extent dynamic{the_grid.kernel->dynamic_shared_start, the_grid.dynamic_shared};
   return holds(dynamic) ? std::optional(dynamic) : std::nullopt;
 }
@@ -51,9 +54,17 @@ bool look_up(Thread& t, u64 address, Access access, bool reads) {
   bool shared = is_shared(address);
   u64 at = shared ? address - t.block->shared : address;
   if (shared) {
+    if (const Block* peer = peer_holding(t, address); peer && peer != &t.home()) {
+      at = address - peer->shared;
+      visits::note(t, *peer, address, access);
+    }
     home = shared_variable_holding(at, access.size());
   } else if (const Allocation* found = allocation_near(address);
              found && found->holds(address, access.size())) {
+    if (!can_reach(the_grid.work->device, *found)) {
+      emit(checks::bad_access("other-device", t, address, access));
+      abandon_launch(kIllegalAddress);
+    }
     bool is_in_order =
         lifetimes::use(*found, *the_grid.work, checks::describe(t, access.site(), access.kind()));
     if (!found->freed)

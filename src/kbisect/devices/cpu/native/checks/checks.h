@@ -13,6 +13,7 @@
 #include "checks/races.h"
 #include "checks/snapshot.h"
 #include "checks/twins.h"
+#include "checks/visits.h"
 
 namespace kb::checks {
 
@@ -30,7 +31,8 @@ inline void work_begins(const Work& work) {
 
 inline void work_ends(const Work& work) { footprint::work_ends(work); }
 
-inline void transfer(const Work& work, const Span& span) {
+inline void transfer(const Work& work, Span span) {
+  span.address = twin_of_registered(span.address, span.extent());
   if (!settings().checking || !in_arena(span.address) || !span.extent()) return;
   if (const Allocation* allocation = allocation_near(span.address))
     lifetimes::use(*allocation, work, {.work = work.id, .kind = span.writes});
@@ -56,19 +58,26 @@ inline void launch_begins() {
   order::launch_begins();
   bounds::launch_begins();
   junk::launch_begins();
+  if (the_grid.cluster_size > 1) visits::launch_begins();
 }
 
 inline void launch_ends() { bounds::forget_allocations(); }
 
 inline void block_begins(Block& block) {
-  order::block_begins(block);
   initialized::forget(block.shared,
                       round_up(the_grid.kernel->dynamic_shared_start + the_grid.dynamic_shared, 8));
+  if (u32 offset = the_grid.kernel->reserved_shared)
+    initialized::mark(block.shared + offset, kReservedShared);
   junk::block_begins(block);
   block.just_exited.clear();
   if (!the_grid.kernel->is_tiled) return;
   block.updates.clear();
   for (Thread& t : block.threads) t.loads.clear();
+}
+
+inline void cluster_begins(Cluster& cluster, bool is_alone) {
+  order::cluster_begins(cluster, is_alone);
+  for (Block* block : cluster.blocks) block_begins(*block);
 }
 
 inline void thread_ends(Thread& t) {
@@ -102,11 +111,15 @@ inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access
   if (reads && KB_UNLIKELY(!initialized::all(address, access.size())) && !is_mapped(address))
     junk::read(t, address, access);
   if (writes) initialized::mark_access(address, access.size());
-  bool signals = access.kind() > KB_WRITE && order::timeline.has_knowledge;
+  bool signals = access.may_signal() && order::timeline.has_knowledge;
   if (signals && reads) order::acquire(t, address);
   if (KB_UNLIKELY(the_grid.kernel->is_tiled) && !is_shared(address)) twins::note(t, address, access);
   races::access(t, address, access, value);
   if (signals && writes) order::publish(t, address);
 }
+
+// It comes after all that `t` has done, but is not the thread's own.
+void async_access(Thread& t, u32 operation, bool uses_async_proxy, u64 address, Access what,
+                  const void* value);
 
 }  // namespace kb::checks

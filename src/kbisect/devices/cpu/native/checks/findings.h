@@ -15,7 +15,10 @@ enum class Finding {
   skipped_barrier,
   mask,
   absent_lane,
-  not_finite
+  not_finite,
+  early_result,
+  unfenced,
+  absent_block
 };
 
 void forget_findings();

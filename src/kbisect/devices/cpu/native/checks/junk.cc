@@ -16,11 +16,11 @@ constexpr u32 kFirstNumber = -1u >> KB_READ_SHIFT, kMaxSites = 1 << 16;
 struct Read {
   u64 address;
   Access access;
-  u16 thread;
+  const Thread* thread;
   bool may_be_padding;
 };
 
-// Junk cannot leave its block, since global memory holds none.
+// Junk cannot leave its cluster, since global memory holds none.
 struct Held {
   std::vector<Read> reads;
   std::unordered_map<u32, u32> latest_of_site;  // Once the numbers run short.
@@ -28,24 +28,25 @@ struct Held {
   std::unordered_map<u64, shadows::Byte> shared, own;
 };
 
+Held& held_by(const Thread& t) { return kept_for<Held>(*t.home().cluster->blocks[0]); }
+
 u32 number(const Thread& t, u64 address, Access access, bool may_be_padding) {
-  Held& held = kept_for<Held>(t.home());
+  Held& held = held_by(t);
   u32 index = held.reads.size();
   if (index >= kFirstNumber - kMaxSites)
     index = held.latest_of_site.try_emplace(access.site(), index).first->second;
-  if (index == held.reads.size())
-    held.reads.push_back({address, access, static_cast<u16>(t.index), may_be_padding});
+  if (index == held.reads.size()) held.reads.push_back({address, access, &t, may_be_padding});
   return (kFirstNumber - index) << KB_READ_SHIFT;
 }
 
 const Read& read_behind(const Thread& t, u32 shadow) {
-  return kept_for<Held>(t.home()).reads[kFirstNumber - (shadow >> KB_READ_SHIFT)];
+  return held_by(t).reads[kFirstNumber - (shadow >> KB_READ_SHIFT)];
 }
 
-void report(const Thread& t, u32 site, const Read& read, bool is_copy) {
+void report(u32 site, const Read& read, bool is_copy) {
   if (!checks::is_first(checks::Finding::uninitialized, read.access.site(), 0, is_copy)) return;
-  messages::Finding finding = checks::bad_access(is_copy ? "copied-unwritten" : "uninitialized",
-                                                 t.home().threads[read.thread], read.address, read.access);
+  messages::Finding finding = checks::bad_access(is_copy ? "copied-unwritten" : "uninitialized", *read.thread,
+                                                 read.address, read.access);
   finding.used_at = site;
   emit(finding);
 }
@@ -83,7 +84,7 @@ bool sets_some_bits(const Thread& t, u64 address, u32 size, u32 shadow) {
 void put_back(const Thread& t, u32 site, u64 address, u32 size, u32 shadow) {
   for (u32 i = 0; i < size; i++)
     if (static_cast<u8>(kb_junk_bits(shadow) >> 8 * i) == 0xff) initialized::unmark(address + i);
-  if (const Read& read = read_behind(t, shadow); !read.may_be_padding) report(t, site, read, true);
+  if (const Read& read = read_behind(t, shadow); !read.may_be_padding) report(site, read, true);
 }
 
 }  // namespace
@@ -108,7 +109,7 @@ void read(const Thread& t, u64 address, Access access) {
   if (is_partly_written && access.kind() >= KB_ATOMIC_READ) return;
   bool may_be_copied = is_partly_written || (!is_shared(address) && !access.writes());
   kb_has_junk = 1;
-  const auto& shared = kept_for<Held>(t.home()).shared;
+  const auto& shared = held_by(t).shared;
   shadows::Byte bytes[shadows::kMaxGiven] = {};
   for (u32 i = 0; i < size; i++) {
     if (initialized::any(address + i, 1)) continue;
@@ -132,20 +133,20 @@ void store(const Thread& t, u32 site, u64 address, shadows::Byte byte) {
   if (!byte) return;
   if (is_local(address)) return set_own_byte(t, storage(address), byte);
   if (is_shared(address)) {
-    kept_for<Held>(t.home()).shared[address] = byte;
+    held_by(t).shared[address] = byte;
     return initialized::unmark(address);
   }
   const Read& read = read_behind(t, byte);
   bool is_copy = byte & KB_MAY_BE_COPIED;
   if (is_copy) initialized::unmark(address);
-  if (!is_copy || !read.may_be_padding) report(t, site, read, is_copy);
+  if (!is_copy || !read.may_be_padding) report(site, read, is_copy);
 }
 
 }  // namespace kb::junk
 
 void kb_use(kb_thread* thread, u32 site, u32 shadow) {
   using namespace kb;
-  if (shadow) junk::report(thread_of(thread), site, junk::read_behind(thread_of(thread), shadow), false);
+  if (shadow) junk::report(site, junk::read_behind(thread_of(thread), shadow), false);
 }
 
 void kb_store_junk(kb_thread* thread, u32 site, u64 address, u32 size, u32 count, ...) {
@@ -153,6 +154,7 @@ void kb_store_junk(kb_thread* thread, u32 site, u64 address, u32 size, u32 count
   va_list values;
   va_start(values, count);
   const Thread& t = thread_of(thread);
+  address = twin_of_registered(address);
   for (; count--; address += size) {
     u32 shadow = va_arg(values, u32);
     shadows::Byte bytes[16];

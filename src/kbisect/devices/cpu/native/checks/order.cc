@@ -32,7 +32,34 @@ struct Published {
   u64 block = 0;
 };
 
+struct Operation {
+  u64 queue;  // Zero for an epoch that is a thread's.
+  u32 site;
+};
+
+// Neighbouring words and neighbouring threads ask the same.
+struct Answer {
+  u32 operation;
+  Knowledge known, known_to_block;
+  bool has_ended;
+};
+
+struct End {
+  u64 queue;
+  u32 operation;
+  Knowledge fact;
+};
+
+struct Lesson {
+  Knowledge before, news, after;
+};
+
 struct History {
+  std::vector<Operation> operations;  // By epoch, from the start of the launch.
+  Knowledge fenced = nullptr;
+  Answer answers[16] = {};
+  Lesson lesson = {};
+  End latest_end = {};
   std::vector<PastWork> work;
   std::vector<std::vector<u32>> first_epochs;  // By stream and tick.
   std::vector<Run> runs;
@@ -76,6 +103,41 @@ void absorb(Released& into, const Released& other) {
   into = {join(into.block, other.block), join(into.device, other.device)};
 }
 
+bool covers(Knowledge known, u64 block, u32 thread, u32 epoch) {
+  for (u64 party : {block_party(block), warp_party(block, thread / 32), thread_party(block, thread)})
+    if (epoch < knowledge::epoch_of(known, party)) return true;
+  return false;
+}
+
+bool has_ended(u32 operation, const Thread& t) {
+  Answer& answer = history().answers[operation % 16];
+  Knowledge to_block = t.home().known;
+  if (answer.operation != operation || answer.known != t.known || answer.known_to_block != to_block) {
+    u64 queue = history().operations[operation - timeline.work_start].queue;
+    u32 ended = std::max(knowledge::epoch_of(t.known, queue), knowledge::epoch_of(to_block, queue));
+    answer = {operation, t.known, to_block, operation <= ended};
+  }
+  return answer.has_ended;
+}
+
+void forget_knowledge() {
+  History& past = history();
+  knowledge::forget_all();
+  past.fenced = nullptr;
+  std::fill(std::begin(past.answers), std::end(past.answers), Answer{});
+  past.lesson = {}, past.latest_end = {};
+  timeline.has_knowledge = false;
+}
+
+void block_begins(Block& block) {
+  block.run_end = 0;
+  block.first_epoch = block.barrier_epoch = new_epoch(block);
+  block.known = nullptr;
+  block.released = {};
+  for (Warp& warp : block.warps) warp.epoch = 0, warp.lane_epochs.clear();
+  for (Thread& t : block.threads) t.epoch = t.last_exchange = 0, t.known = nullptr, t.released = {};
+}
+
 void part_of_block_meets(Block& block, const Barrier& barrier) {
   Knowledge all = nullptr;
   each_thread(barrier.passing, [&](u32 index) { all = join(all, block.threads[index].released.block); });
@@ -95,6 +157,7 @@ void work_begins(const Work& work) {
     for (auto& epochs : past.first_epochs) std::fill(epochs.begin(), epochs.end(), 1);
   }
   timeline.settled_below = timeline.work_start = ++timeline.now;
+  timeline.has_operations = false;
   past.first_epochs.resize(all_streams().size());
   u32 unordered = 0;
   bool are_few = finished_work().each_ahead_of(work.clock, [&](u32 stream) {
@@ -103,7 +166,9 @@ void work_begins(const Work& work) {
   });
   if (!are_few) timeline.settled_below = 1;
   timeline.oldest_that_matters = streams_can_overlap() ? 1 : timeline.settled_below;
-  past.first_epochs[work.stream->id].push_back(timeline.now);
+  // Launches from a kernel have the tick of their parent.
+  if (auto& epochs = past.first_epochs[work.stream->id]; epochs.size() < work.clock[work.stream->id])
+    epochs.push_back(timeline.now);
   past.work.push_back({timeline.now, work.stream->id, work.clock[work.stream->id], work.id, -1});
   if (has_unordered_work()) summaries::record_all();
 }
@@ -114,17 +179,15 @@ void launch_begins() {
   past.work.back().names_system_scope = the_grid.kernel->host_reach & KB_SYSTEM_SCOPE;
   past.runs.clear();
   past.flags = {};
-  knowledge::forget_all();
-  timeline.has_knowledge = false;
+  past.operations.clear();
+  if (timeline.has_knowledge) forget_knowledge();
 }
 
-void block_begins(Block& block) {
-  block.run_end = 0;
-  block.first_epoch = block.barrier_epoch = new_epoch(block);
-  block.known = nullptr;
-  block.released = {};
-  for (Warp& warp : block.warps) warp.epoch = 0, warp.lane_epochs.clear();
-  for (Thread& t : block.threads) t.epoch = t.last_exchange = 0, t.known = nullptr, t.released = {};
+void cluster_begins(Cluster& cluster, bool is_alone) {
+  // Only a flag could pass it on.
+  if (timeline.has_knowledge && is_alone && history().flags.empty()) forget_knowledge();
+  for (Block* block : cluster.blocks) block_begins(*block);
+  cluster.first_epoch = cluster.blocks[0]->first_epoch;
 }
 
 void barrier_opens(Block& block, const Barrier& barrier) {
@@ -164,13 +227,18 @@ void lanes_meet(Block& block, u32 warp_index, u32 lanes) {
   each_bit(lanes, [&](u32 lane) { threads[lane].known = known, threads[lane].released = released; });
 }
 
-// CUDA C++ Programming Guide, "Warp Shuffle Functions": they, votes and matches order no memory.
+// CUDA C++ Programming Guide, "Warp Shuffle Functions": they, votes and matches order no memory. But one lane
+// may acquire for all and tell them so by a shuffle, as in cooperative groups.
 void lanes_exchange(Block& block, u32 warp, u32 lanes) {
   u32 epoch = new_epoch(block);
   each_bit(lanes, [&](u32 lane) {
     Thread& t = block.threads[warp * 32 + lane];
     t.epoch = t.last_exchange = epoch;
   });
+  if (!timeline.has_knowledge) return;
+  Knowledge known = nullptr;
+  each_bit(lanes, [&](u32 lane) { known = join(known, block.threads[warp * 32 + lane].known); });
+  each_bit(lanes, [&](u32 lane) { block.threads[warp * 32 + lane].known = known; });
 }
 
 void fence(Thread& t, kb_scope scope) {
@@ -198,6 +266,59 @@ void acquire(Thread& t, u64 address) {
   if (flag->second.block == t.home().id) t.known = join(t.known, flag->second.to_block);
 }
 
+Knowledge release(Thread& t, bool is_relaxed) {
+  if (!the_grid.checking) return nullptr;
+  if (!is_relaxed) return snapshot(t);
+  const Block& block = t.home();
+  timeline.has_knowledge = true;
+  Knowledge has_started = knowledge::fact(block_party(block.id), block.first_epoch);
+  return join(join(t.released.block, block.released.block), has_started);
+}
+
+void learn(Thread& t, Knowledge news) {
+  Lesson& last = history().lesson;
+  if (last.before != t.known || last.news != news) last = {t.known, news, join(t.known, news)};
+  t.known = last.after;
+}
+
+bool knows_of(const Thread& t, const Block& other) {
+  return knowledge::epoch_of(t.known, block_party(other.id)) ||
+         knowledge::epoch_of(t.home().known, block_party(other.id));
+}
+
+u32 issue(Thread& t, u32 site, u64 queue) {
+  if (!the_grid.checking) return ++timeline.now ?: ++timeline.now;
+  u32 epoch = new_epoch(t.home());
+  history().operations.resize(epoch - timeline.work_start);
+  history().operations.push_back({queue, site});
+  timeline.has_operations = true;
+  return epoch;
+}
+
+Knowledge end_of(u64 queue, u32 operation) {
+  if (!the_grid.checking || !operation) return nullptr;
+  History& past = history();
+  timeline.has_knowledge = true;
+  if (past.latest_end.queue != queue || past.latest_end.operation != operation)
+    past.latest_end = {queue, operation, knowledge::fact(queue, operation)};
+  return past.latest_end.fact;
+}
+
+void has_waited(Thread& t, u64 queue, u32 operation) { learn(t, end_of(queue, operation)); }
+
+bool is_operation(u32 epoch) {
+  const auto& all = history().operations;
+  return timeline.has_operations && epoch - timeline.work_start < all.size() &&
+         all[epoch - timeline.work_start].queue;
+}
+
+u32 site_of_operation(u32 epoch) { return history().operations[epoch - timeline.work_start].site; }
+
+// PTX ISA, "Causality Order": the fence may be anywhere between the two. Here any that has run counts.
+void proxy_fence(Thread& t) { history().fenced = join(history().fenced, snapshot(t)); }
+
+bool is_fenced(u32 epoch, u32 thread) { return covers(history().fenced, block_at(epoch), thread, epoch); }
+
 template <class Entries>
 static const auto& entry_at(const Entries& entries, u32 epoch) {
   return *std::prev(std::upper_bound(entries.begin(), entries.end(), epoch,
@@ -214,6 +335,7 @@ bool precedes_work(u32 epoch, const Work& work) {
 
 bool precedes_slowly(u32 epoch, u32 thread, const Thread& t) {
   if (epoch <= timeline.work_start) return precedes_work(epoch, *the_grid.work);
+  if (is_operation(epoch)) return has_ended(epoch, t);
   const Block& block = t.home();
   if (epoch < block.first_epoch && !timeline.has_knowledge) return false;
   u64 owner = epoch >= block.run_start && epoch <= block.run_end ? block.id : block_at(epoch);
@@ -221,10 +343,7 @@ bool precedes_slowly(u32 epoch, u32 thread, const Thread& t) {
     if (epoch < block.barrier_epoch || thread == t.index) return true;
     if (thread / 32 == t.warp() && epoch < met_lane_at(t, thread % 32)) return true;
   }
-  for (Knowledge known : {t.known, block.known})
-    for (u64 party : {block_party(owner), warp_party(owner, thread / 32), thread_party(owner, thread)})
-      if (epoch < knowledge::epoch_of(known, party)) return true;
-  return false;
+  return covers(t.known, owner, thread, epoch) || covers(block.known, owner, thread, epoch);
 }
 
 }  // namespace kb::order

@@ -6,6 +6,7 @@
 #include "checks/findings.h"
 #include "checks/summaries.h"
 #include "checks/twins.h"
+#include "executor/async.h"
 
 namespace kb::races {
 namespace {
@@ -57,6 +58,7 @@ __attribute__((noinline)) void report(const Thread& t, u64 word, Record earlier,
 // A shuffle orders no write. But a lane that offers a value has finished reading, and the others wait for it.
 bool read_before_exchange(Record earlier, const Thread& t) {
   return !earlier.writes() && earlier.thread() / 32 == t.warp() && in_same_block(earlier, t) &&
+         !order::is_operation(earlier.epoch()) &&
          earlier.epoch() < std::min(t.last_exchange, t.home().threads[earlier.thread()].last_exchange);
 }
 
@@ -103,9 +105,15 @@ __attribute__((noinline)) void judge(const Thread& t, u64 word, Record now, u32 
   }
   // Reading back one's own store adds nothing: that store was judged against its rivals.
   if (wrote_it_too && !now.writes()) return;
-  for (u32 i = 0; i < count; i++)
-    if (!polled_it || !can_be_observed(suspects[i]))
-      report(t, word, suspects[i], now, unchanged && rival_write);
+  for (Record* each = suspects; each < suspects + count; each++) {
+    if (polled_it && can_be_observed(*each)) continue;
+    // What a copy writes may not be there yet.
+    bool is_same = !each->writes() || !order::is_operation(each->epoch())
+                       ? unchanged && rival_write
+                       : now.writes() && in_same_block(*each, t) &&
+                             is_copying_the_same(t, t.home().threads[each->thread()]);
+    report(t, word, *each, now, is_same);
+  }
 }
 
 // Of many unordered accesses of one kind two are kept, as far apart as possible, so that any later access
@@ -185,15 +193,33 @@ void transfer_word(const Work& work, u64 word, Record now) {
 }  // namespace
 
 inline __attribute__((always_inline)) void access(Thread& t, u64 address, Access access, const void* value) {
-  // Shared memory belongs to one block at a time. In global memory, settled records still matter to other
+  // Shared memory belongs to one cluster at a time. In global memory, settled records still matter to other
   // streams.
-  u32 floor = is_shared(address) ? t.home().first_epoch : order::timeline.oldest_that_matters;
+  u32 floor = is_shared(address) ? t.home().cluster->first_epoch : order::timeline.oldest_that_matters;
   u32 size = access.size();
   Record now = Record::of(access.site(), size >= 4 ? 15u : ((1u << size) - 1) << address % 4, access.kind(),
                           t.index, order::epoch_of(t));
   auto* bytes = static_cast<const u8*>(value);
   for (u32 done = 0; done < size; done += 4)
     check_word(t, (address & ~3ull) + done, now, floor, bytes ? bytes + done : nullptr, access.observes());
+}
+
+void look_for_unfenced_writes(const Thread& t, u64 address, Access access) {
+  u32 floor = is_shared(address) ? t.home().cluster->first_epoch : order::timeline.work_start + 1;
+  for (u64 word = address & ~3ull; word < address + access.size(); word += 4)
+    for (u32 plane = 0; plane < kShadowPlanes; plane++) {
+      Record earlier = *record_at(word, plane);
+      if (!earlier.bytes()) break;
+      // NVIDIA's own code has no fence after a cp.async.
+      if (earlier.epoch() < floor || !earlier.writes() || order::is_operation(earlier.epoch()) ||
+          order::is_fenced(earlier.epoch(), earlier.thread()) ||
+          !order::precedes(earlier.epoch(), earlier.thread(), t) ||
+          !checks::is_first(checks::Finding::unfenced, access.site(), earlier.site()))
+        continue;
+      messages::Finding found = checks::bad_access("unfenced", t, word, access);
+      found.earlier = describe(earlier);
+      emit(found);
+    }
 }
 
 std::optional<messages::Access> rival_writer(const Thread& t, u64 address) {

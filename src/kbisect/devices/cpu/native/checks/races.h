@@ -38,6 +38,8 @@ inline bool conflict(Record a, Record b, bool same_block) {
 
 // `value` is what a store is about to write, and null for other accesses.
 inline void access(Thread& t, u64 address, Access access, const void* value);
+// Before a read through the async proxy.
+void look_for_unfenced_writes(const Thread& t, u64 address, Access access);
 // A write in this launch that may have replaced the value that a stuck thread waits for.
 std::optional<messages::Access> rival_writer(const Thread& t, u64 address);
 void transfer(const Work& work, const Span& span);

@@ -156,8 +156,9 @@ u32 host_stack() {
 
 // Other calls come from destructors too, where running Python code is not safe.
 PythonCaller::PythonCaller(const char* call) {
-  const char* words[] = {"aunch",       "emcpy",  "emset",          "alloc",   "Alloc",
-                         "GetFunction", "cublas", "curandGenerate", "operator"};
+  const char* words[] = {"aunch",          "emcpy",    "emset",   "alloc",    "Alloc",
+                         "GetFunction",    "cublas",   "cufft",   "cusolver", "cusparse",
+                         "curandGenerate", "GraphAdd", "operator"};
   auto is_named = [&](const char* word) { return strstr(call, word); };
   if (!nested_calls && python_stack_reader && std::any_of(words, std::end(words), is_named))
     python_frames = read_python_stack();
@@ -175,7 +176,8 @@ Settings::Settings()
       seed(strtoull(variable("KBISECT_SEED").c_str(), nullptr, 10)),
       fill_seed(strtoull(variable("KBISECT_FILL_SEED").c_str(), nullptr, 10)),
       disturbed_copy(strtoull(variable("KBISECT_DISTURB").c_str(), nullptr, 10)),
-      snapshot(strtoull(variable("KBISECT_SNAPSHOT").c_str(), nullptr, 10)) {}
+      snapshot(strtoull(variable("KBISECT_SNAPSHOT").c_str(), nullptr, 10)),
+      architecture(atoi(variable("KBISECT_PRESENTED").c_str())) {}
 
 }  // namespace kb
 

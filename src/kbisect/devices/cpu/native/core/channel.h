@@ -64,6 +64,7 @@ struct Settings {
   bool checking, blocking_launches;
   std::string schedule;
   u64 seed, fill_seed, disturbed_copy, snapshot;
+  u32 architecture;  // Zero for the program's own.
 };
 inline const Settings& settings() { return immortal<Settings>(); }
 

@@ -61,7 +61,8 @@ struct Heap {
           allocations.erase(allocations.lower_bound(cursor), next);
           return std::exchange(cursor, cursor + span + kGap);
         }
-        if (!next->second.freed) cursor = next->first + round_up(next->second.size, kPage) + kGap;
+        if (!next->second.freed || next->second.belongs_to_graph)
+          cursor = next->first + round_up(next->second.size, kPage) + kGap;
       }
     }
     return 0;
@@ -70,7 +71,7 @@ struct Heap {
   std::map<u64, Allocation> allocations;
   std::deque<u64> recent_frees;
   std::map<u64, u64> unreturned;  // The spans of freed allocations that still have their pages, by address.
-  u64 device_cursor = kHeapStart, mapped_cursor = kMappedStart, used = 0, junk_words = 0;
+  u64 device_cursor = kHeapStart, mapped_cursor = kMappedStart, used[kMaxDevices] = {}, junk_words = 0;
   int junk_file;
   u64* junk;
 };
@@ -92,16 +93,6 @@ void map_junk(u64 address, u64 span) {
            MAP_PRIVATE | MAP_FIXED, heap().junk_file);
 }
 
-// The gaps between allocations are so wide that no page of the checkers' records serves two.
-void return_pages(u64 address, u64 span) {
-  map_at(address + KB_STORAGE, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED);
-  if (!settings().checking) return;
-  u64 offset = address - KB_ARENA;
-  discard(kWrittenBits + offset / 8 - kPage + 1, span / 8 + 2 * kPage - 2);
-  for (u64 plane = 0; plane < kShadowPlanes; plane++)
-    discard(kShadow + plane * kShadowPlaneSize + 2 * offset - kPage, 2 * span + 2 * kPage);
-}
-
 // Neighbours go together, which saves most of the system calls.
 void return_unreturned() {
   auto spans = std::exchange(heap().unreturned, {});
@@ -114,6 +105,16 @@ void return_unreturned() {
 }
 
 }  // namespace
+
+// The gaps between allocations are so wide that no page of the checkers' records serves two.
+void return_pages(u64 address, u64 span) {
+  map_at(address + KB_STORAGE, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED);
+  if (!settings().checking) return;
+  u64 offset = address - KB_ARENA;
+  discard(kWrittenBits + offset / 8 - kPage + 1, span / 8 + 2 * kPage - 2);
+  for (u64 plane = 0; plane < kShadowPlanes; plane++)
+    discard(kShadow + plane * kShadowPlaneSize + 2 * offset - kPage, 2 * span + 2 * kPage);
+}
 
 void reserve_arena() { heap(); }
 
@@ -129,14 +130,14 @@ void fill_with_junk(u8* bytes, u64 size, u64 salt) {
   }
 }
 
-u64 allocate(u64 size, Memory kind, u32 stack) {
+u64 allocate(u64 size, Memory kind, u32 stack, int device) {
   Heap& all = heap();
-  if (size > (kind == Memory::pinned ? kDeviceMemory : free_memory())) return 0;
+  if (size > (kind == Memory::pinned ? kDeviceMemory : free_memory(device))) return 0;
   if (kind == Memory::heap && kernel_heap().used + size > kernel_heap().size) return 0;
-  Allocation made{0, size, kind, stack};
+  Allocation made{0, size, kind, stack, device};
   u64 span = round_up(std::max<u64>(size, 1), kPage);
   made.address = made.host_visible() ? all.find_room(span, kMappedStart, kMappedEnd, all.mapped_cursor)
-                                     : all.find_room(span, kHeapStart, kHeapEnd, all.device_cursor);
+                                     : all.find_room(span, kHeapStart, kVirtualStart, all.device_cursor);
   if (!made.address) return 0;
   if (auto last = all.unreturned.lower_bound(made.address + span + kGap);
       last != all.unreturned.begin() && (--last)->first + last->second + kGap > made.address)
@@ -145,7 +146,7 @@ u64 allocate(u64 size, Memory kind, u32 stack) {
     map_for_both(made.address, span);
   else
     map_junk(made.address, span);
-  if (kind != Memory::pinned) all.used += size;
+  if (kind != Memory::pinned) all.used[device] += size;
   if (kind == Memory::heap) kernel_heap().used += size;
   all.allocations[made.address] = made;
   return made.address;
@@ -156,33 +157,57 @@ void release(u64 address) {
   Allocation& gone = all.allocations.at(address);
   u64 span = round_up(std::max<u64>(gone.size, 1), kPage);
   gone.freed = true;
-  if (gone.kind != Memory::pinned) all.used -= gone.size;
+  if (gone.kind != Memory::pinned) all.used[gone.device] -= gone.size;
   if (gone.kind == Memory::heap) kernel_heap().used -= gone.size;
   if (gone.host_visible()) map_at(address, span, PROT_NONE, MAP_PRIVATE | MAP_FIXED);
   // After cudaFreeAsync a copy may yet come to the memory, and must find no records.
-  if (span > kSmallSpan || gone.host_visible() || gone.lifetime) {
+  if (span > kSmallSpan || gone.host_visible() || gone.lifetime || gone.belongs_to_graph) {
     return_pages(address, span);
   } else {
     memset(storage(address), 0, span);
     all.unreturned[address] = span;
     if (all.unreturned.size() == kMaxUnreturned) return_unreturned();
   }
+  if (gone.belongs_to_graph) return;
   all.recent_frees.push_back(address);
   if (all.recent_frees.size() > kRememberedFrees) {
     auto oldest = all.allocations.find(all.recent_frees.front());
-    if (oldest != all.allocations.end() && oldest->second.freed) all.allocations.erase(oldest);
+    if (oldest != all.allocations.end() && oldest->second.freed && !oldest->second.belongs_to_graph)
+      all.allocations.erase(oldest);
     all.recent_frees.pop_front();
   }
 }
 
 void keep_after_reset(u64 address) { heap().allocations.at(address).survives_reset = true; }
 
-void release_for_reset() {
-  for (auto [address, allocation] : std::map(heap().allocations))
-    if (!allocation.freed && !allocation.survives_reset) release(address);
+void give_to_graph(u64 address) { heap().allocations.at(address).belongs_to_graph = true; }
+
+void revive(u64 address) {
+  Allocation& it = heap().allocations.at(address);
+  if (!std::exchange(it.freed, false)) return;
+  heap().used[it.device] += it.size;
+  map_junk(address, round_up(it.size, kPage));
 }
 
-u64 free_memory() { return kDeviceMemory - heap().used; }
+u64 memory_of_graphs(int device) {
+  u64 total = 0;
+  for (const auto& [address, it] : heap().allocations)
+    if (it.belongs_to_graph && !it.freed && it.device == device) total += it.size;
+  return total;
+}
+
+void set_mapped(u64 start, u64 end, const std::map<u64, u64>& sizes, u32 stack) {
+  auto& all = heap().allocations;
+  all.erase(all.lower_bound(start), all.lower_bound(end));
+  for (auto [address, size] : sizes) all[address] = {address, size, Memory::mapped, stack, 0, false, true};
+}
+
+void release_for_reset(int device) {
+  for (auto [address, allocation] : std::map(heap().allocations))
+    if (!allocation.freed && !allocation.survives_reset && allocation.device == device) release(address);
+}
+
+u64 free_memory(int device) { return kDeviceMemory - heap().used[device]; }
 
 void expect_writes(const void* start, const void* end) {
   constexpr int kPopulateForWriting = 23;  // Linux before 5.14 refuses it, which does no harm.

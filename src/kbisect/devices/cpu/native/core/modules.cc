@@ -24,6 +24,15 @@ std::string_view fatbin_bytes(const void* header) {
   return {static_cast<const char*>(header), fields.header_size + fields.size};
 }
 
+Module& Module::on(int device) {
+  if (!device) return *this;
+  if (!second_) {
+    second_ = new Module(fatbins_);
+    second_->names_ = names_, second_->device_ = device, second_->first_ = this;
+  }
+  return *second_;
+}
+
 void Module::load() {
   if (id_) return;
   for (const void* fatbin : fatbins_) image_ += fatbin_bytes(fatbin);
@@ -32,7 +41,11 @@ void Module::load() {
   image_ = {};
   id_ = module.id;
   for (messages::Variable& variable : module.variables) {
-    u64 address = allocate(variable.size, variable.managed ? Memory::managed : Memory::device, 0);
+    bool is_shared = variable.managed && first_;
+    if (is_shared) first_->load();
+    u64 address =
+        is_shared ? first_->variables_[variables_.size()].address
+                  : allocate(variable.size, variable.managed ? Memory::managed : Memory::device, 0, device_);
     if (!address) refuse("the program's device variables do not fit the CPU device");
     keep_after_reset(address);
     variables_.push_back({std::move(variable), address});
@@ -50,14 +63,16 @@ void Module::load() {
 
 void Module::reset() {
   for (const Variable& variable : variables_) {
+    if (variable.managed && first_) continue;
     memset(storage(variable.address), 0, variable.size);
     memcpy(storage(variable.address), variable.initial.data(), variable.initial.size());
     initialized::mark(variable.address, variable.size);
   }
 }
 
-void reset_variables() {
-  for (Module* module : loaded_modules()) module->reset();
+void reset_variables(int device) {
+  for (Module* module : loaded_modules())
+    if (module->device() == device) module->reset();
 }
 
 void Kernel::need_scalar_form() const {
@@ -77,6 +92,7 @@ Kernel* Module::kernel(const std::string& name) {
   Kernel& kernel = kernels_[name];
   static_cast<messages::Kernel&>(kernel) = std::move(*found);
   kernel.name = name;
+  kernel.module = this;
   if (kernel.static_shared > 48 << 10) refuse(name + " declares more than CUDA's 48 KB of shared memory");
   kernel.max_dynamic_shared = (48 << 10) - kernel.static_shared;
   for (u64 number : kernel.variable_numbers) kernel.variables.push_back(variables_[number].address);

@@ -2,13 +2,18 @@
 #pragma once
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
-#include "core/channel.h"
+#include "core/devices.h"
 
 namespace kb {
 
 using messages::Extent;
+
+constexpr u32 kReservedShared = 1024;  // Zeros, in which cooperative groups keep their wide tiles' barriers.
+
+class Module;
 
 // A kernel as C for one thread.
 struct ScalarForm {
@@ -24,6 +29,9 @@ struct Kernel : messages::Kernel {
   std::string name;
   std::vector<u64> variables;
   u32 max_dynamic_shared;
+  Module* module;
+  const void* handle = nullptr;  // By which the program knows it, if it is not this.
+  bool allows_large_clusters = false;
   int carveout = -1;  // Only a hint, which can be read back.
 };
 
@@ -33,17 +41,25 @@ struct Variable : messages::Variable {
 
 class Module {
  public:
-  explicit Module(std::string image) : image_(std::move(image)) {}
+  explicit Module(std::string image) : image_(std::move(image)), device_(current_device()) {}
   explicit Module(std::vector<const void*> fatbins) : fatbins_(std::move(fatbins)) {}
   void declare(const std::string& name) { names_.push_back(name); }
+  void note_kernel() {
+    if (!std::exchange(has_kernels_, true)) note_kernels_in(fatbins_[0]);
+  }
+  Module& on(int device);  // One that nvcc's code has registered is on each.
   Kernel* kernel(const std::string& name);
   const Variable* variable(const std::string& name);
   void reset();
+  int device() const { return device_; }
 
  private:
   void load();
   std::vector<const void*> fatbins_;
   std::string image_;
+  int device_ = 0;
+  bool has_kernels_ = false;
+  Module *first_ = nullptr, *second_ = nullptr;  // The same on the other device.
   std::vector<std::string> names_;
   std::optional<u64> id_;
   std::vector<Variable> variables_;
@@ -51,6 +67,6 @@ class Module {
 };
 
 std::string_view fatbin_bytes(const void* header);
-void reset_variables();
+void reset_variables(int device);
 
 }  // namespace kb

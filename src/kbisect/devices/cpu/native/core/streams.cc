@@ -18,8 +18,12 @@ constexpr std::chrono::milliseconds kCallbackGrace{50};
 struct Streams {
   std::deque<Stream> all{Stream{0, false}};
   std::map<u64, Stream*, std::greater<>> ready;  // Those whose next work can start, by its number.
-  Clock host, given, finished;
-  Clock followers;  // Of all the streams that follow the legacy one.
+  Clock host, finished;
+  struct Device {
+    Stream* legacy;
+    Clock given = {};
+    Clock followers = {};  // Of all the streams that follow the legacy one.
+  } devices[kMaxDevices] = {{&all.front()}, {nullptr}};
   u64 submitted = 0;
   int error = 0, callbacks_running = 0;
 };
@@ -29,12 +33,13 @@ Streams& streams() { return immortal<Streams>(); }
 // The legacy stream and the streams that follow it wait for one another.
 void catch_up(Stream& stream) {
   stream.clock.join(streams().host);
-  if (stream.follows_legacy) stream.clock.join(legacy_stream().clock);
-  if (stream.id == 0) stream.clock.join(streams().followers);
+  if (stream.follows_legacy) stream.clock.join(legacy_stream(stream.device).clock);
+  if (auto& device = streams().devices[stream.device]; &stream == device.legacy)
+    stream.clock.join(device.followers);
 }
 
 void tell_legacy(const Stream& stream) {
-  if (stream.follows_legacy) streams().followers.join(stream.clock);
+  if (stream.follows_legacy) streams().devices[stream.device].followers.join(stream.clock);
 }
 
 // A stream with work to start is either ready, or held up by one other, which looks at it again in time.
@@ -82,25 +87,16 @@ void call_back(Work work) {
   *is_left_behind = !device_lock().wait_for(kCallbackGrace, [&] { return stream.finished > before; });
 }
 
-void enqueue(Stream& stream, const char* kind, const std::string& name, std::function<void(const Work&)> run,
-             std::optional<messages::Launch> launch, bool is_callback) {
-  catch_up(stream);
-  Clock after = stream.clock;
-  stream.clock.tick(stream.id);
-  streams().given.join(stream.clock);
-  tell_legacy(stream);
-  Work work{++streams().submitted, &stream, stream.clock, after, host_stack(), std::move(run), is_callback};
-  emit(messages::Work{.id = work.id,
-                      .kind = kind,
-                      .name = name,
+u64 announce(const Task& task, const Stream& stream, u64 graph) {
+  emit(messages::Work{.id = ++streams().submitted,
+                      .kind = task.kind,
+                      .name = task.name,
                       .stream = stream.id,
-                      .stack = work.stack,
+                      .stack = task.stack,
                       .thread = host_thread(),
-                      .launch = launch});
-  stream.pending.push_back(std::move(work));
-  if (stream.pending.size() == 1 && !stream.is_running) line_up(stream);
-  if (settings().schedule != "deferred") run_ready(Clock(stream.clock));
-  if (stream.pending.size() > kMaxPending) run_ready(Clock(stream.pending.front().clock));
+                      .launch = task.launch,
+                      .graph = graph});
+  return streams().submitted;
 }
 
 }  // namespace
@@ -132,10 +128,13 @@ void run_all(Clock clock) {
   for (run_ready(clock); !has_run(clock); run_ready(clock)) device_lock().wait();
 }
 
-void run_all(Stream& stream) {
+const Clock& position_of(Stream& stream) {
+  if (stream.capture) refuse("a call that must wait for its stream cannot be captured into a graph");
   catch_up(stream);
-  run_all(stream.clock);
+  return stream.clock;
 }
+
+void run_all(Stream& stream) { run_all(position_of(stream)); }
 
 bool has_run(const Clock& clock) {
   return clock.each_ahead_of(streams().finished, [](u32) { return false; });
@@ -146,17 +145,22 @@ u64 latest_work() { return streams().submitted; }
 bool work_may_be_late() { return settings().schedule == "deferred" || streams().callbacks_running; }
 const Clock& host_clock() { return streams().host; }
 const Clock& finished_work() { return streams().finished; }
-Stream& legacy_stream() { return streams().all.front(); }
 const std::deque<Stream>& all_streams() { return streams().all; }
 
-Stream& create_stream(bool follows_legacy) {
+Stream& legacy_stream(int device) {
+  Stream*& legacy = streams().devices[device].legacy;
+  return *(legacy ?: legacy = &create_stream(false, device));
+}
+
+Stream& create_stream(bool follows_legacy, int device) {
   auto& all = streams().all;
-  return all.emplace_back(Stream{static_cast<u32>(all.size()), follows_legacy});
+  return all.emplace_back(Stream{static_cast<u32>(all.size()), follows_legacy, device});
 }
 
 Stream& this_thread_stream() {
-  static thread_local Stream& stream = create_stream(true);
-  return stream;
+  static thread_local Stream* own[kMaxDevices];
+  Stream*& stream = own[current_device()];
+  return *(stream ?: stream = &create_stream(true));
 }
 
 bool streams_can_overlap() {
@@ -164,15 +168,42 @@ bool streams_can_overlap() {
   return all.size() > 2 || (all.size() == 2 && !all.back().follows_legacy);
 }
 
-void submit(Stream& stream, const char* kind, const std::string& name, std::function<void(const Work&)> run,
-            std::optional<messages::Launch> launch) {
-  enqueue(stream, kind, name, std::move(run), launch, false);
+void submit(Stream& stream, Task task, u64 graph) {
+  if (stream.capture) return stream.capture(std::move(task));
+  Clock after = position_of(stream);
+  stream.clock.tick(stream.id);
+  streams().devices[stream.device].given.join(stream.clock);
+  tell_legacy(stream);
+  stream.pending.push_back({announce(task, stream, graph), &stream, stream.clock, after, task.stack,
+                            task.device, std::move(task.run), task.is_callback});
+  if (task.when_given) task.when_given(stream);
+  if (stream.pending.size() == 1 && !stream.is_running) line_up(stream);
+  if (settings().schedule != "deferred") run_ready(Clock(stream.clock));
+  if (stream.pending.size() > kMaxPending) run_ready(Clock(stream.pending.front().clock));
+}
+
+void submit(Stream& stream, const char* kind, const std::string& name, std::function<void(const Work&)> run) {
+  submit(stream, {kind, name, std::move(run), host_stack(), stream.device});
+}
+
+void run_as_part_of(const Work& parent, const Task& task) {
+  checks::work_ends(parent);
+  Work work = parent;
+  work.id = announce(task, *parent.stream, 0);
+  checks::work_begins(work);
+  task.run(work);
+  checks::work_ends(work);
 }
 
 void submit_callback(Stream& stream, const std::string& name, std::function<void(int error)> callback) {
-  enqueue(
-      stream, "callback", name, [callback](const Work&) { callback(sticky_error()); }, {}, true);
-  patience::host_may_await(stream.clock);
+  submit(stream, {"callback",
+                  name,
+                  [callback](const Work&) { callback(sticky_error()); },
+                  host_stack(),
+                  stream.device,
+                  {},
+                  true,
+                  [](const Stream& own) { patience::host_may_await(own.clock); }});
 }
 
 void submit_transfer(Stream& stream, const char* kind, const std::string& name, std::vector<Span> spans,
@@ -184,6 +215,8 @@ void submit_transfer(Stream& stream, const char* kind, const std::string& name, 
 }
 
 void record(Event& event, Stream& stream) {
+  event.before = position_of(stream);
+  event.queries = {};
   submit(stream, "event", "event", [seconds = event.seconds](const Work&) {
     *seconds = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
   });
@@ -191,8 +224,8 @@ void record(Event& event, Stream& stream) {
   event.recorded = true;
 }
 
-void wait_for(Stream& stream, const Event& event) {
-  stream.clock.join(event.clock);
+void wait_for(Stream& stream, const Clock& clock) {
+  stream.clock.join(clock);
   tell_legacy(stream);
 }
 
@@ -203,9 +236,15 @@ bool query(Clock clock) {
   return true;
 }
 
-bool query(Stream& stream) {
-  catch_up(stream);
-  return query(stream.clock);
+bool query(Stream& stream) { return query(position_of(stream)); }
+
+bool declines(Queries& queries, const Clock& clock) {
+  auto is_known = [](const Clock& each) {
+    return each.each_ahead_of(host_clock(), [](u32) { return false; });
+  };
+  if (is_known(clock) || (queries.declined && !is_known(*queries.declined))) return false;
+  queries.declined = clock;
+  return true;
 }
 
 void synchronize(Clock clock) {
@@ -213,13 +252,16 @@ void synchronize(Clock clock) {
   host_learns(clock);
 }
 
-void synchronize(Stream& stream) {
-  catch_up(stream);
-  synchronize(stream.clock);
+void synchronize(Stream& stream) { synchronize(position_of(stream)); }
+
+Clock work_on(int device) { return streams().devices[device].given; }
+
+Clock all_work() {
+  Clock all;
+  for (const auto& device : streams().devices) all.join(device.given);
+  return all;
 }
 
-Clock all_work() { return streams().given; }
-
-void synchronize_device() { synchronize(all_work()); }
+void synchronize_device(int device) { synchronize(work_on(device)); }
 
 }  // namespace kb

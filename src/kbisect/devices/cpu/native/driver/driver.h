@@ -7,7 +7,8 @@
 namespace kb {
 
 inline CUresult result(cudaError_t error) { return static_cast<CUresult>(error); }
-inline CUcontext the_context() { return reinterpret_cast<CUcontext>(&legacy_stream()); }
+inline CUcontext context_of(int device) { return reinterpret_cast<CUcontext>(&peering_of(device)); }
+inline int device_of(CUcontext context) { return context ? context == context_of(1) : current_device(); }
 
 template <class T, class Value>
 CUresult give(T* out, const Value& value) {

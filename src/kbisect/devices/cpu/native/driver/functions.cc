@@ -8,11 +8,20 @@ namespace {
 
 Kernel& kernel_behind(CUfunction function) { return *reinterpret_cast<Kernel*>(function); }
 
-CUresult start(CUfunction function, dim3 grid, dim3 block, unsigned shared, CUstream stream, void** arguments,
-               bool cooperative) {
-  cudaError_t error = start_kernel(Call("cuLaunchKernel"), reinterpret_cast<Kernel*>(function), grid, block,
-                                   arguments, shared, stream, cooperative);
+CUresult start(CUfunction function, const Shape& shape, CUstream stream, void** arguments, void** extra) {
+  std::vector<void*> unpacked;
+  for (; !arguments && extra && *extra != CU_LAUNCH_PARAM_END; extra += 2)
+    if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER)
+      for (Extent parameter : kernel_behind(function).parameters)
+        unpacked.push_back(static_cast<char*>(extra[1]) + parameter.offset);
+  cudaError_t error = start_kernel(Call("cuLaunchKernel"), reinterpret_cast<Kernel*>(function), shape,
+                                   arguments ?: unpacked.data(), stream);
   return error == cudaErrorInvalidConfiguration ? CUDA_ERROR_INVALID_VALUE : result(error);
+}
+
+Shape configured_shape(const CUlaunchConfig& c) {
+  return shape_of({c.gridDimX, c.gridDimY, c.gridDimZ}, {c.blockDimX, c.blockDimY, c.blockDimZ},
+                  c.sharedMemBytes, reinterpret_cast<const cudaLaunchAttribute*>(c.attrs), c.numAttrs);
 }
 
 }  // namespace
@@ -20,28 +29,23 @@ CUresult start(CUfunction function, dim3 grid, dim3 block, unsigned shared, CUst
 KB_EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                                   unsigned by, unsigned bz, unsigned shared, CUstream stream,
                                   void** arguments, void** extra) {
-  std::vector<void*> unpacked;
-  for (; !arguments && extra && *extra != CU_LAUNCH_PARAM_END; extra += 2)
-    if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER)
-      for (Extent parameter : kernel_behind(function).parameters)
-        unpacked.push_back(static_cast<char*>(extra[1]) + parameter.offset);
-  return start(function, {gx, gy, gz}, {bx, by, bz}, shared, stream, arguments ? arguments : unpacked.data(),
-               false);
+  return start(function, shape_of({gx, gy, gz}, {bx, by, bz}, shared), stream, arguments, extra);
 }
 
 KB_EXPORT CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz,
                                              unsigned bx, unsigned by, unsigned bz, unsigned shared,
                                              CUstream stream, void** arguments) {
-  return start(function, {gx, gy, gz}, {bx, by, bz}, shared, stream, arguments, true);
+  return start(function, cooperative(shape_of({gx, gy, gz}, {bx, by, bz}, shared)), stream, arguments,
+               nullptr);
 }
 
-KB_EXPORT CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction function, void** arguments,
+KB_EXPORT CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
                                     void** extra) {
-  if (is_cooperative(reinterpret_cast<const cudaLaunchAttribute*>(c->attrs), c->numAttrs))
-    return cuLaunchCooperativeKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
-                                     c->blockDimY, c->blockDimZ, c->sharedMemBytes, c->hStream, arguments);
-  return cuLaunchKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY,
-                        c->blockDimZ, c->sharedMemBytes, c->hStream, arguments, extra);
+  return start(function, configured_shape(*config), config->hStream, arguments, extra);
+}
+
+KB_EXPORT CUresult cuOccupancyMaxActiveClusters(int* out, CUfunction function, const CUlaunchConfig* config) {
+  return give(out, active_clusters(kernel_behind(function), configured_shape(*config)));
 }
 
 KB_EXPORT CUresult cuFuncGetAttribute(int* out, CUfunction_attribute name, CUfunction function) {

@@ -29,6 +29,12 @@ KB_EXPORT CUresult cuGetProcAddress(const char* call, void** out, int version, c
   return CUDA_SUCCESS;
 }
 
+KB_EXPORT cudaError_t cudaGetDriverEntryPoint(const char* call, void** out, unsigned long long flags,
+                                              cudaDriverEntryPointQueryResult* status) {
+  if (status) *status = cudaDriverEntryPointSuccess;
+  return static_cast<cudaError_t>(cuGetProcAddress(call, out, CUDA_VERSION, flags, nullptr));
+}
+
 #if CUDART_VERSION >= 12050
 KB_EXPORT cudaError_t cudaGetDriverEntryPointByVersion(const char* call, void** out, unsigned version,
                                                        unsigned long long flags,

@@ -48,6 +48,15 @@ KB_EXPORT CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CU
 KB_EXPORT CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
   return copy(pointer(to), pointer(from), size, cudaMemcpyDeviceToDevice, stream, Waits::no);
 }
+KB_EXPORT CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
+  return copy(pointer(to), pointer(from), size, cudaMemcpyDefault, nullptr, Waits::yes);
+}
+KB_EXPORT CUresult cuMemAllocPitch(CUdeviceptr* out, size_t* pitch, size_t width, size_t height, unsigned) {
+  return result(cudaMallocPitch(reinterpret_cast<void**>(out), pitch, width, height));
+}
+KB_EXPORT CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
+  return result(fill_rows(Call(), pointer(to), 0, value, 4 * count, 1, stream, Waits::no));
+}
 KB_EXPORT CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t count) {
   return result(cudaMemset(pointer(to), value, count));
 }
@@ -83,11 +92,11 @@ KB_EXPORT CUresult cuPointerGetAttribute(void* out, CUpointer_attribute name, CU
   if (about.type == cudaMemoryTypeUnregistered) return CUDA_ERROR_INVALID_VALUE;
   switch (name) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return give(static_cast<CUcontext*>(out), the_context());
+      return give(static_cast<CUcontext*>(out), context_of(about.device));
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
       return give(static_cast<CUdeviceptr*>(out), address);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return give(static_cast<int*>(out), 0);
+      return give(static_cast<int*>(out), about.device);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       return give(static_cast<unsigned*>(out), about.hostPointer && about.type != cudaMemoryTypeManaged
                                                    ? CU_MEMORYTYPE_HOST

@@ -1,11 +1,14 @@
 // Loading and linking device code. A library is a module, and a kernel is a function.
 #include "core/modules.h"
 
+#include <elf.h>
+
 #include <cstring>
 #include <fstream>
 #include <sstream>
 
 #include "driver/driver.h"
+#include "driver/nvrtc.h"
 
 using namespace kb;
 
@@ -18,20 +21,38 @@ std::string& gathered(CUlinkState state) { return *reinterpret_cast<std::string*
 
 bool is_fatbin(const void* image) { return !strncmp(static_cast<const char*>(image), "\x50\xed\x55\xba", 4); }
 
+bool is_cubin(const void* image) { return !strncmp(static_cast<const char*>(image), ELFMAG, SELFMAG); }
+
+// Its tables come last.
+std::string_view cubin_bytes(const void* image) {
+  Elf64_Ehdr header;
+  memcpy(&header, image, sizeof header);
+  return {static_cast<const char*>(image), std::max(header.e_phoff + header.e_phnum * header.e_phentsize,
+                                                    header.e_shoff + header.e_shnum * header.e_shentsize)};
+}
+
+bool is_cut_short(const std::string& image) {
+  if (is_cubin(image.c_str()))
+    return image.size() < sizeof(Elf64_Ehdr) || cubin_bytes(image.data()).size() > image.size();
+  return is_fatbin(image.c_str()) && (image.size() < 16 || fatbin_bytes(image.data()).size() > image.size());
+}
+
 std::optional<std::string> contents_of(const char* path) {
   std::ifstream file(path, std::ios::binary);
   std::ostringstream bytes;
   if (!(bytes << file.rdbuf())) return std::nullopt;
   std::string image = bytes.str();
-  if (is_fatbin(image.c_str()) && (image.size() < 16 || fatbin_bytes(image.data()).size() > image.size()))
-    refuse(std::string(path) + " is cut short");
+  if (is_cut_short(image)) refuse(std::string(path) + " is cut short");
   return image;
 }
 
 }  // namespace
 
 KB_EXPORT CUresult cuModuleLoadData(CUmodule* out, const void* image) {
-  std::string bytes(is_fatbin(image) ? fatbin_bytes(image) : static_cast<const char*>(image));
+  Call call;
+  std::string bytes = is_cubin(image)    ? runnable_form_of(cubin_bytes(image))
+                      : is_fatbin(image) ? std::string(fatbin_bytes(image))
+                                         : static_cast<const char*>(image);
   return give(out, reinterpret_cast<CUmodule>(new Module(bytes)));
 }
 

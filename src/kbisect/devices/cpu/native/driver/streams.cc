@@ -27,8 +27,14 @@ KB_EXPORT CUresult cuStreamQuery(CUstream stream) { return result(cudaStreamQuer
 KB_EXPORT CUresult cuStreamCreateWithPriority(CUstream* out, unsigned flags, int priority) {
   return result(cudaStreamCreateWithPriority(out, flags, priority));
 }
-KB_EXPORT CUresult cuStreamGetCtx(CUstream, CUcontext* context) { return give(context, the_context()); }
-KB_EXPORT CUresult cuStreamGetDevice(CUstream, CUdevice* device) { return give(device, 0); }
+KB_EXPORT CUresult cuStreamGetDevice(CUstream handle, CUdevice* device) {
+  Call call;
+  return call.stream(handle) ? give(device, call.stream(handle)->device) : CUDA_ERROR_INVALID_HANDLE;
+}
+KB_EXPORT CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  CUdevice device;
+  return cuStreamGetDevice(stream, &device) ?: give(context, context_of(device));
+}
 KB_EXPORT CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
   return result(cudaLaunchHostFunc(stream, function, data));
 }
@@ -36,7 +42,3 @@ KB_EXPORT CUresult cuStreamAddCallback(CUstream stream, CUstreamCallback functio
                                        unsigned flags) {
   return result(cudaStreamAddCallback(stream, reinterpret_cast<cudaStreamCallback_t>(function), data, flags));
 }
-KB_EXPORT CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* out) {
-  return give(out, CU_STREAM_CAPTURE_STATUS_NONE);
-}
-KB_DRIVER_HINT(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode*)

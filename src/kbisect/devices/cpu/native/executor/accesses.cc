@@ -5,11 +5,20 @@
 namespace kb {
 namespace {
 
+__attribute__((noinline)) void* observe_on_host(Thread& t, u64 address, Access access, bool reads,
+                                                bool writes) {
+  u64 twin = checked_address(t, address, access);
+  if (the_grid.switches_at_accesses) before_access(t, twin, access);
+  if (reads && access.kind() != KB_READ) t.polled = twin;
+  if (the_grid.checking) checks::access(t, twin, access, reads, writes, nullptr);
+  return reinterpret_cast<void*>(address);
+}
+
 inline __attribute__((always_inline)) void* observe(kb_thread* thread, u64 address, Access access, bool reads,
                                                     bool writes, const void* value) {
   Thread& t = thread_of(thread);
   if (KB_UNLIKELY(!in_arena(address) || (address & (access.size() - 1))))
-    kb_bad_address(thread, address, access.bits);
+    return observe_on_host(t, address, access, reads, writes);
   if (is_local(address)) {
     if (the_grid.checking) checks::local_access(t, address, access, reads, writes);
   } else {
@@ -21,6 +30,15 @@ inline __attribute__((always_inline)) void* observe(kb_thread* thread, u64 addre
 }
 
 }  // namespace
+
+u64 checked_address(Thread& t, u64 address, Access access) {
+  u64 inside = twin_of_registered(address);
+  bool is_wild = !in_arena(inside);
+  if (!is_wild && !(address & (access.size() - 1))) return inside;
+  emit(checks::bad_access(is_wild ? "wild-access" : "misaligned", t, inside, access));
+  abandon_launch(is_wild ? kIllegalAddress : kMisaligned);
+}
+
 }  // namespace kb
 
 void* kb_read(kb_thread* t, u64 address, u32 access) {
@@ -37,15 +55,7 @@ void kb_fence(kb_thread* t, kb_scope scope) {
   if (kb::the_grid.checking) kb::order::fence(kb::thread_of(t), scope);
 }
 
-void kb_bad_address(kb_thread* t, u64 address, u32 access) {
-  using namespace kb;
-  bool wild = !in_arena(address);
-  if (is_registered(address)) {
-    emit(messages::Refusal{.what = "a kernel cannot reach memory from cudaHostRegister on the CPU device",
-                           .access = checks::describe(thread_of(t), Access{access}.site()),
-                           .stack = the_grid.work->stack});
-    stop_for_good(125);
-  }
-  emit(checks::bad_access(wild ? "wild-access" : "misaligned", thread_of(t), address, {access}));
-  abandon_launch(wild ? kIllegalAddress : kMisaligned);
+void* kb_odd_address(kb_thread* t, u64 address, u32 access) {
+  kb::checked_address(kb::thread_of(t), address, {access});
+  return reinterpret_cast<void*>(address);
 }

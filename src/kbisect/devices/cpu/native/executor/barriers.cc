@@ -1,6 +1,6 @@
 // Block barriers. A thread that has exited counts as having arrived.
 #include "checks/checks.h"
-#include "executor/grid.h"
+#include "executor/async.h"
 
 namespace kb {
 namespace {
@@ -38,6 +38,16 @@ inline void arrive(Thread& t, Block& block, Barrier& barrier, u32 site, bool ali
   }
 }
 
+void report_deadlock(const Block& block) {
+  for (const Barrier& barrier : block.barriers) {
+    if (barrier.waiting.empty()) continue;
+    emit(messages::Deadlock{.kind = "deadlock",
+                            .access = checks::describe(block.threads[barrier.waiting.first()], barrier.site),
+                            .arrived = barrier.arrivals,
+                            .expected = barrier.count ? barrier.count : block.live_count});
+  }
+}
+
 }  // namespace
 
 void threads_arrive(Block& block, u32 first, u32 count, u32 site) {
@@ -54,17 +64,13 @@ void barriers_lose_thread(Block& block) {
     if (barrier.arrivals && is_complete(block, barrier)) open_barrier(block, barrier);
 }
 
-// Nothing in the block can run. A wrong mask is reported and the run goes on; barriers stay shut, as on a
+// Nothing can run. A wrong mask is reported and the run goes on; barriers stay shut, as on a
 // GPU.
-void break_deadlock(Block& block) {
-  if (break_collective(block)) return;
-  for (const Barrier& barrier : block.barriers) {
-    if (barrier.waiting.empty()) continue;
-    emit(messages::Deadlock{.kind = "deadlock",
-                            .access = checks::describe(block.threads[barrier.waiting.first()], barrier.site),
-                            .arrived = barrier.arrivals,
-                            .expected = barrier.count ? barrier.count : block.live_count});
-  }
+void break_deadlock(const Cluster& cluster) {
+  for (Block* block : cluster.blocks)
+    if (break_collective(*block)) return;
+  for (const Block* block : cluster.blocks) report_deadlock(*block), report_warpgroup_deadlock(*block);
+  report_cluster_deadlock(cluster);
   stop_for_good(1);
 }
 

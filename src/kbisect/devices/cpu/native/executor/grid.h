@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -14,7 +15,13 @@
 
 namespace kb {
 
-enum Fault { kIllegalAddress = 700, kAssertFailed = 710, kMisaligned = 716, kLaunchFailure = 719 };
+enum Fault {
+  kIllegalAddress = 700,
+  kAssertFailed = 710,
+  kIllegalInstruction = 715,
+  kMisaligned = 716,
+  kLaunchFailure = 719
+};
 
 class ThreadSet {
  public:
@@ -85,17 +92,13 @@ struct Exchange : kb_exchange {
   u32 readers;
 };
 
-struct AsyncCopy {
-  u64 to, from;
-  u32 site, size, from_size, group;
-};
-
 // What the search for a hang remembers of a thread's loop.
 struct LoopHistory {
   u64 state = 0, memory_version = 0;
   u32 visits = 0, site = 0, flags = 0;
   s32 fuel_seen = 0;
   bool repeats = false, ran = false;
+  bool missed_a_phase = false;  // Of an mbarrier, in this round.
 };
 
 // What a thread has made visible with a fence, to its block and to the whole device.
@@ -104,6 +107,9 @@ struct Released {
 };
 
 struct Block;
+struct Thread;
+struct UnderWay;   // async.h
+struct Machinery;  // async.h
 
 struct Load {
   u64 address;
@@ -112,14 +118,16 @@ struct Load {
 
 struct Thread : kb_thread {
   u32 epoch = 0, last_exchange = 0, last_access = 0, last_access_epoch = 0;
-  u32 wait_site = 0, wait_operation = 0, wait_mask = 0, offered_count = 0, answer = 0, copy_group = 0;
+  u32 wait_site = 0, wait_operation = 0, wait_mask = 0, offered_count = 0, answer = 0, cluster_phase = 0;
   const u32* offered = nullptr;
   Exchange* exchange = nullptr;
   u64 polled = 0;
+  bool is_asleep = false;
+  u64 awaited = 0;  // The mbarrier whose phase it has found unfinished.
   Knowledge known = nullptr;
   Released released;
   LoopHistory loop;
-  std::vector<AsyncCopy> copies;
+  std::shared_ptr<UnderWay> under_way;
   std::vector<Load> loads;  // The latest, if it may have twins.
   Block& home() const;
   u32 warp() const { return index / 32; }
@@ -138,7 +146,19 @@ struct Warp {
   std::vector<std::array<u32, 32>> lane_epochs;  // Of partial ones: [lane][other lane].
 };
 
+// Blocks that come and go as one, and can reach one another's shared memory.
+struct Cluster {
+  std::vector<Block*> blocks;  // By rank.
+  u32 first_epoch = 0;
+  u32 phase = 0, arrivals = 0;  // Of its barrier, with only the threads that are still live.
+  Knowledge gathering = nullptr, completed = nullptr;
+  std::vector<Thread*> waiting;
+};
+
 struct Block : kb_block {
+  Cluster* cluster = nullptr;
+  Cluster led;  // That of a block of rank zero.
+  std::shared_ptr<Machinery> machinery;
   ThreadSet ready, live, parked;
   u32 live_count = 0, converging_count = 0, open_barriers = 0;
   std::vector<void*> contexts;  // Null until the thread starts.
@@ -165,6 +185,7 @@ struct Grid : kb_grid {
   Order order;
   bool checking, switches_at_accesses;
   u32 block_size;
+  u32 cluster_size;
   u64 block_count;
   Thread* current;
   Block* current_block;
@@ -182,10 +203,15 @@ struct Access {
   u32 size() const { return bits >> 16 & 0xff; }
   u32 kind() const { return bits >> 24 & 7; }
   bool observes() const { return bits >> 24 & KB_OBSERVES; }
+  bool may_signal() const { return kind() > KB_WRITE && !(bits >> 24 & KB_IS_NO_FLAG); }
   bool writes() const { return kind() & 1; }
 };
 
+// accesses.cc. Where the checkers keep an address. The launch ends if it cannot be used.
+u64 checked_address(Thread& t, u64 address, Access access);
+
 // scheduler.cc
+void run_grid(const Kernel& kernel, const Shape& shape, const std::string& parameters, const Work& work);
 void switch_away(Thread& t);  // Returns when `t` is ready and chosen again.
 [[noreturn]] void abandon_launch(int fault);
 [[noreturn]] void stop_for_good(int status);
@@ -206,16 +232,21 @@ void threads_arrive(Block& block, u32 first, u32 count, u32 site);
 void barriers_lose_thread(Block& block);
 void collectives_lose_thread(Thread& t);
 void release_converged(Block& block, u32 warp);
-void break_deadlock(Block& block);
+void break_deadlock(const Cluster& cluster);
 bool break_collective(Block& block);
+
+// clusters.cc
+u64 block_of_cluster(u64 cluster, u32 rank);
+u64 cluster_of_block(u64 block);
+void form_cluster(Block* const* blocks);
+Block* peer_holding(const Thread& t, u64 address);  // Which may be its own block.
+void cluster_loses_thread(Thread& t);
+void report_cluster_deadlock(const Cluster& cluster);
 
 // progress.cc
 enum class Round { moving, waiting, endless };
 void begin_progress();
 Round judge_round();
 [[noreturn]] void report_hang(bool blocks_left);
-
-// async_copies.cc
-void finish_copies(Thread& t);
 
 }  // namespace kb

@@ -15,6 +15,8 @@ std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const S
                                                    const Stream* stream) {
   using std::to_string;
   if (!stream) return {LaunchProblem::stream, "its stream was never created, or has been destroyed"};
+  if (kernel.handle && stream->device != kernel.module->device())
+    return {LaunchProblem::stream, "its stream belongs to another device than the current one"};
   u64 threads = volume(shape.block);
   if (!threads || !volume(shape.grid)) return {LaunchProblem::shape, "a side of the grid or the block is 0"};
   if (threads > 1024 || std::max(shape.block[0], shape.block[1]) > 1024)
@@ -38,6 +40,19 @@ std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const S
                                               " bytes of dynamic shared memory; the limit is " +
                                               to_string(kernel.max_dynamic_shared) +
                                               " unless cudaFuncSetAttribute raises it"};
+  if (kernel.needs_clusters && !shape.cluster[0])
+    return {LaunchProblem::cluster, "the kernel needs clusters, and the launch gives no size for them"};
+  if (shape.cluster[0] && volume(shape.cluster) - 1 >= max_cluster_size(kernel))
+    return {LaunchProblem::cluster, "a cluster has " + to_string(volume(shape.cluster)) +
+                                        " blocks; the limit is " + to_string(max_cluster_size(kernel))};
+  for (u32 axis = 0; shape.cluster[0] && axis < 3; axis++) {
+    if (kernel.cluster[0] && kernel.cluster[axis] != shape.cluster[axis])
+      return {LaunchProblem::cluster, "its clusters differ from the kernel's __cluster_dims__"};
+    if (shape.grid[axis] % shape.cluster[axis])
+      return {LaunchProblem::cluster, "a side of the grid is " + to_string(shape.grid[axis]) +
+                                          ", which is no multiple of the cluster's " +
+                                          to_string(shape.cluster[axis])};
+  }
   if (shape.cooperative && volume(shape.grid) > kMultiprocessors * blocks_per_multiprocessor(
                                                                        kernel, threads, shape.dynamic_shared))
     return {LaunchProblem::too_large_to_cooperate,
@@ -55,31 +70,45 @@ u32 threads_with_registers(const Kernel& kernel) {
 
 u32 blocks_per_multiprocessor(const Kernel& kernel, u64 block_size, u64 dynamic_shared) {
   if (!block_size || block_size > kernel.max_threads) return 0;
-  u64 by_memory = kSharedPerMultiprocessor / (kernel.static_shared + dynamic_shared + 1024);
+  u64 by_memory = shared_per_multiprocessor() / (kernel.static_shared + dynamic_shared + 1024);
   return std::min<u64>(
       {kBlocksPerMultiprocessor, threads_with_registers(kernel) / round_up(block_size, 32), by_memory});
 }
 
-LaunchProblem launch(const Kernel& kernel, const Shape& shape, void** arguments, Stream* stream) {
+int error_of(LaunchProblem problem) {
+  constexpr int kErrors[] = {0, 400, 9, 1, 701, 1, 720, 912};
+  return kErrors[static_cast<int>(problem)];
+}
+
+LaunchProblem vet(const Kernel& kernel, Shape& shape, const Stream* stream, u32 stack) {
+  if (!shape.cluster[0]) std::copy_n(kernel.cluster.begin(), 3, shape.cluster);
+  auto [problem, why] = find_problem(kernel, shape, stream);
+  if (problem != LaunchProblem::none)
+    emit(messages::Rejected{
+        .kind = "rejected", .launch = shape.of(kernel), .why = why, .stack = stack, .work = latest_work()});
+  return problem;
+}
+
+LaunchProblem launch(const Kernel& kernel, Shape shape, void** arguments, Stream* stream) {
   std::string parameters;
   for (const Extent& parameter : kernel.parameters) {
     parameters.resize(parameter.offset);
     parameters.append(static_cast<const char*>(*arguments++), parameter.size);
   }
-  if (auto [problem, why] = find_problem(kernel, shape, stream); problem != LaunchProblem::none) {
-    emit(messages::Rejected{.kind = "rejected",
-                            .launch = shape.of(kernel),
-                            .why = why,
-                            .stack = host_stack(),
-                            .work = latest_work()});
+  u32 stack = host_stack();
+  if (LaunchProblem problem = vet(kernel, shape, stream, stack); problem != LaunchProblem::none) {
     snapshot::launch_begins(kernel, shape, parameters, 0);
     snapshot::launch_ends();
     return problem;
   }
-  auto run = [&kernel, shape, parameters](const Work& work) { run_grid(kernel, shape, parameters, work); };
-  submit(*stream, "launch", "", run, shape.of(kernel));
-  if (kernel.host_reach) patience::host_may_await(stream->clock);
-  if (settings().blocking_launches) query(*stream);
+  KernelCall call{&kernel, shape, std::move(parameters)};
+  Task task{
+      "launch",        "", [call](const Work& work) { run_with_children(call, work); }, stack, stream->device,
+      shape.of(kernel)};
+  if (kernel.host_reach) task.when_given = [](const Stream& own) { patience::host_may_await(own.clock); };
+  if (stream->capture) task.parameters = call;
+  submit(*stream, std::move(task));
+  if (settings().blocking_launches && !stream->capture) query(*stream);
   return LaunchProblem::none;
 }
 

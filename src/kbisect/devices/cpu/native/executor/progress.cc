@@ -2,16 +2,18 @@
 // still.
 #include "checks/checks.h"
 #include "core/patience.h"
-#include "executor/grid.h"
+#include "executor/async.h"
 
 namespace kb {
 namespace {
 
 constexpr u32 kQuietRoundsForHang = 8;
+// A wait for an mbarrier may count its tries or watch the clock, and so never repeat itself.
+constexpr u32 kVainRoundsForHang = 1 << 14;
 
 struct Progress {
   u64 memory_version, live_threads;
-  u32 quiet_rounds;
+  u32 quiet_rounds, vain_rounds;
 } progress;
 
 template <class Visit>
@@ -39,19 +41,28 @@ void begin_progress() { progress = {}; }
 
 Round judge_round() {
   u64 live = 0;
-  bool changed = false, quiet = true, waiting = false;
+  bool changed = false, quiet = true, waiting = false, only_mbarriers = true;
   each_live_thread([&](Thread& t) { live++, changed |= std::exchange(t.changed, 0) != 0; });
   // A thread that came or went may have changed memory outside any loop.
-  if (std::exchange(progress.live_threads, live) != live || changed) progress.memory_version++;
+  if (std::exchange(progress.live_threads, live) != live || changed)
+    progress.memory_version++, progress.vain_rounds = 0;
   each_live_thread([&](Thread& t) {
     bool ran = std::exchange(t.loop.ran, false) | (std::exchange(t.loop.fuel_seen, t.fuel) != t.fuel);
     quiet &= !ran || is_stuck(t);
-    waiting |= t.home().parked.has(t.index) && ((t.loop.flags & KB_POLLS) || t.loop.repeats);
+    // No block that is yet to start can end an mbarrier's phase.
+    bool awaits_phase = std::exchange(t.loop.missed_a_phase, false) | t.is_asleep;
+    if (!t.home().parked.has(t.index) || awaits_phase) return;
+    only_mbarriers = false;
+    waiting |= (t.loop.flags & KB_POLLS) || t.loop.repeats;
   });
   progress.quiet_rounds = quiet ? progress.quiet_rounds + 1 : 0;
-  return progress.quiet_rounds >= kQuietRoundsForHang ? Round::endless
-         : waiting                                    ? Round::waiting
-                                                      : Round::moving;
+  progress.vain_rounds = only_mbarriers ? progress.vain_rounds + 1 : 0;
+  bool is_endless = progress.quiet_rounds >= kQuietRoundsForHang;
+  if (progress.vain_rounds >= (is_endless ? kQuietRoundsForHang : kVainRoundsForHang))
+    each_live_thread([](Thread& t) {
+      if (t.home().parked.has(t.index) && t.awaited) report_unfinished_phase(t);
+    });
+  return is_endless && !only_mbarriers ? Round::endless : waiting ? Round::waiting : Round::moving;
 }
 
 void report_hang(bool blocks_left) {

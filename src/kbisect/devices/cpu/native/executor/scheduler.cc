@@ -32,7 +32,8 @@ namespace {
 
 constexpr u64 kStackSize = 256 << 10, kStackReserve = 48 << 10;
 constexpr u64 kMaxFibers = (kLocalEnd - kLocalStart) / KB_LOCAL_WINDOW;
-constexpr u64 kMaxResidentBlocks = (kSharedEnd - kSharedStart) / KB_SHARED_WINDOW, kRandomResidentBlocks = 4;
+constexpr u64 kMaxResidentBlocks = (kSharedEnd - kSharedStart) / KB_SHARED_WINDOW - 1,
+              kRandomResidentBlocks = 4;
 
 struct Scheduler {
   u8* stacks = static_cast<u8*>(mmap(nullptr, kMaxFibers* kStackSize, PROT_READ | PROT_WRITE,
@@ -42,7 +43,7 @@ struct Scheduler {
   void* host = nullptr;
   std::deque<Block> blocks;
   std::vector<Block*> resident, spare;
-  u64 lowest = 0, highest = 0, taken_early = 0;  // Blocks from lowest up to highest have not started.
+  u64 lowest = 0, highest = 0, taken_early = 0;  // Clusters from lowest up to highest have not started.
   int stop_status = 0;
 };
 
@@ -58,7 +59,8 @@ void shape_block(Block& block) {
   for (u32 z = 0; z < grid.ntid[2]; z++)
     for (u32 y = 0; y < grid.ntid[1]; y++)
       for (u32 x = 0; x < grid.ntid[0]; x++, index++)
-        static_cast<kb_thread&>(block.threads[index]) = {&block, index, {x, y, z}, 0, 0, 0, 0, 0, 0, &grid};
+        static_cast<kb_thread&>(block.threads[index]) = {&block, index, {x, y, z}, 0,     0, 0,
+                                                         0,      0,     0,         &grid, 0, 0};
 }
 
 Block& vacant_block() {
@@ -75,7 +77,7 @@ Block& vacant_block() {
   return block;
 }
 
-void admit(u64 id) {
+void admit_block(u64 id) {
   const Grid& grid = the_grid;
   Block& block = vacant_block();
   block.id = id;
@@ -89,13 +91,32 @@ void admit(u64 id) {
     for (Thread& t : block.threads) t.loop.visits = 0;
   if (grid.kernel->static_shared || grid.dynamic_shared)
     fill_with_junk(storage(block.shared), grid.kernel->dynamic_shared_start + grid.dynamic_shared, id);
+  if (u32 offset = grid.kernel->reserved_shared) memset(storage(block.shared + offset), 0, kReservedShared);
+  if (KB_UNLIKELY(block.machinery)) {
+    block.machinery = nullptr;
+    for (Thread& t : block.threads) t.awaited = 0;
+  }
   scheduler->resident.push_back(&block);
-  if (grid.checking) checks::block_begins(block);
+}
+
+void admit(u64 cluster) {
+  auto& resident = scheduler->resident;
+  u32 size = the_grid.cluster_size;
+  for (u32 rank = 0; rank < size; rank++) admit_block(size == 1 ? cluster : block_of_cluster(cluster, rank));
+  form_cluster(&*(resident.end() - size));
+  if (the_grid.checking) checks::cluster_begins(*resident.back()->cluster, resident.size() == size);
+  if (the_grid.order == Order::descending) std::reverse(resident.end() - size, resident.end());
+}
+
+bool has_ended(const Cluster& cluster) {
+  return std::none_of(cluster.blocks.begin(), cluster.blocks.end(),
+                      [](Block* each) { return each->live_count; });
 }
 
 bool blocks_left() { return scheduler->lowest < scheduler->highest; }
 bool has_room() {
-  return scheduler->resident.size() < std::min(kMaxResidentBlocks, kMaxFibers / the_grid.block_size - 1);
+  return scheduler->resident.size() + the_grid.cluster_size <=
+         std::min(kMaxResidentBlocks, kMaxFibers / the_grid.block_size - 1);
 }
 
 void admit_next(bool from_the_top) {
@@ -106,7 +127,7 @@ void admit_next(bool from_the_top) {
 void retire_and_refill() {
   auto& resident = scheduler->resident;
   for (size_t i = resident.size(); i--;)
-    if (!resident[i]->live_count) {
+    if (!resident[i]->live_count && has_ended(*resident[i]->cluster)) {
       scheduler->spare.push_back(resident[i]);
       resident.erase(resident.begin() + i);
     }
@@ -121,9 +142,21 @@ void next_round() {
   if (round == Round::endless && !(blocks_left() && has_room())) report_hang(blocks_left());
   // Blocks that spin nearly always wait for lower ones.
   if (round != Round::moving)
-    for (size_t more = scheduler->resident.size(); more && blocks_left() && has_room(); more--)
+    for (size_t more = scheduler->resident.size() / the_grid.cluster_size;
+         more && blocks_left() && has_room(); more--)
       admit_next(false);
   for (Block* block : scheduler->resident) block->ready.take_all(block->parked);
+}
+
+Block* ready_block() {
+  auto& resident = scheduler->resident;
+  auto is_ready = [](Block* block) { return !block->ready.empty(); };
+  size_t count =
+      the_grid.order == Order::random ? std::count_if(resident.begin(), resident.end(), is_ready) : 0;
+  size_t skipped = count ? next_random() % count : 0;
+  for (Block* block : resident)
+    if (is_ready(block) && !skipped--) return block;
+  return nullptr;
 }
 
 Block* block_with_work() {
@@ -131,10 +164,9 @@ Block* block_with_work() {
   for (;;) {
     retire_and_refill();
     if (resident.empty()) return nullptr;
-    size_t start = the_grid.order == Order::random ? next_random() % resident.size() : 0;
-    for (size_t i = 0; i < resident.size(); i++)
-      if (Block* block = resident[(start + i) % resident.size()]; !block->ready.empty()) return block;
-    if (u64 id; take_block_for_swap(id) && id >= scheduler->lowest && id < scheduler->highest)
+    if (Block* block = ready_block()) return block;
+    if (u64 id; take_block_for_swap(id) && (id = cluster_of_block(id)) >= scheduler->lowest &&
+                id < scheduler->highest)
       admit(scheduler->taken_early = id);
     else if (release_held_thread())
       continue;
@@ -142,13 +174,14 @@ Block* block_with_work() {
                          [](Block* block) { return !block->parked.empty(); }))
       next_round();
     else
-      break_deadlock(*resident.front());
+      break_deadlock(*resident.front()->cluster);
   }
 }
 
+// Each has the same chance.
 u32 random_bit(u32 bits) {
-  u32 turn = next_random() & 31;
-  return (__builtin_ctz(bits >> turn | bits << (-turn & 31)) + turn) & 31;
+  for (u32 skipped = next_random() % __builtin_popcount(bits); skipped--;) bits &= bits - 1;
+  return __builtin_ctz(bits);
 }
 
 // Leaves the choice in the_grid.current_block and returns the thread's index, or -1 at the end of the grid.
@@ -246,6 +279,9 @@ void run_grid(const Kernel& kernel, const Shape& shape, const std::string& param
   grid = {};
   std::copy_n(shape.block, 3, grid.ntid);
   std::copy_n(shape.grid, 3, grid.nctaid);
+  grid.has_clusters = shape.cluster[0] != 0;
+  for (u32 axis = 0; axis < 3; axis++) grid.cluster[axis] = std::max(shape.cluster[axis], 1u);
+  grid.cluster_size = grid.cluster[0] * grid.cluster[1] * grid.cluster[2];
   grid.dynamic_shared = shape.dynamic_shared;
   grid.parameters = kParameters;
   grid.workspace = shape.cooperative ? cooperative_workspace() : 0;
@@ -260,7 +296,7 @@ void run_grid(const Kernel& kernel, const Shape& shape, const std::string& param
   begin_progress();
   scheduler->spare.clear();
   scheduler->lowest = 0;
-  scheduler->highest = scheduler->taken_early = grid.block_count;
+  scheduler->highest = scheduler->taken_early = grid.block_count / grid.cluster_size;
   if (grid.checking) checks::launch_begins();
   snapshot::launch_begins(kernel, shape, parameters, work.id);
   if (warps::attempt()) return;

@@ -25,7 +25,7 @@ u64 random_state;
 
 void force_swap(Thread& t, u64 address, Access access) {
   Swap& swap = forced_swap;
-  if (is_shared(address)) address -= t.block->shared;
+  if (is_shared(address)) address %= KB_SHARED_WINDOW;
   if (swap.done || swap.address - address >= access.size()) return;
   if (swap.second.is(t, access)) {
     swap.done = true;

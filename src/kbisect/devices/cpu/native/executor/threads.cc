@@ -1,6 +1,6 @@
 // Runs threads on the current fiber: one to its end or, of a resumable kernel, many to their next barrier.
 #include "checks/checks.h"
-#include "executor/grid.h"
+#include "executor/async.h"
 
 namespace kb {
 namespace {
@@ -11,17 +11,20 @@ inline void threads_exit(Block& block, u32 first, u32 count) {
   block.live_count -= count;
   for (u32 index = first; the_grid.checking && index < first + count; index++)
     checks::thread_ends(block.threads[index]);
+  if (KB_UNLIKELY(the_grid.cluster_size > 1) && the_grid.checking && !block.live_count)
+    visits::block_ends(block);
 }
 
 inline Thread& run_to_end(Thread& t, Block& block, u64 local_memory) {
   t.local_base = t.local_top = local_memory;
   t.fuel = KB_FULL_TANK;
   the_grid.kernel->scalar.entry(&t);
-  if (KB_UNLIKELY(!t.copies.empty())) finish_copies(t);
+  if (KB_UNLIKELY(t.under_way)) finish_operations(t);
   block.contexts[t.index] = nullptr;
   threads_exit(block, t.index, 1);
   if (KB_UNLIKELY(t.exchange || block.warps[t.warp()].in_collective)) collectives_lose_thread(t);
   if (KB_UNLIKELY(block.open_barriers)) barriers_lose_thread(block);
+  if (KB_UNLIKELY(the_grid.cluster_size > 1 || block.cluster->arrivals)) cluster_loses_thread(t);
   return t;
 }
 

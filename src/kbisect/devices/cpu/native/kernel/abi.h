@@ -15,6 +15,7 @@ typedef int64_t s64;
 #define KB_ARENA 0x200000000000ull
 #define KB_ARENA_SIZE (1ull << 38)
 #define KB_STORAGE (1ull << 40)
+#define KB_SHARED_SPACE (1ull << 31)  // At the start of the arena, with a window for each block.
 #define KB_SHARED_WINDOW (1ull << 18)
 #define KB_LOCAL_WINDOW (1ull << 19)
 #define KB_EXCHANGE_WORDS 16
@@ -34,6 +35,8 @@ enum kb_access_kind {
 };
 // Added to the kind of an atomic whose result the thread uses.
 #define KB_OBSERVES 8
+// Added to that of an atomic which passes nothing on, as one on a flag does.
+#define KB_IS_NO_FLAG 16
 enum kb_scope { KB_BLOCK, KB_DEVICE, KB_SYSTEM };
 // What a kernel has in it that can tell the host something while it runs.
 enum kb_host_reach_flags { KB_VOLATILE_STORES = 1, KB_SYSTEM_SCOPE = 2 };
@@ -46,6 +49,7 @@ enum kb_loop_flags { KB_READS_MEMORY = 1, KB_POLLS = 2 };
 
 typedef struct {
   u32 ntid[3], nctaid[3], dynamic_shared;
+  u32 cluster[3], has_clusters;  // Without them, each block is a cluster.
   u64 parameters, workspace;
   const u64* variables;
 } kb_grid;
@@ -63,6 +67,7 @@ typedef struct {
   u32 carry, calls;
   u64 local_base, local_top;
   const kb_grid* grid;
+  u32 product, products_done;  // The latest wgmma that it started, and the latest that it has waited for.
 } kb_thread;
 
 // What a routine of the warp executor is given.
@@ -91,7 +96,8 @@ extern "C" {
 void* kb_read(kb_thread* t, u64 address, u32 access);
 void* kb_write(kb_thread* t, u64 address, u32 access, const void* value);
 void* kb_update(kb_thread* t, u64 address, u32 access);
-__attribute__((noreturn)) void kb_bad_address(kb_thread* t, u64 address, u32 access);
+// Returns only for host memory that has been registered.
+__attribute__((cold)) void* kb_odd_address(kb_thread* t, u64 address, u32 access);
 void kb_fence(kb_thread* t, enum kb_scope scope);
 void kb_sync_block(kb_thread* t, u32 site);
 // Returns the number of true predicates, with the number of threads in the upper half.
@@ -101,9 +107,10 @@ const kb_exchange* kb_collective(kb_thread* t, u32 site, u32 operation, u32 mask
 u32 kb_absent_lane(kb_thread* t, u32 site, u32 lane);
 u32 kb_converge(kb_thread* t, u32 site);
 void kb_out_of_fuel(kb_thread* t, u32 site, u64 state, u32 flags);
-void kb_copy_async(kb_thread* t, u32 site, u64 to, u64 from, u32 size, u32 from_size);
-void kb_copy_commit(kb_thread* t);
-void kb_copy_wait(kb_thread* t, u32 groups_left);
+void kb_cluster_arrive(kb_thread* t, int releases);
+void kb_cluster_wait(kb_thread* t, u32 site);
+s32 kb_distance_to_peer(kb_thread* t, u32 rank);  // From this block's shared memory to that block's.
+u32 kb_rank_holding(kb_thread* t, u64 address);
 void kb_not_finite(kb_thread* t, u32 site, double result, u32 count, double a, double b, double c);
 void kb_enter(kb_thread* t, u32 site);
 u64 kb_clock(void);
@@ -111,8 +118,15 @@ u32 kb_printf(kb_thread* t, u32 site, u64 format, u64 arguments);
 void kb_assert_failed(kb_thread* t, u32 site, u64 message, u64 file, u32 line, u64 function);
 u64 kb_malloc(u64 size);
 void kb_free(u64 address);
+u64 kb_prepare_child(kb_thread* t, u32 site, u64 kernel, const u32* grid, const u32* block, u32 shared);
+u32 kb_launch_child(kb_thread* t, u64 arguments, u64 stream);
+u32 kb_transfer_after_launch(kb_thread* t, u64 to, u64 from_or_byte, u64 size, int fills, u64 stream);
+u32 kb_last_error(kb_thread* t, int resets);
+u64 kb_error_text(u32 error, int as_name);
+void kb_set_condition(kb_thread* t, u32 site, u64 handle, u32 value);
 __attribute__((noreturn)) void kb_trap(kb_thread* t, u32 site);
-__attribute__((noreturn)) void kb_unsupported(kb_thread* t, u32 site);
+// `what` is empty if the translator knows it.
+__attribute__((noreturn)) void kb_unsupported(kb_thread* t, u32 site, const char* what);
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

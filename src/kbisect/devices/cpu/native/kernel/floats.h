@@ -90,6 +90,20 @@ KB_HELPER u32 kb_narrow(double x, int exponent_bits, int fraction_bits, enum kb_
 KB_INLINE u16 kb_to_f16(double x, enum kb_rounding mode) { return kb_own(kb_narrow(x, 5, 10, mode)); }
 KB_INLINE u16 kb_to_bf16(double x, enum kb_rounding mode) { return kb_own(kb_narrow(x, 8, 7, mode)); }
 
+// e4m3 has no infinity: its largest exponent holds numbers, and one NaN. Times 2^-8, it is a part of a half.
+KB_INLINE float kb_e4m3(u8 bits) {
+  return (bits & 0x7f) == 0x7f ? NAN : kb_f16((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256;
+}
+KB_INLINE float kb_e5m2(u8 bits) { return kb_f16(bits << 8); }
+
+// PTX converts to both only with .satfinite.
+KB_INLINE double kb_within(double x, double limit) { return x > limit ? limit : x < -limit ? -limit : x; }
+KB_INLINE u8 kb_to_e4m3(double x) {
+  u32 bits = kb_narrow(kb_within(x, 448) / 256, 5, 3, KB_RN);
+  return (bits >> 1 & 0x80) | (bits & 0x7f);
+}
+KB_INLINE u8 kb_to_e5m2(double x) { return kb_narrow(kb_within(x, 57344), 5, 2, KB_RN); }
+
 // a + b rounded to odd, so that narrowing the sum afterwards does not round twice.
 KB_HELPER double kb_sum_to_odd(double a, double b) {
   double sum = a + b, from_b = sum - a, error = (a - (sum - from_b)) + (b - from_b);

@@ -2,10 +2,23 @@
 #pragma once
 #include "warp.h"
 
-enum kb_element { KB_F16, KB_BF16, KB_TF32, KB_F32, KB_F64, KB_S4, KB_U4, KB_S8, KB_U8, KB_S32 };
+enum kb_element {
+  KB_F16,
+  KB_BF16,
+  KB_TF32,
+  KB_F32,
+  KB_F64,
+  KB_S4,
+  KB_U4,
+  KB_S8,
+  KB_U8,
+  KB_S32,
+  KB_E4M3,
+  KB_E5M2
+};
 
 KB_INLINE u32 kb_element_bits(enum kb_element type) {
-  return (const u8[]){16, 16, 32, 32, 64, 4, 4, 8, 8, 32}[type];
+  return (const u8[]){16, 16, 32, 32, 64, 4, 4, 8, 8, 32, 8, 8}[type];
 }
 
 KB_HELPER double kb_element(const u32* words, enum kb_element type, u32 index) {
@@ -15,6 +28,10 @@ KB_HELPER double kb_element(const u32* words, enum kb_element type, u32 index) {
       return kb_f16(word >> at % 32);
     case KB_BF16:
       return kb_bf16(word >> at % 32);
+    case KB_E4M3:
+      return kb_e4m3(word >> at % 32);
+    case KB_E5M2:
+      return kb_e5m2(word >> at % 32);
     case KB_TF32:
       return kb_f32(word & 0xffffe000);
     case KB_F32:

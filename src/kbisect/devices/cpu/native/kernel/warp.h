@@ -56,3 +56,35 @@ KB_HELPER void kb_load_matrices(kb_thread* t, u32 site, u64 address, u32 count, 
                     2 * (transposed ? down : across), 2);
   }
 }
+
+// The lane that holds a half of an 8 by 8 matrix.
+KB_INLINE u32 kb_matrix_holder(u32 row, u32 column) { return row * 4 + column / 2; }
+
+KB_HELPER void kb_store_matrices(kb_thread* t, u32 site, u64 address, u32 count, int transposed,
+                                 const u32* words) {
+  const kb_exchange* all = kb_collective(t, site, KB_MATRIX, -1u, words, count);
+  u32 lane = t->index & 31, shadows[8];
+  u16 halves[8];
+  for (u32 i = 0; lane < 8 * count && i < 8; i++) {
+    u32 row = transposed ? i : lane % 8, column = transposed ? lane % 8 : i;
+    halves[i] = all->words[kb_matrix_holder(row, column)][lane / 8] >> column % 2 * 16;
+    shadows[i] =
+        KB_MAY_HOLD_JUNK ? kb_offered(t, kb_matrix_holder(row, column), lane / 8 * 4 + column % 2 * 2, 2) : 0;
+  }
+  if (lane < 8 * count) {
+    kb_put(t, kb_target(t, address, KB_ACCESS(site, 16, KB_WRITE), halves), halves, 16, 1);
+    for (u32 i = 0; KB_MAY_HOLD_JUNK && i < 8; i++) kb_store_junk(t, site, address + 2 * i, 2, 1, shadows[i]);
+  }
+  kb_collective(t, site, KB_MATRIX, -1u, words, 0);
+}
+
+KB_HELPER u32 kb_transpose_matrix(kb_thread* t, u32 site, u32 operation, u32 word) {
+  const kb_exchange* all = kb_collective(t, site, operation, -1u, &word, 1);
+  u32 lane = t->index & 31, result = 0, byte = lane / 4 % 2 * 2;
+  for (u32 half = 0; half < 2; half++) {
+    u32 holder = kb_matrix_holder(lane % 4 * 2 + half, lane / 4);
+    result |= (all->words[holder][0] >> 8 * byte & 0xffff) << 16 * half;
+    if (KB_MAY_HOLD_JUNK) kb_give_offered(t, 2 * half, holder, byte, 2);
+  }
+  return result;
+}

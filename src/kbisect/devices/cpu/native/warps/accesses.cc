@@ -9,7 +9,7 @@ namespace {
 
 constexpr const char *kConflict = "two threads may race", *kOutside = "an access is out of bounds",
                      *kUnwritten = "it reads what nothing has written";
-constexpr const char* kAskew = "an access is misaligned";
+constexpr const char *kAskew = "an access is misaligned", *kEarly = "an asynchronous copy may not have ended";
 constexpr u64 kParametersSize = 8 * kPage;
 
 // Where the bytes are for the first lanes of a run.
@@ -45,6 +45,11 @@ KB_ALWAYS_INLINE void keep_in_variable(const Request& request, Run run, u32 size
     find_variable(port, run.address, length);
 }
 
+bool is_being_copied_to(const Worker& worker, u32 offset, u32 size) {
+  const u8* words = worker.is_copied_to;
+  return std::any_of(words + offset / 4, words + (offset + size + 3) / 4, [](u8 is_so) { return is_so; });
+}
+
 template <Use use>
 KB_ALWAYS_INLINE Piece in_shared(const Request& request, Run run, u32 size) {
   Worker& worker = request.worker;
@@ -54,6 +59,9 @@ KB_ALWAYS_INLINE Piece in_shared(const Request& request, Run run, u32 size) {
                                                          run, worker.moment);
   if (KB_UNLIKELY(outcome.conflicts || (use == Use::write && run.repeats))) give_up(kConflict);
   if (KB_UNLIKELY(outcome.is_fresh) && worker.checking) give_up(kUnwritten);
+  if (KB_UNLIKELY(worker.copy_count) &&
+      is_being_copied_to(worker, offset, run.repeats ? size : size * run.count))
+    give_up(kEarly);
   return {worker.shared + offset, run.count, run.repeats ? 0 : size};
 }
 
@@ -248,6 +256,8 @@ bool load_quietly(Worker& worker, Warp& warp, const Step& step) {
   });
   if (strays || (worker.checking && !worker.shared_stamps.are_written(offsets, size, worker.moment)))
     return false;
+  for (u32 lane = 0; worker.copy_count && lane < 32; lane++)
+    if (is_being_copied_to(worker, offsets[lane], size)) return false;
   for (u32 i = 0; i < step.count; i++) {
     const u8* element = worker.shared + i * step.width;
     step.width == 4   ? gather(element, offsets, warp.operand<u32>(step, i))
@@ -327,6 +337,25 @@ void update(Worker& worker, Warp& warp, const Step& step, u32 lanes) {
   worker.global_updates.add(step, lanes & ~in_shared, addresses, values);
 }
 
+// Its accesses may be at any time from its start to its wait, so they are checked at both.
+static void reach_both_ends(Worker& worker, Warp& warp, const Copy& copy, u8 (&bytes)[32][16],
+                            Pieces& pieces) {
+  const Step& step = *copy.step;
+  u32 size = step.access.size();
+  Request read{worker, warp, step, {KB_ACCESS(step.access.site(), size, KB_READ)}};
+  locate<Use::read>(read, copy.from, 0, copy.lanes_with_data, pieces);
+  each_lane(pieces, [&](u32 lane, const u8* from) { memcpy(bytes[lane], from, size); });
+  locate<Use::write>({worker, warp, step, step.access}, copy.to, step.offset, copy.lanes, pieces);
+}
+
+static void mark_targets(Worker& worker, const Copy& copy, bool is_under_way) {
+  worker.copy_count += is_under_way ? 1 : -1;
+  each_bit(copy.lanes, [&](u32 lane) {
+    u32 offset = copy.to[lane] + copy.step->offset;
+    memset(worker.is_copied_to + offset / 4, is_under_way, copy.step->access.size() / 4);
+  });
+}
+
 void start_copy(Worker& worker, Warp& warp, const Step& step, u32 lanes) {
   const u32* available = warp.operand<u32>(step, 2);
   u32 whole = lanes_where(available, [&](const u32* some) { return vector_at(some) >= step.access.size(); });
@@ -335,21 +364,22 @@ void start_copy(Worker& worker, Warp& warp, const Step& step, u32 lanes) {
   copy.step = &step, copy.group = warp.copy_group, copy.lanes = lanes, copy.lanes_with_data = lanes & whole;
   std::copy_n(warp.operand<u32>(step, 0), 32, copy.to);
   std::copy_n(warp.operand<u64>(step, 1), 32, copy.from);
+  if (!worker.is_copied_to) worker.is_copied_to = worker.scratch.zeros<u8>(worker.shared_size / 4);
+  Pieces targets;
+  reach_both_ends(worker, warp, copy, copy.bytes, targets);
+  mark_targets(worker, copy, true);
 }
 
 void finish_copies(Worker& worker, Warp& warp, u32 groups_left) {
   auto& copies = worker.copies[&warp - worker.warps];
   auto copy = copies.begin();
   for (; copy != copies.end() && warp.copy_group - copy->group > groups_left; ++copy) {
-    const Step& step = *copy->step;
-    u32 size = step.access.size();
     u8 bytes[32][16] = {};
-    Pieces pieces;
-    Request read{worker, warp, step, {KB_ACCESS(step.access.site(), size, KB_READ)}};
-    locate<Use::read>(read, copy->from, 0, copy->lanes_with_data, pieces);
-    each_lane(pieces, [&](u32 lane, const u8* from) { memcpy(bytes[lane], from, size); });
-    locate<Use::write>({worker, warp, step, step.access}, copy->to, step.offset, copy->lanes, pieces);
-    each_lane(pieces, [&](u32 lane, u8* to) { memcpy(to, bytes[lane], size); });
+    Pieces targets;
+    mark_targets(worker, *copy, false);
+    reach_both_ends(worker, warp, *copy, bytes, targets);
+    if (memcmp(bytes, copy->bytes, sizeof bytes)) give_up(kEarly);
+    each_lane(targets, [&](u32 lane, u8* to) { memcpy(to, bytes[lane], copy->step->access.size()); });
   }
   copies.erase(copies.begin(), copy);
 }

@@ -85,6 +85,8 @@ void prepare(Worker& worker) {
   worker.shared_size = round_up(grid.kernel->dynamic_shared_start + grid.dynamic_shared, 64);
   worker.shared = worker.scratch.take<u8>(worker.shared_size);
   worker.shared_stamps = {};
+  worker.copy_count = 0;
+  worker.is_copied_to = nullptr;
   worker.warp_count = (grid.block_size + 31) / 32;
   worker.warps = worker.scratch.take<Warp>(worker.warp_count);
   for (u32 i = 0; i < worker.warp_count; i++) {

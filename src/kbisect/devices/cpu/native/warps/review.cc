@@ -41,7 +41,7 @@ void check(Worker& worker, const Coverage& coverage, const Allocation*& allocati
   auto [first, end] = coverage.bytes.hull();
   if (!allocation || !allocation->holds(coverage.tile + first, end - first))
     allocation = allocation_holding(coverage.tile + first, end - first);
-  if (!allocation) give_up("an access is out of bounds");
+  if (!allocation || !can_reach(the_grid.work->device, *allocation)) give_up("an access is out of bounds");
   auto& written = *reinterpret_cast<const ByteSet*>(initialized::bits_of(coverage.tile));
   bool reads = !coverage.access.writes() || is_update(coverage);
   bool reads_unwritten =

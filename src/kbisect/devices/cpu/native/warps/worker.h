@@ -14,6 +14,7 @@ struct Copy {
   u32 group, lanes, lanes_with_data;
   u64 before_the_first, from[32];
   u32 to[32];
+  u8 bytes[32][16];  // As they were at its start.
 };
 
 struct Warp : kb_warp {
@@ -57,6 +58,8 @@ struct alignas(128) Worker {
   bool only_reads_shared;                  // Until the next barrier.
   const Step* furthest_access_of_leavers;  // Since the last barrier.
   std::vector<Copy> copies[32];            // By warp.
+  u32 copy_count;
+  u8* is_copied_to;  // For each word of shared memory.
   Updates shared_updates, global_updates;
   std::map<std::pair<u32, u64>, Hull> hulls;  // By access and allocation.
 };
