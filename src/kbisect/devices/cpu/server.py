@@ -127,7 +127,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
         if not texts:
             raise CannotJudge(
                 "the program holds machine code but no PTX, "
-                "and kbisect could not tell how it is compiled. Build it with "
+                "and kbisect could not tell how it is compiled. Give --build, or build it with "
                 "NVCC_APPEND_FLAGS='-gencode arch=compute_80,code=compute_80 -lineinfo'"
             )
         self._programs.append(program := _program(tuple(texts)))

@@ -37,7 +37,9 @@ inline void mark(u64 address, u64 size) {
 inline void inherit(u64 to, u64 from, u64 size) {
   if (!settings().checking || is_mapped(from)) return;
   for (u64 done = 0; done < size; done++) {
-    if ((from + done) % 8 == 0 && *bits_of(from + done) == 0xff)
+    if ((from + done) % 64 == 0 && *reinterpret_cast<u64*>(bits_of(from + done)) == -1ull)
+      done += 63;
+    else if ((from + done) % 8 == 0 && *bits_of(from + done) == 0xff)
       done += 7;
     else if (!any(from + done, 1))
       unmark(to + done);

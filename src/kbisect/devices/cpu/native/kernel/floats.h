@@ -60,10 +60,11 @@ KB_INLINE float kb_bf16(u16 bits) { return kb_blurred(kb_f32((u32)bits << 16), b
 
 KB_INLINE float kb_f16(u16 bits) {
   u32 rest = bits & 0x7fff;
-  float size = rest >= 0x7c00 ? kb_f32(0x7f800000 | rest << 13)
-               : rest < 0x400 ? rest * 0x1p-24f
-                              : kb_f32((rest << 13) + (112u << 23));
-  return kb_blurred(bits & 0x8000 ? -size : size, bits, 10);
+  // With no branch, which signs and zeros would make hard to predict.
+  u32 is_small = -(u32)(rest < 0x400), is_special = -(u32)(rest >= 0x7c00);
+  u32 normal = (rest << 13) + (112u << 23) + (is_special & 112u << 23);
+  u32 size = (is_small & kb_raw32((s32)rest * 0x1p-24f)) | (~is_small & normal);
+  return kb_blurred(kb_f32(size | (u32)(bits & 0x8000) << 16), bits, 10);
 }
 
 // Rounds once to a format with fewer bits than a float: half, bfloat16 or tf32.

@@ -21,7 +21,7 @@ KB_INLINE u32 kb_element_bits(enum kb_element type) {
   return (const u8[]){16, 16, 32, 32, 64, 4, 4, 8, 8, 32, 8, 8}[type];
 }
 
-KB_HELPER double kb_element(const u32* words, enum kb_element type, u32 index) {
+KB_INLINE double kb_element(const u32* words, enum kb_element type, u32 index) {
   u32 bits = kb_element_bits(type), at = index * bits, word = words[at / 32];
   switch (type) {
     case KB_F16:
