@@ -12,7 +12,6 @@ from one_node_slurm import one_node_slurm
 from support import KBISECT, Project, wait_until
 
 from kbisect.code.binary import architecture_of, origin_folders
-from kbisect.code.ptx.fatbin import NEWEST_ARCHITECTURE
 from kbisect.code.toolkit import find_toolkit
 from kbisect.commands.doctor import machine
 from kbisect.commands.doctor.loading import load
@@ -232,7 +231,7 @@ def test_architecture_and_run_path_reach_the_projects_own_library(built):
     assert origin_folders(built.root / "finds") == [str(built.root / "lib")]
     assert [architecture_of(built.root / "finds", root) for root in (built.root, built.root / "x")] == [
         "75",
-        str(NEWEST_ARCHITECTURE),
+        "80",
     ]
 
 

@@ -62,7 +62,7 @@ def test_round_trip(fuzz):
             fatbin(*(entry(text.encode() + b"\0", number, flags) for number, (text, flags) in each.items()))
             for each in files
         )
-        preferred = [*range(80, 0, -1), *range(81, 200)]
+        preferred = [*range(90, 0, -1), *range(91, 200)]
         assert ptx_texts(image) == [each[min(each, key=preferred.index)][0] for each in files]
         assert [{target.architecture for target in each} for each in modules(image)] == list(map(set, files))
 

@@ -125,7 +125,7 @@ def assert_is_only_data(text):
             code = re.sub(r"\bj?[rn]\w+_\d+\b", "", each.code + each.traced_code, flags=re.A)
             assert "PAYLOAD" not in code
             assert code.isascii()
-            assert not re.search(r"""["'\\#]|/[/*]""", re.sub(r'#include "matrix.h"|#define', "", code))
+            assert not re.search(r"""["'\\#]|/[/*]""", re.sub(r'#include "scalar.h"|#define', "", code))
 
 
 def test_dense_sample_is_ptx_however_it_is_spaced(tmp_path):

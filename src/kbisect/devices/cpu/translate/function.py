@@ -110,7 +110,7 @@ class FunctionWriter:
         except Unsupported as error:
             self.kernel.unsupported[op.site] = str(error) or f"the instruction {op.instruction.mnemonic}"
             self._refused.add(op.index)
-            return f'kb_unsupported(t, {op.site}, "");'
+            return f"kb_unsupported(t, {op.site}, 0);"
 
     def write(self, traced: bool) -> str:
         tracer = Tracer(self.source, self.body, self.flow, self._tags) if traced else None

@@ -104,6 +104,6 @@ void kb_trap(kb_thread* t, u32 site) {
 void kb_unsupported(kb_thread* t, u32 site, const char* what) {
   using namespace kb;
   emit(messages::Refusal{
-      .what = what, .access = checks::describe(thread_of(t), site), .stack = the_grid.work->stack});
+      .what = what ?: "", .access = checks::describe(thread_of(t), site), .stack = the_grid.work->stack});
   stop_for_good(125);
 }

@@ -125,7 +125,7 @@ u32 kb_last_error(kb_thread* t, int resets);
 u64 kb_error_text(u32 error, int as_name);
 void kb_set_condition(kb_thread* t, u32 site, u64 handle, u32 value);
 __attribute__((noreturn)) void kb_trap(kb_thread* t, u32 site);
-// `what` is empty if the translator knows it.
+// `what` is null if the translator knows it.
 __attribute__((noreturn)) void kb_unsupported(kb_thread* t, u32 site, const char* what);
 #pragma GCC visibility pop
 #ifdef __cplusplus
