@@ -3,7 +3,9 @@
 import re
 import subprocess
 from functools import cache
+from pathlib import Path
 
+import nvidia
 import pytest
 from support import TESTS, compile_program, execute
 
@@ -230,3 +232,54 @@ def test_random_schedule_favours_no_lane(project):
     )
     program = compile_program(project.root / "first.cu", project.root)
     assert 160 < int(execute(program, options=["--schedule", "random"]).stdout) < 240
+
+
+MODULE = 'extern "C" __global__ void flip(int* x) { x[threadIdx.x] = x[threadIdx.x ^ 1] + 1; }\n'
+LOADER = """
+    #include <cstdio>
+    #include "%s"
+    int main() {
+      CUmodule module;
+      CUfunction kernel;
+      int* words = managed<int>(2);
+      void* arguments[] = {&words};
+      %s
+      CHECK(!DRIVER(cuModuleGetFunction)(&kernel, module, "flip"));
+      CHECK(!DRIVER(cuLaunchKernel)(kernel, 1, 1, 1, 2, 1, 1, 0, 0, arguments, 0));
+      finish();
+    }
+"""
+
+
+@pytest.mark.parametrize("kind", ["cubin", "fatbin"])
+def test_module_of_machine_code_runs_from_its_source_in_the_build(project, monkeypatch, kind):
+    rules = (
+        "load: load.cu flip.bin\n\tnvcc $< -o $@\n"
+        f"flip.bin: flip.cu\n\tnvcc -{kind} -gencode arch=compute_80,code=sm_80 $< -o $@\n"
+    )
+    loader = LOADER % (PROGRAMS / "driver.h", 'CHECK(!DRIVER(cuModuleLoad)(&module, "flip.bin"));')
+    project.write({"flip.cu": MODULE, "load.cu": loader, "Makefile": rules.encode()}).shell("make")
+    monkeypatch.chdir(project.root)
+    assert "race in flip: thread 0 at flip.cu:1 " in execute("./load").stderr
+    (project.root / "Makefile").unlink()
+    assert "loads a module that is machine code" in execute("./load").stderr
+
+
+def test_machine_code_from_nvrtc_runs_as_its_ptx(project, monkeypatch):
+    (library,) = Path(nvidia.__path__[0]).glob("*/lib/libnvrtc.so.13")
+    compiling = """
+        nvrtcProgram program;
+        static char cubin[1 << 16];
+        const char* option = "-arch=sm_80";
+        CHECK(!nvrtcCreateProgram(&program, R"(%s)", "flip.cu", 0, 0, 0));
+        CHECK(!nvrtcCompileProgram(program, 1, &option) && !nvrtcGetCUBIN(program, cubin));
+        CHECK(!DRIVER(cuModuleLoadData)(&module, cubin));
+    """
+    loader = f'#include "{library.parents[1]}/include/nvrtc.h"\n' + LOADER % (
+        PROGRAMS / "driver.h",
+        compiling % MODULE,
+    )
+    project.write({"load.cu": loader})
+    project.shell(f"nvcc load.cu -o load -Xlinker {library}")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(library.parent))
+    assert "race in flip: thread 0 at flip.cu:1 " in execute(project.root / "load").stderr

@@ -56,14 +56,28 @@ def rivals(place):
     return race(place, reach="grid", actions=("write", "write"))
 
 
+def with_async(start, use, started, kind="race", action="write"):
+    def hazard(stack):
+        launch = Launch(1, "launch", "work", tuple, block=(128, 1, 1))
+        accesses = (
+            Access(action, launch, stack(start), 0, 0, started=started),
+            Access("read", launch, stack(use), 0, 1),
+        )
+        return hazard_of(Cause.RACE, kind, accesses, space="shared")
+
+    return hazard
+
+
 def at_barrier(place, kind="skipped-barrier"):
     launch = Launch(1, "launch", "work", tuple)
     return lambda stack: hazard_of(Cause.BARRIER, kind, (Access("sync", launch, stack(place)),))
 
 
-def in_streams(*queued, host=None):
+def in_streams(*queued, host=None, graph=0):
     def hazard(stack):
-        launches = (Launch(n, "launch", "work", partial(stack, each)) for n, each in enumerate(queued))
+        launches = (
+            Launch(n, "launch", "work", partial(stack, each), graph=graph) for n, each in enumerate(queued)
+        )
         accesses = tuple(Access("write", each) for each in launches)[::-1]
         kind = "host-order" if host else "stream-order"
         return hazard_of(Cause.STREAM, kind, accesses, host_stack=stack(host) if host else ())
@@ -108,7 +122,46 @@ EVENT = (
     "cudaEventDestroy(ready);",
 )
 
+WAIT_ALL = 'asm volatile("cp.async.wait_all;" ::: "memory");'
+PROXY_FENCE = 'asm volatile("fence.proxy.async;" ::: "memory");'
+
 CASES = {
+    "wait that lags by a stage": Case(
+        "wait-for-async",
+        kernel("  fetch(s);\n  cp_async_wait<STAGES - 1>();\n  __syncthreads();\n  use(s);\n"),
+        with_async("fetch(s)", "use(s)", "asynchronous copy"),
+        [
+            {"<STAGES - 1>": "<STAGES - 1 - 1>"},
+            {"<STAGES - 1>": "<0>"},
+            after("  cp_async_wait<STAGES - 1>();", WAIT_ALL),
+            after("  __syncthreads();", WAIT_ALL, "__syncthreads();"),
+        ],
+    ),
+    "copy that only its mbarrier tells of": Case(
+        "wait-for-async",
+        kernel("  fetch(s);\n  use(s);\n"),
+        with_async("fetch(s)", "use(s)", "bulk copy"),
+        [],
+    ),
+    "store before a bulk copy": Case(
+        "fence-async-proxy",
+        kernel(FILL + "  count(t);\n  __syncthreads();\n  send(s);\n"),
+        with_async("s[t] =", "send(s)", None, kind="unfenced"),
+        [after("  count(t);", PROXY_FENCE), after(FILL.rstrip(), PROXY_FENCE)],
+    ),
+    "visit before the neighbour has started": Case(
+        "keep-cluster-together",
+        kernel("  auto all = cg::this_cluster();\n  if (t == 0) *all.map_shared_rank(s, 1) = 1;\n"),
+        with_async("*all.map", "*all.map", None, kind="block-unstarted"),
+        [after("  auto all = cg::this_cluster();", "all.sync();")],
+    ),
+    "captured wait that comes too late": Case(
+        "add-graph-edge",
+        "void run() {\n  fill<<<1, 1, 0, a>>>();\n  mark(a);\n"
+        "  use<<<1, 1, 0, b>>>();\n  cudaStreamWaitEvent(b, done);\n}\n",
+        in_streams("fill<<<", "use<<<", graph=1),
+        [{"\n  cudaStreamWaitEvent(b, done);": "", **after("  mark(a);", "cudaStreamWaitEvent(b, done);")}],
+    ),
     "tail as a while loop": Case(
         "syncwarp-reduction-tail",
         kernel(

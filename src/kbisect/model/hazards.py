@@ -121,8 +121,8 @@ class Facts:
     bytes_due: int = 0  # of an mbarrier's phase
     bytes_over: int = 0
     other_block: int = 0
-    at: tuple[int, ...] = ()  # in a surface
-    sides_in_bytes: tuple[int, ...] = ()
+    at: tuple[int, int, int] = (0, 0, 0)  # in a surface
+    sides_in_bytes: tuple[int, int, int] = (0, 0, 0)
     reads_memory: bool = False  # an endless loop does
     operation: str = ""  # an instruction, a library's call or an asserted expression
     operands: tuple[float, ...] = ()

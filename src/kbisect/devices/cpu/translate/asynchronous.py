@@ -26,7 +26,7 @@ def memory_barrier(op: Op) -> str:
         return op.write(f"{op.read(1)} & kb_ones(21)", U32)
     if action == "inval":
         return ""
-    at = next(index for index, each in enumerate(op.operands) if isinstance(each, Address))
+    at = [isinstance(each, Address) for each in op.operands].index(True)
     arguments = f"t, {op.site}, {generic_address(op, op.operands[at], space)}"
     number = op.read(at + 1, U32) if len(op.operands) > at + 1 else "1"
     if action == "init":

@@ -15,7 +15,8 @@ _SYSTEM_CALLS = {
     "free": "(kb_free({0}), 0)",
     "cudaGraphSetConditional": "(kb_set_condition(t, {site}, {0}, {1}), 0)",
     **{
-        f"__cudaCDP2{name}{twin}": call
+        f"{prefix}{name}{twin}": call
+        for prefix in ("__cudaCDP2", "cuda")
         for twin in ("", "_ptsz")
         for name, call in {
             "GetParameterBufferV2": "kb_prepare_child(t, {site}, {0}, {1}, {2}, {3})",

@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <set>
 
+#include "executor/launch.h"
+
 __thread bool kb_per_thread_default;
 
 namespace kb {
@@ -10,6 +12,10 @@ namespace kb {
 static std::set<Stream*>& open_streams() { return immortal<std::set<Stream*>>(); }
 
 Call::Call(const char* name) : caller_(name), name_(name) { drain_events_if_many(); }
+
+const char* text_of_error(int error, bool as_name) {
+  return (as_name ? cudaGetErrorName : cudaGetErrorString)(static_cast<cudaError_t>(error));
+}
 
 cudaError_t& last_error() {
   static thread_local cudaError_t error;

@@ -8,7 +8,8 @@ using kb::Call;
 
 namespace {
 
-constexpr int kVirtualMemory = 102, kTensorMaps = 127;  // Only the driver has names for these attributes.
+// Only the driver has names for these attributes. Compression changes nothing but speed.
+constexpr int kVirtualMemory = 102, kCompression = 107, kTensorMaps = 127;
 
 // A program can ask for most of it in two ways. A feature that is not listed is one that the device lacks.
 struct Description {
@@ -66,7 +67,7 @@ struct Description {
     set(cudaDevAttrMaxAccessPolicyWindowSize, it.accessPolicyMaxWindowSize, 128 << 20);
     set(cudaDevAttrSurfaceAlignment, it.surfaceAlignment, 512);
     describe_textures();
-    attributes[kVirtualMemory] = 1;
+    attributes[kVirtualMemory] = attributes[kCompression] = 1;
     attributes[kTensorMaps] = kb::architecture() >= 90;
     attributes[cudaDevAttrMaxTexture1DLinearWidth] = 1 << 28;
     attributes[cudaDevAttrClockRate] = 1000000;

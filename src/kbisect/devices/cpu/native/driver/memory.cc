@@ -95,6 +95,8 @@ KB_EXPORT CUresult cuPointerGetAttribute(void* out, CUpointer_attribute name, CU
       return give(static_cast<CUcontext*>(out), context_of(about.device));
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
       return give(static_cast<CUdeviceptr*>(out), address);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+      return give(static_cast<int*>(out), about.type == cudaMemoryTypeManaged);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
       return give(static_cast<int*>(out), about.device);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:

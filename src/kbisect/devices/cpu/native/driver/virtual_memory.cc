@@ -91,7 +91,6 @@ KB_EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle* out, size_t size,
     refuse("cuMemCreate on the host is not supported");
   std::shared_ptr<Physical> memory(
       new Physical{memfd_create("kbisect-memory", MFD_CLOEXEC), size, *properties});
-  memory->properties.allocFlags.compressionType = CU_MEM_ALLOCATION_COMP_NONE;
   if (size > kDeviceMemory || ftruncate(memory->file, size))
     return result(call.fail(cudaErrorMemoryAllocation));
   space().handles[++space().latest_handle] = memory;

@@ -5,8 +5,6 @@
 #include "checks/checks.h"
 #include "executor/grid.h"
 
-extern "C" const char *cudaGetErrorName(int), *cudaGetErrorString(int);
-
 namespace kb {
 namespace {
 
@@ -96,7 +94,7 @@ u32 kb_last_error(kb_thread* t, int resets) {
 
 u64 kb_error_text(u32 error, int as_name) {
   using namespace kb;
-  const char* text = (as_name ? cudaGetErrorName : cudaGetErrorString)(error);
+  const char* text = text_of_error(error, as_name);
   u64 &address = immortal<std::map<const char*, u64>>()[text], size = strlen(text) + 1;
   if (address) return address;
   keep_after_reset(address = allocate(size, Memory::device, 0));

@@ -45,6 +45,8 @@ int error_of(LaunchProblem problem);  // CUDA's.
 LaunchProblem vet(const Kernel& kernel, Shape& shape, const Stream* stream, u32 stack);
 LaunchProblem launch(const Kernel& kernel, Shape shape, void** arguments, Stream* stream);
 
+const char* text_of_error(int error, bool as_name);  // api/call.cc
+
 // children.cc
 void run_with_children(const KernelCall& call, const Work& work);
 std::deque<u32>& conditions();  // Of graphs' conditional nodes. A handle is one more than the index.
