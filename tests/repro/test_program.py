@@ -171,3 +171,55 @@ def test_output_in_any_order_is_left_out_though_time_runs_out(project):
 def test_version_that_is_no_number(project):
     done = project.write({"run.json": '{"version": "1"}'}).kbisect("repro", ".")
     assert (done.returncode, "is damaged" in done.stderr) == (125, True)
+
+
+IN_A_CLUSTER = """
+    #include <cassert>
+    #include <cooperative_groups.h>
+    __global__ void trade(int* words) {
+      __shared__ int own;
+      auto cluster = cooperative_groups::this_cluster();
+      cluster.sync();
+      own = blockIdx.x + 1;
+      words[blockIdx.x] = *cluster.map_shared_rank(&own, cluster.block_rank() ^ 1);
+      cluster.sync();
+    }
+    int main() {
+      int* words;
+      cudaMallocManaged(&words, 16);
+      cudaLaunchAttribute pairs = {cudaLaunchAttributeClusterDimension};
+      pairs.val.clusterDim = {2, 1, 1};
+      cudaLaunchConfig_t config = {4, 1, 0, 0, &pairs, 1};
+      cudaLaunchKernelEx(&config, trade, words);
+      cudaDeviceSynchronize();
+      for (int i = 0; i < 4; i++) assert(words[i] == (i ^ 1) + 1);
+    }
+"""
+WITH_A_TEXTURE = """
+    __global__ void spread(cudaTextureObject_t table, int* word) { *word += tex1Dfetch<int>(table, 0); }
+    int main() {
+      int* words;
+      cudaMallocManaged(&words, 8), words[0] = 3;
+      cudaResourceDesc memory = {cudaResourceTypeLinear};
+      memory.res.linear = {words, cudaCreateChannelDesc<int>(), 4};
+      cudaTextureDesc plainly = {};
+      cudaTextureObject_t table;
+      cudaCreateTextureObject(&table, &memory, &plainly, nullptr);
+      spread<<<1, 2>>>(table, words + 1);
+      return cudaDeviceSynchronize();
+    }
+"""
+
+
+def test_launch_keeps_its_clusters_and_its_architecture(project):
+    project.write({"test.cu": IN_A_CLUSTER, "Makefile": b"test: test.cu\n\tnvcc -arch=sm_90a $< -o $@\n"})
+    assert project.run("test")["verdict"] == "fixed"
+    entry, folder = repro(project)
+    assert entry["why_no_program"] is None
+    assert "sm_90a" in (folder / "Makefile").read_text()
+    assert "cudaFuncAttributeRequiredClusterWidth, 2" in (folder / "repro.cu").read_text()
+
+
+def test_kernel_with_a_texture_gets_a_reason_and_no_program(project):
+    project.write({"test.cu": WITH_A_TEXTURE, "Makefile": b"test: test.cu\n\tnvcc $< -o $@\n"}).run("test")
+    assert "uses a texture" in repro(project)[0]["why_no_program"]

@@ -73,6 +73,7 @@ class FailedCall(Message):
 class Snapshot(Message):
     launch: Launch
     cooperative: bool
+    cluster: Triple  # zeros if it has none
     parameters: bytes
     variables: list[int]
     allocations: Pairs  # addresses and sizes

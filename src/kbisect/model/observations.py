@@ -68,6 +68,7 @@ class Conditions:
     digested_copies: tuple[int, ...] = ()
     snapshot: tuple[str, int] | None = None  # the kernel and the launch to record, which ends the run
     tuned_fully: frozenset[str] = frozenset()  # the kernels whose autotuning leaves out no configuration
+    architecture: int = 0  # that the device presents, if not the program's own
 
     @property
     def is_experiment(self) -> bool:

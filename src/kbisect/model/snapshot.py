@@ -34,6 +34,8 @@ class Snapshot:
     allocations: tuple[tuple[int, int], ...]  # address and size
     chunk_data: bytes
     touch_data: bytes
+    cluster: Triple | None = None  # if the launch gives it, and not the kernel
+    opaque_input: str = ""  # what it needs that only the driver can make
 
     @property
     def chunks(self) -> NDArray[np.void]:

@@ -9,7 +9,7 @@ JUMPS = ("bra", "brx")
 ENDS = (*JUMPS, "ret", "exit", "trap")
 _WITHOUT_RESULT = (*ENDS, "st", "red", "cp", "call", "nanosleep", "prefetch", "setmaxnreg")
 _BARRIERS = ("bar", "barrier")
-_IN_CONCERT = (
+IN_CONCERT = (
     "shfl",
     "vote",
     "match",
@@ -27,7 +27,7 @@ _IN_CONCERT = (
 )
 _COMPARISONS = ("setp", "set", "testp")
 _USES_MEMORY = ("ld", "ldu", "st", "atom", "red", "cp", "tex", "tld4", "suld", "sust")
-_IMPURE = frozenset((*_WITHOUT_RESULT, *_BARRIERS, *_IN_CONCERT, *_USES_MEMORY, "membar", "fence", "brkpt"))
+_IMPURE = frozenset((*_WITHOUT_RESULT, *_BARRIERS, *IN_CONCERT, *_USES_MEMORY, "membar", "fence", "brkpt"))
 
 
 def is_pure(instruction: Instruction) -> bool:

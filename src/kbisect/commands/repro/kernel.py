@@ -57,7 +57,7 @@ class SlicedKernel:
     instance: str  # with its namespace and template arguments
     parameters: tuple[tuple[str, str], ...]  # the type and the name of each
     flags: tuple[str, ...]
-    architecture: int
+    architecture: str  # such as 80 or 90a
     ptx: str = ""
     symbol: str = ""
     includes: tuple[str, ...] = ()  # the folders of PyTorch's headers, if it needs them
@@ -86,13 +86,14 @@ class _Unit:
 def sliced_kernel(artifact: Artifact, kernel: Kernel, trace: Trace, scratch: Path) -> SlicedKernel:
     """Of the installed artifact. `trace` is of a run of it, if that compiles kernels."""
     unit = _unit_of(artifact, kernel, trace, scratch)
-    offered = re.search(r"-arch=compute_(\d+)", " ".join(unit.command))
+    offered = re.search(r"-arch=compute_(\d+)(\w?)", " ".join(unit.command))
     words = re.sub(r"(-std|-ftz|-fmad) ", r"\1=", " ".join(unit.command)).split()
     flags = tuple(
         each for each in words if _DEVICE_FLAGS.match(each) and not re.search(r"\+\+(0|11|14)", each)
     )
     flags = flags if any("std=" in each for each in flags) else ("-std=c++17", *flags)
-    architecture = max(int(offered[1]) if offered else 0, OLDEST_ARCHITECTURE)
+    number, suffix = (int(offered[1]), offered[2]) if offered else (0, "")
+    architecture = f"{max(number, OLDEST_ARCHITECTURE)}{suffix}"
     executed, problem = _places_in(unit.ptx, kernel.symbol), "it was not found in the source"
     for lines in _slices(artifact.toolkit, unit, kernel.name, executed):
         if (parameters := _parameters(lines, kernel)) is None:

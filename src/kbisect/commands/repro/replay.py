@@ -6,7 +6,7 @@ import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-_MAX_DYNAMIC_SHARED = 8
+_MAX_DYNAMIC_SHARED, _CLUSTER_WIDTH = 8, 11
 
 
 def replay(
@@ -14,6 +14,7 @@ def replay(
     symbol: bytes,
     shape: list[int],
     cooperative: bool,
+    cluster: list[int],
     is_accepted: bool,
     arguments: list[Any],
     buffers: list[Any],
@@ -23,6 +24,8 @@ def replay(
     cuda.cuModuleGetFunction(byref(function), module, symbol)
     if is_accepted:
         cuda.cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED, shape[-1])
+    for axis, side in enumerate(cluster):
+        cuda.cuFuncSetAttribute(function, _CLUSTER_WIDTH + axis, side)
     addresses = [c_uint64() for _ in buffers]
     for address, (data, _, _, variable) in zip(addresses, buffers, strict=True):
         if variable:

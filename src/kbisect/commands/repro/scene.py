@@ -99,6 +99,7 @@ class Scene:
     arguments: tuple[Argument, ...]
     buffers: tuple[Buffer, ...]
     keeps_unset: bool  # the bug is a read of unwritten memory
+    cluster: Triple | None = None
 
     def with_buffer(self, index: int, values: NDArray[Any]) -> "Scene":
         buffers = list(self.buffers)
@@ -134,6 +135,8 @@ def scene_of(
 ) -> Scene:
     """Of runs of one launch. The allocation near `overrun` keeps its bounds; others are cut to fit."""
     first = snapshots[0]
+    if first.opaque_input:
+        raise NoProgram(f"the kernel uses {first.opaque_input}, which cannot be saved as data")
     if len(parameters) != len(first.parameters):
         raise NoProgram("the kernel's parameters could not be read from its source")
     aimed = [_pointers_in(data, first) for data in first.parameters]
@@ -172,7 +175,14 @@ def scene_of(
         is_ramp = len(values) > 1 and buffer.inputs.any() and (values == buffer.ramp)[buffer.inputs].all()
         buffers.append(replace(buffer, values=buffer.ramp) if is_ramp else buffer)
     return Scene(
-        first.grid, first.block, first.shared, first.cooperative, arguments, tuple(buffers), keeps_unset
+        first.grid,
+        first.block,
+        first.shared,
+        first.cooperative,
+        arguments,
+        tuple(buffers),
+        keeps_unset,
+        first.cluster,
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kbisect.code.ptx.module import Module
 from kbisect.commands.repro import replay
 from kbisect.commands.repro.kernel import NoProgram, SlicedKernel
 from kbisect.commands.repro.scene import Buffer, Pointer, Scene, image_of, scene_of
@@ -151,13 +152,18 @@ class Shrinker:
             "symbol": kernel.symbol.encode(),
             "shape": [*scene.grid, *scene.block, scene.shared if kernel.shared is None else kernel.shared],
             "cooperative": scene.cooperative,
+            "cluster": scene.cluster or (),
             "is_accepted": self._target.cause != Cause.LAUNCH,
             "arguments": [(each.data, _listed(each.pointers)) for each in scene.arguments],
             "buffers": [_for_replay(each, scene.keeps_unset) for each in scene.buffers],
         }
         (plan := self._context.scratch / "replay").write_bytes(marshal.dumps(launch))
         test = Test(Path(sys.executable), ("-I", "-S", replay.__file__, str(plan)))
-        conditions = Conditions(schedule, snapshot=(self._target.kernel_name or "", FIRST_LAUNCH))
+        conditions = Conditions(
+            schedule,
+            snapshot=(self._target.kernel_name or "", FIRST_LAUNCH),
+            architecture=Module(kernel.ptx).architecture,
+        )
         try:
             return run_to_the_end(test, conditions, self._context).trace
         except CannotRun:

@@ -79,7 +79,7 @@ def triton_kernel(launch: TritonLaunch, snapshot: Snapshot) -> TritonKernel:
         launch.callee,
         (*parameters, *[("void*", "scratch")] * len(scratch)),
         flags=(),
-        architecture=0,
+        architecture="",
         ptx=launch.ptx,
         symbol=launch.name,
         shared=launch.shared,

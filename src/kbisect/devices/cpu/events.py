@@ -125,6 +125,8 @@ class EventLog:
             event.allocations,
             (folder / "snapshot-chunks").read_bytes(),
             (folder / "snapshot-touches").read_bytes(),
+            event.cluster if event.cluster != kernel.translation.function.cluster else None,
+            next(filter(None, (_opaque_input(each.instruction) for each in kernel.translation.sites)), ""),
         )
 
     def errors(self) -> Iterator[ApiError]:
@@ -156,3 +158,9 @@ def _started_by(instruction: Instruction) -> Asynchronous | None:
     if instruction.opcode == "wgmma":
         return Asynchronous.PRODUCT
     return Asynchronous.STORE if "async" in instruction.modifiers else None
+
+
+def _opaque_input(instruction: Instruction) -> str:
+    if instruction.opcode in ("tex", "tld4", "suld", "sust"):
+        return "a texture or a surface"
+    return "a tensor map" if "tensor" in instruction.modifiers else ""

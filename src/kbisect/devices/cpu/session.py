@@ -46,7 +46,7 @@ class CpuSession:
             "KBISECT_SNAPSHOT": str(conditions.snapshot[1] if conditions.snapshot else 0),
             "KBISECT_TUNED_FULLY": " ".join(conditions.tuned_fully),
             "KBISECT_DISTURB": str(conditions.disturbed_copy),
-            "KBISECT_PRESENTED": str(chosen_architecture() or 0),
+            "KBISECT_PRESENTED": str(chosen_architecture() or conditions.architecture),
             "KBISECT_DICE": str(conditions.dice_seed),
         }
         if conditions.digested_copies:

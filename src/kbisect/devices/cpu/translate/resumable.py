@@ -7,25 +7,9 @@ from collections.abc import Callable, Iterable
 
 from kbisect.code.ptx.flow import Flow
 from kbisect.code.ptx.syntax import Body, Instruction, Literal, Register
+from kbisect.code.ptx.uses import IN_CONCERT
 
-_NEED_A_STACK = (
-    "shfl",
-    "vote",
-    "match",
-    "redux",
-    "activemask",
-    "ldmatrix",
-    "mma",
-    "wmma",
-    "call",
-    "cp",
-    "mbarrier",
-    "elect",
-    "stmatrix",
-    "movmatrix",
-    "wgmma",
-    "tensormap",
-)
+_NEED_A_STACK = (*IN_CONCERT, "call", "cp")
 
 SWEEP = """
 u32 kb_sweep(kb_thread* t, u64 stride, u64* restrict saved, u32 count, u32* restrict outcomes) {

@@ -60,6 +60,7 @@ void launch_begins(const Kernel& kernel, const Shape& shape, const std::string& 
   }
   taking.event = {.launch = shape.of(kernel),
                   .cooperative = shape.cooperative,
+                  .cluster = {shape.cluster[0], shape.cluster[1], shape.cluster[2]},
                   .parameters = parameters,
                   .variables = kernel.variables,
                   .allocations = {}};

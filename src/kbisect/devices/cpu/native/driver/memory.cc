@@ -95,6 +95,8 @@ KB_EXPORT CUresult cuPointerGetAttribute(void* out, CUpointer_attribute name, CU
       return give(static_cast<CUcontext*>(out), context_of(about.device));
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
       return give(static_cast<CUdeviceptr*>(out), address);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+      return about.hostPointer ? give(static_cast<void**>(out), about.hostPointer) : CUDA_ERROR_INVALID_VALUE;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
       return give(static_cast<int*>(out), about.type == cudaMemoryTypeManaged);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
@@ -113,8 +115,9 @@ KB_EXPORT CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* n
                                           CUdeviceptr address) {
   for (unsigned i = 0; i < count; i++) {
     if (cuPointerGetAttribute(outs[i], names[i], address) != CUDA_ERROR_INVALID_VALUE) continue;
-    bool is_wide =
-        names[i] == CU_POINTER_ATTRIBUTE_CONTEXT || names[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    bool is_wide = names[i] == CU_POINTER_ATTRIBUTE_CONTEXT ||
+                   names[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER ||
+                   names[i] == CU_POINTER_ATTRIBUTE_HOST_POINTER;
     memset(outs[i], 0, is_wide ? 8 : 4);
   }
   return CUDA_SUCCESS;
