@@ -24,7 +24,8 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
     for first, second in (
         (one, other) for one in earlier for other in later if one.function == other.function
     ):
-        if (one := _adding(first)) and (other := _adding(second)):
+        # A helper that adds both knows only one of them at a time.
+        if first != second and (one := _adding(first)) and (other := _adding(second)):
             last = max(first, second, key=lambda place: place.statement.start_byte)
             yield from _edges(one, other, second, last)
             if first.statement.start_byte < second.statement.start_byte and _reads_first(problem):

@@ -1,8 +1,8 @@
 """Waits for an asynchronous copy or matrix product before its memory or its result is used.
 
 Matches: a race with a `cp.async`, a bulk copy out of shared memory or a `wgmma` that may not have ended.
-Does: lets a wait that is there leave fewer groups unfinished. Otherwise it adds a wait before the use,
-with a barrier if other threads started the work.
+Does: lets a wait that is there leave fewer groups unfinished. Otherwise it adds a wait after a product's
+commit or before the use, with a barrier if other threads started the work.
 Why: these instructions return at once, and a barrier does not wait for them.
 """
 
@@ -15,7 +15,8 @@ COST = 12
 
 # The number of groups that may stay unfinished, however the wait is spelt.
 _COUNT = re.compile(
-    rb"(?:wait_group[\w.]*|wait_prior|cp_async_wait|warpgroup_wait|store_wait)[ (<]+([^;()<>\"]+)"
+    rb"(?:wait_group[\w.]*|wait_prior|cp_async_wait|warpgroup_wait|store_wait)"
+    rb"[ (<]+(?:[\w:]*n32_t<)?([^;()<>\"]+)"
 )
 _WAITS = {
     "asynchronous copy": "cp.async.wait_all;",
@@ -34,6 +35,9 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
         return  # only its mbarrier tells of its end
     for place in problem.chains[1 - starts[0]]:
         yield from _stricter_waits(place)
+    if start.started == "matrix product":
+        for place in problem.chains[starts[0]]:
+            yield from _waits_after_commit(place)
     for pair in problem.pairs:
         holders = [gap.below for gap in problem.gaps if pair[1 - starts[0]] in gap.below]
         for place in holders or [pair[1 - starts[0]]]:
@@ -50,6 +54,16 @@ def _stricter_waits(place: Place) -> Iterator[list[Edit]]:
             continue
         for fewer in dict.fromkeys([str(int(count) - 1) if count.isdigit() else f"{count} - 1", "0"]):
             yield [Edit(place.source, *found.span(1), fewer)]
+
+
+def _waits_after_commit(product: Place) -> Iterator[list[Edit]]:
+    """A warpgroup frees its operands for a producer far from where that one overwrites them."""
+    for holder in (product, *product.around):
+        below = holder.block[holder.block.index(holder) + 1 :] if holder in holder.block else []
+        for each in below:
+            if each.statement.type == "expression_statement" and "commit" in str(each):
+                yield each.insert_after(['asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");'])
+                return
 
 
 def _wait_at(place: Place, started: str) -> str:

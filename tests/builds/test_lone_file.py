@@ -71,6 +71,12 @@ def test_architecture_is_raised_as_far_as_it_needs(tmp_path, statement, architec
     assert architecture in architectures(build)
 
 
+def test_sm_90a_in_a_comment_is_not_compiled_for_plain_sm_90_too(tmp_path):
+    kernel = '__global__ void k() { asm("wgmma.fence.sync.aligned;"); }'
+    text = f"// nvcc -arch=sm_90a bug.cu\n{kernel}\nint main() {{}}"
+    assert "sm_90a" in architectures(built(tmp_path, {"bug.cu": text}))
+
+
 def test_error_is_that_of_the_first_attempt(tmp_path):
     with pytest.raises(DoesNotCompile, match=r'(?s)bug\.cu does not build by itself.*"SIZE" is undefined'):
         built(tmp_path, {"bug.cu": "int main() { return SIZE; }"})

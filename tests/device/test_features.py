@@ -65,6 +65,7 @@ ASYNCHRONOUS = {
     "store_without_proxy_fence": r"race .* writes and the bulk copy .* reads .* no fence.proxy.async between",
     "source_reused_before_wait": r"race .* the bulk copy .* reads and thread \d+ .* writes .* no wait",
     "target_read_after_wait_for_source": r"race .* the bulk copy .* writes and thread 0 .* reads .* no wait",
+    "lanes_store_to_one_place": r"race .* the bulk copy .* writes and the bulk copy .* writes",
     "result_used_before_wait": r"race .* uses the result of the matrix product .* before its wgmma",
     "factor_written_before_wait": r"race .* the matrix product .* reads and thread .* writes .* `factors`",
     "factor_left_unwritten": r"uninitialized .* the matrix product .* reads byte 20\d\d of shared `factors`",
@@ -283,3 +284,40 @@ def test_machine_code_from_nvrtc_runs_as_its_ptx(project, monkeypatch):
     project.shell(f"nvcc load.cu -o load -Xlinker {library}")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(library.parent))
     assert "race in flip: thread 0 at flip.cu:1 " in execute(project.root / "load").stderr
+
+
+HELPERS = """
+    __global__ void put(int* word) { ++*word; }
+    #define WAIT(phase) asm volatile( \\
+        "{ .reg .pred p; again: mbarrier.try_wait.parity.b64 p, [%0], 0; @!p bra again; }" :: "l"(phase))
+
+    __device__ __forceinline__ void wait(long* phase) { WAIT(phase); }
+    __global__ void stall() {
+        __shared__ long phases[2];
+        asm volatile("mbarrier.init.b64 [%0], 1;" :: "l"(phases + threadIdx.x));
+        __syncthreads();
+        if (threadIdx.x) wait(phases);
+        __syncwarp(1 << threadIdx.x);
+        if (!threadIdx.x) WAIT(phases + 1);
+    }
+    __attribute__((noinline)) void start(int* word) {
+        cudaStream_t stream;
+        cudaStreamCreate(&stream), put<<<1, 1, 0, stream>>>(word);
+    }
+    int main() {
+        int* word;
+        cudaMalloc(&word, 4), cudaMemset(word, 0, 4);
+        start(word);
+        start(word);
+        stall<<<1, 2>>>();
+        cudaDeviceSynchronize();
+    }
+"""
+
+
+def test_line_in_a_helper_comes_with_its_caller(tmp_path):
+    (source := tmp_path / "helpers.cu").write_text(HELPERS)
+    streams, *hangs = hazards_in(execute(compile_program(source, tmp_path, *HOPPER)))
+    assert re.findall(r"through helpers.cu:(\d+)", streams) == ["22", "23"]
+    places = {re.search("for ever at (.*) for an mbarrier", each)[1] for each in hangs}
+    assert places == {"helpers.cu:6 (called from helpers.cu:11)", "helpers.cu:13"}

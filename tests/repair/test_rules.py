@@ -137,6 +137,22 @@ CASES = {
             after("  __syncthreads();", WAIT_ALL, "__syncthreads();"),
         ],
     ),
+    "wait whose count is a type": Case(
+        "wait-for-async",
+        kernel("  send(s);\n  ptx::cp_async_bulk_wait_group_read(ptx::n32_t<1>());\n  use(s);\n"),
+        with_async("send(s)", "use(s)", "asynchronous copy"),
+        [
+            {"<1>": "<0>"},
+            after("  ptx::cp_async_bulk_wait_group_read(ptx::n32_t<1>());", WAIT_ALL, "__syncthreads();"),
+        ],
+    ),
+    "products whose operands a producer overwrites": Case(
+        "wait-for-async",
+        kernel("  for (int i = 0; i < 4; i++) multiply(s);\n  commit_batch();\n  release(s);\n")
+        + "__device__ void produce(int* s) {\n  fetch(s);\n}\n",
+        with_async("multiply(s)", "fetch(s)", "matrix product"),
+        [after("  commit_batch();", 'asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");')],
+    ),
     "copy that only its mbarrier tells of": Case(
         "wait-for-async",
         kernel("  fetch(s);\n  use(s);\n"),

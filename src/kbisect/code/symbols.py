@@ -20,7 +20,7 @@ _UNSTABLE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::|\[abi:\w+\]")
 @cache
 def demangle(symbol: str) -> str:
     symbol = re.sub(r"^__nv_static_\d+__.*?_(?=_Z)", "", symbol)
-    return tools.output_of(["c++filt", "-p", symbol]).strip() if symbol.startswith("_Z") else symbol
+    return tools.output_of(["c++filt", "-pr", symbol]).strip() if symbol.startswith("_Z") else symbol
 
 
 @cache

@@ -1,6 +1,8 @@
 """Hazards in words."""
 
-from kbisect.model import Access, Cause, Frame, Hazard, Kind
+from itertools import zip_longest
+
+from kbisect.model import Access, Cause, Frame, Hazard, Kind, Stack
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically accesses", "sync": "reaches"}
 _ERRORS = {
@@ -50,12 +52,14 @@ def summary_of(hazard: Hazard) -> str:
             return f"{sides} race on {hazard.space} memory, within a {hazard.reach}"
         case Kind.RACE if first.started or last.started:
             missing = "no wait for the former between them" if first.started else "nothing to order them"
-            return f"{_did(first)} and {_did(last)} {_byte(hazard)}, with {missing}"
+            return f"{_did(first, last)} and {_did(last, first)} {_byte(hazard)}, with {missing}"
         case Kind.UNFENCED:
-            return f"{_did(first)} and {_did(last)} {_byte(hazard)}, with no fence.proxy.async between them"
+            both = f"{_did(first, last)} and {_did(last, first)}"
+            return f"{both} {_byte(hazard)}, with no fence.proxy.async between them"
         case Kind.EARLY_RESULT:
-            product = f"the matrix product that it started at {_at(first)}"
-            return f"{_who(last)} at {_at(last)} uses the result of {product}, before its wgmma.wait_group"
+            product = f"the matrix product that it started at {_at(first, last)}"
+            user = f"{_who(last)} at {_at(last, first)}"
+            return f"{user} uses the result of {product}, before its wgmma.wait_group"
         case Kind.BLOCK_UNSTARTED | Kind.BLOCK_GONE:
             state = "have ended" if hazard.kind == Kind.BLOCK_GONE else "not have started"
             other = _coordinates(facts.other_block, first.launch.grid)
@@ -72,10 +76,12 @@ def summary_of(hazard: Hazard) -> str:
             return f"{_did(first)} and {_did(last)} {_byte(hazard)}, with nothing to order them"
         case Kind.SAME_VALUE:
             return f"{_did(first)} and {_did(last)} {_byte(hazard)}, both with the same value"
-        case Kind.STREAM_ORDER if first.launch.graph and first.launch.graph == last.launch.graph:
-            return f"{_work(first)} and {_work(last)} {_byte(hazard)}, and no edge of their graph orders them"
         case Kind.STREAM_ORDER:
-            return f"{_work(first)} and {_work(last)} {_byte(hazard)}, and neither stream waits for the other"
+            is_one_graph = first.launch.graph and first.launch.graph == last.launch.graph
+            why = (
+                "no edge of their graph orders them" if is_one_graph else "neither stream waits for the other"
+            )
+            return f"{_work(first, last)} and {_work(last, first)} {_byte(hazard)}, and {why}"
         case Kind.HOST_ORDER:
             host = f"the host {'writes' if facts.host_writes else 'reads'} it at {place_of(hazard.frame)}"
             return f"{_work(first)} {_byte(hazard)}, and {host} without waiting for that stream"
@@ -114,9 +120,9 @@ def summary_of(hazard: Hazard) -> str:
 
 def _deed(hazard: Hazard, at: str) -> str:
     """Of the kinds that have one thread in them."""
-    facts, mask = hazard.facts, f"the mask {hazard.facts.mask:#010x}"
+    facts, first, mask = hazard.facts, hazard.accesses[0], f"the mask {hazard.facts.mask:#010x}"
     operands = ", ".join(f"{each:.9g}" for each in facts.operands)
-    birth = f"at {at}: {facts.operation}({operands}), in launch {hazard.accesses[0].launch.number}"
+    birth = f"at {at}: {facts.operation}({operands}), in launch {first.launch.number}"
     if facts.step:
         birth += f", at step {facts.step[0]} of the {facts.step[1]} that run {facts.step[2].place}"
     return {
@@ -130,8 +136,8 @@ def _deed(hazard: Hazard, at: str) -> str:
             f"waits for ever at the barrier at {at}: {facts.arrived} of {facts.expected} threads arrive"
         ),
         Kind.UNFINISHED_PHASE: (
-            f"waits for ever at {at} for an mbarrier's phase: "
-            f"{facts.arrived} of {facts.expected} arrivals come"
+            f"waits for ever at {at}{_called_from(_callers(first.frames, first.place))} "
+            f"for an mbarrier's phase: {facts.arrived} of {facts.expected} arrivals come"
             + f", and {facts.bytes_due} of the bytes that it expects do not" * bool(facts.bytes_due)
             + f", and {facts.bytes_over} more bytes than it expects" * bool(facts.bytes_over)
         ),
@@ -172,25 +178,48 @@ def _who(access: Access) -> str:
     return thread if grid == (1, 1, 1) else f"{thread} of block {_coordinates(access.block or 0, grid)}"
 
 
-def _at(access: Access) -> str:
-    return access.place.place if access.place else "a line that is unknown without -lineinfo"
+def _at(access: Access, rival: Access | None = None) -> str:
+    if not access.place:
+        return "a line that is unknown without -lineinfo"
+    if not rival:
+        return access.place.place
+    return access.place.place + _called_from(_parting(_callers(access.frames, access.place), rival.frames))
 
 
-def _did(access: Access) -> str:
+def _callers(stack: Stack, place: Frame | None) -> Stack:
+    return stack[stack.index(place) + 1 :] if place in stack else ()
+
+
+def _parting(callers: Stack, other: Stack) -> Stack:
+    """The outermost call that the other chain does not share: a wrapper's own line tells little."""
+    pairs = zip_longest(reversed(callers), reversed(other))
+    return next(((own,) for own, theirs in pairs if own and own != theirs), ())
+
+
+def _called_from(callers: Stack) -> str:
+    return f" (called from {', '.join(each.place for each in callers)})" if callers else ""
+
+
+def _did(access: Access, rival: Access | None = None) -> str:
+    at, verb = _at(access, rival), _VERBS[access.action]
     if access.started:
-        return f"the {access.started} that {_who(access)} starts at {_at(access)} {_VERBS[access.action]}"
-    return f"{_who(access)} at {_at(access)} {_VERBS[access.action]}"
+        return f"the {access.started} that {_who(access)} starts at {at} {verb}"
+    return f"{_who(access)} at {at} {verb}"
 
 
 def _waits(access: Access) -> str:
     return f"{_who(access)} waits at the barrier at {_at(access)}"
 
 
-def _work(access: Access) -> str:
+def _work(access: Access, rival: Access | None = None) -> str:
     launch = access.launch
     verb = {"allocation": "allocates", "free": "frees"}.get(launch.kind) or _VERBS[access.action]
     where = "in a graph" if launch.graph else f"stream {launch.stream}"
-    return f"{launch.name} ({where}, from {place_of(access.place)}) {verb}"
+    origin = place_of(access.place)
+    if rival and access.place and access.place == rival.place:
+        callers = _parting(_callers(launch.stack(), access.place), rival.launch.stack())
+        origin += "".join(f" through {each.place}" for each in callers if each.file)
+    return f"{launch.name} ({where}, from {origin}) {verb}"
 
 
 def _memory(hazard: Hazard) -> str:

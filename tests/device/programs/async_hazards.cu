@@ -100,6 +100,15 @@ KERNEL(target_read_after_wait_for_source) {
   if (!kFault) PTX("cp.async.bulk.wait_group 0;");
   out[300 + blockIdx.x] = OWN;
 }
+KERNEL(lanes_store_to_one_place) {
+  __shared__ alignas(16) int box[128];
+  box[threadIdx.x] = kFault ? threadIdx.x : threadIdx.x % 4;
+  fence_proxy();
+  __syncthreads();
+  if (threadIdx.x >= 32) return;
+  STORE_BULK(out + blockIdx.x * 128, box + threadIdx.x * 4, 16);
+  PTX("cp.async.bulk.wait_group 0;");
+}
 
 enum Use { kAfterWait, kReadsResult, kWritesFactor, kLeavesUnwritten };
 template <Use use>
@@ -155,6 +164,7 @@ int main(int, char** arguments) {
                  RUN(stale_phase), RUN(write_after_arrival), RUN(wrong_byte_count), RUN(store_without_proxy_fence),
                  RUN(source_reused_before_wait), RUN(target_read_after_wait_for_source), RUN(result_used_before_wait),
                  RUN(factor_written_before_wait), RUN(factor_left_unwritten), RUN(neighbour_not_started),
+                 RUN(lanes_store_to_one_place),
                  RUN(relaxed_arrival_orders_nothing), RUN(neighbour_gone), RUN(cluster_barrier_against_block_barrier)};
   for (auto each : kernels) {
     if (!strcmp(arguments[1], "sound")) each.sound<<<2, 128>>>(in, out);

@@ -73,6 +73,10 @@ void test_two_devices(const char* fault) {
   finish();
   OK(cudaMemcpyPeer(data[1], 1, data[0], 0, 4));
   CHECK(word_at(data[1]) == 21);
+  cudaEvent_t event;
+  OK(cudaEventCreate(&event) || cudaEventRecord(event) || cudaSetDevice(0));
+  CHECK(cudaEventRecord(event) == cudaErrorInvalidResourceHandle && cudaGetLastError());
+  OK(cudaStreamWaitEvent(0, event));
   std::fputs("two devices\n", stdout);
 }
 

@@ -180,7 +180,7 @@ def _written_type(parameter: Node, name: str) -> str:
 
 
 def _types_in(symbol: str) -> list[str]:
-    signature = tools.output_of(["c++filt", symbol]).strip().replace("(anonymous namespace)::", "")
+    signature = tools.output_of(["c++filt", "-r", symbol]).strip().replace("(anonymous namespace)::", "")
     types, depth, end = [], 0, len(signature) - 1
     for at in range(end, -1, -1):
         depth += (signature[at] in ")>") - (signature[at] in "(<")

@@ -39,6 +39,7 @@ _NEEDS_CPP20 = re.compile(
     r"^\s*concept\s+\w+\s*=|\brequires\b[^;\n]*[<(]|\bconsteval\b|<=>|<(span|bit|ranges|numbers|concepts|format)>",
     re.M,
 )
+_SPECIFIC_ARCHITECTURE = re.compile(r"(?:-arch|--gpu-architecture)=sm_(\d+a)")
 _NEEDS_90A = re.compile(r"wgmma|setmaxnreg|__CUDA_ARCH_FEAT_SM90_ALL")
 _NEEDS_90 = re.compile(r"__cluster_dims__|this_cluster|cp\.async\.bulk|__CUDA_ARCH__\s*(>=|==)\s*900")
 _READ_BY_A_SHELL = re.compile(r'[$`"\\]')
@@ -98,6 +99,10 @@ def _first_attempt(file: Path, toolkit: Toolkit) -> _Attempt:
     asked, text = list(_flags_in_a_comment(texts[0])), "\n".join(texts)
     architecture = [each for each in asked if re.fullmatch(ARCHITECTURE_FLAGS, each.partition("=")[0])]
     flags = [each for each in asked if each not in architecture]
+    architecture = [
+        _flag_for(found[1]) if (found := _SPECIFIC_ARCHITECTURE.fullmatch(each)) else each
+        for each in architecture
+    ]
     if not any("std=" in each for each in flags):
         flags.append("-std=c++20" if _NEEDS_CPP20.search(text) else "-std=c++17")
     if re.search(r"#\s*pragma\s+omp\b", text):

@@ -105,7 +105,8 @@ KB_EXPORT cudaError_t cudaStreamAddCallback(cudaStream_t handle, cudaStreamCallb
 
 KB_EXPORT cudaError_t cudaEventCreateWithFlags(cudaEvent_t* out, unsigned flags) {
   Call call;
-  Event* event = *live_events().insert(new Event{{}, !(flags & cudaEventDisableTiming)}).first;
+  Event* event =
+      *live_events().insert(new Event{{}, current_device(), !(flags & cudaEventDisableTiming)}).first;
   return call.answer(out, reinterpret_cast<cudaEvent_t>(event));
 }
 
@@ -121,7 +122,9 @@ KB_EXPORT cudaError_t cudaEventDestroy(cudaEvent_t handle) {
 KB_EXPORT cudaError_t cudaEventRecordWithFlags(cudaEvent_t handle, cudaStream_t where, unsigned flags) {
   Call call("cudaEventRecord");
   Event* event = event_of(handle);
-  if (!event) return call.fail(cudaErrorInvalidResourceHandle);
+  // CUDA C++ Programming Guide, "Stream and Event Behavior": only a wait may cross devices.
+  Stream* named = call.stream(where);
+  if (!event || (named && named->device != event->device)) return call.fail(cudaErrorInvalidResourceHandle);
   return call.on(where, [&](Stream& stream) {
     forget_capture_of(*event);
     if (!stream.capture) return record(*event, stream);
@@ -166,7 +169,8 @@ KB_EXPORT cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t firs
   Call call;
   for (Event* event : {event_of(last), event_of(first)}) {
     if (cudaError_t error = can_look_at(call, event)) return error;
-    if (!event->timed || !event->recorded) return call.fail(cudaErrorInvalidResourceHandle);
+    if (!event->timed || !event->recorded || event->device != event_of(last)->device)
+      return call.fail(cudaErrorInvalidResourceHandle);
     if (!is_ready(*event)) return cudaErrorNotReady;
   }
   return call.answer(milliseconds, (*event_of(last)->seconds - *event_of(first)->seconds) * 1000);

@@ -35,6 +35,7 @@ struct Published {
 struct Operation {
   u64 queue;  // Zero for an epoch that is a thread's.
   u32 site;
+  u64 cargo;
 };
 
 // Neighbouring words and neighbouring threads ask the same.
@@ -286,11 +287,11 @@ bool knows_of(const Thread& t, const Block& other) {
          knowledge::epoch_of(t.home().known, block_party(other.id));
 }
 
-u32 issue(Thread& t, u32 site, u64 queue) {
+u32 issue(Thread& t, u32 site, u64 queue, u64 cargo) {
   if (!the_grid.checking) return ++timeline.now ?: ++timeline.now;
   u32 epoch = new_epoch(t.home());
   history().operations.resize(epoch - timeline.work_start);
-  history().operations.push_back({queue, site});
+  history().operations.push_back({queue, site, cargo});
   timeline.has_operations = true;
   return epoch;
 }
@@ -313,6 +314,13 @@ bool is_operation(u32 epoch) {
 }
 
 u32 site_of_operation(u32 epoch) { return history().operations[epoch - timeline.work_start].site; }
+
+bool store_the_same(u32 epoch, u32 other) {
+  auto cargo = [](u32 at) {
+    return is_operation(at) ? history().operations[at - timeline.work_start].cargo : 0;
+  };
+  return cargo(epoch) && cargo(epoch) == cargo(other);
+}
 
 // PTX ISA, "Causality Order": the fence may be anywhere between the two. Here any that has run counts.
 void proxy_fence(Thread& t) { history().fenced = join(history().fenced, snapshot(t)); }

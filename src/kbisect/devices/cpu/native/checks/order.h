@@ -38,11 +38,13 @@ enum class Queue : u64 { copies = 1, bulk_reads, bulk_writes, products, mbarrier
 inline u64 queue_of(Queue kind, const Block& block, u32 index) {
   return static_cast<u64>(kind) << 59 | block.id << 15 | index;
 }
-u32 issue(Thread& t, u32 site, u64 queue);  // Returns its epoch, or without checks a rising number.
+// Returns its epoch, or without checks a rising number. `cargo` is a digest of what it stores where.
+u32 issue(Thread& t, u32 site, u64 queue, u64 cargo = 0);
 Knowledge end_of(u64 queue, u32 operation);
 void has_waited(Thread& t, u64 queue, u32 operation);
 bool is_operation(u32 epoch);
 u32 site_of_operation(u32 epoch);
+bool store_the_same(u32 epoch, u32 other);
 
 // Bulk copies and wgmma reach memory through the async proxy, which sees a thread's write only after a fence.
 void proxy_fence(Thread& t);

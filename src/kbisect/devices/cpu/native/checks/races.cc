@@ -108,10 +108,12 @@ __attribute__((noinline)) void judge(const Thread& t, u64 word, Record now, u32 
   for (Record* each = suspects; each < suspects + count; each++) {
     if (polled_it && can_be_observed(*each)) continue;
     // What a copy writes may not be there yet.
-    bool is_same = !each->writes() || !order::is_operation(each->epoch())
-                       ? unchanged && rival_write
-                       : now.writes() && in_same_block(*each, t) &&
-                             is_copying_the_same(t, t.home().threads[each->thread()]);
+    bool is_same =
+        !each->writes() || !order::is_operation(each->epoch())
+            ? unchanged && rival_write
+            : now.writes() &&
+                  (order::store_the_same(each->epoch(), now.epoch()) ||
+                   (in_same_block(*each, t) && is_copying_the_same(t, t.home().threads[each->thread()])));
     report(t, word, *each, now, is_same);
   }
 }

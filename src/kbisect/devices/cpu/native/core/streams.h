@@ -69,6 +69,7 @@ struct Stream {
 
 struct Event {
   Clock clock;
+  int device;
   bool timed, recorded = false;
   std::shared_ptr<double> seconds = std::make_shared<double>();
   Clock before = {};  // The same without the event itself.

@@ -89,7 +89,7 @@ void finish_operations(Thread& t);  // At its exit.
 // mbarriers.cc. The mbarrier learns that `queue` has come as far as `operation`.
 void complete_later(Thread& t, u32 site, u64 mbarrier, u64 queue, Landing landing, u32 bytes, u32 arrivals);
 void expect_arrival(Thread& t, u32 site, u64 mbarrier);
-[[noreturn]] void report_unfinished_phase(const Thread& t);
+void report_unfinished_phase(const Thread& t);
 
 // warpgroups.cc
 void report_warpgroup_deadlock(const Block& block);

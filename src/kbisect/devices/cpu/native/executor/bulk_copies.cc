@@ -23,6 +23,18 @@ struct BulkCopy {
     }
   }
 
+  // CUTLASS lets all the lanes of a warp start one and the same copy.
+  u64 digest() const {
+    if (!the_grid.checking || how.reduction != KB_REPLACE) return 0;
+    u64 sum = 1;
+    for (auto [to, from, size] : pieces) {
+      u64 bytes[2] = {};
+      memcpy(bytes, in_arena(from) ? storage(from) : fill, size);
+      sum = scramble(scramble(scramble(sum + to) + bytes[0]) + bytes[1]);
+    }
+    return sum;
+  }
+
   void land() const {
     for (auto [to, from, size] : pieces) {
       u8 *target = storage(to), *end = target + size;
@@ -43,7 +55,7 @@ u64 bulk_queue(order::Queue queue, const Thread& t) { return order::queue_of(que
 void start_in_group(Thread& t, u32 site, BulkCopy copy) {
   UnderWay& own = made_on_demand(t.under_way);
   own.bulk_reads.latest = order::issue(t, site, bulk_queue(order::Queue::bulk_reads, t));
-  own.bulk_writes.latest = order::issue(t, site, bulk_queue(order::Queue::bulk_writes, t));
+  own.bulk_writes.latest = order::issue(t, site, bulk_queue(order::Queue::bulk_writes, t), copy.digest());
   Actor actor{site, own.bulk_reads.latest, own.bulk_writes.latest, true, copy.how.reduction != KB_REPLACE};
   for (Piece piece : copy.pieces) start_piece(t, actor, piece);
   if (lands_at_once()) return copy.land();
@@ -55,7 +67,7 @@ void start_for_one_block(Thread& t, u32 site, BulkCopy copy) {
   const Block* owner = peer_holding(t, mbarrier);
   u64 queue =
       order::queue_of(order::Queue::mbarrier, owner ? *owner : t.home(), mbarrier % KB_SHARED_WINDOW / 8);
-  u32 operation = order::issue(t, site, queue), bytes = 0;
+  u32 operation = order::issue(t, site, queue, copy.digest()), bytes = 0;
   Actor actor{site, operation, operation, true, copy.how.reduction != KB_REPLACE};
   for (Piece piece : copy.pieces) start_piece(t, actor, piece), bytes += piece.size;
   complete_later(t, site, mbarrier, queue, {operation, [copy = std::move(copy)] { copy.land(); }}, bytes, 0);

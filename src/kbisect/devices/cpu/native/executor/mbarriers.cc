@@ -81,7 +81,6 @@ void report_unfinished_phase(const Thread& t) {
                                 .expected = static_cast<u64>(std::max<s64>(state.expected, 0)),
                                 .bytes_due = static_cast<u64>(std::max<s64>(state.bytes, 0)),
                                 .bytes_over = static_cast<u64>(std::max<s64>(-state.bytes, 0))});
-  stop_for_good(1);
 }
 
 }  // namespace kb

@@ -1,5 +1,7 @@
 // Tells a hang from slow work. A loop is endless when all that decides its exit repeats and memory stands
 // still.
+#include <set>
+
 #include "checks/checks.h"
 #include "core/patience.h"
 #include "executor/async.h"
@@ -35,6 +37,16 @@ bool others_are_pending() {
   });
 }
 
+// A producer and a consumer may each wait for the other, and either may be at fault.
+void stop_if_phases_are_awaited() {
+  std::set<u32> sites;
+  each_live_thread([&](Thread& t) {
+    if (t.home().parked.has(t.index) && t.awaited && sites.insert(t.wait_site).second)
+      report_unfinished_phase(t);
+  });
+  if (!sites.empty()) stop_for_good(1);
+}
+
 }  // namespace
 
 void begin_progress() { progress = {}; }
@@ -59,9 +71,7 @@ Round judge_round() {
   progress.vain_rounds = only_mbarriers ? progress.vain_rounds + 1 : 0;
   bool is_endless = progress.quiet_rounds >= kQuietRoundsForHang;
   if (progress.vain_rounds >= (is_endless ? kQuietRoundsForHang : kVainRoundsForHang))
-    each_live_thread([](Thread& t) {
-      if (t.home().parked.has(t.index) && t.awaited) report_unfinished_phase(t);
-    });
+    stop_if_phases_are_awaited();
   return is_endless && !only_mbarriers ? Round::endless : waiting ? Round::waiting : Round::moving;
 }
 
