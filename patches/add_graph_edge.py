@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Expression, Place, Problem
 
 COST = 9
+HANDLES = ("stream-order",)
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
     graphs = {each.launch.graph for each in problem.hazard.accesses}
-    if problem.hazard.kind != "stream-order" or len(graphs) != 1 or not all(graphs):
+    if len(graphs) != 1 or not all(graphs):
         return
     earlier, later = problem.launch_chains
     for consumer in later:

@@ -7,9 +7,10 @@ Why: two threads that load the same old value both store to it, and one update i
 
 from collections.abc import Iterator
 
-from kbisect.rules import Cause, Edit, Expression, Place, Problem
+from kbisect.rules import Edit, Expression, Place, Problem
 
 COST = 15
+HANDLES = ("race",)
 
 _ATOMICS = {
     "+": "atomicAdd",
@@ -24,7 +25,7 @@ _ATOMICS = {
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
     # Threads that only read a place while its owner updates it need a barrier instead.
-    if problem.hazard.cause != Cause.RACE or not problem.has_rival_writes:
+    if not problem.has_rival_writes:
         return
     for place in problem.statements:
         for change in place.expressions("assignment_expression", "update_expression"):

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Node, Place, Problem, Sighting, Source
 
 COST = 21
+HANDLES = ("race",)
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from kbisect.rules import Edit, Expression, Place, Problem
 
 COST = 12
+HANDLES = ("missing-lanes", "outside-mask")
 
 _FULL = "0xffffffffu"
 _MEANS_ALL = re.compile(r"0xf{8}\w*|[-~][01]u?|\w*(full|all)\w*|", re.I)
@@ -50,7 +51,7 @@ class _Use:
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    if problem.hazard.kind not in ("missing-lanes", "outside-mask") or not (chain := problem.chains[0]):
+    if not (chain := problem.chains[0]):
         return
     for first in (each for each in problem.statements if each == chain[0] or each.source.macro):
         source, statement = first.source, first.statement

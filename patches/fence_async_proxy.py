@@ -10,13 +10,12 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Problem
 
 COST = 12
+HANDLES = ("unfenced",)
 
 _FENCE = 'asm volatile("fence.proxy.async;" ::: "memory");'
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    if problem.hazard.kind != "unfenced":
-        return
     for gap in (each for each in problem.gaps if each.starts_with_write):
         block = gap.above.block
         barriers = [

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Gap, Place, Problem
 
 COST = 16
+HANDLES = ("race",)
 
 _FENCE = "__threadfence();"
 

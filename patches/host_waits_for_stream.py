@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Problem
 
 COST = 10
+HANDLES = ("host-order",)
 
 _WAIT_FOR_ALL = "cudaDeviceSynchronize();"
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    for work in problem.launch_chains[0][:1] if problem.hazard.kind == "host-order" else ():
+    for work in problem.launch_chains[0][:1]:
         wait = _WAIT_FOR_ALL if work.stream in (None, "0") else f"cudaStreamSynchronize({work.stream});"
         for touch in problem.host_chain:
             if touch.function == work.function:

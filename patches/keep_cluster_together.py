@@ -10,11 +10,10 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Problem
 
 COST = 15
+HANDLES = ("block-unstarted", "block-gone")
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    if problem.hazard.kind not in ("block-unstarted", "block-gone"):
-        return
     for access in (each for each in problem.chains[0] if each.is_in_kernel and each.function):
         assert access.function
         body = access.at(access.function).body

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from kbisect.rules import Cause, Edit, Node, Place, Problem, Sighting, Source
 
 COST = 10
+HANDLES = ("barrier",)
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    for place in problem.statements if problem.hazard.cause == Cause.BARRIER else ():
+    for place in problem.statements:
         if place.is_barrier:
             yield from _moves(place)
 

@@ -8,9 +8,10 @@ Why: two threads that load the same old value both store to it, and one update i
 import ast
 from collections.abc import Iterator
 
-from kbisect.rules import Cause, Edit, Problem
+from kbisect.rules import Edit, Problem
 
 COST = 15
+HANDLES = ("race",)
 
 _ATOMICS = {ast.Add: "add", ast.Sub: "sub", ast.BitOr: "or_", ast.BitAnd: "and_", ast.BitXor: "xor"}
 
@@ -18,7 +19,7 @@ Update = tuple[str | None, ast.expr, ast.expr]  # the atomic, the element and th
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    if problem.hazard.cause != Cause.RACE or not problem.has_rival_writes:
+    if not problem.has_rival_writes:
         return
     for statement in (each for place in problem.numba_statements for each in (place, *place.around[:1])):
         for atomic, element, operand in _updates(statement.tree):

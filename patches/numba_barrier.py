@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Problem
 
 COST = 20
+HANDLES = ("race",)
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:

@@ -7,12 +7,13 @@ Why: every thread of the block must reach the same barrier, or what happens is u
 
 from collections.abc import Iterator
 
-from kbisect.rules import Cause, Edit, Problem
+from kbisect.rules import Edit, Problem
 
 COST = 10
+HANDLES = ("barrier",)
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    for barrier in problem.numba_statements if problem.hazard.cause == Cause.BARRIER else ():
+    for barrier in problem.numba_statements:
         if barrier.is_barrier and barrier.around:
             yield barrier.around[0].cut(barrier, at=barrier)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Problem
 
 COST = 30
+HANDLES = ("race",)
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:

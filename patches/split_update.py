@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Expression, Node, Place, Problem, Sighting, Source, in_step
 
 COST = 30
+HANDLES = ("race",)
 
 _ASSIGNMENT = "assignment_expression"
 

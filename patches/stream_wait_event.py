@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Problem
 
 COST = 10
+HANDLES = ("stream-order",)
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    if problem.hazard.kind != "stream-order":
-        return
     earlier, later = problem.launch_chains
     producers, consumers = ([place for place in chain if place.stream] for chain in (earlier, later))
     for consumer in consumers:

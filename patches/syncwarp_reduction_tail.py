@@ -17,6 +17,7 @@ from math import prod
 from kbisect.rules import Edit, Expression, Node, Place, Problem, Sighting, Source, in_step
 
 COST = 10
+HANDLES = ("race",)
 
 _WHOLE_WARP = ("32", "32u", "warpSize", "WARP_SIZE", "kWarpSize", "WARPSIZE")
 _WRAPPERS = ("if_statement", "compound_statement", "do_statement")
@@ -38,7 +39,7 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
     in_macros = [place for place in problem.statements if place.source.macro]
     forms = []
     for place in problem.statements:
-        barrier = _barrier([place, *callers])
+        barrier = problem.warp_barrier(_outermost(place)) or _barrier([place, *callers])
         narrowed = _narrowed(place, barrier) if _needs_only_first_lanes(place, callers) else []
         steps = in_macros if place.source.macro else _tail(place)
         is_tail = any(each.step.neighbours for each in steps) or len(steps) > 2

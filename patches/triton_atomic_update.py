@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from kbisect.rules import Cause, Edit, Problem
+from kbisect.rules import Edit, Problem
 
 if TYPE_CHECKING:
     from kbisect.rules import TritonCall, TritonStatement
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     Changes = dict[TritonStatement, list[TritonStatement | str]]
 
 COST = 15
+HANDLES = ("race",)
 
 _OPERATORS = {ast.Add: "add", ast.Sub: "add", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"}
 _SIGNS = {"add": "+", "and": "&", "or": "|", "xor": "^"}
@@ -61,7 +62,7 @@ class Update:
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
-    racing = problem.triton_statements if problem.hazard.cause == Cause.RACE else []
+    racing = problem.triton_statements
     if not racing or len({each.path for each in racing}) > 1 or not racing[0].spelling("atomic_add"):
         return
     statements = dict.fromkeys(each for place in racing for each in place.in_function)

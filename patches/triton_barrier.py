@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     Changes = dict[TritonStatement, list[TritonStatement | str]]
 
 COST = 20
+HANDLES = ("race",)
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from kbisect.rules import Edit, Place, Problem
 
 COST = 12
+HANDLES = ("race",)
 
 # The number of groups that may stay unfinished, however the wait is spelt.
 _COUNT = re.compile(
@@ -28,7 +29,7 @@ _WAITS = {
 def propose(problem: Problem) -> Iterator[list[Edit]]:
     accesses = problem.hazard.accesses
     starts = [index for index, each in enumerate(accesses) if each.started in _WAITS]
-    if problem.hazard.kind not in ("race", "early-result") or len(accesses) != 2 or not starts:
+    if len(accesses) != 2 or not starts:
         return
     start, use = accesses[starts[0]], accesses[1 - starts[0]]
     if start.started == "bulk copy" and (start.action, problem.hazard.space) == ("write", "shared"):

@@ -97,6 +97,7 @@ class _Dumper(yaml.SafeDumper):
 
     def _members(self, noun):
         given = {each.name: getattr(noun, each.name) for each in fields(noun) if _is_given(noun, each)}
+        given.pop("arguments" if isinstance(noun, Launch) else "", None)  # only rules read them
         if isinstance(noun, Observation | Capture):
             self._threads = {}
         # The host's threads are numbered afresh in each run, so that recording again changes nothing.

@@ -253,6 +253,8 @@ class ScriptedRules:
     world: World
 
     def candidates(self, hazard, others, sources):
+        if not hazard.cause.is_ordering:
+            return []
         world, text, kernel = self.world, sources.contents(FILE), hazard.definition.qualified_name
         cures = [each.cure for each in world.races if each.kernel == kernel]
         lines = (
@@ -287,6 +289,9 @@ class ScriptedRules:
             for race in dict.fromkeys(races)
             if race.shows_in_source
         ]
+
+    def numbers_of(self, hazard, sources):
+        return {}
 
     def files_behind(self, hazard, sources):
         return []

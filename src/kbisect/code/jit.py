@@ -66,6 +66,15 @@ class JitModule:
         )
         return min(ways, key=lambda way: way.count("."), default=operation if self._has_all else None)
 
+    def name_for(self, module: str) -> str | None:
+        """Nothing if no import leads to it."""
+        ways = (
+            name + module.removeprefix(origin)
+            for name, origin in self._origins.items()
+            if f"{module}.".startswith(f"{origin}.")
+        )
+        return min(ways, key=len, default=None)
+
     def calls(self) -> Iterator[tuple[str, str]]:
         """Each device function with each name in it, since Triton takes a function as an argument too."""
         for function in self.functions:

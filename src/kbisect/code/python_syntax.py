@@ -9,6 +9,7 @@ import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, ParentNodeProvider, PositionProvider
 
 _Node = TypeVar("_Node", bound=cst.CSTNode)
+_BLOCKS = (cst.IndentedBlock, cst.Module)
 _Other = TypeVar("_Other", bound=cst.CSTNode)
 
 
@@ -31,11 +32,11 @@ class Syntax:
         return found
 
     def statements(self, within: cst.CSTNode) -> list[cst.BaseStatement]:
-        """Those that begin a line of an indented block, in source order. An `elif` is none."""
+        """Those that begin a line of a block or the file, in source order. An `elif` is none."""
         found, pending = [], [within]
         while pending:
             node = pending.pop()
-            if isinstance(node, cst.BaseStatement) and isinstance(self.parent(node), cst.IndentedBlock):
+            if isinstance(node, cst.BaseStatement) and isinstance(self.parent(node), _BLOCKS):
                 found.append(node)
             if not isinstance(node, (cst.SimpleStatementLine, cst.BaseExpression)):
                 pending += reversed(node.children)

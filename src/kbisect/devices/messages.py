@@ -39,6 +39,8 @@ class Launch(Part):
     grid: Triple
     block: Triple
     shared: int
+    parameters: bytes = b""  # their first kilobyte
+    allocations: Pairs = ()  # the addresses and sizes of those that they point into
 
 
 class Work(Message):
@@ -173,6 +175,12 @@ class NotFinite(Finding, kw_only=True):
     operands: str
 
 
+class IndexOverflow(Finding, kw_only=True):
+    """The access is at the instruction that wrapped, and `used_at` at the one that took the address."""
+
+    operands: str
+
+
 class BadOperand(Message):
     kind: str
     call: str
@@ -198,6 +206,7 @@ KernelFinding = (
     | EndlessLoop
     | FailedAssert
     | NotFinite
+    | IndexOverflow
 )
 AnyFinding = KernelFinding | BadOperand | Rejected
 AnyEvent = HostStack | Work | Footprint | NanSeen | FailedCall | Snapshot | Refusal | AnyFinding
@@ -356,6 +365,7 @@ class ScalarForm(Message):
 class CompileScalarForm(Request):
     reply = ScalarForm
     kernel: int
+    seeks_wraps: bool
 
 
 class FoundVariable(Message):

@@ -10,7 +10,7 @@ from kbisect.engine.interfaces import Artifact, Capability
 from kbisect.engine.leads import reaches
 from kbisect.engine.statistics import rarest_ruled_out
 from kbisect.engine.steps import kernels_of, patch_of
-from kbisect.model import Basis, Cause, Diagnosis, Kind, Patch, Pattern, Rates, Report, Suspect
+from kbisect.model import Basis, Cause, Diagnosis, Kind, Link, Patch, Pattern, Rates, Report, Suspect
 
 
 def report_of(case: Case, base: Artifact, fix: Patch | None, patterns: Sequence[Pattern]) -> Report:
@@ -112,10 +112,16 @@ def _with_later(diagnosis: Diagnosis, case: Case, fix: Patch | None) -> Diagnosi
     later = [
         suspect
         for each in (case.attempt.later if case.attempt else ())
-        if each.diagnosis and each.diagnosis.cause.is_ordering
+        if each.diagnosis and each.diagnosis.hazards and (patched or each.diagnosis.cause.is_ordering)
         for suspect in each.diagnosis.suspects
         if not patched or suspect.kernel.definition in patched
     ]
+    suspected = (step.target for step in (fix.steps if fix else ()) if step.target)
+    later += (
+        Suspect(each.kernel, (Link.FEEDS,), each.accesses[0].launch)
+        for each in suspected
+        if each.kernel and each.kind == Kind.WRONG_RESULT
+    )
     first: dict[object, Suspect] = {}
     for suspect in (*diagnosis.suspects, *later):
         first.setdefault(suspect.kernel.definition, suspect)

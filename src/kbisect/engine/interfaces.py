@@ -172,6 +172,9 @@ class Workspace(Protocol):
 class Rules(Protocol):
     def candidates(self, hazard: Hazard, others: Sequence[Hazard], sources: Sources) -> list[Candidate]: ...
 
+    def numbers_of(self, hazard: Hazard, sources: Sources) -> dict[str, int]:
+        """The integers that its kernel was given, by their names."""
+
     def users_patches(self, sources: Sources) -> list[Candidate]: ...
 
     def patterns(self, sources: Sources) -> list[Pattern]: ...

@@ -91,7 +91,9 @@ def _passing_with_less(
 
 def _in_memory(judge: Judge, base: Artifact, steps: Steps, patched: Artifact) -> ChangedResult | None:
     """Whole allocations are compared: single elements of a racy one can agree by chance."""
-    targets = (step.target for step in steps if step.target and step.target.cause != Cause.STREAM)
+    targets = (
+        step.target for step in steps if step.target and step.target.cause in (Cause.RACE, Cause.BARRIER)
+    )
     launches = {access.launch.work: access.launch for each in targets for access in each.accesses[:1]}
     for launch in launches.values() if judge.engine.can(Capability.EXPERIMENTS) else ():
         if launch.kernel and _writes_otherwise(judge, base, patched, launch):

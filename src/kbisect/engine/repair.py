@@ -15,6 +15,7 @@ from kbisect.engine.minimise import minimise
 from kbisect.engine.observe import usual_schedules
 from kbisect.engine.search import Search
 from kbisect.engine.steps import Steps, files_of, is_sure, kernels_of, only, patch_of, variant_of
+from kbisect.engine.targets import behind_failure, mendable
 from kbisect.model import (
     Attempt,
     ChangedResult,
@@ -102,9 +103,11 @@ def _wants_search(engine: Engine, base: Artifact, case: Case, any_fails: bool, h
     is_settled = case.is_explained_by_opinion and case.opinion and not case.opinion.fix
     if not diagnosis or case.is_beyond_patches or is_settled:
         return False
-    has_lead = any(each.cause.is_ordering for each in (*diagnosis.hazards, *finding.leads))
     if not finding.failure:
-        return has_lead and not any_fails
+        return not any_fails and bool(
+            mendable(engine, base, (*diagnosis.hazards, *finding.leads), fails=False)
+        )
+    has_lead = bool(mendable(engine, base, behind_failure(finding), fails=True))
     return has_lead or has_screened or bool(engine.rules.users_patches(base.sources))
 
 
@@ -123,7 +126,9 @@ def _smallest(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Step
     parts = list(groups.values())
 
     def is_needed(part: list[int]) -> bool:
-        return part[0] < settled or is_sure(steps, part)
+        # A fill leaves nothing by which a survey would miss it, if the test passes on junk.
+        is_fill = steps[part[0]].changes_work and not steps[part[0]].candidate.is_guess
+        return part[0] < settled or is_sure(steps, part) or is_fill
 
     def suffices(kept: Sequence[list[int]]) -> bool | None:
         places = [place for part in kept for place in part]

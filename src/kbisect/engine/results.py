@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from typing import Any
 
 from kbisect.model import Observation
 from kbisect.model.snapshot import READ, WAS_SET, WRITTEN, Snapshot
@@ -64,6 +65,20 @@ def written_differently(one: Snapshot, other: Snapshot) -> set[int]:
         addresses.append(alone["address"][rows].astype(np.int64) + columns)
     places = np.concatenate(addresses)
     return {start for start, size in one.allocations if ((start <= places) & (places < start + size)).any()}
+
+
+def unwritten_now(one: Snapshot, other: Snapshot) -> list[tuple[int, int]]:
+    """The ranges within allocations that only the first launch writes."""
+    import numpy as np
+
+    def written(snapshot: Snapshot) -> "np.ndarray[Any, Any]":
+        rows, columns = np.nonzero(snapshot.chunks["uses"] & WRITTEN)
+        return np.asarray(snapshot.chunks["address"][rows].astype(np.int64) + columns)
+
+    lost = np.setdiff1d(written(one), written(other), assume_unique=True)
+    inside = (lost[(start <= lost) & (lost < start + size)] for start, size in one.allocations)
+    runs = (run for each in inside for run in np.split(each, np.flatnonzero(np.diff(each) != 1) + 1))
+    return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
 
 
 def have_same_input(one: Snapshot, other: Snapshot) -> bool:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from kbisect.engine.interfaces import Artifact, Capability
-from kbisect.engine.judge import Judge, Kernels, left_in
+from kbisect.engine.judge import Judge, Kernels
+from kbisect.engine.keeping import not_kept
 from kbisect.engine.lines import as_written
 from kbisect.engine.meaning import changed_result
 from kbisect.engine.steps import (
@@ -21,6 +22,7 @@ from kbisect.engine.steps import (
     variant_of,
 )
 from kbisect.engine.sweep import Sweeper
+from kbisect.engine.targets import behind_failure, mendable
 from kbisect.model import (
     Attempt,
     Basis,
@@ -30,6 +32,7 @@ from kbisect.model import (
     Experiment,
     Finding,
     Hazard,
+    Kind,
     Observation,
     Outcome,
     Reason,
@@ -69,10 +72,12 @@ class Search:
         self._judge, self._engine, self._first, self._base = judge, judge.engine, judge.baseline, base
         self._sees_hazards, self._is_screened = judge.engine.can(Capability.HAZARDS), is_screened
         self._attempt = Attempt(given, len(given))
+        self._is_for_work = False  # and not for its order
         if not self._first.failure:  # a test that passes is mended by removing its hazards
-            self._attempt.required = {
-                each.definition for each in self._first.faults if each.cause.is_ordering
-            }
+            faults = mendable(self._engine, base, self._first.faults, fails=False)
+            ordering = [each for each in faults if each.cause.is_ordering]
+            self._attempt.required = {each.definition for each in ordering or faults}
+            self._is_for_work = not ordering
         self._budget, self._deepest = FRUITLESS_TRIALS, 0
         self._tried: set[object] = set()
         can_sweep = judge.engine.can(Capability.EXPERIMENTS) and not self._first.rate
@@ -110,17 +115,20 @@ class Search:
 
     def _state(self, steps: Steps, artifact: Artifact, finding: Finding) -> _State:
         if finding.failure:
-            hazards = (*(finding.diagnosis.hazards if finding.diagnosis else ()), *finding.leads)
+            hazards = behind_failure(finding)
         else:
             kernels = self._kernels(steps)
             # The finding keeps one hazard for each pair of lines, and a rule needs to know who writes.
             seen = (*finding.faults, *(each for run in finding.runs for each in run.trace.faults))
-            hazards = tuple(
-                each for each in dict.fromkeys(seen) if each.definition in kernels and each.bars_a_fix
-            )
-        targets = [each for each in hazards if each.cause.is_ordering]
+            hazards = [each for each in seen if each.definition in kernels and self._bars(each, steps)]
+        targets = mendable(self._engine, artifact, hazards, fails=bool(self._first.failure))
         showing = (run for run in finding.runs if targets and targets[0] in run.trace.hazards)
         return _State(steps, artifact, finding, next(showing, finding.decisive), targets)
+
+    def _bars(self, hazard: Hazard, steps: Steps) -> bool:
+        """A patch that changes the work may leave no hazard at all."""
+        is_strict = self._is_for_work or any(step.changes_work for step in steps)
+        return hazard.bars_a_fix or (is_strict and hazard.kind != Kind.PATTERN)
 
     def _kernels(self, steps: Steps) -> Kernels:
         """A device that sees hazards looks at a diff's kernels once its needless hunks are gone."""
@@ -195,13 +203,17 @@ class Search:
                 ):
                     yield candidate, None
         kernels = list(dict.fromkeys(each.definition for each in state.targets))
-        for kernel in kernels[: 1 if self._sees_hazards else None]:
+        if self._sees_hazards:
+            suspected = (each.definition for each in state.targets if each.kind == Kind.WRONG_RESULT)
+            kernels = list(dict.fromkeys([*kernels[:1], *suspected]))
+        for kernel in kernels:
             own = [each for each in state.targets if each.definition == kernel]
             for target in order_of_work(own)[:HAZARDS_PER_KERNEL]:
                 proposed = self._engine.rules.candidates(target, state.targets, state.artifact.sources)
                 before = files_of(state.steps)
+                allowed = (each for each in proposed if self._first.failure or not each.is_guess)
                 fresh = (
-                    each for each in proposed if self._is_new(frozenset({**before, **each.files}.items()))
+                    each for each in allowed if self._is_new(frozenset({**before, **each.files}.items()))
                 )
                 yield from ((candidate, target) for candidate in islice(fresh, CANDIDATES_PER_HAZARD))
 
@@ -247,18 +259,19 @@ class Search:
             outcome = Outcome.NO_CHANGE if run and run.failed else Outcome.STILL_HAZARDOUS
             return replace(trial, outcome=outcome, why=Reason.HAZARD_STAYS), None
         ordering = [each for each in hazards if each.cause.is_ordering]
-        own = [each for each in ordering if each.definition == step.kernel]
+        steps = (*state.steps, step)
+        own = [each for each in hazards if each.definition == step.kernel and self._bars(each, steps)]
+        own = mendable(self._engine, artifact, own, fails=False)
         # A lead that no rule can follow may be a false one, so it does not hold up the retest.
         if any(run or self._engine.rules.candidates(each, own, artifact.sources) for each in own):
-            kept = _State(
-                (*state.steps, step), artifact, state.finding, run or state.run, own if run else ordering
-            )
+            kept = _State(steps, artifact, state.finding, run or state.run, own if run else ordering)
             return replace(trial, outcome=Outcome.STILL_HAZARDOUS, why=Reason.HAZARDS_FOLLOW), kept
         return None
 
     def _retest_step(self, state: _State, step: Step, artifact: Artifact, trial: Trial) -> _Result:
         trial, following = self._retest(state, (*state.steps, step), artifact, trial)
-        if not following or (not step.target and trial.outcome == Outcome.NO_CHANGE):
+        had_no_hazard = not step.target or step.target.kind == Kind.WRONG_RESULT
+        if not following or (had_no_hazard and trial.outcome == Outcome.NO_CHANGE):
             return trial, None
         is_cleared = bool(step.target and state.finding.failure) and trial.outcome != Outcome.NO_CHANGE
         step = replace(step, clears_failure=is_cleared)
@@ -290,9 +303,13 @@ class Search:
             return replace(trial, outcome=Outcome.NO_CHANGE, why=reason), following
         if finding.is_unjudged:
             return replace(trial, outcome=Outcome.STILL_HAZARDOUS, why=Reason.CHECKS_NOTHING), None
-        left = left_in(self._kernels(steps), finding.faults)
-        if not left and (change := changed_result(self._judge, self._base, steps, artifact, finding.runs)):
-            return replace(trial, outcome=Outcome.BROKE, why=change), None
+        kernels = self._kernels(steps)
+        left = next(
+            (each for each in finding.faults if each.definition in kernels and self._bars(each, steps)), None
+        )
+        for check in (not_kept, changed_result) if not left else ():
+            if change := check(self._judge, self._base, steps, artifact, finding.runs):
+                return replace(trial, outcome=Outcome.BROKE, why=change), None
         attempt.retest, attempt.is_conclusive = trial.retest, retest.is_conclusive
         if retest.is_conclusive and not left:
             return replace(trial, outcome=Outcome.FIXED), following

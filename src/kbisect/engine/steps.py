@@ -28,6 +28,15 @@ from kbisect.model import (
 
 Steps = tuple[Step, ...]
 
+_RANKS = {
+    "index-overflow": -3,
+    "memory": -2,
+    "barrier": -1,
+    "uninitialized": 1,
+    "pattern": 2,
+    "wrong-result": 3,
+}
+
 
 def files_of(steps: Sequence[Step]) -> dict[Path, bytes]:
     return {file: data for step in steps for file, data in step.candidate.files.items()}
@@ -50,16 +59,25 @@ def patch_of(steps: Steps, root: Path) -> Patch:
 
 
 def order_of_work(hazards: Sequence[Hazard]) -> list[Hazard]:
-    """Top to bottom, so that one barrier serves as many as it can. Mere patterns come last."""
+    """Overruns first, since they bring races about. Then top to bottom, so that one barrier serves many."""
 
-    def extent(hazard: Hazard) -> tuple[bool, bool, int, int]:
+    def extent(hazard: Hazard) -> tuple[int, int, int]:
         lines = [access.frames[-1].line or 0 for access in hazard.accesses if access.frames] or [0]
-        return hazard.kind == Kind.PATTERN, hazard.cause != Cause.BARRIER, max(lines), -min(lines)
+        rank = _RANKS.get(hazard.kind.value, _RANKS.get(hazard.cause.value, 0))
+        return rank, max(lines), -min(lines)
 
     distinct: dict[object, Hazard] = {}
     for each in hazards:
         places = frozenset(access.frames or access.launch.work for access in each.accesses)
-        distinct.setdefault((each.cause, places, each.frame if each.kind == Kind.PATTERN else None), each)
+        distinct.setdefault(
+            (
+                each.cause,
+                each.kind == Kind.INDEX_OVERFLOW,
+                places,
+                each.frame if each.kind == Kind.PATTERN else None,
+            ),
+            each,
+        )
     return sorted(distinct.values(), key=extent)
 
 
@@ -155,6 +173,8 @@ def persists(target: Hazard, hazards: Iterable[Hazard], step: Step) -> bool:
             or Kind.PATTERN in (hazard.kind, target.kind)
         ):
             return False
+        if not hazard.cause.is_ordering and not _is_in_same_memory(hazard, target):
+            return False
         if hazard.cause == Cause.STREAM:
             return {each.launch.work for each in hazard.accesses} == {
                 each.launch.work for each in target.accesses
@@ -168,6 +188,16 @@ def persists(target: Hazard, hazards: Iterable[Hazard], step: Step) -> bool:
         )
 
     return any(map(matches, hazards))
+
+
+def _is_in_same_memory(one: Hazard, other: Hazard) -> bool:
+    """One statement may overrun two arrays, or both ends of one, and each needs its own step."""
+
+    def home(hazard: Hazard) -> object:
+        region = hazard.facts.region
+        return region and (region.name, region.size, region.offset < 0, (hazard.address or 0) - region.offset)
+
+    return home(one) == home(other)
 
 
 def edits_check(step: Step, failure: Failure | None) -> bool:

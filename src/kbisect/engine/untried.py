@@ -4,17 +4,33 @@ from collections.abc import Sequence
 
 from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Artifact
-from kbisect.model import DIFF_SUFFIXES, Basis, Cause, Diagnosis, Hazard, Refusal, Report, Untried
+from kbisect.engine.targets import mendable
+from kbisect.model import (
+    DIFF_SUFFIXES,
+    Basis,
+    Cause,
+    Diagnosis,
+    Hazard,
+    Kind,
+    Overrun,
+    Refusal,
+    Report,
+    Untried,
+)
 
 
 def why_untried(
     engine: Engine, base: Artifact, report: Report, any_fails: bool
-) -> tuple[Untried | Refusal, ...]:
+) -> tuple[Untried | Refusal | Overrun, ...]:
     if report.fix or not (diagnosis := report.diagnosis):
         return ()
     leads = report.hazards if diagnosis.basis == Basis.LEADS else diagnosis.hazards
-    if not (hazards := [each for each in leads if each.cause.is_ordering]):
-        return ()
+    if not (hazards := mendable(engine, base, leads, fails=bool(report.failure))):
+        return tuple(
+            Overrun(each, numbers)
+            for each in leads[:1]
+            if each.kind == Kind.OUT_OF_BOUNDS and (numbers := engine.rules.numbers_of(each, base.sources))
+        )
     refusals = _refusals(engine, base, diagnosis, hazards)
     if not engine.builder.can_rebuild:
         return (Untried.NO_BUILD, *refusals)

@@ -42,6 +42,7 @@ class Kind(StrEnum):
     HOST_ORDER = "host-order"
     OUT_OF_BOUNDS = "out-of-bounds"
     WILD_ACCESS = "wild-access"
+    INDEX_OVERFLOW = "index-overflow"
     MISALIGNED = "misaligned"
     OUTSIDE_SURFACE = "outside-surface"
     OTHER_DEVICE = "other-device"
@@ -70,6 +71,7 @@ class Kind(StrEnum):
     MEMORY = "memory"  # these two are a tool's, which says no more
     BARRIER = "barrier"
     PATTERN = "pattern"  # read in source
+    WRONG_RESULT = "wrong-result"  # no hazard, but a launch before a failure, which only rules are shown
 
 
 class Asynchronous(StrEnum):
@@ -103,6 +105,7 @@ class Region:
     name: str | None = None  # of a shared variable
     allocated_at: Frame | None = None  # None for a variable
     is_freed: bool = False
+    allocation_stack: Stack = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,9 @@ class Facts:
 
     region: Region | None = None
     size: int = 0  # of the access, in bytes
-    used_at: Frame | None = None  # where a value from unwritten memory decided something, or was stored
+    extent: int = 0  # the bytes of shared memory that an overrun would need, to be none
+    used_at: Frame | None = None  # of an index that wrapped, or of a value from unwritten memory
+    is_partly_written: bool = False  # by earlier kernels, of the allocation that an unwritten byte is in
     host_writes: bool = False
     mask: int = 0
     lanes: int = 0  # that never join, as a mask

@@ -41,6 +41,8 @@ class Kernel:
     definition: Definition
     instance: str
     symbol: str = field(default="", compare=False)  # changes with a rebuild
+    # Of Triton's: `name:type` for each parameter that a launch gives, and `name=value` for the others.
+    signature: str = field(default="", compare=False)
 
     @property
     def name(self) -> str:
@@ -53,6 +55,20 @@ class Kernel:
     @property
     def line(self) -> int | None:
         return self.definition.line
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One of a launch's, as its bits."""
+
+    value: int  # as a signed integer, or an address
+    size: int
+    allocation: tuple[int, int] | None = None  # the address and size of the one that it points into
+
+    @property
+    def room(self) -> int | None:
+        """The bytes from a pointer to the end of its allocation."""
+        return self.allocation and sum(self.allocation) - self.value
 
 
 @dataclass(frozen=True)
@@ -73,6 +89,8 @@ class Launch:
     carries_nan: bool = False  # of a download
     makes_nan: bool = False  # of an operator
     graph: int = 0  # numbers the launch of the graph that it is a part of
+    shared: int = field(default=0, compare=False)  # bytes of dynamic shared memory
+    arguments: Callable[[], tuple[Argument, ...]] = field(default=tuple, compare=False, repr=False)
 
     @property
     def definition(self) -> Definition | None:

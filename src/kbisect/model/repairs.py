@@ -35,6 +35,9 @@ class Reason(Enum):
     SAME_FAILURE = auto()
     ONLY_HAZARD_GONE = auto()
     CHECKS_NOTHING = auto()
+    LOSES_OUTPUT = auto()
+    DEPENDS_ON_JUNK = auto()
+    NOT_SHOWN_THE_SAME = auto()
     FOR_ANOTHER_TEST = auto()
     TOGETHER = auto()
 
@@ -73,6 +76,11 @@ class Step:
     @property
     def kernel(self) -> Definition | None:
         return next(iter(self.kernels), None)
+
+    @property
+    def changes_work(self) -> bool:
+        """Is it a rule's that changes what is done, and not only its order? It can hide a fault."""
+        return bool(self.target and not self.target.cause.is_ordering)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from pathlib import Path
@@ -44,6 +45,14 @@ class Refusal:
 
 
 @dataclass(frozen=True)
+class Overrun:
+    """What is known of one that no rule has a patch for."""
+
+    hazard: Hazard
+    numbers: Mapping[str, int]  # that its kernel was given
+
+
+@dataclass(frozen=True)
 class Rates:
     """How often a test fails, where that is a matter of chance."""
 
@@ -73,7 +82,7 @@ class Report:
     is_explained_by_opinion: bool = False
     rates: Rates | None = None
     untested: tuple[Pattern, ...] = ()
-    untried: tuple[Untried | Refusal, ...] = ()
+    untried: tuple[Untried | Refusal | Overrun, ...] = ()
     warnings: tuple[str, ...] = ()
     rebuilds: Rebuilds | None = None
 
@@ -94,7 +103,7 @@ class Report:
         if not self.diagnosis:
             return Verdict.PASSED
         if self.diagnosis.basis == Basis.UNNOTICED_FAULT:
-            return Verdict.FIXED if self.fix and self.diagnosis.cause.is_ordering else Verdict.DIAGNOSED
+            return Verdict.FIXED if self.fix else Verdict.DIAGNOSED
         if not self.failure:
             return Verdict.DIAGNOSED if self.finding.is_unjudged else Verdict.LATENT
         if self.fix:

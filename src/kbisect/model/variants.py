@@ -48,3 +48,4 @@ class Candidate:
     files: Files
     problem: str | None = None  # why it does not apply
     summary: str = ""
+    is_guess: bool = False  # only a failing test can confirm it

@@ -64,6 +64,18 @@ def spliced(data: bytes, edits: Iterable[Edit]) -> bytes:
     return data
 
 
+def difference(old: Source, new: bytes) -> list[Edit]:
+    start = _common_length(old.data, new)
+    kept = _common_length(old.data[start:][::-1], new[start:][::-1])
+    text = new[start : len(new) - kept].decode(errors="surrogateescape")
+    return [Edit(old, start, len(old.data) - kept, text)] * (new != old.data)
+
+
+def _common_length(one: bytes, other: bytes) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((place for place, (first, second) in pairs if first != second), min(len(one), len(other)))
+
+
 class Editor:
     """Lines are given without the indentation of their place; a leading tab stands for one level more."""
 

@@ -17,7 +17,7 @@ from kbisect.repair import edits
 from kbisect.repair.diffs import candidate_from
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem
-from kbisect.repair.rule import BrokenRule, Rule, Sighting, load_rule
+from kbisect.repair.rule import BrokenRule, Guess, Rule, Sighting, load_rule
 from kbisect.repair.vetting import Texts, vetted
 from kbisect.support.decoding import read_text
 
@@ -45,10 +45,16 @@ class Library:
     def candidates(self, hazard: Hazard, others: Sequence[Hazard], sources: Sources) -> list[Candidate]:
         """The cheapest rule's first. The other hazards of the run tell how far a race reaches."""
         problem, found = Problem(hazard, others, sources), []
-        for rule in self.rules:
+        for rule in (each for each in self.rules if each.handles(hazard)):
             with self._alone(rule):
                 found += list(_candidates(rule, problem, sources))
         return found
+
+    def numbers_of(self, hazard: Hazard, sources: Sources) -> dict[str, int]:
+        """The integers that its kernel was given, by their names."""
+        with suppress(BrokenRule), Rule(BUILT_IN).guarded("failed"):
+            return Problem(hazard, (), sources).numbers
+        return {}
 
     def users_patches(self, sources: Sources) -> list[Candidate]:
         candidates = (candidate_from(path, self._start, sources) for path in self.diffs)
@@ -111,11 +117,12 @@ def _candidates(rule: Rule, problem: Problem, sources: Sources) -> Iterator[Cand
         _mending(rule, hazard.frame, sources) if hazard.kind == Kind.PATTERN else rule.propose(problem)
     ):
         if all(_allows(rule, edit, hazard, sources) for edit in proposal):
+            is_guess = isinstance(proposal, Guess)
             proposal = _sound(rule, proposal, lambda: sources.with_device_code)
             with rule.guarded("gives edits that cannot be made"):
                 files = edits.apply(proposal)
             if files:
-                yield Candidate(rule.name, files, summary=rule.summary)
+                yield Candidate(rule.name, files, summary=rule.summary, is_guess=is_guess)
 
 
 def _sound(rule: Rule, proposal: Sequence[Edit], texts: Texts) -> Sequence[Edit]:

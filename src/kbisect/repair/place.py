@@ -12,7 +12,7 @@ from tree_sitter import Node
 from kbisect.code import source as syntax
 from kbisect.code.source import FUNCTIONS, Source, declared_name, text_of, walk
 from kbisect.repair import cutting, splitting
-from kbisect.repair.edits import Edit, Editor, Lines
+from kbisect.repair.edits import Edit, Editor, Lines, difference, spliced
 from kbisect.repair.expression import Expression, condition_of
 from kbisect.repair.structure import (
     BLOCKS,
@@ -24,6 +24,7 @@ from kbisect.repair.structure import (
     shared_names,
     statements_in,
     through_branches,
+    words_in,
 )
 from kbisect.repair.variation import is_kernel, thread_condition
 
@@ -153,6 +154,29 @@ class Place:
         return self.at(parent).body if parent and parent.type in BLOCKS else [self]
 
     @property
+    def holder(self) -> Place:
+        """The innermost statement that it is, or is a part of."""
+        nodes = (self.statement, *syntax.ancestors(self.statement))
+        found = (each for each in nodes if syntax.is_statement(each) and not _is_in_header(each))
+        return self.at(next(found, self.statement))
+
+    @property
+    def with_dependents(self) -> list[Place]:
+        """Itself, and the statements below it as far as they use what any of these declares."""
+        below, names, last = self.block[self.block.index(self) :], set[str](), 0
+        for place, each in enumerate(below):
+            last = place if names & words_in(each.statement) else last
+            if last == place or not place:
+                names.update(name for one in below[: last + 1] for name in one.declared)
+        return below[: last + 1]
+
+    @property
+    def declared(self) -> list[str]:
+        """The names that it declares for the statements below it."""
+        is_declaration = self.statement.type == "declaration"
+        return list(map(declared_name, self.statement.children_by_field_name("declarator"))) * is_declaration
+
+    @property
     def siblings(self) -> list[Place]:
         """Like `block`, but with the statements of all the preprocessor's branches in place of each `#if`."""
         parent = next((each for each in syntax.ancestors(self.statement) if each.type not in BRANCHES), None)
@@ -268,6 +292,31 @@ class Place:
     def replace(self, lines: Lines) -> list[Edit]:
         return self.editor.replace(self.statement, lines)
 
+    def under(self, condition: str, last: Place | None = None) -> list[Edit]:
+        """Puts an `if` around it, or around all from it to the `last` of its block."""
+        end = (last or self).statement
+        lines = self.editor.guarded(condition, self.editor.lines_of(self.statement, end))
+        parent = self.statement.parent
+        if (
+            len(lines) == 1
+            and parent
+            and (is_loop(parent) or (parent.type == "if_statement" and len(self.at(parent).sides) == 1))
+        ):
+            return [self.editor.replace_text(self.statement, lines[0])]
+        return self.editor.replace(self.statement, lines, end)
+
+    def edited(self, edits: Sequence[Edit]) -> Place:
+        """Its function after those edits to it, for a rule that works in several steps."""
+        text, start = (
+            self.source.with_data(spliced(self.source.data, edits)),
+            (self.function or self.statement).start_byte,
+        )
+        return Place(text, next(each for each in walk(text.root, *FUNCTIONS) if each.start_byte == start))
+
+    def edits_to(self, later: Place) -> list[Edit]:
+        """All that such steps have changed."""
+        return difference(self.source, later.source.data)
+
     def remove(self) -> list[Edit]:
         return self.editor.remove(self.statement)
 
@@ -279,3 +328,7 @@ class Place:
         cannot be.
         """
         return cutting.cut(self.editor, self.statement, lines, [each.statement for each in at], instead)
+
+
+def _is_in_header(statement: Node) -> bool:
+    return bool(statement.parent and statement.parent.child_by_field_name("initializer") == statement)

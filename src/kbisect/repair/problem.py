@@ -11,26 +11,39 @@ from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from tree_sitter import Node
+
+from kbisect.code.jit import jit_module
 from kbisect.code.source import Source, text_of
 from kbisect.code.sources import Sources
-from kbisect.model import Cause, Hazard, Stack
+from kbisect.model import Cause, Frame, Hazard, Launch, Stack
+from kbisect.repair.cpp_terms import CppTerms
 from kbisect.repair.gap import Gap
+from kbisect.repair.lanes import mask_of
+from kbisect.repair.launch_site import LaunchSite
 from kbisect.repair.place import Place
+from kbisect.repair.values import Values
 
 if TYPE_CHECKING:
+    from kbisect.repair.host_statement import HostStatement
     from kbisect.repair.numba_statement import NumbaStatement
     from kbisect.repair.python_statement import Statement
+    from kbisect.repair.python_values import PythonValues
     from kbisect.repair.triton_statement import TritonStatement
 
 _Statement = TypeVar("_Statement", bound="Statement")
 
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
+_TEST = re.compile(r"(^|[_-])(unit)?tests?($|[_-])|^TEST|^[Tt]est[A-Z]|Tests?$")
+_ALL_LANES = 0xFFFFFFFF
 _REACHES = (None, "warp", "block", "cluster", "grid")
 
 
 class Problem:
     def __init__(self, hazard: Hazard, others: Sequence[Hazard], sources: Sources) -> None:
         self.hazard, self._sources = hazard, sources
+        self.others = others
+        self._values: dict[Node, Values] = {}
         self._read = cache(self._as_compiled)  # nodes are equal only within one tree
         alike = [each for each in (hazard, *others) if _lines(each) == _lines(hazard)]
         self.reach = max((each.reach for each in alike), key=_REACHES.index)
@@ -48,12 +61,81 @@ class Problem:
             # A block of one warp does not show whether a larger one would race between warps.
             has_several = any(prod(each.launch.block) > 32 for each in self.hazard.accesses)
             scopes = ["warp", "block"] if has_several else ["block", "warp"]
-        return list(filter(None, map(at.barrier, scopes)))
+        among = self.warp_barrier(at) if isinstance(at, Place) else None
+        return list(
+            filter(None, (among if among and each == "warp" else at.barrier(each) for each in scopes))
+        )
+
+    def warp_barrier(self, at: Place) -> str | None:
+        """In a helper that only some lanes of a warp call, the barrier for those. Nothing anywhere else."""
+        levels = self._levels(at)
+        calls = [each for terms, place in levels[:-1] for each in terms.conditions_at(place.statement)]
+        if not calls or mask_of(calls, self.launch.block) in (None, _ALL_LANES):
+            return None
+        mask = mask_of([*calls, *levels[-1][0].conditions_at(at.statement)], self.launch.block)
+        return f"__syncwarp({mask:#x});" if mask else None
+
+    @property
+    def launch(self) -> Launch:
+        """That of the last access."""
+        return self.hazard.accesses[-1].launch
+
+    def values(self, at: Place) -> Values | None:
+        """For a function of the chains, or for the host's."""
+        if at.function and at.function not in self._values:
+            levels = self._levels(at)
+            terms = levels[-1][0] if levels else CppTerms(at.function, self.launch, self._texts, {})
+            self._values[at.function] = Values(terms, self.hazard)
+        return self._values[at.function] if at.function else None
+
+    def python_values(self, at: Statement) -> PythonValues:
+        from kbisect.repair.python_values import PythonValues
+
+        return PythonValues(at, self.launch)
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        """The integers that the kernel was given, by their names."""
+        kernel = [each[-1] for each in self.chains if each and each[-1].is_in_kernel]
+        known = [*map(self.values, kernel[:1]), *map(self.python_values, self.triton_statements[:1])]
+        return {each.text: each.value or 0 for values in known if values for each in values.numbers}
+
+    def _levels(self, at: Place) -> list[tuple[CppTerms, Place]]:
+        """From the kernel down to the place's function, each with the statement that leads on."""
+        chain = next((each for each in self.chains if any(one.function == at.function for one in each)), [])
+        levels: list[tuple[CppTerms, Place]] = []
+        for place in reversed(chain):
+            if not (function := place.function):
+                break
+            if levels:
+                calls = levels[-1][1].expressions("call_expression")
+                call = next((each.node for each in calls if each.operator == place.signature[0]), None)
+                levels.append((levels[-1][0].entering(function, call), place))
+            else:
+                levels.append(
+                    (CppTerms(function, self.launch, self._texts, None if place.is_in_kernel else {}), place)
+                )
+            if function == at.function:
+                return levels
+        return []
+
+    def _texts(self) -> list[Source]:
+        return [text for text in map(self._sources.read, self._sources.files) if text]
 
     @cached_property
     def chains(self) -> list[list[Place]]:
         """For each access, its statement and then those that called it, in device code."""
         return [self._places(access.frames, access.action) for access in self.hazard.accesses]
+
+    @cached_property
+    def suspects(self) -> list[Place]:
+        """The first access's chain, with each `if` or loop on one of its lines: nvcc does not tell those apart."""
+        return [
+            each
+            for place in self.chains[0]
+            for each in (place, *place.around)
+            if each.statement.start_point[0] == place.statement.start_point[0]
+        ]
 
     @cached_property
     def statements(self) -> list[Place]:
@@ -128,6 +210,51 @@ class Problem:
         return [self._places(launch.stack()) for launch in launches]
 
     @property
+    def launch_site(self) -> LaunchSite | None:
+        """Where `launch` is written. In a program without lines, the one place that launches its kernel."""
+        for place in self._places(self.launch.stack())[:1]:
+            return next(iter(LaunchSite.all_in(place, self.launch)), None)
+        texts = (
+            each for each in self._texts() if b"<<<" in each.data and self._sources.may_edit(str(each.path))
+        )
+        sites = [
+            one
+            for text in texts
+            for one in LaunchSite.all_in(Place(text, text.root), self.launch)
+            if one.call.operator == self.launch.name
+        ]
+        return sites[0] if len(sites) == 1 else None
+
+    @property
+    def allocation_chain(self) -> list[Place]:
+        """The statement that allocates the memory, and then its callers."""
+        return self._places(self.hazard.facts.region.allocation_stack if self.hazard.facts.region else ())
+
+    def python_chain(self, stack: Stack) -> list[HostStatement]:
+        """The user's statements in a launch's stack or an allocation's, innermost first."""
+        if not (lines := self._lines_of_python(stack)):
+            return []
+        from kbisect.repair.host_statement import HostStatement
+
+        return self._python_chain(HostStatement, lines)
+
+    def is_test(self, at: Place | Statement) -> bool:
+        """Is it in a test's function, or in a test's file that does not hold the kernel?"""
+        if isinstance(at, Place):
+            path, names = at.source.path, [at.signature[0]]
+        else:
+            path, names = at.path, [at.function.name.value] if at.function else []
+        kernels = (each.launch.kernel.file for each in self.hazard.accesses if each.launch.kernel)
+        is_apart = all(Path(each or "").resolve() != path.resolve() for each in kernels)
+        return any(map(_TEST.search, names)) or (
+            is_apart
+            and bool(
+                _TEST.search(path.stem)
+                or (_TEST.search(path.parent.name) and path.parent != self._sources.root)
+            )
+        )
+
+    @property
     def host_chain(self) -> list[Place]:
         """The statement in which the host itself touches the memory, and then its callers."""
         return self._places(self.hazard.host_stack)
@@ -144,6 +271,21 @@ class Problem:
     @property
     def triton_statements(self) -> list[TritonStatement]:
         return _innermost(self._triton_chains)
+
+    @property
+    def triton_body(self) -> list[TritonStatement]:
+        """All the statements of the kernel's own function."""
+        kernel = self.launch.kernel
+        if not kernel or not (
+            lines := self._lines_of_python((Frame(kernel.name, kernel.file, kernel.line),))
+        ):
+            return []
+        from kbisect.repair.triton_statement import TritonStatement
+
+        (path, line), data = lines[0], self._sources.contents(lines[0][0]) or b""
+        function = jit_module(data).function_at(line)
+        first = function and TritonStatement.at(path, data, function.body[-1].lineno)
+        return first.in_function if first else []
 
     @property
     def triton_pairs(self) -> list[tuple[TritonStatement, TritonStatement]]:
@@ -166,24 +308,24 @@ class Problem:
         return self._python_chains(TritonStatement)
 
     def _python_chains(self, kind: type[_Statement]) -> list[list[_Statement]]:
+        return [self._python_chain(kind, lines) for lines in self._python_lines]
+
+    def _python_chain(self, kind: type[_Statement], lines: Sequence[tuple[Path, int]]) -> list[_Statement]:
         return [
-            [
-                found
-                for path, line in lines
-                if (found := kind.at(path, self._sources.contents(path) or b"", line))
-            ]
-            for lines in self._python_lines
+            found
+            for path, line in lines
+            if (found := kind.at(path, self._sources.contents(path) or b"", line))
         ]
 
     @cached_property
     def _python_lines(self) -> list[list[tuple[Path, int]]]:
+        return [self._lines_of_python(access.frames) for access in self.hazard.accesses]
+
+    def _lines_of_python(self, stack: Stack) -> list[tuple[Path, int]]:
         return [
-            [
-                (path, frame.line or 0)
-                for frame in access.frames
-                if (path := Path(frame.file or "")).suffix == ".py" and self._sources.may_edit(frame.file)
-            ]
-            for access in self.hazard.accesses
+            (path, frame.line or 0)
+            for frame in stack
+            if (path := Path(frame.file or "")).suffix == ".py" and self._sources.may_edit(frame.file)
         ]
 
     def _as_compiled(self, file: str | Path | None) -> Source | None:

@@ -1,4 +1,4 @@
-"""The statements of a Numba or Triton kernel, and edits to them that leave every other line as it is."""
+"""The statements of a Python function, and edits to them that leave every other line as it is."""
 
 from __future__ import annotations
 
@@ -81,7 +81,8 @@ class Statement:
         return [
             self._at(node)
             for node in nodes
-            if isinstance(node, cst.BaseStatement) and isinstance(self.syntax.parent(node), cst.IndentedBlock)
+            if isinstance(node, cst.BaseStatement)
+            and isinstance(self.syntax.parent(node), (cst.IndentedBlock, cst.Module))
         ]
 
     @property
@@ -111,6 +112,58 @@ class Statement:
         return next(
             (each for each in self.syntax.ancestors(self.node) if isinstance(each, cst.FunctionDef)), None
         )
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        """Those of `tree`, less the statements on lines of their own within it."""
+        inner, found, pending = len(self.within) > 1, [], list[ast.AST]([self.tree])
+        while pending:
+            found.append(node := pending.pop())
+            children = ast.iter_child_nodes(node)
+            pending += (each for each in children if not inner or _is_of_the_head(each, node))
+        return found
+
+    @cached_property
+    def within(self) -> list[Self]:
+        """Itself, and every statement that it holds on a line of its own."""
+        return self._statements_under(self.node)
+
+    @property
+    def in_function(self) -> list[Self]:
+        return self._statements_under(self.function.body) if self.function else []
+
+    @cached_property
+    def assigned(self) -> set[str]:
+        names = (each for each in self.nodes if isinstance(each, ast.Name))
+        return {each.id for each in names if isinstance(each.ctx, ast.Store)}
+
+    @cached_property
+    def used(self) -> set[str]:
+        updated = [each.target for each in self.nodes if isinstance(each, ast.AugAssign)]
+        names = (each for each in self.nodes if isinstance(each, ast.Name))
+        return {each.id for each in names if isinstance(each.ctx, ast.Load) or each in updated}
+
+    @property
+    def assignment(self) -> tuple[str, ast.expr] | None:
+        """The one variable that it sets, and the value: `a + b` for `a += b`."""
+        match self.tree:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+                return name, value
+            case ast.AugAssign(ast.Name(name) as target, operator, operand):
+                return name, ast.BinOp(target, operator, operand)
+        return None
+
+    def definitions(self, name: str) -> list[Self]:
+        """The statements from which the variable may have its value here, nearest first."""
+        found: list[Self] = []
+        for level in (self, *self.around):
+            if level.is_loop and (level != self or isinstance(level.tree, ast.While)):
+                found += (each for each in level.within if name in each.assigned)
+            for above in reversed(level.block[: level.block.index(level)]):
+                found += (each for each in above.within if name in each.assigned)
+                if name in above.assigned and above.assignment:
+                    return found
+        return found
 
     def barrier(self, scope: str) -> str | None:
         """The statement that makes a warp or a block wait here."""
@@ -163,12 +216,21 @@ class Statement:
         known: Self = self._known.get(node) or self._known.setdefault(node, replace(self, node=node))
         return known
 
+    def _statements_under(self, node: cst.CSTNode) -> list[Self]:
+        return [self._at(each) for each in self.syntax.statements(node)]
+
     def _statements_in(self, block: cst.CSTNode | None) -> list[Self]:
         if isinstance(block, cst.SimpleStatementSuite):  # on the line of its `if`
             line = cst.SimpleStatementLine(block.body, trailing_whitespace=block.trailing_whitespace)
             return [replace(self, node=line)]
-        nodes = block.body if isinstance(block, cst.IndentedBlock) else ()
+        nodes = block.body if isinstance(block, (cst.IndentedBlock, cst.Module)) else ()
         return [self._at(each) for each in nodes]
+
+
+def _is_of_the_head(node: ast.AST, parent: ast.AST) -> bool:
+    """The test of an `elif` belongs to its `if`."""
+    is_elif = isinstance(node, ast.If) and isinstance(parent, ast.If) and node.col_offset == parent.col_offset
+    return is_elif or not isinstance(node, ast.stmt)
 
 
 def _nodes(statements: Replacement) -> list[cst.BaseStatement]:

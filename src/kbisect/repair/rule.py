@@ -14,7 +14,7 @@ from typing import Any
 from tree_sitter import Node
 
 from kbisect.code.source import Source
-from kbisect.model import Cause
+from kbisect.model import Cause, Hazard, Kind
 from kbisect.repair.edits import Edit
 from kbisect.repair.problem import Problem
 from kbisect.support.errors import CannotJudge
@@ -22,6 +22,7 @@ from kbisect.support.errors import CannotJudge
 RULE_VERSION = 1
 
 _DEFAULT_COST = 50
+_DEFAULT_HANDLES = (Cause.RACE, Cause.BARRIER, Cause.STREAM)
 _MAX_ANSWERS = 1000  # to one call: a generator may never end
 
 
@@ -39,6 +40,10 @@ class Sighting:
     cause: Cause = Cause.RACE
 
 
+class Guess(list[Edit]):
+    """Edits that nothing but a failing test can confirm, and that one which passes is therefore not offered."""
+
+
 @dataclass(frozen=True)
 class Rule:
     path: Path
@@ -46,10 +51,17 @@ class Rule:
     cost: float = _DEFAULT_COST
     proposer: Callable[[Problem], Any] | None = None
     scanner: Callable[[Source, Node], Any] | None = None
+    handled: frozenset[str] = frozenset()  # causes and kinds
 
     @property
     def name(self) -> str:
         return self.path.stem.replace("_", "-")
+
+    def handles(self, hazard: Hazard) -> bool:
+        """What is no hazard, a rule gets only if it names that kind."""
+        return hazard.kind in self.handled or (
+            hazard.cause in self.handled and hazard.kind != Kind.WRONG_RESULT
+        )
 
     def propose(self, problem: Problem) -> list[list[Edit]]:
         with self.guarded("failed"):
@@ -90,7 +102,7 @@ class Rule:
                 raise self.broken(
                     f"gives an edit that fits no source: {reprlib.repr((edit.start, edit.end, edit.text))}"
                 )
-        return edits
+        return Guess(edits) if isinstance(answer, Guess) else edits
 
     def _sighting(self, answer: object, text: Source) -> Sighting:
         match answer:
@@ -122,4 +134,8 @@ def load_rule(path: Path) -> Rule:
     functions = module.get("propose"), module.get("scan")
     if not any(map(callable, functions)):
         raise rule.broken("defines neither propose() nor scan()")
-    return Rule(path, str(module.get("__doc__") or "").strip().partition("\n")[0], cost, *functions)
+    handled = module.get("HANDLES", _DEFAULT_HANDLES)
+    if not isinstance(handled, tuple | list | set) or not all(each in (*Cause, *Kind) for each in handled):
+        raise rule.broken('needs a list of causes and kinds for HANDLES, such as ("race", "out-of-bounds")')
+    summary = str(module.get("__doc__") or "").strip().partition("\n")[0]
+    return Rule(path, summary, cost, *functions, frozenset(handled))

@@ -2,10 +2,7 @@
 
 import ast
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple, Self
-
-import libcst as cst
 
 from kbisect.code.jit import Dialect
 from kbisect.repair.python_statement import Statement
@@ -45,25 +42,6 @@ class TritonStatement(Statement):
     def is_barrier(self) -> bool:
         return isinstance(self.tree, ast.Expr) and self.operation(self.tree.value) == "debug_barrier"
 
-    @cached_property
-    def nodes(self) -> list[ast.AST]:
-        """Those of `tree`, less the statements on lines of their own within it."""
-        inner, found, pending = len(self.within) > 1, [], list[ast.AST]([self.tree])
-        while pending:
-            found.append(node := pending.pop())
-            children = ast.iter_child_nodes(node)
-            pending += (each for each in children if not inner or _is_of_the_head(each, node))
-        return found
-
-    @cached_property
-    def within(self) -> list[Self]:
-        """Itself, and every statement that it holds on a line of its own."""
-        return self._statements_under(self.node)
-
-    @property
-    def in_function(self) -> list[Self]:
-        return self._statements_under(self.function.body) if self.function else []
-
     @property
     def loads(self) -> list[TritonCall]:
         return list(self._calls("load"))
@@ -71,39 +49,6 @@ class TritonStatement(Statement):
     @property
     def stores(self) -> list[TritonCall]:
         return list(self._calls("store"))
-
-    @cached_property
-    def assigned(self) -> set[str]:
-        names = (each for each in self.nodes if isinstance(each, ast.Name))
-        return {each.id for each in names if isinstance(each.ctx, ast.Store)}
-
-    @cached_property
-    def used(self) -> set[str]:
-        updated = [each.target for each in self.nodes if isinstance(each, ast.AugAssign)]
-        names = (each for each in self.nodes if isinstance(each, ast.Name))
-        return {each.id for each in names if isinstance(each.ctx, ast.Load) or each in updated}
-
-    @property
-    def assignment(self) -> tuple[str, ast.expr] | None:
-        """The one variable that it sets, and the value: `a + b` for `a += b`."""
-        match self.tree:
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-                return name, value
-            case ast.AugAssign(ast.Name(name) as target, operator, operand):
-                return name, ast.BinOp(target, operator, operand)
-        return None
-
-    def definitions(self, name: str) -> list[Self]:
-        """The statements from which the variable may have its value here, nearest first."""
-        found: list[Self] = []
-        for level in (self, *self.around):
-            if level.is_loop and (level != self or isinstance(level.tree, ast.While)):
-                found += (each for each in level.within if name in each.assigned)
-            for above in reversed(level.block[: level.block.index(level)]):
-                found += (each for each in above.within if name in each.assigned)
-                if name in above.assigned and above.assignment:
-                    return found
-        return found
 
     def value_of(self, part: ast.expr) -> str:
         """A text that is equal for expressions of equal value, in this statement or a later one."""
@@ -167,12 +112,3 @@ class TritonStatement(Statement):
                 arguments = {name: value for name, value in given if ast.unparse(value) != "None"}
                 if "pointer" in arguments:
                     yield TritonCall(node, arguments)
-
-    def _statements_under(self, node: cst.CSTNode) -> list[Self]:
-        return [self._at(each) for each in self.syntax.statements(node)]
-
-
-def _is_of_the_head(node: ast.AST, parent: ast.AST) -> bool:
-    """The test of an `elif` belongs to its `if`."""
-    is_elif = isinstance(node, ast.If) and isinstance(parent, ast.If) and node.col_offset == parent.col_offset
-    return is_elif or not isinstance(node, ast.stmt)

@@ -14,7 +14,7 @@ from tree_sitter import Node
 
 from kbisect.code.preprocessor import conditional_lines
 from kbisect.code.source import FUNCTIONS, LOOPS, Source, declared_name, enclosing, text_of, walk
-from kbisect.repair.edits import Edit, overlap, spliced
+from kbisect.repair.edits import Edit, difference, overlap, spliced
 from kbisect.repair.place import Place
 from kbisect.repair.structure import BLOCKS
 from kbisect.repair.variation import is_kernel, thread_condition
@@ -50,7 +50,7 @@ def _vetted(edits: list[Edit], texts: Texts) -> list[Edit] | None:
     if _adds_divergent(before, after) or _is_called_by_some(before, after, texts):
         return None
     removals = [edit for each in _needless(after, span) for edit in each.remove()]
-    return _difference(old, spliced(new.data, removals)) if removals else edits
+    return difference(old, spliced(new.data, removals)) if removals else edits
 
 
 def _barriers(text: Source, span: range) -> list[Place]:
@@ -135,15 +135,3 @@ def _reached_next(place: Place) -> Place | None:
             return None
         place = place.at(parent)
     return place.next
-
-
-def _difference(old: Source, new: bytes) -> list[Edit]:
-    start = _common_length(old.data, new)
-    kept = _common_length(old.data[start:][::-1], new[start:][::-1])
-    text = new[start : len(new) - kept].decode(errors="surrogateescape")
-    return [Edit(old, start, len(old.data) - kept, text)] * (new != old.data)
-
-
-def _common_length(one: bytes, other: bytes) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((place for place, (first, second) in pairs if first != second), min(len(one), len(other)))

@@ -219,6 +219,9 @@ _REASONS = {
     Reason.SAME_FAILURE: "the same check fails",
     Reason.ONLY_HAZARD_GONE: "its hazard is gone, but the same check fails",
     Reason.CHECKS_NOTHING: "the test checks nothing",
+    Reason.LOSES_OUTPUT: "it leaves out writes that the kernel made within bounds",
+    Reason.DEPENDS_ON_JUNK: "the result still depends on what fresh memory holds",
+    Reason.NOT_SHOWN_THE_SAME: "the launch is too large to show that its results stay the same",
     Reason.FOR_ANOTHER_TEST: "mended by the patch for another test",
     Reason.TOGETHER: "tried together with the next",
 }

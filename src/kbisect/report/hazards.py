@@ -90,6 +90,13 @@ def summary_of(hazard: Hazard) -> str:
         case Kind.WILD_ACCESS:
             what = "a null pointer" if (hazard.address or 0) < 1 << 20 else "not device memory"
             return f"{_did(first)} address {hazard.address:#x}, which is {what}"
+        case Kind.INDEX_OVERFLOW:
+            a, b, c = map(int, facts.operands)
+            formula = f"{a}" + f" * {b}" * (b != 1) + f" {'-' if c < 0 else '+'} {abs(c)}" * (c != 0)
+            return (
+                f"{_who(first)} at {_at(first)} computes {formula} = {a * b + c} with {facts.operation}, which "
+                f"overflows 32 bits, and {_VERBS[first.action]} with that index at {place_of(facts.used_at)}"
+            )
         case Kind.MISALIGNED:
             address = f"an address that is no multiple of {facts.size}"
             return f"{_did(first)} {facts.size} bytes at {address}, in {_byte(hazard)}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kbisect.model import Basis, Diagnosis, Refusal, Report, Untried
+from kbisect.model import Basis, Diagnosis, Overrun, Refusal, Report, Untried
 from kbisect.report.diagnoses import told
 from kbisect.report.hazards import summary_of
 from kbisect.report.numbers import shown_tally
@@ -25,11 +25,24 @@ def notes_of(report: Report) -> list[str]:
     if report.finding.is_unjudged:
         return list(report.warnings)
     observed = _on_chance(report) if report.finding.card else _on_schedules(report)
-    untried = (
-        f"No patch was tried in {each}" if isinstance(each, Refusal) else _UNTRIED[each]
-        for each in report.untried[:_MAX_FILES]
-    )
+    untried = map(_on_untried, report.untried[:_MAX_FILES])
     return [*observed, *_on_tuning(report), *_on_search(report), *report.warnings, *untried]
+
+
+def _on_untried(why: Untried | Refusal | Overrun) -> str:
+    if isinstance(why, Overrun):
+        region, size = why.hazard.facts.region, why.hazard.facts.size
+        holds = (
+            f"The array has room for {region.size // size} accesses of {size} bytes, and the"
+            if region and region.size
+            else "The"
+        )
+        given = ", ".join(f"{name} = {value}" for name, value in why.numbers.items())
+        return (
+            f"No patch was tried, since the run does not tell what the index's limit should be. {holds} "
+            f"kernel was given {given}. The allocation, the index or a size may be wrong."
+        )
+    return f"No patch was tried in {why}" if isinstance(why, Refusal) else _UNTRIED[why]
 
 
 def _on_schedules(report: Report) -> Iterator[str]:

@@ -116,7 +116,7 @@ def _rows(report: Report, is_brief: bool) -> Iterator[Row]:
         if report.trials and not is_brief:
             yield "Tried", "\n".join(_trial_lines(report))
         # Where none was tried, a note says why, and what to do.
-        if not advice and diagnosis.cause.is_ordering and report.trials and not report.untried:
+        if not advice and diagnosis.hazards and report.trials and not report.untried:
             advice = (
                 "No patch of kbisect's was right. Give the evidence above to the kernel's author, "
                 "or put your own in ./patches."

@@ -45,6 +45,7 @@ class Module:
     def __init__(self, text: str) -> None:
         # The agent ends a kernel of Triton's with its configuration, which no symbol tells.
         self.instance = text.partition("\n// kbisect instance ")[2]
+        self.signature = text.partition("\n// kbisect signature ")[2].partition("\n")[0]
         # Its author works on whole tiles. Threads and shared memory are the compiler's affair.
         self.is_tiled = "\n// kbisect tiled" in text
         text = _COMMENT.sub(lambda found: found[1] or " ", _without_lines_of_assembly(text))

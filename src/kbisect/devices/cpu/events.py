@@ -4,8 +4,9 @@ import os
 import re
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kbisect.code import symbols
@@ -17,7 +18,7 @@ from kbisect.devices.cpu.record import Record
 from kbisect.devices.cpu.server import LoadedKernel
 from kbisect.devices.cpu.translate.kernel import Site
 from kbisect.devices.host_stack import HostStacks
-from kbisect.model import Access, ApiError, Asynchronous, CallChain, Frame, Kernel, Launch, Stack
+from kbisect.model import Access, ApiError, Argument, Asynchronous, CallChain, Frame, Kernel, Launch, Stack
 from kbisect.model.snapshot import Snapshot
 
 _MAX_ERRORS = 20
@@ -69,9 +70,14 @@ class EventLog:
             writes=writes,
             thread=work.thread,
             graph=work.graph,
+            shared=work.launch.shared if work.launch else 0,
+            arguments=self.arguments_of(work.launch) if work.launch else tuple,
             carries_nan=work.id in record.with_nans and work.kind != "operator",
             makes_nan=work.id in record.with_nans and work.kind == "operator",
         )
+
+    def arguments_of(self, launch: messages.Launch) -> Callable[[], tuple[Argument, ...]]:
+        return partial(_arguments, launch, self.kernels[launch.kernel].translation.parameters)
 
     def site(self, side: messages.Access) -> Site | None:
         """A copy has none."""
@@ -150,6 +156,15 @@ class EventLog:
                 self.place_of(self.access(base, side)),
             )
         return f"{what} ({frame.place})" if frame and frame.file else what
+
+
+def _arguments(launch: messages.Launch, layout: Sequence[tuple[int, int]]) -> tuple[Argument, ...]:
+    arguments = []
+    for offset, size in (each for each in layout if sum(each) <= len(launch.parameters)):
+        value = int.from_bytes(launch.parameters[offset : offset + size], "little", signed=True)
+        homes = (each for each in launch.allocations if each[0] <= value <= sum(each))
+        arguments.append(Argument(value, size, next(homes, None)))
+    return tuple(arguments)
 
 
 def _started_by(instruction: Instruction) -> Asynchronous | None:

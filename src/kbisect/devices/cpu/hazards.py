@@ -27,6 +27,7 @@ _KINDS = {
     Cause.MEMORY: (
         Kind.OUT_OF_BOUNDS,
         Kind.WILD_ACCESS,
+        Kind.INDEX_OVERFLOW,
         Kind.MISALIGNED,
         Kind.OUTSIDE_SURFACE,
         Kind.OTHER_DEVICE,
@@ -101,8 +102,19 @@ def find_hazards(log: EventLog) -> tuple[Hazard, ...]:
             )
             if key not in merged:
                 merged[key] = _hazard(log, base, finding, accesses), set()
+            elif finding.kind == Kind.OUT_OF_BOUNDS:
+                merged[key] = _reaching(merged[key][0], finding, accesses[0]), merged[key][1]
             merged[key][1].update(each.launch.number for each in accesses)
     return tuple(replace(hazard, launches=frozenset(launches)) for hazard, launches in merged.values())
+
+
+def _reaching(overrun: Hazard, later: Finding, access: Access) -> Hazard:
+    """A launch tells of an overrun in shared memory twice: of the first, and of the farthest."""
+    if overrun.space != "shared" or access.launch.number != overrun.accesses[0].launch.number:
+        return overrun
+    assert later.place and overrun.facts.region and overrun.address is not None
+    extent = overrun.facts.region.offset + later.place.address - overrun.address + (later.size or 0)
+    return replace(overrun, facts=replace(overrun.facts, extent=max(extent, overrun.facts.extent)))
 
 
 def _reach(finding: Finding) -> str | None:
@@ -186,6 +198,7 @@ def _bad_call(log: EventLog, base: int, finding: messages.BadOperand | messages.
     chain = log.stacks.chain(base + finding.stack, kernel.name)
     # A launch that never ran has the number of the work before it.
     launch = Launch(base + finding.work, "launch", kernel.name, chain, kernel, shape.grid, shape.block)
+    launch = replace(launch, arguments=log.arguments_of(shape))
     access = Access("sync", launch, place=log.users_frame(chain()))
     return Hazard(cause, kind, kernel, access.place, (access,), facts=Facts(quote=finding.why))
 
@@ -229,10 +242,23 @@ def _hazard(log: EventLog, base: int, finding: Finding, accesses: list[Access]) 
 def _facts(log: EventLog, base: int, finding: Finding, launch: Launch) -> Facts:
     plain = {name: value for name in _PLAIN_FACTS if (value := getattr(finding, name, None))}
     facts = Facts(_region(log, base, finding), **plain)
+    if (
+        _CAUSES[Kind(finding.kind)] == Cause.UNINITIALIZED
+        and finding.place
+        and (home := finding.place.allocation)
+    ):
+        earlier = (each for each in log.launches.values() if each.number < launch.number and each.kernel)
+        ranges = (one for each in earlier for one in each.writes)
+        facts = replace(
+            facts, is_partly_written=any(0 <= start - home.address < home.size for start, _ in ranges)
+        )
     if finding.used_at is not None:
         use = log.access(base, structs.replace(finding.access, site=finding.used_at))
-        return replace(facts, used_at=log.place_of(use))
+        facts = replace(facts, used_at=log.place_of(use))
     match finding:
+        case messages.IndexOverflow() if site := log.site(finding.access):
+            operands: tuple[float, ...] = tuple(map(int, finding.operands.split(",")))
+            return replace(facts, operation=site.instruction.mnemonic, operands=operands)
         case messages.FailedAssert():
             return replace(facts, operation=os.fsdecode(finding.expression))
         case messages.NotFinite(kind=Kind.NAN | Kind.INFINITY) if site := log.site(finding.access):
@@ -254,9 +280,8 @@ def _region(log: EventLog, base: int, finding: Finding) -> Region | None:
     region = Region(place.address - allocation.address, allocation.size, is_freed=allocation.freed)
     if not allocation.stack:  # a variable
         return region
-    return replace(
-        region, allocated_at=log.users_frame(log.stacks.frames(base + allocation.stack)) or Frame("")
-    )
+    stack = log.stacks.frames(base + allocation.stack)
+    return replace(region, allocated_at=log.users_frame(stack) or Frame(""), allocation_stack=stack)
 
 
 def _step(log: EventLog, launch: Launch) -> tuple[int, int, Frame] | None:

@@ -100,7 +100,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
                 parent = self.kernels[request.parent].translation
                 return messages.KernelName(parent.program.name_of_kernel_at(request.pointer))
             case messages.CompileScalarForm():
-                return messages.ScalarForm(os.fsencode(self._scalar_form(self.kernels[request.kernel])))
+                library = self._scalar_form(self.kernels[request.kernel], request.seeks_wraps)
+                return messages.ScalarForm(os.fsencode(library))
             case messages.NewHazards():
                 return messages.Hazards(os.fsencode("\n".join(self.new_hazards(request.process))))
             case messages.Drain():
@@ -175,11 +176,18 @@ class Server(socketserver.ThreadingUnixStreamServer):
     def _schedule_of(self, kernel: Kernel) -> str:
         return self._conditions.kernel_schedules.get(kernel.definition, self._conditions.schedule)
 
-    def _scalar_form(self, loaded: LoadedKernel) -> Path:
+    def _scalar_form(self, loaded: LoadedKernel, seeks_wraps: bool) -> Path:
         conditions = self._conditions
         switches = self._schedule_of(loaded.kernel) not in ("ascending", "descending", "deferred")
         experiment = _experiment(conditions.kernel_arithmetic.get(loaded.kernel.definition), loaded.numerics)
-        code = loaded.translation.traced_code if conditions.checking else loaded.translation.code
+        made = loaded.translation
+        code = (
+            made.code_that_seeks_wraps
+            if seeks_wraps
+            else made.traced_code
+            if conditions.checking
+            else made.code
+        )
         return compile_kernel(experiment + code, conditions.checking or switches)
 
 
@@ -205,7 +213,9 @@ def _kernel_of(function: Function, toolkit: Toolkit) -> Kernel:
         if file and source.is_c_like(Path(file)) and not toolkit.is_system_file(file)
         else None
     )
-    kernel = replace(kernel, instance=function.module.instance or kernel.instance)
+    kernel = replace(
+        kernel, instance=function.module.instance or kernel.instance, signature=function.module.signature
+    )
     overload = overload_at(text, line) if text and line else 0
     return replace(kernel, definition=replace(kernel.definition, overload=overload))
 

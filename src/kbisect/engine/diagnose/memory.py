@@ -28,9 +28,14 @@ def out_of_bounds(lab: Lab) -> Diagnosis | None:
         hazards = [
             each
             for each in hazards
-            if is_fatal(each) or each.launches & (reachable if each.accesses[0].action != "read" else feeding)
+            if is_fatal(each) or each.launches & (feeding if _only_reads(each) else reachable)
         ]
     return blaming(hazards, lab.reachable)
+
+
+def _only_reads(hazard: Hazard) -> bool:
+    """An index that wraps may end its launch, which then feeds nothing."""
+    return hazard.accesses[0].action == "read" and hazard.kind != Kind.INDEX_OVERFLOW
 
 
 def unwritten(lab: Lab) -> Diagnosis | None:

@@ -15,6 +15,7 @@ from kbisect.devices.cpu.translate.resumable import ResumePoints, can_resume
 from kbisect.devices.cpu.translate.tables import Span, Tables
 from kbisect.devices.cpu.translate.tracing import Tracer, may_use_junk
 from kbisect.devices.cpu.translate.warpgroups import ProductTags
+from kbisect.devices.cpu.translate.wraps import wrap_checks
 
 if TYPE_CHECKING:
     from kbisect.devices.cpu.translate.kernel import KernelWriter
@@ -112,12 +113,16 @@ class FunctionWriter:
             self._refused.add(op.index)
             return f"kb_unsupported(t, {op.site}, 0);"
 
-    def write(self, traced: bool) -> str:
+    def write(self, traced: bool, seeks_wraps: bool = False) -> str:
         tracer = Tracer(self.source, self.body, self.flow, self._tags) if traced else None
         statements = [
             tracer.around(op, code) if tracer and op.index not in self._refused else op.guarded(code)
             for op, code in zip(self._ops(), self._statements, strict=True)
         ] + [""]
+        ops = [op for op in self._ops() if op.index not in self._refused] if seeks_wraps else []
+        checks = wrap_checks(ops)
+        for op in (each for each in ops if each.index in checks):
+            statements[op.index] = f"{op.guarded(checks[op.index])} {statements[op.index]}"
         for index, code in tracer.meetings().items() if tracer else ():
             statements[index] = f"{code} {statements[index]}"
         bits = {register.name: register.type.bits for register in self.body.registers}

@@ -59,7 +59,12 @@ class Translation:
         """It also follows what is read from unwritten memory, and has the same sites."""
         return self._c(traced=True)
 
-    def _c(self, traced: bool) -> str:
+    @cached_property
+    def code_that_seeks_wraps(self) -> str:
+        """The traced form with further sites, which only reports name."""
+        return self._c(traced=True, seeks_wraps=True)
+
+    def _c(self, traced: bool, seeks_wraps: bool = False) -> str:
         writers, is_resumable = self.writers.values(), self.writers[self.function].resume_points
         return "\n".join(
             [
@@ -67,7 +72,7 @@ class Translation:
                 '#include "scalar.h"',
                 f"#define DYNAMIC_SHARED {self.dynamic_shared_start}",
                 *(writer.signature() + ";" for writer in writers),
-                *(writer.write(traced) for writer in writers),
+                *(writer.write(traced, seeks_wraps) for writer in writers),
                 SWEEP if is_resumable else "void kb_kernel(kb_thread* t) { f0(t); }\n",
             ]
         )

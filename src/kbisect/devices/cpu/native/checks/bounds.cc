@@ -31,7 +31,17 @@ std::optional<Extent> shared_variable_holding(u64 offset, u32 size) {
   return holds(dynamic) ? std::optional(dynamic) : std::nullopt;
 }
 
+// By site. It tells how much dynamic shared memory the launch should have asked for.
+struct Farthest {
+  std::map<u32, messages::Finding> overruns;
+};
+
 void report(Thread& t, u64 address, Access access, bool fatal) {
+  if (is_shared(address) && !fatal) {
+    auto [known, is_new] = immortal<Farthest>().overruns.try_emplace(access.site());
+    if (is_new || known->second.place->address < address % KB_SHARED_WINDOW)
+      known->second = checks::bad_access("out-of-bounds", t, address, access);
+  }
   if (checks::is_first(checks::Finding::bounds, access.site(), fatal))
     emit(checks::bad_access("out-of-bounds", t, address, access));
   if (fatal) abandon_launch(kIllegalAddress);
@@ -43,6 +53,11 @@ void launch_begins() {
   auto& all = immortal<std::vector<Reach>>();
   all.assign(the_grid.kernel->sites + 1, {});
   reaches = all.data();
+}
+
+void launch_ends() {
+  for (auto& [site, finding] : std::exchange(immortal<Farthest>().overruns, {})) emit(finding);
+  forget_allocations();
 }
 
 void forget_allocations() {

@@ -12,6 +12,7 @@ struct Reach {
 extern Reach* reaches;
 
 void launch_begins();
+void launch_ends();
 void forget_allocations();  // Also hands the reaches to the footprint.
 bool look_up(Thread& t, u64 address, Access access, bool reads);
 void local_access(Thread& t, u64 address, Access access);

@@ -14,6 +14,7 @@
 #include "checks/snapshot.h"
 #include "checks/twins.h"
 #include "checks/visits.h"
+#include "checks/wraps.h"
 
 namespace kb::checks {
 
@@ -61,7 +62,7 @@ inline void launch_begins() {
   if (the_grid.cluster_size > 1) visits::launch_begins();
 }
 
-inline void launch_ends() { bounds::forget_allocations(); }
+inline void launch_ends() { bounds::launch_ends(); }
 
 inline void block_begins(Block& block) {
   initialized::forget(block.shared,

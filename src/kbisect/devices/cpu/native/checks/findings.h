@@ -18,7 +18,8 @@ enum class Finding {
   not_finite,
   early_result,
   unfenced,
-  absent_block
+  absent_block,
+  index_overflow
 };
 
 void forget_findings();

@@ -75,13 +75,16 @@ void reset_variables(int device) {
     if (module->device() == device) module->reset();
 }
 
-void Kernel::need_scalar_form() const {
-  if (scalar.entry || scalar.sweep) return;
-  void* library = dlopen(ask(messages::CompileScalarForm{.kernel = id}).library.c_str(), RTLD_NOW);
+const ScalarForm& Kernel::scalar_form(bool seeks_wraps) const {
+  ScalarForm& scalar = scalar_forms[seeks_wraps];
+  if (scalar.entry || scalar.sweep) return scalar;
+  void* library = dlopen(
+      ask(messages::CompileScalarForm{.kernel = id, .seeks_wraps = seeks_wraps}).library.c_str(), RTLD_NOW);
   if (!library) refuse(dlerror());
   scalar.entry = reinterpret_cast<decltype(scalar.entry)>(dlsym(library, "kb_kernel"));
   scalar.sweep = reinterpret_cast<decltype(scalar.sweep)>(dlsym(library, "kb_sweep"));
   scalar.saved_words = scalar.sweep ? *static_cast<const u32*>(dlsym(library, "kb_saved_words")) : 0;
+  return scalar;
 }
 
 Kernel* Module::kernel(const std::string& name) {

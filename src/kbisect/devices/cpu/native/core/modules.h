@@ -24,8 +24,8 @@ struct ScalarForm {
 };
 
 struct Kernel : messages::Kernel {
-  void need_scalar_form() const;  // It is compiled only then.
-  mutable ScalarForm scalar = {};
+  const ScalarForm& scalar_form(bool seeks_wraps) const;  // It is compiled only then.
+  mutable ScalarForm scalar_forms[2] = {};
   std::string name;
   std::vector<u64> variables;
   u32 max_dynamic_shared;

@@ -65,9 +65,11 @@ u32 kb_launch_child(kb_thread* t, u64 arguments, u64 stream) {
   release(arguments);
   const Work& parent = *the_grid.work;
   Stream own{0, false, parent.device};
-  if (int error = error_of(vet(*call.kernel, call.shape, &own, parent.stack))) return fail(t, error);
+  if (int error = error_of(vet(*call.kernel, call.shape, call.parameters, &own, parent.stack)))
+    return fail(t, error);
   auto run = [call](const Work& work) { run_grid(*call.kernel, call.shape, call.parameters, work); };
-  add_child(stream, {"launch", "", run, parent.stack, parent.device, call.shape.of(*call.kernel)});
+  add_child(stream,
+            {"launch", "", run, parent.stack, parent.device, call.shape.of(*call.kernel, call.parameters)});
   return 0;
 }
 

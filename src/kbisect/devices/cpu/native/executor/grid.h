@@ -181,6 +181,7 @@ enum class Order { ascending, descending, random, lockstep, swap };
 
 struct Grid : kb_grid {
   const Kernel* kernel;
+  const ScalarForm* scalar;
   const Work* work;
   Order order;
   bool checking, switches_at_accesses;

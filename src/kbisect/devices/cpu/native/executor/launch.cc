@@ -62,6 +62,26 @@ std::pair<LaunchProblem, std::string> find_problem(const Kernel& kernel, const S
 
 }  // namespace
 
+std::vector<std::array<u64, 2>> allocations_behind(const std::string& parameters) {
+  std::vector<std::array<u64, 2>> found;
+  for (u64 at = 0, word; at + 8 <= parameters.size(); at += 8) {
+    memcpy(&word, &parameters[at], 8);
+    if (const Allocation* it = in_arena(word) ? allocation_holding(word, 0) : nullptr)
+      found.push_back({it->address, it->size});
+  }
+  return found;
+}
+
+messages::Launch Shape::of(const Kernel& kernel, const std::string& parameters) const {
+  std::string told = parameters.substr(0, 1024);
+  return {.kernel = kernel.id,
+          .grid = {grid[0], grid[1], grid[2]},
+          .block = {block[0], block[1], block[2]},
+          .shared = dynamic_shared,
+          .parameters = told,
+          .allocations = allocations_behind(told)};
+}
+
 // As in cuda_occupancy.h: four partitions of 16,384 registers, which a warp takes in units of 256.
 u32 threads_with_registers(const Kernel& kernel) {
   u64 warps = 4 * (16384 / round_up(std::max(kernel.registers, 1u) * 32, 256));
@@ -80,12 +100,16 @@ int error_of(LaunchProblem problem) {
   return kErrors[static_cast<int>(problem)];
 }
 
-LaunchProblem vet(const Kernel& kernel, Shape& shape, const Stream* stream, u32 stack) {
+LaunchProblem vet(const Kernel& kernel, Shape& shape, const std::string& parameters, const Stream* stream,
+                  u32 stack) {
   if (!shape.cluster[0]) std::copy_n(kernel.cluster.begin(), 3, shape.cluster);
   auto [problem, why] = find_problem(kernel, shape, stream);
   if (problem != LaunchProblem::none)
-    emit(messages::Rejected{
-        .kind = "rejected", .launch = shape.of(kernel), .why = why, .stack = stack, .work = latest_work()});
+    emit(messages::Rejected{.kind = "rejected",
+                            .launch = shape.of(kernel, parameters),
+                            .why = why,
+                            .stack = stack,
+                            .work = latest_work()});
   return problem;
 }
 
@@ -96,15 +120,18 @@ LaunchProblem launch(const Kernel& kernel, Shape shape, void** arguments, Stream
     parameters.append(static_cast<const char*>(*arguments++), parameter.size);
   }
   u32 stack = host_stack();
-  if (LaunchProblem problem = vet(kernel, shape, stream, stack); problem != LaunchProblem::none) {
+  if (LaunchProblem problem = vet(kernel, shape, parameters, stream, stack); problem != LaunchProblem::none) {
     snapshot::launch_begins(kernel, shape, parameters, 0);
     snapshot::launch_ends();
     return problem;
   }
   KernelCall call{&kernel, shape, std::move(parameters)};
-  Task task{
-      "launch",        "", [call](const Work& work) { run_with_children(call, work); }, stack, stream->device,
-      shape.of(kernel)};
+  Task task{"launch",
+            "",
+            [call](const Work& work) { run_with_children(call, work); },
+            stack,
+            stream->device,
+            shape.of(kernel, call.parameters)};
   if (kernel.host_reach) task.when_given = [](const Stream& own) { patience::host_may_await(own.clock); };
   if (stream->capture) task.parameters = call;
   submit(*stream, std::move(task));

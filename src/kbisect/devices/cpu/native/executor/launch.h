@@ -12,12 +12,7 @@ struct Shape {
   u64 dynamic_shared;
   bool cooperative = false;
   u32 cluster[3] = {};  // Zeros if the launch names none.
-  messages::Launch of(const Kernel& kernel) const {
-    return {.kernel = kernel.id,
-            .grid = {grid[0], grid[1], grid[2]},
-            .block = {block[0], block[1], block[2]},
-            .shared = dynamic_shared};
-  }
+  messages::Launch of(const Kernel& kernel, const std::string& parameters = {}) const;
 };
 
 enum class LaunchProblem {
@@ -31,6 +26,8 @@ enum class LaunchProblem {
   cluster
 };
 
+std::vector<std::array<u64, 2>> allocations_behind(const std::string& parameters);  // Addresses and sizes.
+
 struct KernelCall {
   const Kernel* kernel;
   Shape shape;
@@ -42,7 +39,8 @@ u32 blocks_per_multiprocessor(const Kernel& kernel, u64 block_size, u64 dynamic_
 inline u32 max_cluster_size(const Kernel& kernel) { return kernel.allows_large_clusters ? 16 : 8; }
 int error_of(LaunchProblem problem);  // CUDA's.
 // Reports what is wrong. It also gives the shape the cluster that the kernel asks for.
-LaunchProblem vet(const Kernel& kernel, Shape& shape, const Stream* stream, u32 stack);
+LaunchProblem vet(const Kernel& kernel, Shape& shape, const std::string& parameters, const Stream* stream,
+                  u32 stack);
 LaunchProblem launch(const Kernel& kernel, Shape shape, void** arguments, Stream* stream);
 
 const char* text_of_error(int error, bool as_name);  // api/call.cc

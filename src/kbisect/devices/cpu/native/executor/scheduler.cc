@@ -52,7 +52,7 @@ Scheduler* scheduler;
 void shape_block(Block& block) {
   const Grid& grid = the_grid;
   block.threads.resize(grid.block_size);
-  block.saved.assign(grid.block_size * grid.kernel->scalar.saved_words, 0);
+  block.saved.assign(grid.block_size * grid.scalar->saved_words, 0);
   block.has_long_loops = true;
   block.contexts.assign(grid.block_size, nullptr);
   u32 index = 0;
@@ -299,9 +299,10 @@ void run_grid(const Kernel& kernel, const Shape& shape, const std::string& param
   scheduler->highest = scheduler->taken_early = grid.block_count / grid.cluster_size;
   if (grid.checking) checks::launch_begins();
   snapshot::launch_begins(kernel, shape, parameters, work.id);
-  if (warps::attempt()) return;
+  bool seeks_wraps = grid.checking && wraps::launch_begins(parameters);
+  if (!(seeks_wraps && wraps::is_worth_slowness()) && warps::attempt()) return;
 
-  kernel.need_scalar_form();
+  grid.scalar = &kernel.scalar_form(seeks_wraps);
   u32 host_control = _mm_getcsr();
   _mm_setcsr(0x1f80 | kernel.float_control);
   s32 first = choose_slowly();

@@ -18,7 +18,7 @@ inline void threads_exit(Block& block, u32 first, u32 count) {
 inline Thread& run_to_end(Thread& t, Block& block, u64 local_memory) {
   t.local_base = t.local_top = local_memory;
   t.fuel = KB_FULL_TANK;
-  the_grid.kernel->scalar.entry(&t);
+  the_grid.scalar->entry(&t);
   if (KB_UNLIKELY(t.under_way)) finish_operations(t);
   block.contexts[t.index] = nullptr;
   threads_exit(block, t.index, 1);
@@ -30,7 +30,7 @@ inline Thread& run_to_end(Thread& t, Block& block, u64 local_memory) {
 
 // A barrier opens only once the last ready thread has arrived, so the books can be kept after the sweep.
 Thread& sweep(Thread& t, Block& block) {
-  const ScalarForm& kernel = the_grid.kernel->scalar;
+  const ScalarForm& kernel = *the_grid.scalar;
   u32 first = t.index, outcomes[1024];
   u32 count = the_grid.order == Order::ascending && !block.has_long_loops ? block.ready.run_from(first) : 1;
   count = kernel.sweep(&t, sizeof t, &block.saved[first * kernel.saved_words], count, outcomes);
@@ -54,7 +54,7 @@ Thread& sweep(Thread& t, Block& block) {
 }  // namespace
 
 Thread& run_from(Thread& t, u64 local_memory) {
-  return the_grid.kernel->scalar.sweep ? sweep(t, t.home()) : run_to_end(t, t.home(), local_memory);
+  return the_grid.scalar->sweep ? sweep(t, t.home()) : run_to_end(t, t.home(), local_memory);
 }
 
 }  // namespace kb

@@ -112,6 +112,8 @@ void kb_cluster_wait(kb_thread* t, u32 site);
 s32 kb_distance_to_peer(kb_thread* t, u32 rank);  // From this block's shared memory to that block's.
 u32 kb_rank_holding(kb_thread* t, u64 address);
 void kb_not_finite(kb_thread* t, u32 site, double result, u32 count, double a, double b, double c);
+void kb_wraps(kb_thread* t, u32 site, s64 a, s64 b, s64 c);  // a * b + c does not fit.
+void kb_uses_index(kb_thread* t, u32 access, u32 first_site, u32 last_site);
 void kb_enter(kb_thread* t, u32 site);
 u64 kb_clock(void);
 u32 kb_printf(kb_thread* t, u32 site, u64 format, u64 arguments);

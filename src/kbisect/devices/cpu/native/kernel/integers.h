@@ -61,3 +61,13 @@ KB_INLINE u32 kb_lookup3(u32 a, u32 b, u32 c, u32 table) {
     if (table >> row & 1) result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
   return result;
 }
+
+// A compiler subtracts from an unsigned index by adding a very large number.
+KB_INLINE s64 kb_index(u32 bits, int is_signed) {
+  return is_signed || bits >= 0xff000000 ? (s64)(s32)bits : bits;
+}
+
+KB_INLINE void kb_check_index(kb_thread* t, u32 site, s64 a, s64 b, s64 c, int is_signed) {
+  s128 exact = (s128)a * b + c;
+  if (exact >> (32 - is_signed) > 0 && exact >> 62 == 0) kb_wraps(t, site, a, b, c);
+}

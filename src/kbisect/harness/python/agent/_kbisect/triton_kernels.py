@@ -62,10 +62,25 @@ def _hand_over_ptx(triton: Any, compiled_kernel: Any) -> None:
     def load_by_name(kernel: Any) -> None:
         if kernel.module is None:
             ptx = triton_launches.ptx_of(kernel)
-            kernel.kernel = f"{ptx}\n// kbisect instance {_instance(kernel)}".encode()
+            told = f"// kbisect signature {_signature(kernel.src)}\n// kbisect instance {_instance(kernel)}"
+            kernel.kernel = f"{ptx}\n{told}".encode()
         load(kernel)
 
     compiled_kernel._init_handles = load_by_name
+
+
+def _signature(source: Any) -> str:
+    """Triton compiles constants, and integers that are 1, into the kernel. A tuple ends what is told."""
+    words = []
+    for at, (name, kind) in enumerate(getattr(source, "signature", {}).items()):
+        if not isinstance(kind, str) or kind.startswith("tensordesc"):
+            break
+        value = source.constants.get((at,), kind)
+        if (at,) not in source.constants:
+            words.append(f"{name}:{kind}")
+        elif isinstance(value := getattr(value, "value", value), int):
+            words.append(f"{name}={value:d}")
+    return " ".join(words)
 
 
 def _instance(kernel: Any) -> str:

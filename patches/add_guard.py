@@ -1,0 +1,274 @@
+"""Adds the bounds check that an access lacks.
+
+Matches: an overrun whose index has no check, where an argument equals the array's length or its row's.
+Does: returns early, or widens a check that is there. If threads have a barrier still to reach, it checks each
+statement instead, and gives a missing element the value that the sum, maximum or minimum behind it ignores.
+Why: a grid is rounded up to whole blocks, so the last block has threads with no element of their own.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from kbisect.rules import Bound, Edit, Expression, Node, Place, Problem, Values, text_of
+
+COST = 12
+HANDLES = ("out-of-bounds",)
+
+_IN_CONCERT = re.compile(r"sync|shfl|ballot|reduce|scan|barrier|cub::|mma|^(warp|block)", re.I)
+
+_Needs = dict[Expression, list[Bound]]
+
+
+def propose(problem: Problem) -> Iterator[list[Edit]]:
+    for place in problem.suspects:
+        if not place.function or not (values := problem.values(place)):
+            continue
+        missing = {each: values.missing_bounds(each) for each in _accesses(place, values)}
+        faulty = [
+            each
+            for each, bounds in missing.items()
+            if values.is_at_fault(each) and any(one.is_broken for one in bounds)
+        ]
+        if not faulty:
+            continue
+        needs = _sharing([one for each in faulty for one in missing[each]], place.at(place.function), values)
+        yield from _widened(faulty[0], needs, place, values)
+        yield _early_return(needs, place, values)
+        yield _one_by_one(needs, place, values)
+
+
+def _accesses(place: Place, values: Values) -> list[Expression]:
+    """Not those of the statements within it."""
+    return [each for each in values.accesses(place) if place.at(each.node).holder == place]
+
+
+def _sharing(wanted: list[Bound], function: Place, values: Values) -> _Needs:
+    """The accesses that lack one of these bounds, or another on the same axis, with all that each lacks."""
+    needs: _Needs = {}
+    for element in sorted(values.accesses(function), key=lambda each: each.node.start_byte):
+        if own := values.missing_bounds(element):
+            if any(one.is_about(other.index) for one in own for other in wanted):
+                needs[element] = own
+        elif (
+            array := values.array(element)
+        ) and array.label != "shared":  # whose length is greater, or unknown
+            checked = [each.small.sum for each in values.checks_at(element.node)]
+            axes = [each.sum for each in values.axes(element) if each.sum not in checked]
+            if alike := [each for each in wanted if each.index.sum in axes and not each.is_lower]:
+                needs[element] = alike
+    return needs
+
+
+def _distinct(bounds: Iterable[Bound]) -> list[Bound]:
+    return sorted({str(each): each for each in bounds}.values(), key=lambda each: not each.is_lower)
+
+
+def _all(bounds: Iterable[Bound]) -> str:
+    return " && ".join(map(str, _distinct(bounds)))
+
+
+def _any_fails(bounds: Iterable[Bound]) -> str:
+    return " || ".join(each.opposite for each in _distinct(bounds))
+
+
+def _widened(element: Expression, needs: _Needs, place: Place, values: Values) -> Iterator[list[Edit]]:
+    """A check of the same access on another axis, or on the other side, has the right reach already."""
+    axes, bounds = values.axes(element), needs[element]
+    for check in values.checks_at(element.node):
+        side, node = check.small if check.small.varies else check.large, check.source.node
+        is_related = any(Bound(side, side).is_about(each) for each in axes)
+        is_repeated = any(each.is_about(check.large if each.is_lower else check.small) for each in bounds)
+        if not is_related or is_repeated or not isinstance(node, Node) or not node.parent:
+            continue
+        holder = place.at(node).holder
+        if (
+            holder.is_loop
+            or _is_in_concert(holder.inside)
+            or not all(values.is_in_sight(each, element.node, node) for each in bounds)
+        ):
+            continue
+        leads_away = not check.source.kind.startswith("<" if check.source.parts[0] is check.small else ">")
+        more = f" || {_any_fails(bounds)}" if leads_away else f" && {_all(bounds)}"
+        yield [Edit(place.source, node.end_byte, node.end_byte, more)]
+        return
+
+
+def _early_return(needs: _Needs, place: Place, values: Values) -> list[Edit]:
+    assert place.function
+    body, first = place.at(place.function).body, place.at(next(iter(needs)).node)
+    start = next((each for each in body if first in each), None)
+    if not start or "void" not in text_of(place.function.child_by_field_name("type")):
+        return []
+    rest, bounds = body[body.index(start) :], _common(needs, place, values)
+    if any(map(_is_in_concert, rest)) or not all(
+        values.is_in_sight(one, each.node, start.statement)
+        for each, own in needs.items()
+        for one in own
+        if one in bounds
+    ):
+        return []
+    # Later work that has a limit of its own may be for more threads.
+    later = (
+        check
+        for each in rest
+        for element in values.accesses(each)
+        for check in values.checks_at(element.node)
+    )
+    if any(
+        one.is_about(check.small) and check.large.sum != one.limit.sum for check in later for one in bounds
+    ):
+        return []
+    stores = (one for each in rest for one in each.targets if values.is_global(one) and one not in needs)
+    if any(one.is_about(axis) for each in stores for axis in values.axes(each) for one in bounds):
+        return []
+    return start.insert_before([f"if ({_any_fails(bounds)}) return;"]) if bounds else []
+
+
+def _common(needs: _Needs, place: Place, values: Values) -> list[Bound]:
+    """Those of the writes, and of the reads on other axes. A read beside a write must not cost that write."""
+    writes = [one for each, own in needs.items() if _is_written(each, place) for one in own]
+    reads = [
+        one for own in needs.values() for one in own if not any(each.is_about(one.index) for each in writes)
+    ]
+    bounds = _distinct([*writes, *reads])
+    upper = [each for each in bounds if not each.is_lower]
+    is_torn = any(one is not other and one.is_about(other.index) for one in upper for other in upper)
+    return (
+        [] if is_torn else [each for own in needs.values() for each in own if str(each) in map(str, bounds)]
+    )
+
+
+def _is_written(element: Expression, place: Place) -> bool:
+    return element in place.at(element.node).holder.targets
+
+
+def _is_in_concert(place: Place) -> bool:
+    """May other threads wait for this one in it? A helper's text is searched too."""
+    calls = place.expressions("call_expression")
+    if any(_IN_CONCERT.search(str(each).partition("(")[0]) for each in calls):
+        return True
+    names = {each.operator for each in calls} - {place.signature[0]}
+    helpers = (each for each in map(place.at, place.source.device_functions) if each.signature[0] in names)
+    return any(re.search(r"sync|shfl", str(each)) for each in helpers)
+
+
+def _one_by_one(needs: _Needs, place: Place, values: Values) -> list[Edit]:
+    by_statement: dict[Place, _Needs] = {}
+    for element, bounds in needs.items():
+        by_statement.setdefault(place.at(element.node).holder, {})[element] = bounds
+    edits: list[Edit] = []
+    done: list[Place] = []
+    for statement, own in by_statement.items():
+        if any(statement in each for each in done):
+            continue
+        stretch = _stretch(statement, by_statement)
+        bounds = _common(own, place, values)
+        if bounds and _may_be_skipped(stretch, own, values):
+            made = statement.under(_all(bounds), stretch[-1])
+            done += stretch
+        else:
+            made = _padded(statement, own, values)
+        if not made:
+            return []
+        edits += made
+    return edits
+
+
+def _stretch(statement: Place, by_statement: dict[Place, _Needs]) -> list[Place]:
+    """With those below it that use what it declares, or that need the same check."""
+
+    def check_of(each: Place) -> str:
+        return _all(one for own in by_statement.get(each, {}).values() for one in own)
+
+    stretch = statement.with_dependents
+    while (
+        (following := stretch[-1].next)
+        and check_of(following) == check_of(statement)
+        and not following.declared
+        and not _stages(following)
+        and not _is_in_concert(following)
+    ):
+        stretch.append(following)
+    return stretch
+
+
+def _stages(statement: Place) -> bool:
+    """Does it set a variable or a shared element anew, which later code then reads whether it ran or not?"""
+    changes = (each for each in statement.expressions("assignment_expression") if each.operator == "=")
+    for target, value in ((each.operands[0], each.operands[-1]) for each in changes):
+        if (
+            target.is_private or target.name in statement.shared_names
+        ) and target.compact not in value.compact:
+            above = statement.block[: statement.block.index(statement)]
+            has_default = any(
+                target.compact in (one.compact for one in each.targets)
+                or (target.name in each.declared and "=" in str(each))
+                for each in above
+                if not each.find("if_statement")
+            )
+            if not has_default and not statement.find("if_statement"):
+                return True
+    return False
+
+
+def _may_be_skipped(stretch: list[Place], own: _Needs, values: Values) -> bool:
+    """Not if it then fails to write an element that is in bounds."""
+    inner = {name for each in stretch for name in each.declared}
+    if any(
+        _is_in_concert(each) or (_stages(each) and not inner & {one.name for one in each.targets})
+        for each in stretch
+    ):
+        return False
+    stores = [
+        each for each in stretch[0].targets if (array := values.array(each)) and array.label != "shared"
+    ]
+    is_update = any(each.operator != "=" for each in stretch[0].expressions("assignment_expression"))
+    return is_update or all(each in own for each in stores)
+
+
+def _padded(statement: Place, own: _Needs, values: Values) -> list[Edit]:
+    """The value that it sets, or else each element that it reads, becomes a choice."""
+    if any(_is_written(each, statement) for each in own):
+        return []
+    settings = statement.expressions("init_declarator", "assignment_expression")
+    whole = [
+        each.operands[-1]
+        for each in settings
+        if each.operator in ("", "=")
+        and not values.is_global(each.operands[0])
+        and not _is_in_concert(statement)
+    ]
+    checks = {_all(each) for each in own.values()}
+    edits: list[Edit] = []
+    for element, bounds in own.items():
+        part = next(
+            (
+                each
+                for each in whole
+                if len(checks) == 1 and statement.at(element.node) in statement.at(each.node)
+            ),
+            element,
+        )
+        name = element.name if part is element else Expression(part.node.parent or part.node).name
+        fill = values.fill_for(part, statement)
+        if not fill or not (text := values.spelling(fill, name, statement.statement.children[-1])):
+            return []
+        choice = f"{_all(bounds)} ? {part} : {text}"
+        edits.append(statement.editor.replace_text(part.node, choice if part in whole else f"({choice})"))
+    return edits + _for_uses(statement, _all(one for each in own.values() for one in each))
+
+
+def _for_uses(statement: Place, check: str) -> list[Edit]:
+    """A value that stands in for none must not be counted, or choose where to write."""
+    names = {*statement.declared, *(each.name for each in statement.targets if each.is_private)}
+    later = (
+        one
+        for each in statement.block[statement.block.index(statement) + 1 :]
+        for one in each.find("expression_statement")
+    )
+    return [
+        edit
+        for each in later
+        if any(names & set(re.findall(r"\w+", str(one.index))) for one in each.elements)
+        for edit in each.under(check)
+    ]
