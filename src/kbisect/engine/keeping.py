@@ -31,9 +31,11 @@ def not_kept(
     )
     before, after, is_latent = judge.baseline.decisive.trace, runs[0].trace, not judge.baseline.failure
     twins = [each for each in _twins(before, after) if each[0].definition in kernels_of(own)]
-    if narrows and any(_loses(_unreached(old, new), new, after) for old, new in twins):
-        return Reason.LOSES_OUTPUT
     numbers = {each.accesses[0].launch.number for each in targets}
+    # Footprints are free but rough, so they only choose a further launch to look at.
+    numbers.update(
+        [old.number for old, new in twins if narrows and _loses(_unreached(old, new), new, after)][:1]
+    )
     # The memory that a fill is for held zeros, if the test was lucky.
     conditions = replace(judge.baseline.conditions, fill_seed=ZEROS if fills else 0)
     for old, new in (each for each in twins if each[0].number in numbers):
@@ -41,7 +43,9 @@ def not_kept(
             break
         then, now = _snapshot(judge, base, old, conditions), _snapshot(judge, patched, new, conditions)
         if not then or not now:
-            return Reason.NOT_SHOWN_THE_SAME if is_latent else None
+            if is_latent or _loses(_unreached(old, new), new, after):
+                return Reason.NOT_SHOWN_THE_SAME
+            continue
         if narrows and _loses(unwritten_now(then, now), new, after):
             return Reason.LOSES_OUTPUT
         if is_latent and (narrows or fills) and written_differently(then, now):

@@ -68,7 +68,7 @@ def written_differently(one: Snapshot, other: Snapshot) -> set[int]:
 
 
 def unwritten_now(one: Snapshot, other: Snapshot) -> list[tuple[int, int]]:
-    """The ranges within allocations that only the first launch writes."""
+    """The ranges within allocations that only the first launch writes, but for the end of a list."""
     import numpy as np
 
     def written(snapshot: Snapshot) -> "np.ndarray[Any, Any]":
@@ -76,9 +76,22 @@ def unwritten_now(one: Snapshot, other: Snapshot) -> list[tuple[int, int]]:
         return np.asarray(snapshot.chunks["address"][rows].astype(np.int64) + columns)
 
     lost = np.setdiff1d(written(one), written(other), assume_unique=True)
+    lost = lost[~np.isin(lost, _appended(one))]
     inside = (lost[(start <= lost) & (lost < start + size)] for start, size in one.allocations)
     runs = (run for each in inside for run in np.split(each, np.flatnonzero(np.diff(each) != 1) + 1))
     return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
+
+
+def _appended(snapshot: Snapshot) -> list[int]:
+    """The bytes that threads write right after an atomic. With fewer threads, such a list is shorter."""
+    touches, found, holders = snapshot.touches, list[int](), set[tuple[int, int]]()
+    for address, block, thread, _, size, is_shared, reads, writes in touches[touches["writes"] > 0].tolist():
+        if reads and writes:
+            holders.add((block, thread))
+        elif (block, thread) in holders and not is_shared:
+            holders.remove((block, thread))
+            found += range(address, address + size)
+    return found
 
 
 def have_same_input(one: Snapshot, other: Snapshot) -> bool:
