@@ -1,9 +1,9 @@
 """Clears the device memory that a kernel adds to, or writes only in part.
 
-Matches: a read of global memory that nothing has written, by a kernel that accumulates there or after one that
-leaves gaps.
-Does: calls `cudaMemsetAsync` on the launch's stream, or sets the element in the kernel before its loop. For a
-tensor or a Python array, it turns `empty` into `zeros`.
+Matches: a read of global memory that nothing has written, by a kernel that accumulates there or after one
+that leaves gaps.
+Does: calls `cudaMemsetAsync` on the launch's stream, or sets the element in the kernel before its loop. For
+a tensor or a Python array, it turns `empty` into `zeros`.
 Why: fresh memory is often zero on an idle GPU, but nothing promises that.
 """
 
@@ -164,7 +164,7 @@ def _sizes(problem: Problem, site: LaunchSite, pointer: Expression, size: int) -
 
 
 def _after_allocation(problem: Problem) -> Iterator[list[Edit]]:
-    """Before any kernel writes its part. A plain fill could be overtaken by a stream that does not wait for it."""
+    """Before any kernel writes its part."""
     for place in problem.allocation_chain[:1]:
         for call in place.expressions("call_expression") if not problem.is_test(place) else ():
             if call.operator in ("cudaMalloc", "cudaMallocManaged", "cudaMallocAsync") and "&" in str(

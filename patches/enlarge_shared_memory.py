@@ -1,7 +1,7 @@
 """Gives a launch the dynamic shared memory that its kernel writes.
 
-Matches: a write past the end of dynamic shared memory, where what the kernel needs is a whole number of elements
-for each thread, or as many as an argument says.
+Matches: a write past the end of dynamic shared memory, where what the kernel needs is a whole number of
+elements for each thread, or as many as an argument says.
 Does: corrects the third number between `<<<` and `>>>`.
 Why: that number counts bytes and not elements, and it is 0 if it is left out.
 """

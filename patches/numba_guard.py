@@ -1,8 +1,8 @@
 """Adds the bounds check that a Numba kernel lacks, or corrects one that is off by one.
 
 Matches: an overrun whose index is a thread's place in the grid.
-Does: returns early where the index is past the array's shape. If threads have a barrier still to reach, it checks
-each statement instead, and gives a missing element the value that a sum, maximum or minimum ignores.
+Does: returns early where the index is past the array's shape. If threads have a barrier still to reach, it
+checks each statement instead, and gives a missing element the value that a sum, maximum or minimum ignores.
 Why: a grid is rounded up to whole blocks, so the last block has threads with no element of their own.
 """
 

@@ -2,7 +2,8 @@
 
 Matches: a barrier in a loop that some threads leave earlier than others, behind a `continue`, or in a loop
 under an `if` that only some threads take.
-Does: lets all threads take every turn of the loop, and keeps the work between its barriers under the condition.
+Does: lets all threads take every turn of the loop, and keeps the work between its barriers under the
+condition.
 Why: every thread of the block must reach the same barrier, or what happens is undefined.
 """
 
@@ -104,7 +105,7 @@ def _for_all(loop: Place) -> list[Edit]:
 
 
 def _hoisted(loop: Place, branch: Place) -> list[Edit]:
-    """Turns `if (c) for (...) work` into `for (...) if (c) work`, where the loop does not depend on the branch."""
+    """Turns `if (c) for (...) work` into `for (...) if (c) work`, if the loop is the same for all."""
     test, inside = branch.condition, loop.inside.statement
     header = (
         loop.source.data[loop.statement.start_byte : inside.start_byte]

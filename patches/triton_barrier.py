@@ -1,7 +1,7 @@
 """Makes the threads of a Triton program wait for one another between two uses of the same memory.
 
 Matches: a race within one program: between two statements, two turns of a loop or two calls of a helper, or
-between the load and the store of one statement.
+between the load and the store of one statement. Or one between programs that pass a lock on too early.
 Does: puts tl.debug_barrier() there, in the helper if one holds both accesses.
 Why: a block of values is spread over threads, and the thread that loads an element need not be the one that
 stored it. All threads of a program take the same branches, so the barrier may stand anywhere.
@@ -28,6 +28,8 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
     pairs = problem.triton_pairs
     if pairs and problem.has_rival_writes and _is_scattered_update(*pairs[0]):
         return
+    if problem.reach == "grid":
+        yield from _before_releases(problem)
     for depth, (upper, lower) in enumerate(pairs, 1):
         for barrier in problem.barriers(lower):
             between = _between(upper, lower, barrier)
@@ -35,6 +37,16 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
             # Where both are needed, neither removes the race between the two lines by itself.
             both = [_joined(between, each) for each in again if between]
             yield from (upper.rewrite(each) for each in (between, *again, *both) if each)
+
+
+def _before_releases(problem: Problem) -> Iterator[list[Edit]]:
+    """One thread gives a lock back for its whole program, so the others must have stored by then."""
+    for store in (each for each in problem.triton_statements if each.stores):
+        below = (each for each in store.in_function if each.line > store.line)
+        releases = (each for each in below if "atomic_xchg" in map(each.operation, each.nodes))
+        if (release := next(releases, None)) and (barrier := release.barrier("block")):
+            above = release.block[: release.block.index(release)]
+            yield [] if above and above[-1].is_barrier else release.replace([barrier, release])
 
 
 def _between(upper: TritonStatement, lower: TritonStatement, barrier: str) -> Changes:

@@ -1,9 +1,9 @@
 """Masks the lanes of a Triton load or store that lie outside their tensor.
 
-Matches: a `tl.load` or a `tl.store` with no mask, or with one that leaves out an axis; and a masked load whose
-other lanes spoil a maximum, a minimum or a product.
-Does: adds the mask, with the limit that equals the tensor's side. A load gets the `other=` that what it feeds
-ignores: 0 for a sum, and -inf for a maximum.
+Matches: a `tl.load` or a `tl.store` with no mask, or with one that leaves out an axis; and a masked load
+whose other lanes spoil a maximum, a minimum or a product.
+Does: adds the mask, with the limit that equals the tensor's side. A load gets the `other=` that what it
+feeds ignores: 0 for a sum, and -inf for a maximum.
 Why: a block's sides are powers of two, so it reaches past a tensor whose sides are not.
 """
 

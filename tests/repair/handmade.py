@@ -71,7 +71,7 @@ class Scene:
         """` <- ` leads from a statement to its caller."""
         lines = self.text.splitlines()
         found = (
-            next((n, line) for n, line in enumerate(lines, 1) if piece in line) + (piece,)
+            next((n, line, piece) for n, line in enumerate(lines, 1) if piece in line)
             for piece in chain.split(" <- ")
             if piece
         )

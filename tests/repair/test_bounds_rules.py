@@ -51,7 +51,7 @@ def added(patches):
 )
 def test_one_dimension(scene, lines, wanted):
     text = kernel("float* a, float* b, int n, int scale", INDEX, *lines)
-    at = next(each for each in lines if "a[" in each and "&a" not in each or "(a +" in each)
+    at = next(each for each in lines if ("a[" in each and "&a" not in each) or "(a +" in each)
     found = added(scene(text, a=N, b=N, n=1000, scale=3).patches(at[max(at.find("a["), 0) :], "a"))
     assert found == wanted
 
@@ -168,7 +168,8 @@ def test_tiles_of_a_product_and_a_template(scene):
     arrays = {"a": Array(20 * 40, 8), "b": Array(40 * 30, 8), "c": Array(20 * 30, 8)}
     found = scene(text, (2, 2), (16, 16), instance="work<double, 16>", **arrays, m=20, n=30, k=40)
     assert added(found.patches("as[threadIdx.y][threadIdx.x] =", "a")) == [
-        "as[threadIdx.y][threadIdx.x] = row < m && t * TILE + threadIdx.x < k ? a[row * k + t * TILE + threadIdx.x] : 0;",
+        "as[threadIdx.y][threadIdx.x] = row < m && t * TILE + threadIdx.x < k "
+        "? a[row * k + t * TILE + threadIdx.x] : 0;",
         "if (row < m && col < n) c[row * n + col] = sum;",
     ]
 

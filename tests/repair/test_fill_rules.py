@@ -1,4 +1,4 @@
-"""Fills of memory that is read first, and the rules for streams and for barriers that only some threads reach."""
+"""Fills, launches on the wrong stream, and barriers that only some threads reach."""
 
 from functools import partial
 
@@ -155,7 +155,8 @@ def test_helper_that_some_lanes_call_waits_for_those(scene, call, barrier):
     [
         (
             ["for (int j = i; j < n; j += 128) {", "  s[i] = j;", "  __syncthreads();", "  use(s);", "}"],
-            "for (int j = i; __syncthreads_or(j < n); j += 128) { if (j < n) { s[i] = j; } __syncthreads(); if (j < n) { use(s); } }",
+            "for (int j = i; __syncthreads_or(j < n); j += 128) { if (j < n) { s[i] = j; } "
+            "__syncthreads(); if (j < n) { use(s); } }",
         ),
         (
             [
@@ -178,7 +179,8 @@ def test_helper_that_some_lanes_call_waits_for_those(scene, call, barrier):
                 "  use(s);",
                 "}",
             ],
-            "if (i < n) { s[i] = 1; } for (int k = 64; k; k /= 2) { __syncthreads(); if (i < n) { fold(s, k); } } if (i < n) { use(s); }",
+            "if (i < n) { s[i] = 1; } for (int k = 64; k; k /= 2) { "
+            "__syncthreads(); if (i < n) { fold(s, k); } } if (i < n) { use(s); }",
         ),
     ],
 )

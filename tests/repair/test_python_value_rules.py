@@ -14,7 +14,8 @@ def triton(tmp_path, parameters, *lines, host="", grid=7, **values):
     """Upper-case parameters are constants, and a stride of 1 is compiled in too."""
     head = ", ".join(each + ": tl.constexpr" * each.isupper() for each in parameters.split())
     body = textwrap.indent("\n".join(lines), "    ")
-    text = f"import torch\nimport triton\nimport triton.language as tl\n\n@triton.jit\ndef work({head}):\n{body}\n\n{host}"
+    text = "import torch\nimport triton\nimport triton.language as tl\n\n"
+    text += f"@triton.jit\ndef work({head}):\n{body}\n\n{host}"
     fixed = {name: value for name, value in values.items() if name.isupper() or value == 1}
     signature = (
         f"{name}={value}" if name in fixed else f"{name}:{'*fp32' if isinstance(value, Array) else 'i32'}"

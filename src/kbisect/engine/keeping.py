@@ -1,4 +1,4 @@
-"""What a patch must keep if it changes the work itself, as a guard or a fill does, and so could hide a fault."""
+"""What a patch must keep if it changes the work itself, as a guard or a fill does."""
 
 from collections.abc import Sequence
 from dataclasses import replace

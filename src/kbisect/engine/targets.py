@@ -11,7 +11,7 @@ _MAY_BE_A_LAUNCHS = (Cause.LOGIC, Cause.UNINITIALIZED, Cause.NAN)
 
 
 def mendable(engine: Engine, artifact: Artifact, hazards: Sequence[Hazard], fails: bool) -> list[Hazard]:
-    """All those of order, and the others that a rule has a patch for. That takes a device which sees their values."""
+    """All those of order, and the others that a rule has a patch for."""
 
     def has_patch(hazard: Hazard) -> bool:
         found = engine.rules.candidates(hazard, hazards, artifact.sources)
@@ -22,7 +22,7 @@ def mendable(engine: Engine, artifact: Artifact, hazards: Sequence[Hazard], fail
 
 
 def behind_failure(finding: Finding) -> list[Hazard]:
-    """Those that are blamed, the overruns in their kernels, and then the launches that only a rule may suspect."""
+    """Those that are blamed, the overruns in their kernels, and the launches that a rule may suspect."""
     if not (diagnosis := finding.diagnosis):
         return list(finding.leads)
     kernels = {each.definition for each in diagnosis.hazards}

@@ -129,7 +129,7 @@ class Problem:
 
     @cached_property
     def suspects(self) -> list[Place]:
-        """The first access's chain, with each `if` or loop on one of its lines: nvcc does not tell those apart."""
+        """The first chain, with each `if` or loop on one of its lines: nvcc does not tell those apart."""
         return [
             each
             for place in self.chains[0]

@@ -10,10 +10,26 @@ from kbisect.repair.python_statement import Statement
 from kbisect.repair.terms import ANY, Check, Term, checks_in, joined, number, span_of
 
 OPERATORS: dict[type, str] = {
-    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "/", ast.Mod: "%", ast.LShift: "<<", ast.RShift: ">>",
-    ast.BitAnd: "&", ast.BitOr: "|", ast.And: "and", ast.Or: "or", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
-    ast.USub: "neg", ast.Not: "not", ast.Invert: "not",
-}  # fmt: skip
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "/",
+    ast.Mod: "%",
+    ast.LShift: "<<",
+    ast.RShift: ">>",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.And: "and",
+    ast.Or: "or",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.USub: "neg",
+    ast.Not: "not",
+    ast.Invert: "not",
+}
 _KEEP_VALUE = ("to", "cast", "multiple_of", "max_contiguous", "max_constancy", "int32", "int64")
 _BUILT_IN = re.compile(r"(?:.*\.)?(threadIdx|blockIdx|blockDim|gridDim)\.([xyz])")
 

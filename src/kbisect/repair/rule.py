@@ -41,7 +41,7 @@ class Sighting:
 
 
 class Guess(list[Edit]):
-    """Edits that nothing but a failing test can confirm, and that one which passes is therefore not offered."""
+    """Edits that only a failing test can confirm."""
 
 
 @dataclass(frozen=True)

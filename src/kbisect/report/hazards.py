@@ -94,8 +94,9 @@ def summary_of(hazard: Hazard) -> str:
             a, b, c = map(int, facts.operands)
             formula = f"{a}" + f" * {b}" * (b != 1) + f" {'-' if c < 0 else '+'} {abs(c)}" * (c != 0)
             return (
-                f"{_who(first)} at {_at(first)} computes {formula} = {a * b + c} with {facts.operation}, which "
-                f"overflows 32 bits, and {_VERBS[first.action]} with that index at {place_of(facts.used_at)}"
+                f"{_who(first)} at {_at(first)} computes {formula} = {a * b + c} with {facts.operation}, "
+                f"which overflows 32 bits, and {_VERBS[first.action]} with that index "
+                f"at {place_of(facts.used_at)}"
             )
         case Kind.MISALIGNED:
             address = f"an address that is no multiple of {facts.size}"
