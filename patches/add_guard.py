@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from kbisect.rules import Bound, Edit, Expression, Node, Place, Problem, Values, text_of
 
 COST = 12
-HANDLES = ("out-of-bounds",)
+HANDLES = ("out-of-bounds", "wrong-result")
 
 _IN_CONCERT = re.compile(r"sync|shfl|ballot|reduce|scan|barrier|cub::|mma|^(warp|block)", re.I)
 
@@ -20,21 +20,23 @@ _Needs = dict[Expression, list[Bound]]
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
+    is_overrun = problem.hazard.kind == "out-of-bounds"
     for place in problem.suspects:
         if not place.function or not (values := problem.values(place)):
             continue
-        missing = {each: values.missing_bounds(each) for each in _accesses(place, values)}
-        faulty = [
-            each
-            for each, bounds in missing.items()
-            if values.is_at_fault(each) and any(one.is_broken for one in bounds)
-        ]
-        if not faulty:
-            continue
-        needs = _sharing([one for each in faulty for one in missing[each]], place.at(place.function), values)
-        yield from _widened(faulty[0], needs, place, values)
-        yield _early_return(needs, place, values)
-        yield _one_by_one(needs, place, values)
+        function = place.at(place.function)
+        # An index that only runs into the next row shows as no more than a wrong result.
+        elements = (
+            filter(values.is_at_fault, _accesses(place, values))
+            if is_overrun
+            else filter(values.is_global, values.accesses(function))
+        )
+        broken = {each: [one for one in values.missing_bounds(each) if one.is_broken] for each in elements}
+        for element in [each for each in broken if broken[each]][:1]:
+            needs = _sharing([one for each in broken.values() for one in each], function, values)
+            yield from _widened(element, needs, place, values)
+            yield from _early_returns(needs, function, values)
+            yield _one_by_one(needs, place, values)
 
 
 def _accesses(place: Place, values: Values) -> list[Expression]:
@@ -93,13 +95,21 @@ def _widened(element: Expression, needs: _Needs, place: Place, values: Values) -
         return
 
 
-def _early_return(needs: _Needs, place: Place, values: Values) -> list[Edit]:
-    assert place.function
-    body, first = place.at(place.function).body, place.at(next(iter(needs)).node)
-    start = next((each for each in body if first in each), None)
-    if not start or "void" not in text_of(place.function.child_by_field_name("type")):
-        return []
-    rest, bounds = body[body.index(start) :], _common(needs, place, values)
+def _early_returns(needs: _Needs, function: Place, values: Values) -> Iterator[list[Edit]]:
+    """Before the first access, or else right after the last barrier."""
+    body, first = function.body, function.at(next(iter(needs)).node)
+    starts = [each for each in body if first in each]
+    starts += [
+        each.next
+        for each in body
+        if _is_in_concert(each) and each.next and each.next.statement.start_byte < first.statement.start_byte
+    ][-1:]
+    if "void" in text_of(function.statement.child_by_field_name("type")):
+        yield from (_early_return(needs, each, values) for each in dict.fromkeys(starts))
+
+
+def _early_return(needs: _Needs, start: Place, values: Values) -> list[Edit]:
+    rest, bounds = start.block[start.block.index(start) :], _common(needs, start, values)
     if any(map(_is_in_concert, rest)) or not all(
         values.is_in_sight(one, each.node, start.statement)
         for each, own in needs.items()
@@ -161,7 +171,7 @@ def _one_by_one(needs: _Needs, place: Place, values: Values) -> list[Edit]:
     for statement, own in by_statement.items():
         if any(statement in each for each in done):
             continue
-        stretch = _stretch(statement, by_statement)
+        stretch = _stretch(statement, by_statement, values)
         bounds = _common(own, place, values)
         if bounds and _may_be_skipped(stretch, own, values):
             made = statement.under(_all(bounds), stretch[-1])
@@ -174,7 +184,7 @@ def _one_by_one(needs: _Needs, place: Place, values: Values) -> list[Edit]:
     return edits
 
 
-def _stretch(statement: Place, by_statement: dict[Place, _Needs]) -> list[Place]:
+def _stretch(statement: Place, by_statement: dict[Place, _Needs], values: Values) -> list[Place]:
     """With those below it that use what it declares, or that need the same check."""
 
     def check_of(each: Place) -> str:
@@ -185,24 +195,22 @@ def _stretch(statement: Place, by_statement: dict[Place, _Needs]) -> list[Place]
         (following := stretch[-1].next)
         and check_of(following) == check_of(statement)
         and not following.declared
-        and not _stages(following)
+        and not _stages(following, values)
         and not _is_in_concert(following)
     ):
         stretch.append(following)
     return stretch
 
 
-def _stages(statement: Place) -> bool:
+def _stages(statement: Place, values: Values) -> bool:
     """Does it set a variable or a shared element anew, which later code then reads whether it ran or not?"""
     changes = (each for each in statement.expressions("assignment_expression") if each.operator == "=")
     for target, value in ((each.operands[0], each.operands[-1]) for each in changes):
-        if (
-            target.is_private or target.name in statement.shared_names
-        ) and target.compact not in value.compact:
+        if (not values.is_global(target)) and target.compact not in value.compact:
             above = statement.block[: statement.block.index(statement)]
             has_default = any(
                 target.compact in (one.compact for one in each.targets)
-                or (target.name in each.declared and "=" in str(each))
+                or (target.is_private and target.name in each.declared and "=" in str(each))
                 for each in above
                 if not each.find("if_statement")
             )
@@ -215,7 +223,7 @@ def _may_be_skipped(stretch: list[Place], own: _Needs, values: Values) -> bool:
     """Not if it then fails to write an element that is in bounds."""
     inner = {name for each in stretch for name in each.declared}
     if any(
-        _is_in_concert(each) or (_stages(each) and not inner & {one.name for one in each.targets})
+        _is_in_concert(each) or (_stages(each, values) and not inner & {one.name for one in each.targets})
         for each in stretch
     ):
         return False

@@ -2,6 +2,7 @@
 
 Matches: an overrun under a check on its index such as `i <= n`, `i < n + 1` or `min(i, n)`, or under a check
 against another number than the one that equals the array's length.
+A race or a wrong result under such a check counts too, if the test fails.
 Does: makes the check exact.
 Why: the last of `n` elements has the index `n - 1`.
 """
@@ -11,12 +12,15 @@ from collections.abc import Iterator
 from kbisect.rules import Check, Edit, Expression, Guess, Node, Place, Problem, Term, Values
 
 COST = 10
-HANDLES = ("out-of-bounds",)
+HANDLES = ("out-of-bounds", "race", "uninitialized", "wrong-result")
 
 _STRICTER = {"<=": "<", ">=": ">", "<": "<=", ">": ">="}  # the last two are of a check that leads away
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
+    if problem.hazard.kind != "out-of-bounds":
+        yield from _without_overrun(problem)
+        return
     region = problem.hazard.facts.region
     is_below = bool(region and region.offset < 0)
     for place in problem.suspects:
@@ -40,6 +44,19 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
         for element in elements:
             yield from _clamps(element, place, values)
             yield from _other_limits(element, place, values)
+
+
+def _without_overrun(problem: Problem) -> Iterator[list[Edit]]:
+    """The thread too many may stay within the array, and race there or spoil a result."""
+    for place in (each for chain in problem.chains for each in chain):
+        if place.function and (values := problem.values(place)):
+            is_placed = problem.hazard.kind != "wrong-result"
+            statements = [place] if is_placed else place.at(place.function).find("expression_statement")
+            checks = {
+                each.source.node: each for one in statements for each in values.checks_at(one.statement)
+            }
+            loose = (each for each in checks.values() if not each.is_strict and each.small.has("lane"))
+            yield from (Guess(_exact(each, place, False)) for each in loose)
 
 
 def _checks_on(element: Expression, values: Values) -> Iterator[Check]:

@@ -95,6 +95,43 @@ def test_two_dimensions(scene, lines, width, height, wanted):
     assert added(found.patches(lines[-1].rpartition(") ")[2], "a")) == [wanted]
 
 
+def test_step_to_the_row_above_and_one_that_only_gives_a_wrong_result(scene):
+    text = kernel(
+        "float* a, float* b, int w, int h",
+        PLANE,
+        "int i = y * w + x;",
+        "float v = 0;",
+        "if (%s) v = a[i - w] + a[i - 1];",
+        "b[i] = v;",
+    )
+    found = partial(scene, grid=(4, 2), block=(16, 16), a=Array(2048), b=Array(2048), w=64, h=32)
+    assert "x > 0 && y >= 1" in added(found(text % "x > 0").patches("v = a[", "a", is_below=True))[0]
+    assert "y > 0 && x >= 1" in added(found(text % "y > 0").patches("work(", "a", "wrong-result"))[0]
+
+
+def test_shared_memory_from_a_helper_is_padded_and_has_the_launchs_size(scene):
+    head = ["float* s = SharedMemory<float>();", "int t = threadIdx.x;", INDEX]
+    text = kernel(
+        "float* a, int n", *head, "s[t] = a[i];", "__syncthreads();", "if (t < 64) s[t] += s[t + 64];"
+    )
+    assert added(scene(text, shared=512, a=N, n=1000).patches("s[t] =", "a")) == [
+        "s[t] = i < n ? a[i] : 0.0f;"
+    ]
+    text = kernel("float* a, int n", *head, "int at = 2 * t;", "s[at] *= 2;", "__syncthreads();")
+    assert added(scene(text, shared=512, a=N, n=1000).patches("s[at]")) == [
+        "if (at < blockDim.x) s[at] *= 2;"
+    ]
+
+
+def test_inclusive_check_is_a_guess_where_nothing_is_overrun(scene):
+    found = scene(kernel("float* a, int n", INDEX, "if (i <= n) a[i] = 1;"), a=Array(2000), n=1000)
+    assert found.patches("work(", "a", "wrong-result")[0] == [
+        "tighten-guard?",
+        "-if (i <= n) a[i] = 1;",
+        "+if (i < n) a[i] = 1;",
+    ]
+
+
 def test_padded_row_is_limited_by_its_width(scene):
     text = kernel("float* a, int w, int h, int pitch", PLANE, "a[y * pitch + x] = 1;")
     found = scene(text, (4, 2), (16, 16), a=Array(64 * 20), w=50, h=20, pitch=64)

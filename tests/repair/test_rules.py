@@ -576,7 +576,15 @@ def test_rule_proposes(library, tmp_path, name):
 
 
 def test_every_built_in_rule_has_a_case(library):
-    assert {rule.name for rule in library.rules} == {case.rule for case in CASES.values() if case.patches}
+    """Those that need a launch's values have theirs in the files beside this one."""
+    by_values = {
+        rule.name
+        for rule in library.rules
+        if rule.handled & {"out-of-bounds", "index-overflow", "uninitialized", "rejected"}
+    }
+    by_values |= {"launch-on-stream", "python-stream-wait", "reach-barrier-together"}
+    with_cases = {case.rule for case in CASES.values() if case.patches}
+    assert {rule.name for rule in library.rules} - by_values == with_cases
 
 
 @pytest.mark.parametrize("file", sorted(BUILT_IN.glob("*.py")), ids=lambda file: file.stem)

@@ -121,3 +121,28 @@ def test_narrow_precision_does_not_excuse_terms_that_are_left_out(diagnosed, nam
     report = diagnosed(name)
     assert (report["cause"], report["not_ruled_out"]) == ("logic", [])
     assert "roundoff" in report["ruled_out"]
+
+
+def test_check_in_a_loop_is_traced_to_the_kernel_of_its_own_turn(project):
+    source = """
+        #include <cstdio>
+        __global__ void sound(int* out) { *out = 4; }
+        __global__ void wrong(int* out) { *out = 5; }
+        void check(const int* out) {
+            int seen;
+            cudaMemcpy(&seen, out, 4, cudaMemcpyDeviceToHost);
+            if (seen != 4) puts("FAILED"), exit(1);
+        }
+    """
+    main = """
+        #include "kernels.cuh"
+        int main() {
+            for (int turn = 0, *out; turn < 2; turn++) {
+                cudaMalloc(&out, 4);
+                (turn ? wrong : sound)<<<1, 1>>>(out);
+                check(out);
+            }
+        }
+    """
+    report = project.with_make({"kernels.cuh": source, "test.cu": main}).run("app_test")
+    assert answer(report) == ("diagnosed", "logic", "wrong")

@@ -5,7 +5,6 @@ from support import answer
 
 HEAD = """
     #include <cassert>
-    #define INDEX int i = blockIdx.x * blockDim.x + threadIdx.x
     template <class T> T* filled(int count, T value) {
         T* array;
         cudaMallocManaged(&array, count * sizeof(T));
@@ -77,7 +76,7 @@ def test_fault_gets_the_patch_that_its_author_would_write(project, fault):
     report = run(project, source)
     assert (answer(report), project.added_lines(report)) == (("fixed", cause, "work"), wanted)
     if "wraps" in fault:
-        assert "4194304 * 1024 = 4294967296 with mul.lo.s32" in report["hazards"][0]["summary"]
+        assert "= 4294967296 with mul.lo.s32" in report["hazards"][0]["summary"]
 
 
 def test_shared_memory_is_counted_in_bytes(project):
@@ -87,7 +86,7 @@ def test_shared_memory_is_counted_in_bytes(project):
 
 ADD = """
     __global__ void work(float* out, const float* bias, int n, int m) {
-        INDEX;
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
         %s
     }
     int main() {
@@ -110,7 +109,9 @@ def test_latent_overrun_gets_its_guard_if_the_results_stay_the_same(project):
 def test_guard_that_drops_outputs_is_no_fix(project):
     report = run(project, ADD % ("if (i < n) out[i] += bias[i];", 10))
     assert (report["verdict"], report["fix"]) == ("latent", None)
-    assert all(each["outcome"] == "broke" for each in report["trials"])
+    assert {each["detail"] for each in report["trials"]} == {
+        "it leaves out writes that the kernel made within bounds"
+    }
 
 
 def test_allocation_that_is_too_small_gets_what_is_known_and_no_patch(project):

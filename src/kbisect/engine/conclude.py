@@ -64,7 +64,7 @@ def _diagnosis(case: Case, fix: Patch | None) -> Diagnosis | None:
         return Diagnosis(hazards[0].cause, Basis.LATENT, suspects_of(hazards), hazards) if hazards else None
     assert own
     if case.judge.engine.can(Capability.EXPERIMENTS):
-        return _fault_that_stays(own, case) or _with_later(own, case, fix)
+        return _fault_that_stays(own, case) or _mended_hazard(own, fix) or _with_later(own, case, fix)
     leads = (*finding.leads, *(opinion.hazards if opinion else ()))
     explanation = opinion.diagnosis if opinion and case.is_explained_by_opinion else None
     if explanation:
@@ -86,6 +86,13 @@ def _diagnosis(case: Case, fix: Patch | None) -> Diagnosis | None:
     if len(suspects := suspects_of(mended)) == 1 or (suspects and needed):
         return Diagnosis(mended[0].cause, Basis.RETEST, suspects, mended)
     return Diagnosis(Cause.UNKNOWN, Basis.PATCH_ALONE, suspects) if own.basis == Basis.LEADS else own
+
+
+def _mended_hazard(diagnosis: Diagnosis, fix: Patch | None) -> Diagnosis | None:
+    """A guess by elimination gives way to a hazard whose patch makes the test pass."""
+    targets = (step.target for step in (fix.steps if fix else ()) if step.target and step.clears_failure)
+    hazards = [each for each in targets if each.kind != Kind.WRONG_RESULT]
+    return blaming(hazards) if diagnosis.basis == Basis.NO_HAZARD else None
 
 
 def _fault_that_stays(diagnosis: Diagnosis, case: Case) -> Diagnosis | None:

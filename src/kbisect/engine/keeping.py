@@ -26,9 +26,10 @@ def not_kept(
     if fills and _depends_on_junk(judge, patched, runs):
         return Reason.DEPENDS_ON_JUNK
     # The writes of an index that wraps land in the wrong place, and widening it drops none.
-    narrows = any(each.kind in (Kind.OUT_OF_BOUNDS, Kind.WILD_ACCESS) for each in targets) and all(
-        each.kind != Kind.INDEX_OVERFLOW for each in targets
+    may_narrow = any(each.cause != Cause.UNINITIALIZED for each in targets) or any(
+        step.candidate.is_guess for step in own
     )
+    narrows = may_narrow and all(each.kind != Kind.INDEX_OVERFLOW for each in targets)
     before, after, is_latent = judge.baseline.decisive.trace, runs[0].trace, not judge.baseline.failure
     twins = [each for each in _twins(before, after) if each[0].definition in kernels_of(own)]
     numbers = {each.accesses[0].launch.number for each in targets}

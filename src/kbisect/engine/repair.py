@@ -126,9 +126,9 @@ def _smallest(engine: Engine, base: Artifact, cases: Sequence[Case], steps: Step
     parts = list(groups.values())
 
     def is_needed(part: list[int]) -> bool:
-        # A fill leaves nothing by which a survey would miss it, if the test passes on junk.
-        is_fill = steps[part[0]].changes_work and not steps[part[0]].candidate.is_guess
-        return part[0] < settled or is_sure(steps, part) or is_fill
+        # A survey would not miss a fill, if the test passes on junk.
+        is_due = steps[part[0]].changes_work and not steps[part[0]].candidate.is_guess
+        return part[0] < settled or is_sure(steps, part) or is_due
 
     def suffices(kept: Sequence[list[int]]) -> bool | None:
         places = [place for part in kept for place in part]

@@ -86,9 +86,8 @@ class Sweeper:
             if taken & (places := {access.place for access in target.accesses}):
                 continue  # in a helper that an earlier step mends
             taken |= places
-            candidate = next(
-                iter(self._engine.rules.candidates(target, need.hazards, artifact.sources)), None
-            )
+            candidates = self._engine.rules.candidates(target, need.hazards, artifact.sources)
+            candidate = next((each for each in candidates if not each.is_guess), None)
             if not candidate or candidate.problem:
                 break
             step = replace(step_for(candidate, artifact.sources, need.witness, target), clears_failure=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kbisect.engine.core import Engine
 from kbisect.engine.interfaces import Artifact, Capability
-from kbisect.model import Access, Cause, Finding, Frame, Hazard, Kind, Launch
+from kbisect.model import Access, Basis, Cause, Finding, Frame, Hazard, Kind, Launch
 
 _MOST_LAUNCHES = 8
 _MAY_BE_A_LAUNCHS = (Cause.LOGIC, Cause.UNINITIALIZED, Cause.NAN)
@@ -22,11 +22,15 @@ def mendable(engine: Engine, artifact: Artifact, hazards: Sequence[Hazard], fail
 
 
 def behind_failure(finding: Finding) -> list[Hazard]:
-    """Those that are blamed, the overruns in their kernels, and the launches that a rule may suspect."""
+    """Those that are blamed, overruns that may be to blame too, and the launches that a rule may suspect."""
     if not (diagnosis := finding.diagnosis):
         return list(finding.leads)
     kernels = {each.definition for each in diagnosis.hazards}
-    overruns = (each for each in finding.faults if each.cause == Cause.MEMORY and each.definition in kernels)
+    overruns = (
+        each
+        for each in finding.faults
+        if each.cause == Cause.MEMORY and (each.definition in kernels or diagnosis.basis == Basis.NO_HAZARD)
+    )
     work = finding.capture.trace.launches if finding.capture and diagnosis.cause in _MAY_BE_A_LAUNCHS else ()
     latest = {(each.work, each.stack): each for each in work if each.kernel}
     launches = sorted(latest.values(), key=lambda each: -each.number)[:_MOST_LAUNCHES]

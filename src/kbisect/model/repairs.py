@@ -80,7 +80,7 @@ class Step:
     @property
     def changes_work(self) -> bool:
         """Is it a rule's that changes what is done, and not only its order? It can hide a fault."""
-        return bool(self.target and not self.target.cause.is_ordering)
+        return bool(self.target and (self.candidate.is_guess or not self.target.cause.is_ordering))
 
 
 @dataclass

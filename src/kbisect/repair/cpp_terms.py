@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from math import inf
 from pathlib import Path
@@ -25,13 +25,12 @@ from kbisect.code.source import (
     walk,
 )
 from kbisect.model import Launch
+from kbisect.repair.control import carrying_loop, conditions_on, is_before, is_exit, is_set_before
 from kbisect.repair.cpp_types import is_integer, size_of, template_arguments
 from kbisect.repair.expression import condition_of
-from kbisect.repair.structure import BLOCKS, statements_in
 from kbisect.repair.terms import ANY, Check, Term, checks_in, joined, number, span_of
 
 _OPERATORS = {"&&": "and", "||": "or"}
-_JUMPS = ("return_statement", "continue_statement", "break_statement")
 _CASTS = re.compile(r"\w+_cast|int|unsigned|long|size_t|float|double|u?int\d+_t")
 _PRODUCTS = re.compile(r"__u?mul24|U?MUL|IMUL")
 _CHANGES = ("assignment_expression", "update_expression")
@@ -69,7 +68,7 @@ class CppTerms:
 
     def conditions_at(self, node: Node) -> list[tuple[Term, bool]]:
         """Each with the answer that leads there."""
-        return [(self.of(test), holds) for test, holds in self._conditions(node)]
+        return [(self.of(test), holds) for test, holds in conditions_on(node, self.function)]
 
     @property
     def checks(self) -> list[Check]:
@@ -77,7 +76,7 @@ class CppTerms:
         found: list[Check] = []
         for each in walk(self.function, "if_statement", "conditional_expression", *LOOPS):
             if each.child_by_field_name("condition"):
-                found += checks_in(self.of(condition_of(each).node), not _is_exit(each))
+                found += checks_in(self.of(condition_of(each).node), not is_exit(each))
         return found
 
     def numbers_at(self, node: Node) -> list[Term]:
@@ -113,21 +112,6 @@ class CppTerms:
 
     def instantiated(self, type_: str) -> str:
         return self._types.get(type_, type_)
-
-    def _conditions(self, node: Node) -> Iterator[tuple[Node, bool]]:
-        for inner in (node, *ancestors(node)):
-            if inner == self.function or not (outer := inner.parent):
-                return
-            test, part = outer.child_by_field_name("condition"), outer.child_by_field_name
-            if outer.type in ("if_statement", "conditional_expression") and inner != test:
-                yield condition_of(outer).node, inner == part("consequence")
-            elif outer.type in ("for_statement", "while_statement") and test and inner == part("body"):
-                yield condition_of(outer).node, True
-            elif text_of(part("operator")) in _OPERATORS and inner == part("right"):
-                yield outer.children[0], text_of(part("operator")) == "&&"
-            elif outer.type in BLOCKS:
-                above = (each for each in statements_in(outer) if each.end_byte <= inner.start_byte)
-                yield from ((condition_of(each).node, False) for each in above if _is_exit(each))
 
     def _made(self, node: Node) -> Term:
         text, part = " ".join(text_of(node).split()), node.child_by_field_name
@@ -241,12 +225,12 @@ class CppTerms:
         value, label = self._declared(name, declarator), f"{name}@{declarator.start_byte}"
         for change in changes:
             is_above = change.end_byte <= use.start_byte
-            if (loop := _carrying_loop(change, declarator, use)) and not (
-                is_above and _is_set_before(change, use)
+            if (loop := carrying_loop(change, declarator, use)) and not (
+                is_above and is_set_before(change, use)
             ):
                 return self._counter(name, value, change, loop)
             if is_above:
-                is_sure = _is_before(change, use)
+                is_sure = is_before(change, use)
                 value = self._changed(value, change) if is_sure else Term("unknown", name, label=label)
         is_leaf = value.text == name and value.kind != "name"
         return value if is_leaf else Term("name", name, (value,), node=use)
@@ -279,6 +263,13 @@ class CppTerms:
             sides = tuple(self.of(each) for each in sizes if each) if all(sizes) else ()
             return Term(
                 "array", name, label="shared" if "__shared__" in text_of(holder) else "local", sides=sides
+            )
+        is_pointer = declarator.children[0].type == "pointer_declarator" if value else False
+        if (
+            value and is_pointer and not self.of(value).has("array")
+        ):  # as from a helper that casts shared memory
+            return Term(
+                "array", name, label="shared" if re.search("shared|smem", text_of(value), re.I) else ""
             )
         if value and value.type in ("initializer_list", "argument_list") and len(value.named_children) == 1:
             value = value.named_children[0]
@@ -345,35 +336,3 @@ def _defined(name: str, texts: Sequence[Source]) -> str | None:
         for each in re.findall(pattern % (word, word), text.data, re.M)
     }
     return found.pop().decode(errors="surrogateescape") if len(found) == 1 else None
-
-
-def _is_exit(statement: Node) -> bool:
-    """Is it an `if` that only jumps away?"""
-    then = statement.child_by_field_name("consequence")
-    if statement.type != "if_statement" or not then or statement.child_by_field_name("alternative"):
-        return False
-    return any(each.type in _JUMPS for each in statements_in(then)[-1:])
-
-
-def _starts(node: Node, loop: Node) -> bool:
-    start = loop.child_by_field_name("initializer")
-    return bool(start and contains(start, node))
-
-
-def _carrying_loop(change: Node, declarator: Node, use: Node) -> Node | None:
-    """The loop that takes the change from one of its turns to the use in the next."""
-    loops = (each for each in ancestors(change) if each.type in LOOPS and not _starts(change, each))
-    loop = next((each for each in loops if contains(each, use) and not _starts(use, each)), None)
-    return loop if loop and (_starts(declarator, loop) or not contains(loop, declarator)) else None
-
-
-def _is_before(change: Node, use: Node) -> bool:
-    """Does it run once on every way to the use?"""
-    holder = enclosing(change, "compound_statement", "if_statement", "conditional_expression", *LOOPS)
-    return bool(
-        holder and contains(holder, use) and (holder.type == "compound_statement" or _starts(change, holder))
-    )
-
-
-def _is_set_before(change: Node, use: Node) -> bool:
-    return text_of(change.child_by_field_name("operator")) == "=" and _is_before(change, use)

@@ -74,10 +74,11 @@ def array_of(address: Term) -> Term | None:
 def axes_of(address: Term, constants_part: bool = False) -> list[Axis]:
     """The widest stride first. Only if `constants_part` them is a constant a stride."""
     groups: dict[object, tuple[tuple[Term, ...], list[tuple[int, Term]]]] = {}
-    for strides, sign, piece in _pieces(address, constants_part):
-        if piece.kind != "array" and piece.sum:
-            key = repr(sorted(_product(strides).sum.items()))
-            groups.setdefault(key, (strides, []))[1].append((sign, piece))
+    pieces = [each for each in _pieces(address, constants_part) if each[2].kind != "array" and each[2].sum]
+    rows = sorted((strides for strides, _, _ in pieces if strides), key=len, reverse=True)
+    for strides, sign, piece in (_in_rows(each, rows) for each in pieces):
+        key = repr(sorted(_product(strides).sum.items()))
+        groups.setdefault(key, (strides, []))[1].append((sign, piece))
     axes = [Axis(_total(pieces), strides) for strides, pieces in groups.values()]
     return sorted(axes, key=lambda each: (-(each.stride or 0), -len(each.strides)))
 
@@ -134,8 +135,10 @@ def _limits(
 ) -> list[Bound]:
     """Those with the best evidence. Several are a tie, which the run cannot decide."""
     index = axis.index
-    if own := list(_authors(index, room, setting)):
-        return own[:1]
+    # A check against `n - 1` is more often for the last element than for the end.
+    own = sorted(_authors(index, room, setting), key=lambda each: each.limit.value != room)
+    if plain := [each for each in own if each.limit.value == room or each.limit.kind in ("argument", "name")]:
+        return plain[:1]
     for_others = [
         *taken,
         *(each for check in setting.elsewhere for each in _sides(check, index)),
@@ -169,7 +172,7 @@ def _limits(
     for rank in ranks:
         if equal := _distinct([each for each in rank if each.value == room]):
             return [Bound(index, each) for each in equal]
-    if shifted := _shifted(index, room, setting):
+    if shifted := _shifted(index, room, setting) or own[:1]:
         return shifted
     last = covered or [
         each
@@ -278,6 +281,16 @@ def _pieces(term: Term, constants_part: bool | None) -> list[_Piece]:
         if wide:
             return [(tuple(wide), sign, _product((each, *fixed))) for _, sign, each in inner]
     return [((), 1, term)]
+
+
+def _in_rows(piece: _Piece, rows: Sequence[tuple[Term, ...]]) -> _Piece:
+    """In `a[y * width + x - width]`, the last summand is a step in `y`."""
+    strides, sign, term = piece
+    for row in rows if not strides and not term.varies else ():
+        rest = [each for each in _factors(term) if all(each.sum != one.sum for one in row)]
+        if len(rest) + len(row) == len(_factors(term)) and _product(row).has("argument"):
+            return row, sign, _product(rest)
+    return piece
 
 
 def _factors(term: Term) -> list[Term]:

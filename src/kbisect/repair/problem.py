@@ -19,8 +19,8 @@ from kbisect.code.sources import Sources
 from kbisect.model import Cause, Frame, Hazard, Launch, Stack
 from kbisect.repair.cpp_terms import CppTerms
 from kbisect.repair.gap import Gap
-from kbisect.repair.lanes import mask_of
 from kbisect.repair.launch_site import LaunchSite
+from kbisect.repair.levels import Level, calling_lanes, levels_to
 from kbisect.repair.place import Place
 from kbisect.repair.values import Values
 
@@ -35,7 +35,6 @@ _Statement = TypeVar("_Statement", bound="Statement")
 
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 _TEST = re.compile(r"(^|[_-])(unit)?tests?($|[_-])|^TEST|^[Tt]est[A-Z]|Tests?$")
-_ALL_LANES = 0xFFFFFFFF
 _REACHES = (None, "warp", "block", "cluster", "grid")
 
 
@@ -68,11 +67,7 @@ class Problem:
 
     def warp_barrier(self, at: Place) -> str | None:
         """In a helper that only some lanes of a warp call, the barrier for those. Nothing anywhere else."""
-        levels = self._levels(at)
-        calls = [each for terms, place in levels[:-1] for each in terms.conditions_at(place.statement)]
-        if not calls or mask_of(calls, self.launch.block) in (None, _ALL_LANES):
-            return None
-        mask = mask_of([*calls, *levels[-1][0].conditions_at(at.statement)], self.launch.block)
+        mask = calling_lanes(self._levels(at), at, self.launch.block)
         return f"__syncwarp({mask:#x});" if mask else None
 
     @property
@@ -100,24 +95,9 @@ class Problem:
         known = [*map(self.values, kernel[:1]), *map(self.python_values, self.triton_statements[:1])]
         return {each.text: each.value or 0 for values in known if values for each in values.numbers}
 
-    def _levels(self, at: Place) -> list[tuple[CppTerms, Place]]:
-        """From the kernel down to the place's function, each with the statement that leads on."""
-        chain = next((each for each in self.chains if any(one.function == at.function for one in each)), [])
-        levels: list[tuple[CppTerms, Place]] = []
-        for place in reversed(chain):
-            if not (function := place.function):
-                break
-            if levels:
-                calls = levels[-1][1].expressions("call_expression")
-                call = next((each.node for each in calls if each.operator == place.signature[0]), None)
-                levels.append((levels[-1][0].entering(function, call), place))
-            else:
-                levels.append(
-                    (CppTerms(function, self.launch, self._texts, None if place.is_in_kernel else {}), place)
-                )
-            if function == at.function:
-                return levels
-        return []
+    def _levels(self, at: Place) -> list[Level]:
+        chains = (each for each in self.chains if any(one.function == at.function for one in each))
+        return levels_to(at, next(chains, []), self.launch, self._texts)
 
     def _texts(self) -> list[Source]:
         return [text for text in map(self._sources.read, self._sources.files) if text]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from tree_sitter import Node
@@ -17,7 +18,7 @@ from kbisect.repair.expression import Expression, condition_of
 from kbisect.repair.limits import Bound, Setting
 from kbisect.repair.padding import Assignment, Fill, fill_for, name_of
 from kbisect.repair.place import Place
-from kbisect.repair.terms import COMPARISONS, Check, Term, joined, span_of
+from kbisect.repair.terms import COMPARISONS, Check, Term, joined, number, span_of
 
 _FLOATS = re.compile(r"float|double")
 _EXTREMES = {
@@ -94,9 +95,16 @@ class Values:
         if array.sides and base.core.kind == "array":
             return limits.bounds_within(indices, array.sides, setting)
         size = self.element_size(element)
-        if not isinstance(array.node, Argument) or not size or len(indices) > 1:
+        if not size or len(indices) > 1:
             return []
-        return limits.missing_bounds(joined("+", base, indices[0]), int(array.span[1]) // size, setting)
+        address = joined("+", base, indices[0])
+        if array.label == "shared" and self._terms.launch.shared:
+            threads = Term("given", "blockDim.x", span=(self._terms.launch.block[0],) * 2)
+            setting = replace(setting, constants=[threads, joined("/", threads, number(32))])
+            found = limits.missing_bounds(address, self._terms.launch.shared // size, setting)
+            return [each for each in found if each.is_broken]
+        is_known = isinstance(array.node, Argument)
+        return limits.missing_bounds(address, int(array.span[1]) // size, setting) if is_known else []
 
     def type_of(self, element: Expression) -> str:
         """As its array is declared."""

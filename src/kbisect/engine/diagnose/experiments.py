@@ -27,6 +27,7 @@ from kbisect.model import (
     Numerics,
     Precision,
     Stack,
+    Trace,
     Value,
     Varied,
 )
@@ -87,6 +88,9 @@ class Lab:
         if result.failure.identity != self.failure.identity:
             is_later = (result.trace.reach, result.failure.line) > (self.trace.reach, self.failure.line)
             return Effect.MOVES if is_later else Effect.HIDES
+        # In a loop, spoiled data fails the same check in an earlier turn.
+        if "disturbed_copy" in changes and 0 < _downloads(result.trace) < _downloads(self.trace):
+            return Effect.HIDES
         is_same = _same_values(result.failure, self.failure, self._noise(changes))
         return Effect.NONE if is_same else Effect.MOVES
 
@@ -218,6 +222,10 @@ def narrowest(path: Iterable[Numerics]) -> Precision | None:
     return max(
         (each.precision for each in path if each.precision), key=lambda each: each.epsilon, default=None
     )
+
+
+def _downloads(trace: Trace) -> int:
+    return sum(each.kind == "download" for each in trace.launches)
 
 
 def _same_values(first: Failure, second: Failure, noise: float) -> bool:
