@@ -44,13 +44,7 @@ def _gathered_with(problem: Problem) -> Fill | None:
     """ANY if the read is no part of an update."""
     for place in problem.chains[0][:1]:
         if values := problem.values(place):
-            updated = (
-                each
-                for each in values.accesses(place)
-                if values.is_at_fault(each) and _is_updated(each, place)
-            )
-            names = [each.name for each in updated] or _atomics_pointers(place)
-            return next((values.fill_for(f"{each}[]", place, is_alone=True) for each in names), Fill.ANY)
+            return values.start_of_update(place)
     for statement in (*problem.triton_statements, *problem.numba_statements)[:1]:
         text = ast.unparse(statement.tree)
         if found := re.search(r"atomic[._](\w+)", text):
@@ -63,20 +57,6 @@ def _gathered_with(problem: Problem) -> Fill | None:
             }.get(found[1])
         return Fill.ZERO if re.match(r"\w+\[.*\] [-+]=", text) else Fill.ANY
     return Fill.ANY
-
-
-def _is_updated(element: Expression, place: Place) -> bool:
-    return element in place.targets or bool(
-        re.search(rf"atomic\w*\(&{re.escape(element.compact)}", "".join(str(place).split()))
-    )
-
-
-def _atomics_pointers(place: Place) -> list[str]:
-    return [
-        each.operands[0].name
-        for each in place.expressions("call_expression")
-        if "atomic" in each.operator.lower() and each.operands
-    ]
 
 
 def _in_python(problem: Problem, fill: Fill) -> Iterator[list[Edit]]:
@@ -135,7 +115,15 @@ def _memsets(problem: Problem) -> Iterator[list[Edit]]:
             # A loop of launches may gather one result, or one in each turn.
             loops = [each for each in site.place.loops if not any(one in each for one in allocations)]
             is_read_in_loop = any(str(each).count(pointer.name) > 1 for each in loops[:1])
-            places = [site.place, *loops] if is_read_in_loop else [*loops[::-1], site.place]
+            # The other side of a branch may launch too.
+            branches = [
+                each for each in site.place.branches if each.loops == site.place.loops and len(each.sides) > 1
+            ]
+            own = next(
+                (each for each in reversed(branches) if not any(one in each for one in allocations)),
+                site.place,
+            )
+            places = [own, *loops] if is_read_in_loop else [*loops[::-1], own]
             yield from (each.insert_before(lines) for each in places)
 
 
@@ -158,9 +146,18 @@ def _sizes(problem: Problem, site: LaunchSite, pointer: Expression, size: int) -
     equal = equal or [
         f"{a} * {b}" for a, x in numbers.items() for b, y in numbers.items() if a < b and x * y == count
     ]
-    if count == 1 and not equal:
-        return [element]
+    if not equal and (count == 1 or _has_fixed_slots(problem)):
+        return [element if count == 1 else f"{count} * {element}"]
     return [f"{equal[0]} * {element}"] if len(equal) == 1 and not rest else []
+
+
+def _has_fixed_slots(problem: Problem) -> bool:
+    """Does the kernel reach the array only at constant indices?"""
+    for place in problem.chains[0][:1]:
+        if place.function and (values := problem.values(place)):
+            elements = filter(values.is_at_fault, values.accesses(place.at(place.function)))
+            return {values.term(each).parts[-1].kind for each in elements} == {"number"}
+    return False
 
 
 def _after_allocation(problem: Problem) -> Iterator[list[Edit]]:

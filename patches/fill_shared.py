@@ -33,7 +33,10 @@ def _fills(
 ) -> Iterator[list[Edit]]:
     is_array = bool(re.search(rf"\b{name}\s*\[", str(declaration)))
     seed = name + "[]" * is_array
+    innermost = problem.chains[0][0]
     fill = values.fill_for(seed, read, is_alone=True)
+    if innermost != read and (helpers := problem.values(innermost)):
+        fill = helpers.start_of_update(innermost)
     fill = values.fill_for(seed, read) if fill == Fill.ANY else fill
     if not fill or not (value := values.spelling(fill, name, read.statement)):
         return

@@ -75,6 +75,28 @@ def test_accumulator_is_cleared_on_the_launchs_stream(scene, host, length, wante
     assert added(patches) == (wanted and [wanted])
 
 
+def test_accumulator_of_each_turn_is_cleared_for_both_sides_of_a_branch(scene):
+    launches = [
+        "if (k & 1)",
+        "  work<<<8, 128>>>(total, a, n);",
+        "else",
+        "  work<<<8, 64>>>(total, b, n);",
+        "show(total);",
+    ]
+    text = SUM + "\n    ".join(["void start() {\n  for (int k = 0; k < 9; k++) {", *launches]) + "\n  }\n}\n"
+    found = scene(text, total=Array(1), a=N, n=1000)
+    assert found.patches("atomicAdd", "total", "uninitialized", launched="work<<<")[0] == [
+        "clear-output",
+        "+cudaMemsetAsync(total, 0, sizeof(*total));",
+    ]
+
+
+def test_bins_that_a_helper_counts_in(scene):
+    helper = "__device__ void count(int* bins, int v) {\n  atomicAdd(bins + v, 1);\n}"
+    text = kernel("int* a", "__shared__ int s[64];", "count(s, *a);", "*a += s[1 + *a] & 7;", before=helper)
+    assert "s[slot] = 0;" in added(scene(text, a=N).patches("atomicAdd <- count(s", "s", "uninitialized"))[0]
+
+
 def test_no_test_is_edited_and_no_input_is_made_up(scene):
     text = SUM + "TEST(Sum, Works) {\n  work<<<8, 128>>>(total, a, n);\n}\n"
     assert (

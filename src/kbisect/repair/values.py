@@ -136,6 +136,13 @@ class Values:
         ]
         return fill_for(seed if isinstance(seed, str) else self.term(seed), code)
 
+    def start_of_update(self, place: Place) -> Fill | None:
+        """What the memory should hold before this statement adds to it or the like. ANY if it does not."""
+        atomics = (each for each in place.expressions("call_expression") if "atomic" in each.operator.lower())
+        names = [each.name for each in place.targets if self.array(each) and self.is_at_fault(each)]
+        names += (each.operands[0].name for each in atomics if each.operands)
+        return next((self.fill_for(f"{each}[]", place, is_alone=True) for each in names), Fill.ANY)
+
     def spelling(self, fill: Fill, name: str, near: Node) -> str | None:
         """As a value for that variable, or for an element of that array."""
         declared = self._terms.type_of(name, near)
