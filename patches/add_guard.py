@@ -51,9 +51,7 @@ def _sharing(wanted: list[Bound], function: Place, values: Values) -> _Needs:
         if own := values.missing_bounds(element):
             if any(one.is_about(other.index) for one in own for other in wanted):
                 needs[element] = own
-        elif (
-            array := values.array(element)
-        ) and array.label != "shared":  # whose length is greater, or unknown
+        elif values.is_global(element):  # whose length is greater, or unknown
             checked = [each.small.sum for each in values.checks_at(element.node)]
             axes = [each.sum for each in values.axes(element) if each.sum not in checked]
             if alike := [each for each in wanted if each.index.sum in axes and not each.is_lower]:
@@ -206,7 +204,7 @@ def _stages(statement: Place, values: Values) -> bool:
     """Does it set a variable or a shared element anew, which later code then reads whether it ran or not?"""
     changes = (each for each in statement.expressions("assignment_expression") if each.operator == "=")
     for target, value in ((each.operands[0], each.operands[-1]) for each in changes):
-        if (not values.is_global(target)) and target.compact not in value.compact:
+        if not values.is_global(target) and target.compact not in value.compact:
             above = statement.block[: statement.block.index(statement)]
             has_default = any(
                 target.compact in (one.compact for one in each.targets)
@@ -227,9 +225,7 @@ def _may_be_skipped(stretch: list[Place], own: _Needs, values: Values) -> bool:
         for each in stretch
     ):
         return False
-    stores = [
-        each for each in stretch[0].targets if (array := values.array(each)) and array.label != "shared"
-    ]
+    stores = filter(values.is_global, stretch[0].targets)
     is_update = any(each.operator != "=" for each in stretch[0].expressions("assignment_expression"))
     return is_update or all(each in own for each in stores)
 

@@ -33,6 +33,8 @@ def not_kept(
     before, after, is_latent = judge.baseline.decisive.trace, runs[0].trace, not judge.baseline.failure
     twins = [each for each in _twins(before, after) if each[0].definition in kernels_of(own)]
     numbers = {each.accesses[0].launch.number for each in targets}
+    if is_latent and numbers.isdisjoint(old.number for old, _ in twins):
+        return Reason.NOT_SHOWN_THE_SAME
     # Footprints are free but rough, so they only choose a further launch to look at.
     numbers.update(
         [old.number for old, new in twins if narrows and _loses(_unreached(old, new), new, after)][:1]
@@ -62,8 +64,10 @@ def _depends_on_junk(judge: Judge, patched: Artifact, runs: Sequence[Observation
 
 def _twins(before: Trace, after: Trace) -> list[tuple[Launch, Launch]]:
     """Each kernel's launches in turn, since a patch may add other work."""
-    if before.launches_dropped or after.launches_dropped:
-        return []
+    if before.launches_dropped or after.launches_dropped:  # then only their numbers can pair them
+        later = {each.number: each for each in after.launches}
+        found = ((each, later.get(each.number)) for each in before.launches if each.kernel)
+        return [(old, new) for old, new in found if new and new.work == old.work]
     pairs: list[tuple[Launch, Launch]] = []
     for kernel in {each.definition for each in before.launches if each.kernel}:
         old, new = (

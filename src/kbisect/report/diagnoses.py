@@ -221,7 +221,7 @@ _REASONS = {
     Reason.CHECKS_NOTHING: "the test checks nothing",
     Reason.LOSES_OUTPUT: "it leaves out writes that the kernel made within bounds",
     Reason.DEPENDS_ON_JUNK: "the result still depends on what fresh memory holds",
-    Reason.NOT_SHOWN_THE_SAME: "the launch is too large to show that its results stay the same",
+    Reason.NOT_SHOWN_THE_SAME: "the run is too large to show that its results stay the same",
     Reason.FOR_ANOTHER_TEST: "mended by the patch for another test",
     Reason.TOGETHER: "tried together with the next",
 }
