@@ -55,8 +55,12 @@ def _without_overrun(problem: Problem) -> Iterator[list[Edit]]:
             checks = {
                 each.source.node: each for one in statements for each in values.checks_at(one.statement)
             }
-            loose = (each for each in checks.values() if not each.is_strict and each.small.has("lane"))
-            yield from (Guess(_exact(each, place, False)) for each in loose)
+            yield from (Guess(_exact(each, place, False)) for each in checks.values() if _is_loose(each))
+
+
+def _is_loose(check: Check) -> bool:
+    """A comparison of data is the program's own logic, and no bounds check."""
+    return not check.is_strict and check.small.has("lane") and check.small.core.kind != "element"
 
 
 def _checks_on(element: Expression, values: Values) -> Iterator[Check]:

@@ -12,7 +12,8 @@ from kbisect.devices.cpu.events import EventLog
 from kbisect.devices.cpu.record import Record
 from kbisect.engine.diagnose.dataflow import upstream
 
-KERNELS = [SimpleNamespace(kernel=kernel_of(f"kernel{number}")) for number in range(100)]
+TRANSLATION = SimpleNamespace(parameters=())
+KERNELS = [SimpleNamespace(kernel=kernel_of(f"kernel{each}"), translation=TRANSLATION) for each in range(100)]
 
 
 def append(path, events):

@@ -46,7 +46,7 @@ def test_every_fault_must_be_named_with_the_screens_help(answer):
         (TWINS, {"kernels": [{"name": "kernel", "line": 3}]}, "at line 3"),
         (HOST, {"kernels": [{"name": "innocent"}]}, "kernel is innocent"),
         (STREAM, {"kernels": []}, "kernel is None"),
-        (MEMORY, {"verdict": "fixed"}, "verdict is fixed"),
+        (LOGIC, {"verdict": "fixed"}, "verdict is fixed"),
         (LOGIC, {"verdict": "latent"}, "verdict is latent"),
         (LOGIC, PASSED, "verdict is passed"),
         (LAUNCH, UNDIAGNOSED, "verdict is undiagnosed"),

@@ -66,7 +66,8 @@ _DETAILS = {
 def hazard(kind, **more):
     accesses = (Access("write", LAUNCH, (FIRST,), 0, 5, FIRST), Access("read", LAUNCH, (LAST,), 1, 6, LAST))
     quote = f"the {kind} at sum.cu:7" * (kind in _QUOTED)
-    facts = Facts(Region(8, 128, "box"), 4, operation="div", operands=(0.0, 0.0), error=700, quote=quote)
+    operands = (65536, 32768, 5) if kind == Kind.INDEX_OVERFLOW else (0.0, 0.0)
+    facts = Facts(Region(8, 128, "box"), 4, operation="div", operands=operands, error=700, quote=quote)
     return Hazard(
         Cause.RACE, kind, KERNEL, FIRST, accesses, **{"space": "shared", "address": 8, "facts": facts} | more
     )

@@ -98,6 +98,8 @@ def summary_of(hazard: Hazard) -> str:
                 f"which overflows 32 bits, and {_VERBS[first.action]} with that index "
                 f"at {place_of(facts.used_at)}"
             )
+        case Kind.WRONG_RESULT:
+            return f"{first.launch.name} at {place_of(hazard.frame)} runs before the wrong result"
         case Kind.MISALIGNED:
             address = f"an address that is no multiple of {facts.size}"
             return f"{_did(first)} {facts.size} bytes at {address}, in {_byte(hazard)}"
