@@ -1,6 +1,7 @@
 """Adds the bounds check that an access lacks.
 
-Matches: an overrun whose index has no check, where an argument equals the array's length or its row's.
+Matches: an overrun whose index has no check, where an argument equals the array's length or its row's. Also
+a race between the spare threads, where a write's index is clamped as in `min(i, n - 1)`.
 Does: returns early, or widens a check that is there. If threads have a barrier still to reach, it checks each
 statement instead, and gives a missing element the value that the sum, maximum or minimum behind it ignores.
 Why: a grid is rounded up to whole blocks, so the last block has threads with no element of their own.
@@ -12,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from kbisect.rules import Bound, Edit, Expression, Node, Place, Problem, Values, text_of
 
 COST = 12
-HANDLES = ("out-of-bounds", "wrong-result")
+HANDLES = ("out-of-bounds", "wrong-result", "race")
 
 _IN_CONCERT = re.compile(r"sync|shfl|ballot|reduce|scan|barrier|cub::|mma|^(warp|block)", re.I)
 
@@ -23,6 +24,9 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
     is_overrun = problem.hazard.kind == "out-of-bounds"
     for place in problem.suspects:
         if not place.function or not (values := problem.values(place)):
+            continue
+        if problem.hazard.kind == "race":
+            yield from _unclamped(problem, place, values)
             continue
         function = place.at(place.function)
         # An index that only runs into the next row shows as no more than a wrong result.
@@ -37,6 +41,18 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
             yield from _widened(element, needs, place, values)
             yield from _early_returns(needs, function, values)
             yield _one_by_one(needs, place, values)
+
+
+def _unclamped(problem: Problem, place: Place, values: Values) -> Iterator[list[Edit]]:
+    """A clamp suits a read. At a write, all the spare threads store to the last element."""
+    if not problem.has_rival_writes or len(problem.statements) > 1 or not place.function:
+        return
+    function = place.at(place.function)
+    stores = (one for each in function.find("expression_statement") for one in each.targets)
+    needs = {each: own for each in filter(values.is_global, stores) if (own := values.clamps(each))}
+    for element in [each for each in place.targets if each in needs][:1]:
+        yield from _early_returns(needs, function, values)
+        yield place.under(_all(needs[element])) if len(needs) == 1 else []
 
 
 def _accesses(place: Place, values: Values) -> list[Expression]:

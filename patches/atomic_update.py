@@ -1,7 +1,8 @@
 """Makes an update of one place by many threads atomic.
 
-Matches: `x += v`, `x++`, `x = x + v`, `x = max(x, v)` or `if (v > x) x = v`, racing with itself.
-Does: calls atomicAdd, atomicMax or the like.
+Matches: `x += v`, `x++`, `x = x + v`, `x = max(x, v)`, `if (v > x) x = v`, a claim like `if (x == free) x = v`
+or a counter that wraps, racing with itself.
+Does: calls atomicAdd, atomicMax, atomicCAS, atomicInc or the like.
 Why: two threads that load the same old value both store to it, and one update is lost.
 """
 
@@ -34,12 +35,14 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
             holder = place.at(change.node.parent or change.node)
             if holder.guard and (call := _extremum(change, holder.guard.condition)):
                 yield [place.editor.replace_text(holder.guard.statement, f"{call};")]
-            elif call := (_count if change.operator in ("++", "--") else _update)(change, holder):
+            elif edits := _claim(change, holder):
+                yield edits
+            elif call := _choice(change, holder) or (_count if change.operator in ("++", "--") else _update)(change, holder):
                 yield [place.editor.replace_text(change.node, call)]
 
 
 def _call(atomic: str, target: Expression, value: object) -> str:
-    address = target.operands[0] if target.node.type == "pointer_expression" else f"&{target}"
+    address = target.operands[0].bare if target.node.type == "pointer_expression" else f"&{target}"
     return f"{atomic}({address}, {value})"
 
 
@@ -56,6 +59,46 @@ def _extremum(change: Expression, condition: Expression) -> str | None:
     }
     atomic = atomics.get(condition.compact.replace("=", ""))
     return _call(atomic, target.bare, value) if atomic else None
+
+
+def _claim(change: Expression, holder: Place) -> list[Edit]:
+    """The rest of the branch is then for the one thread that wins."""
+    branch = next(iter(holder.branches), None)
+    if change.operator != "=" or not branch or branch.sides[0][:1] != [holder]:
+        return []
+    target, value = change.operands[0].bare, change.operands[-1]
+    if not (free := _expected(branch.condition, target)) or not value.is_plain:
+        return []
+    call = _call("atomicCAS", target, f"{free}, {value}")
+    if holder.guard:
+        return [holder.editor.replace_text(branch.statement, f"{call};")]
+    test = holder.editor.replace_text(branch.condition.node, f"{call} == {free.enclosed}")
+    return [test, *holder.remove()] if len(branch.sides[0]) > 1 else []
+
+
+def _expected(test: Expression, target: Expression) -> Expression | None:
+    """`v`, of `x == v`."""
+    others = [each.bare for each in test.bare.operands if each.bare.compact != target.compact]
+    is_test = test.bare.operator == "==" and len(others) == 1 and not test.has_effects
+    return others[0] if is_test and others[0].is_plain else None
+
+
+def _choice(change: Expression, holder: Place) -> str | None:
+    target, value = change.operands[0].bare, change.operands[-1].bare
+    is_alone = change.operator == "=" and holder.statement.type == "expression_statement"
+    if not is_alone or value.node.type != "conditional_expression" or value.has_effects:
+        return None
+    test, chosen, other = (each.bare for each in value.operands)
+    old, limit = target.compact, test.operands[-1].bare if test.operands else test
+    if other.compact == old and chosen.is_plain and (free := _expected(test, target)):
+        return _call("atomicCAS", target, f"{free}, {chosen}")
+    sides = [each.bare.compact for each in test.operands]
+    if (test.operator, sides[:1], chosen.compact, other.compact) == (">=", [old], "0", f"{old}+1"):
+        return _call("atomicInc", target, limit) if limit.is_plain else None
+    wraps = [f"{old}==0", f"{old}>{chosen.compact}"], [f"{old}==0", f"{old}>({chosen.compact})"]
+    if test.operator == "||" and sides in wraps and other.compact == f"{old}-1" and chosen.is_plain:
+        return _call("atomicDec", target, chosen)
+    return None
 
 
 def _count(change: Expression, holder: Place) -> str | None:

@@ -1,7 +1,7 @@
 """Clears the device memory that a kernel adds to, or writes only in part.
 
 Matches: a read of global memory that nothing has written, by a kernel that accumulates there or after one
-that leaves gaps.
+that leaves gaps. In a test that fails, also a sum that a kernel adds to while it holds an earlier result.
 Does: calls `cudaMemsetAsync` on the launch's stream, or sets the element in the kernel before its loop. For
 a tensor or a Python array, it turns `empty` into `zeros`.
 Why: fresh memory is often zero on an idle GPU, but nothing promises that.
@@ -17,13 +17,15 @@ from itertools import takewhile
 from kbisect.rules import Edit, Expression, Fill, Guess, LaunchSite, Place, Problem, text_of
 
 COST = 15
-HANDLES = ("uninitialized", "copied-unwritten", "left-unwritten")
+HANDLES = ("uninitialized", "copied-unwritten", "left-unwritten", "wrong-result")
 
 _ZEROS = {"empty": "zeros", "empty_like": "zeros_like", "new_empty": "new_zeros"}
 _EXTREMES = {Fill.LEAST: 'float("-inf")', Fill.GREATEST: 'float("inf")', Fill.ONE: "1"}
 
 
 def propose(problem: Problem) -> Iterator[list[Edit]]:
+    if problem.hazard.kind == "wrong-result":
+        yield from map(Guess, _used_again(problem))
     region = problem.hazard.facts.region
     if problem.hazard.space != "global" or not region or not region.size:
         return
@@ -49,6 +51,7 @@ def _gathered_with(problem: Problem) -> Fill | None:
         text = ast.unparse(statement.tree)
         if found := re.search(r"atomic[._](\w+)", text):
             return {
+                "cas": Fill.ZERO if re.search(r"cas\([^,]*, 0,", text) else None,  # a lock that starts free
                 "add": Fill.ZERO,
                 "sub": Fill.ZERO,
                 "or": Fill.ZERO,
@@ -100,15 +103,44 @@ def _memsets(problem: Problem) -> Iterator[list[Edit]]:
     if problem.hazard.facts.is_partly_written and _gathered_with(problem) == Fill.ANY:
         yield from _after_allocation(problem)
         return
-    if not site or problem.is_test(site.place):
+    if site:
+        yield from _before_launch(problem, site, start, problem.hazard.facts.size or 1)
+
+
+def _used_again(problem: Problem) -> Iterator[list[Edit]]:
+    """For an array that the kernel touches only by atomicAdd, unless the host has just set it."""
+    place, site = next(iter(problem.chains[0]), None), problem.launch_site
+    if not place or not place.function or not site or not (values := problem.values(place)):
         return
-    stream = [each.compact for each in site.configuration[3:]]
-    for pointer in (
+    function = place.at(place.function)
+    calls = (each for each in function.expressions("call_expression") if each.operator == "atomicAdd")
+    sums = [each.operands[0].name for each in calls if each.operands]
+    words = re.findall(r"\w+", str(function.inside))
+    for parameter, (pointer, given) in zip(function.signature[1], site.arguments, strict=False):
+        if 0 < sums.count(parameter) == words.count(parameter) and not _was_set(pointer, site.place):
+            yield from _before_launch(problem, site, given.value, values.size_in(parameter) or 1)
+
+
+def _was_set(pointer: Expression, launch: Place) -> bool:
+    """By the last call above that names it."""
+    calls = launch.at(launch.function or launch.statement).expressions("call_expression")
+    above = [
         each
-        for each, given in site.arguments
-        if given.allocation and given.allocation[0] == start and given.value == start
-    ):
-        for size in _sizes(problem, site, pointer, region.size):
+        for each in calls
+        if each.node.end_byte <= launch.statement.start_byte
+        and "<<<" not in str(each)
+        and pointer.compact in (one.compact for one in each.operands)
+    ]
+    return any(each.operands[0].compact == pointer.compact for each in above[-1:])
+
+
+def _before_launch(problem: Problem, site: LaunchSite, start: int, width: int) -> Iterator[list[Edit]]:
+    """For the allocation that starts there, whose elements have that many bytes."""
+    stream = [each.compact for each in site.configuration[3:]]
+    for pointer, given in site.arguments if not problem.is_test(site.place) else ():
+        if not given.allocation or not given.allocation[0] == given.value == start:
+            continue
+        for size in _sizes(problem, site, pointer, *divmod(given.allocation[1], width)):
             call = f"cudaMemsetAsync({', '.join([str(pointer), '0', size, *stream])})"
             lines = [_checked(call, site.place)]
             allocations = [each for each in problem.allocation_chain if each.function == site.place.function]
@@ -127,7 +159,7 @@ def _memsets(problem: Problem) -> Iterator[list[Edit]]:
             yield from (each.insert_before(lines) for each in places)
 
 
-def _sizes(problem: Problem, site: LaunchSite, pointer: Expression, size: int) -> list[str]:
+def _sizes(problem: Problem, site: LaunchSite, pointer: Expression, count: int, rest: int) -> list[str]:
     """In bytes, with the words of its allocation or else with those of the launch."""
     element = f"sizeof(*{pointer.enclosed})"
     for depth, place in enumerate(problem.allocation_chain):
@@ -140,7 +172,6 @@ def _sizes(problem: Problem, site: LaunchSite, pointer: Expression, size: int) -
             given = calls[-1].operands[not depth and len(calls[-1].operands) > 1]
             is_bytes = not depth or "sizeof" in str(given) or "sizeof" not in str(problem.allocation_chain[0])
             return [str(given) if is_bytes else f"{given.enclosed} * {element}"]
-    count, rest = divmod(size, problem.hazard.facts.size or 1)
     numbers = {each.enclosed: given.value for each, given in site.arguments if not given.allocation}
     equal = [name for name, value in numbers.items() if value == count]
     equal = equal or [

@@ -2,7 +2,8 @@
 
 Matches: a race within one program: between two statements, two turns of a loop or two calls of a helper, or
 between the load and the store of one statement. Or one between programs that pass a lock on too early.
-Does: puts tl.debug_barrier() there, in the helper if one holds both accesses.
+Does: puts tl.debug_barrier() there, in the helper if one holds both accesses. A plain store that gives a lock
+back becomes tl.atomic_xchg.
 Why: a block of values is spread over threads, and the thread that loads an element need not be the one that
 stored it. All threads of a program take the same branches, so the barrier may stand anywhere.
 """
@@ -30,6 +31,7 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
         return
     if problem.reach == "grid":
         yield from _before_releases(problem)
+        yield from _plain_releases(problem)
     for depth, (upper, lower) in enumerate(pairs, 1):
         for barrier in problem.barriers(lower):
             between = _between(upper, lower, barrier)
@@ -47,6 +49,21 @@ def _before_releases(problem: Problem) -> Iterator[list[Edit]]:
         if (release := next(releases, None)) and (barrier := release.barrier("block")):
             above = release.block[: release.block.index(release)]
             yield [] if above and above[-1].is_barrier else release.replace([barrier, release])
+
+
+def _plain_releases(problem: Problem) -> Iterator[list[Edit]]:
+    """Only an atomic orders the stores before it for the program that takes the lock next."""
+    for statement in problem.triton_statements:
+        locks = {
+            each.value_of(node.args[0])
+            for each in statement.in_function
+            for node in each.nodes
+            if isinstance(node, ast.Call) and each.operation(node) == "atomic_cas" and node.args
+        }
+        for store in statement.stores:
+            is_release = statement.value_of(store.pointer) in locks and not store.node.keywords
+            if is_release and (exchange := statement.spelling("atomic_xchg")):
+                yield statement.replace([statement.with_text({store.node.func: exchange})])
 
 
 def _between(upper: TritonStatement, lower: TritonStatement, barrier: str) -> Changes:

@@ -5,6 +5,8 @@ from functools import partial
 import pytest
 from handmade import Array, Scene
 
+from kbisect.model import Access
+
 INDEX = "int i = blockIdx.x * blockDim.x + threadIdx.x;"
 PLANE = "int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;"
 N = Array(1000)
@@ -325,3 +327,33 @@ def test_grid_that_is_rounded_down(scene, host, size, wanted):
 def test_index_is_widened_where_it_wraps(scene, lines, wanted):
     found = scene(kernel("char* a, int width", INDEX, *lines), a=Array(3 << 30, 1), width=3 << 20)
     assert added(found.patches(lines[0], "a", "index-overflow")) == wanted
+
+
+def test_check_that_is_kept_in_a_flag(scene):
+    lines = ["bool valid = true;", "if (i > n) valid = false;", "__syncthreads();", "if (valid) a[i] = 1;"]
+    found = scene(kernel("float* a, int n", INDEX, *lines), a=N, n=1000).patches("a[i]", "a")
+    assert added(found) == ["if (i >= n) valid = false;"]
+
+
+@pytest.mark.parametrize(("n", "wanted"), [(1000, ["if (i >= n) return;"]), (1024, None)])
+def test_spare_threads_that_are_clamped_onto_the_last_element(scene, n, wanted):
+    lines = ["int at = min(i, n - 1);", "float v = a[at];", "__syncthreads();", "a[at] = v + i;"]
+    found = scene(kernel("float* a, int n", INDEX, *lines), a=Array(n), n=n)
+    write = Access("write", found.launch(1, stack=tuple), found.stack("a[at] = v"))
+    patches = found.proposals("race", [write, write], space="global", reach="warp")
+    assert added([each for each in patches if each[0] == "add-guard"]) == wanted
+
+
+@pytest.mark.parametrize(
+    ("step", "wanted"),
+    [("v += up;", ["if (threadIdx.x % 32 >= d) v += up;"]), ("if (i >= d) v += up;", None), ("v = up;", None)],
+)
+def test_first_lanes_of_a_scan_have_no_partner(scene, step, wanted):
+    loop = ["for (int d = 1; d < 32; d *= 2) {", "  int up = __shfl_up_sync(~0u, v, d);", f"  {step}", "}"]
+    found = scene(kernel("int* a", INDEX, "int v = a[i];", *loop, "a[i] = v;"), a=Array(1024))
+    assert added(found.patches("work(", "a", "wrong-result")) == wanted
+
+
+def test_step_of_a_scan_in_shared_memory(scene):
+    text = kernel("int k", "__shared__ float s[256];", "int t = threadIdx.x;", "s[t] += s[t - k];")
+    assert added(scene(text, k=2).patches("s[t] +=", "s", is_below=True)) == ["if (t >= k) s[t] += s[t - k];"]

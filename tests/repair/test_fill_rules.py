@@ -91,6 +91,21 @@ def test_accumulator_of_each_turn_is_cleared_for_both_sides_of_a_branch(scene):
     ]
 
 
+@pytest.mark.parametrize(
+    ("between", "wanted"),
+    [
+        ("cudaMemcpy(&sum, total, 4, cudaMemcpyDeviceToHost);", ["cudaMemsetAsync(total, 0, sizeof(*total));"]),
+        ("cudaMemcpy(total, &bias, 4, cudaMemcpyHostToDevice);", None),
+        ("cudaMemset(total, 0, 4);", None),
+    ],
+)
+def test_sum_that_holds_an_earlier_result(scene, between, wanted):
+    text = SUM + f"void start() {{\n  {between}\n  work<<<8, 128>>>(total, a, n);\n}}\n"
+    found = scene(text, total=Array(1), a=N, n=1000).patches("work(", "", "wrong-result", launched="work<<<")
+    assert added(found) == wanted
+    assert all(each[0] == "clear-output?" for each in found)
+
+
 def test_bins_that_a_helper_counts_in(scene):
     helper = "__device__ void count(int* bins, int v) {\n  atomicAdd(bins + v, 1);\n}"
     text = kernel("int* a", "__shared__ int s[64];", "count(s, *a);", "*a += s[1 + *a] & 7;", before=helper)

@@ -177,3 +177,20 @@ def test_stream_waits_in_python(tmp_path, module, lines, wanted):
         found.launch(n, stack=partial(found.stack, at)) for n, at in enumerate(("first", "second"), 1)
     )
     assert added(found.proposals("stream-order", [Access("write", each) for each in launches])) == wanted
+
+
+LOCKED = ["while tl.atomic_cas(lock, 0, 1) == 1:", "    pass", "tl.store(x, 1.0)", "tl.store(lock, 0)"]
+
+
+def test_lock_is_given_back_with_an_atomic(tmp_path):
+    found = triton(tmp_path, "x lock", *LOCKED, x=Array(1), lock=Array(1))
+    launch = found.launch(1, stack=tuple)
+    sides = [Access("write", launch, found.stack(LOCKED[-1])), Access("atomic", launch, found.stack("while"))]
+    assert added(found.proposals("race", sides, space="global", reach="grid")) == ["tl.atomic_xchg(lock, 0)"]
+
+
+def test_lock_starts_free(tmp_path):
+    host = "def start():\n    locks = torch.empty(1)\n"
+    found = triton(tmp_path, "x lock", *LOCKED, host=host, x=Array(1), lock=Array(1))
+    patches = found.patches("while", "lock", "uninitialized", allocated="locks =")
+    assert added(patches) == ["locks = torch.zeros(1)"]

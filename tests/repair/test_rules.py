@@ -415,6 +415,13 @@ CASES = {
             "out[0] -= v + 1;": "atomicAdd(&out[0], -(v + 1));",
             "int slot = (*out)++;": "int slot = atomicAdd(out, 1);",
             "int slot = ++out[0];": None,
+            "if (out[v] == -1) out[v] = t;": "atomicCAS(&out[v], -1, t);",
+            "if (!v || out[v] == -1) out[v] = t;": None,
+            "if (out[v] == 0) { out[v] = 1; push(v); }": "if (atomicCAS(&out[v], 0, 1) == 0) { push(v); }",
+            "out[0] = out[0] == v ? t : out[0];": "atomicCAS(&out[0], v, t);",
+            "*out = *out >= 17 ? 0 : *out + 1;": "atomicInc(out, 17);",
+            "*out = *out > 17 ? 0 : *out + 1;": None,
+            "*out = *out == 0 || *out > v ? v : *out - 1;": "atomicDec(out, v);",
             "out[0] = v - out[0];": None,
             "out[t] += out[t + 1];": None,
         }.items()

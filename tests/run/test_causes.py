@@ -286,3 +286,25 @@ def test_copy_of_unwritten_memory_is_blamed_only_if_the_failure_depends_on_it(pr
     report = run(project, one_file(COPY + triple, launches, f"assert({check});"))
     assert answer(report) == want
     assert any(each["blamed"] for each in report["hazards"]) == (want[1] == "uninitialized")
+
+
+@pytest.mark.parametrize(
+    ("expected", "want"),
+    [("0", ("fixed", "uninitialized", "mark")), ("1", ("diagnosed", "logic", "mark"))],
+    ids=["zeros are wanted", "ones are wanted"],
+)
+def test_gap_in_an_output_that_only_the_host_reads(project, expected, want):
+    library = """
+__global__ void mark(int* flags) { flags[2 * threadIdx.x] = 1; }
+void marked(int* host) {
+  int* flags;
+  cudaMalloc(&flags, 64 * sizeof(int));
+  mark<<<1, 32>>>(flags);
+  cudaMemcpy(host, flags, 64 * sizeof(int), cudaMemcpyDeviceToHost);
+}"""
+    test = f"int main() {{\n  int host[64];\n  marked(host);\n  assert(host[5] == {expected});\n}}\n"
+    files = {"lib.cu": library, "app_test.cc": f"#include <cassert>\nvoid marked(int*);\n{test}"}
+    report = project.with_make(files).run("app_test")
+    assert answer(report) == want
+    if report["fix"]:
+        assert project.added_lines(report) == ["cudaMemsetAsync(flags, 0, 64 * sizeof(int));"]

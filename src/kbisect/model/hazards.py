@@ -51,7 +51,7 @@ class Kind(StrEnum):
     BAD_OPERAND = "bad-operand"
     UNINITIALIZED = "uninitialized"
     COPIED_UNWRITTEN = "copied-unwritten"  # from global memory to global memory
-    LEFT_UNWRITTEN = "left-unwritten"  # and read by a library's call, or by one of PyTorch's operators
+    LEFT_UNWRITTEN = "left-unwritten"  # and read by a library's call, an operator of PyTorch's or a download
     DIFFERENT_BARRIERS = "different-barriers"
     SKIPPED_BARRIER = "skipped-barrier"
     MISSING_LANES = "missing-lanes"

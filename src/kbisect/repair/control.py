@@ -58,3 +58,13 @@ def is_before(change: Node, use: Node) -> bool:
 
 def is_set_before(change: Node, use: Node) -> bool:
     return text_of(change.child_by_field_name("operator")) == "=" and is_before(change, use)
+
+
+def clearing_test(change: Node, use: Node) -> Node | None:
+    """The condition in `if (i >= n) valid = false;`, if that is on every way to the use."""
+    branch = enclosing(change, "if_statement")
+    if not branch or "".join(text_of(change).split()).partition("=")[2] != "false":
+        return None
+    then = branch.child_by_field_name("consequence")
+    is_own = then and change.parent in statements_in(then)
+    return condition_of(branch).node if is_own and is_before(branch.parent or branch, use) else None

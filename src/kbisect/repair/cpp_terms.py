@@ -25,7 +25,7 @@ from kbisect.code.source import (
     walk,
 )
 from kbisect.model import Launch
-from kbisect.repair.control import carrying_loop, conditions_on, is_before, is_exit, is_set_before
+from kbisect.repair.control import carrying_loop, clearing_test, conditions_on, is_before, is_exit, is_set_before
 from kbisect.repair.cpp_types import is_integer, size_of, template_arguments
 from kbisect.repair.expression import condition_of
 from kbisect.repair.terms import ANY, Check, Term, checks_in, joined, number, span_of
@@ -230,8 +230,12 @@ class CppTerms:
             ):
                 return self._counter(name, value, change, loop)
             if is_above:
-                is_sure = is_before(change, use)
-                value = self._changed(value, change) if is_sure else Term("unknown", name, label=label)
+                if is_before(change, use):
+                    value = self._changed(value, change)
+                elif test := clearing_test(change, use):
+                    value = Term("and", name, (value, Term("not", name, (self.of(test),))))
+                else:
+                    value = Term("unknown", name, label=label)
         is_leaf = value.text == name and value.kind != "name"
         return value if is_leaf else Term("name", name, (value,), node=use)
 

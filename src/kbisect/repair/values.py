@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from math import inf
 
 from tree_sitter import Node
 
@@ -106,9 +107,27 @@ class Values:
         is_known = isinstance(array.node, Argument)
         return limits.missing_bounds(address, int(array.span[1]) // size, setting) if is_known else []
 
+    def clamps(self, element: Expression) -> list[Bound]:
+        """`i < n`, for each `min(i, n - 1)` in its index that holds some thread of this launch back."""
+        holding = self.checks_at(element.node)
+        calls = (each.parts for each in self.term(element).within if each.label == "min")
+        return [
+            Bound(index, last.parts[0])
+            for index, last in (each for each in calls if len(each) == 2)
+            if index.has("lane")
+            and last.kind == "-"
+            and last.parts[1].text == "1"
+            and last.value is not None
+            and inf > span_of(index, holding)[1] > last.value
+        ]
+
     def type_of(self, element: Expression) -> str:
         """As its array is declared."""
         return self._terms.type_of(element.name, element.node)
+
+    def size_in(self, array: str) -> int | None:
+        """Of an element of the parameter with that name."""
+        return self._terms.element_size(array, self._terms.function.children[-1])
 
     def element_size(self, element: Expression) -> int | None:
         casts = (

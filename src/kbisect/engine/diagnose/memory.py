@@ -78,7 +78,11 @@ def left_out(lab: Lab) -> Diagnosis | None:
     for launch in lab.feeding:
         checked.add(launch.reads)
     reads = [each for each in reads if each.address and checked.overlaps(((each.address, each.address + 1),))]
-    if not reads or not (telling := _other_junk(lab)):
+    if on_device := [each for each in reads if each.accesses[0].launch.kind != "download"]:
+        reads, telling = on_device, _other_junk(lab)
+    else:
+        telling = _mended_by_zeros(lab) if reads else None
+    if not telling:
         return None
     hazards = sorted((_of_last_writer(each, lab) for each in reads), key=lambda each: not each.kernel)
     return blaming(hazards, lab.reachable, telling)
@@ -95,6 +99,12 @@ def _of_last_writer(read: Hazard, lab: Lab) -> Hazard:
         return replace(read, harmless=False)
     frame = Frame(kernel.name, kernel.file, kernel.line)
     return replace(read, kernel=kernel, frame=frame, launches=read.launches | {writer.number}, harmless=False)
+
+
+def _mended_by_zeros(lab: Lab) -> Experiment | None:
+    """If the test wants other values there, the fault is in the kernel's indices, and in no fill."""
+    experiment = lab.vary(Varied.FRESH_MEMORY, fill_seed=ZEROS)
+    return experiment if experiment.passes else None
 
 
 def _other_junk(lab: Lab) -> Experiment | None:

@@ -5,6 +5,7 @@
 
 #include "api/arrays.h"
 #include "checks/initialized.h"
+#include "checks/leftovers.h"
 #include "checks/not_finite.h"
 
 namespace kb {
@@ -37,6 +38,7 @@ void between_devices(Stream& stream, bool involves_both, Copy copy) {
 }
 
 void move_rows(const Span& to, const Span& from, const Work& work) {
+  if (settings().checking && !is_device_only(to.address)) leftovers::look_for(work, from, true);
   for (u64 row = 0; row < to.rows; row++) {
     u64 target = to.address + row * to.pitch, source = from.address + row * from.pitch;
     memmove(storage(target), storage(source), to.width);

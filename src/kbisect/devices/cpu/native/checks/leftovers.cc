@@ -30,13 +30,13 @@ void mark(const Span& span, u64 size) {
   allocation->marker.assign(reinterpret_cast<const char*>(storage(span.address)), size);
 }
 
-void look_for(const Work& reader, const Span& span) {
+void look_for(const Work& reader, const Span& span, bool is_download) {
   const Allocation* allocation = allocation_holding(span.address, span.extent());
-  if (!allocation || allocation->host_visible() || allocation->has_shown_leftover) return;
+  if (!allocation || allocation->host_visible() || allocation->has_shown_leftover[is_download]) return;
   for (u64 row = 0; row < span.rows; row++) {
     u64 start = span.address + row * span.pitch;
     if (auto found = first_in(start, start + span.width, allocation->marker)) {
-      allocation->has_shown_leftover = true;
+      allocation->has_shown_leftover[is_download] = true;
       return emit(messages::Finding{.kind = "left-unwritten",
                                     .access = {.work = reader.id, .kind = KB_READ},
                                     .place = checks::describe_address(*found)});
