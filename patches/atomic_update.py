@@ -37,7 +37,9 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
                 yield [place.editor.replace_text(holder.guard.statement, f"{call};")]
             elif edits := _claim(change, holder):
                 yield edits
-            elif call := _choice(change, holder) or (_count if change.operator in ("++", "--") else _update)(change, holder):
+            elif call := _choice(change, holder) or (_count if change.operator in ("++", "--") else _update)(
+                change, holder
+            ):
                 yield [place.editor.replace_text(change.node, call)]
 
 

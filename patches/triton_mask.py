@@ -57,7 +57,7 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
             arguments["other"] = other
             is_sure &= fill is not None
         if arguments:
-            changes.setdefault(each, {})[call.node] = _with_arguments(call, arguments, each)
+            changes.setdefault(each, {})[call.node] = each.with_arguments(call, arguments)
     if changes:
         edits = body[0].rewrite({each: [each.with_text(parts)] for each, parts in changes.items()})
         yield edits if is_sure else Guess(edits)
@@ -123,16 +123,6 @@ def _other(call: TritonCall, fill: Fill | None, at: TritonStatement, values: Pyt
     return None if fill == Fill.ANY else "0.0" if is_float else "0"
 
 
-def _with_arguments(call: TritonCall, arguments: dict[str, str], at: TritonStatement) -> str:
-    text = at.with_text(
-        {call.arguments[name]: value for name, value in arguments.items() if name in call.arguments},
-        call.node,
-    )
-    added = "".join(f", {name}={value}" for name, value in arguments.items() if name not in call.arguments)
-    head = text.removesuffix(")").rstrip().removesuffix(",")
-    return head + added + text[len(head) :]
-
-
 def _boundary_checks(statement: TritonStatement) -> Iterator[list[Edit]]:
     """A block pointer knows its tensor's sides, but heeds them only where it is told to."""
     for call in (*statement.loads, *statement.stores):
@@ -148,5 +138,5 @@ def _boundary_checks(statement: TritonStatement) -> Iterator[list[Edit]]:
             if call in statement.loads:
                 arguments.setdefault("padding_option", '"zero"')
             yield statement.replace(
-                [statement.with_text({call.node: _with_arguments(call, arguments, statement)})]
+                [statement.with_text({call.node: statement.with_arguments(call, arguments)})]
             )

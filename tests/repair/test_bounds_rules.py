@@ -346,7 +346,11 @@ def test_spare_threads_that_are_clamped_onto_the_last_element(scene, n, wanted):
 
 @pytest.mark.parametrize(
     ("step", "wanted"),
-    [("v += up;", ["if (threadIdx.x % 32 >= d) v += up;"]), ("if (i >= d) v += up;", None), ("v = up;", None)],
+    [
+        ("v += up;", ["if (threadIdx.x % 32 >= d) v += up;"]),
+        ("if (i >= d) v += up;", None),
+        ("v = up;", None),
+    ],
 )
 def test_first_lanes_of_a_scan_have_no_partner(scene, step, wanted):
     loop = ["for (int d = 1; d < 32; d *= 2) {", "  int up = __shfl_up_sync(~0u, v, d);", f"  {step}", "}"]

@@ -94,7 +94,10 @@ def test_accumulator_of_each_turn_is_cleared_for_both_sides_of_a_branch(scene):
 @pytest.mark.parametrize(
     ("between", "wanted"),
     [
-        ("cudaMemcpy(&sum, total, 4, cudaMemcpyDeviceToHost);", ["cudaMemsetAsync(total, 0, sizeof(*total));"]),
+        (
+            "cudaMemcpy(&sum, total, 4, cudaMemcpyDeviceToHost);",
+            ["cudaMemsetAsync(total, 0, sizeof(*total));"],
+        ),
         ("cudaMemcpy(total, &bias, 4, cudaMemcpyHostToDevice);", None),
         ("cudaMemset(total, 0, 4);", None),
     ],

@@ -194,3 +194,24 @@ def test_lock_starts_free(tmp_path):
     found = triton(tmp_path, "x lock", *LOCKED, host=host, x=Array(1), lock=Array(1))
     patches = found.patches("while", "lock", "uninitialized", allocated="locks =")
     assert added(patches) == ["locks = torch.zeros(1)"]
+
+
+def test_mask_takes_the_place_of_a_none(tmp_path):
+    found = rows(tmp_path, "tl.store(y + row, 1.0, None)").patches("tl.store", "y")
+    assert added(found) == ["tl.store(y + row, 1.0, at < n)"]
+
+
+@pytest.mark.parametrize(
+    ("launches", "length", "is_patched"), [(1, 700, True), (2, 700, False), (1, 800, False)]
+)
+def test_kernel_that_is_given_no_length(tmp_path, launches, length, is_patched):
+    host = "def start(a, b):\n" + "    work[(6,)](a, b, B=128)\n" * launches
+    lines = ["i = tl.program_id(0) * B + tl.arange(0, B)", "v = tl.load(x + i)", "tl.store(y + i, v * v)"]
+    found = triton(tmp_path, "x y B", *lines, host=host, grid=6, x=Array(700), y=Array(length), B=128)
+    wanted = [
+        "def work(x, y, n_elements, B: tl.constexpr):",
+        "v = tl.load(x + i, mask=i < n_elements)",
+        "tl.store(y + i, v * v, mask=i < n_elements)",
+        "work[(6,)](a, b, b.numel(), B=128)",
+    ]
+    assert added(found.patches("v = tl", "x", launched="work[")) == (wanted if is_patched else None)

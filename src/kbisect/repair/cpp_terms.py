@@ -25,7 +25,14 @@ from kbisect.code.source import (
     walk,
 )
 from kbisect.model import Launch
-from kbisect.repair.control import carrying_loop, clearing_test, conditions_on, is_before, is_exit, is_set_before
+from kbisect.repair.control import (
+    carrying_loop,
+    clearing_test,
+    conditions_on,
+    is_before,
+    is_exit,
+    is_set_before,
+)
 from kbisect.repair.cpp_types import is_integer, size_of, template_arguments
 from kbisect.repair.expression import condition_of
 from kbisect.repair.terms import ANY, Check, Term, checks_in, joined, number, span_of

@@ -95,6 +95,11 @@ class Problem:
         known = [*map(self.values, kernel[:1]), *map(self.python_values, self.triton_statements[:1])]
         return {each.text: each.value or 0 for values in known if values for each in values.numbers}
 
+    def mentions(self, name: str) -> int:
+        """How often the user's sources have that word."""
+        word = re.compile(rb"\b%b\b" % re.escape(name.encode()))
+        return sum(len(word.findall(self._sources.contents(each) or b"")) for each in self._sources.files)
+
     def _levels(self, at: Place) -> list[Level]:
         chains = (each for each in self.chains if any(one.function == at.function for one in each))
         return levels_to(at, next(chains, []), self.launch, self._texts)

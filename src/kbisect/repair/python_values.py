@@ -43,16 +43,21 @@ class PythonValues:
     def array(self, call: TritonCall, at: Statement) -> Term | None:
         return limits.array_of(self.term(call.pointer, at))
 
+    def length(self, call: TritonCall, at: Statement) -> int | None:
+        """The elements from its tensor's start to the end of the allocation."""
+        tensor = self.array(call, at)
+        bits = re.search(r":\*\D+(\d+)", tensor.label) if tensor else None
+        if not tensor or not bits or not isinstance(tensor.node, Argument):
+            return None
+        return int(tensor.span[1]) // max(int(bits[1]) // 8, 1)
+
     def missing_bounds(self, access: TritonCall | ast.Subscript, at: Statement) -> list[Bound]:
         if isinstance(access, ast.Subscript):
             array, *indices = self.term(access, at).parts
             sides = [Term("given", f"{array.text}.shape[{axis}]") for axis in range(len(indices))]
             return limits.bounds_within(indices, sides, self._setting(at, None))
-        tensor = self.array(access, at)
-        bits = re.search(r":\*\D+(\d+)", tensor.label) if tensor else None
-        if not tensor or not bits or not isinstance(tensor.node, Argument):
+        if (length := self.length(access, at)) is None:
             return []
-        length = int(tensor.span[1]) // max(int(bits[1]) // 8, 1)
         return limits.missing_bounds(self.term(access.pointer, at), length, self._setting(at, access))
 
     def fill_for(self, seed: ast.expr | str, start: Statement, is_alone: bool = False) -> Fill | None:

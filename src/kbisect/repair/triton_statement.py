@@ -1,7 +1,7 @@
 """The statements of a Triton kernel: what they call, and where their values come from."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
 from kbisect.code.jit import Dialect
@@ -49,6 +49,16 @@ class TritonStatement(Statement):
     @property
     def stores(self) -> list[TritonCall]:
         return list(self._calls("store"))
+
+    def with_arguments(self, call: TritonCall, arguments: Mapping[str, str]) -> str:
+        """The text of a load or a store that has these too, or instead."""
+        given = self._arguments_of(call.node)
+        text = self.with_text(
+            {given[name]: new for name, new in arguments.items() if name in given}, call.node
+        )
+        added = "".join(f", {name}={new}" for name, new in arguments.items() if name not in given)
+        head = text.removesuffix(")").rstrip().removesuffix(",")
+        return head + added + text[len(head) :]
 
     def value_of(self, part: ast.expr) -> str:
         """A text that is equal for expressions of equal value, in this statement or a later one."""
@@ -104,11 +114,13 @@ class TritonStatement(Statement):
     def _calls(self, operation: str) -> Iterator[TritonCall]:
         for node in self.nodes:
             if isinstance(node, ast.Call) and self.operation(node) == operation:
-                names = [*_PARAMETERS[operation], *map(str, range(len(node.args)))]
-                given = [
-                    *zip(names, node.args, strict=False),
-                    *((k.arg or "", k.value) for k in node.keywords),
-                ]
+                given = self._arguments_of(node).items()
                 arguments = {name: value for name, value in given if ast.unparse(value) != "None"}
                 if "pointer" in arguments:
                     yield TritonCall(node, arguments)
+
+    def _arguments_of(self, call: ast.Call) -> dict[str, ast.expr]:
+        names = [*_PARAMETERS[self.operation(call) or ""], *map(str, range(len(call.args)))]
+        return dict(zip(names, call.args, strict=False)) | {
+            each.arg or "": each.value for each in call.keywords
+        }
