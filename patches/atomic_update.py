@@ -1,7 +1,7 @@
 """Makes an update of one place by many threads atomic.
 
-Matches: `x += v`, `x++`, `x = x + v`, `x = max(x, v)`, `if (v > x) x = v`, a claim like `if (x == free) x = v`
-or a counter that wraps, racing with itself.
+Matches: `x += v`, `x++`, `x = x + v`, `x = max(x, v)`, `if (v > x) x = v`, a claim like
+`if (x == free) x = v` or a counter that wraps, racing with itself.
 Does: calls atomicAdd, atomicMax, atomicCAS, atomicInc or the like.
 Why: two threads that load the same old value both store to it, and one update is lost.
 """
