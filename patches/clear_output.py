@@ -103,6 +103,10 @@ def _memsets(problem: Problem) -> Iterator[list[Edit]]:
     if problem.hazard.facts.is_partly_written and _gathered_with(problem) == Fill.ANY:
         yield from _after_allocation(problem)
         return
+    # A caller that allocates the sum may be meant to set it, and other callers may pass one that holds values.
+    callers = {each.function for each in problem.launch_chains[-1][1:]}
+    if any(each.function in callers for each in problem.allocation_chain[:1]):
+        yield from _after_allocation(problem)
     if site:
         yield from _before_launch(problem, site, start, problem.hazard.facts.size or 1)
 
@@ -203,15 +207,12 @@ def _after_allocation(problem: Problem) -> Iterator[list[Edit]]:
                     *map(str, call.operands[1:]),
                 )
                 site = problem.launch_site
-                if call.operator != "cudaMallocAsync":
-                    stream = (
-                        [each.compact for each in site.configuration[3:]]
-                        if site and site.place.function == place.function
-                        else []
-                    )
-                yield place.insert_after(
-                    [_checked(f"cudaMemsetAsync({', '.join([pointer, '0', size, *stream])})", place)]
-                )
+                if not stream or call.operator != "cudaMallocAsync":
+                    is_here = site and site.place.function == place.function
+                    stream = [each.compact for each in site.configuration[3:]] if site and is_here else []
+                if stream or not problem.launch.stream:
+                    fill = f"cudaMemsetAsync({', '.join([pointer, '0', size, *stream])})"
+                    yield place.insert_after([_checked(fill, place)])
 
 
 def _checked(call: str, near: Place) -> str:

@@ -15,6 +15,7 @@ COST = 8
 HANDLES = ("stream-order", "host-order")
 
 _DEFAULT = ("0", "NULL", "nullptr")
+_TORCH = re.compile(rb"<(torch|ATen)/|\b(torch|at)::Tensor")
 _HEADER = "#include <c10/cuda/CUDAStream.h>"
 
 
@@ -38,7 +39,7 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
         is_pytorch = any(
             "/torch/" in (frame.file or "") or frame.function.startswith(("at::", "c10::", "pybind11::"))
             for frame in launch.stack()
-        )
+        ) or any(_TORCH.search(each.source.data) for each in chain)
         for stream, extra in (
             _streams(chain[0], is_pytorch) if any(each.place == chain[0] for each in sites) else ()
         ):
@@ -54,7 +55,7 @@ def _streams(place: Place, is_pytorch: bool) -> Iterator[tuple[str, list[Edit]]]
     named = named or {each.stream for each in others if each.stream and each.stream not in _DEFAULT}
     if len(named) == 1:
         yield named.pop(), []
-    elif not named and (is_pytorch or re.search(rb"<(torch|ATen)/|\b(torch|at)::Tensor", data)):
+    elif not named and is_pytorch:
         if re.search(rb"CUDAContext\.h|CUDAStream\.h|getCurrentCUDAStream", data):
             yield "at::cuda::getCurrentCUDAStream()", []
         elif first := re.search(rb"(?m)^#\s*include.*?(\r?\n)", data):

@@ -109,6 +109,14 @@ def test_sum_that_holds_an_earlier_result(scene, between, wanted):
     assert all(each[0] == "clear-output?" for each in found)
 
 
+def test_caller_that_allocates_a_sum_clears_it(scene):
+    launcher = "void add(float* total) {\n  work<<<8, 128>>>(total, a, n);\n}\n"
+    text = SUM + launcher + "void start() {\n  cudaMalloc(&sum, bytes);\n  add(sum);\n}\n"
+    places = {"launched": "work<<< <- add(sum)", "allocated": "cudaMalloc"}
+    found = scene(text, total=Array(1), a=N, n=1000).patches("atomicAdd", "total", "uninitialized", **places)
+    assert added(found) == ["cudaMemsetAsync(sum, 0, bytes);"]
+
+
 def test_bins_that_a_helper_counts_in(scene):
     helper = "__device__ void count(int* bins, int v) {\n  atomicAdd(bins + v, 1);\n}"
     text = kernel("int* a", "__shared__ int s[64];", "count(s, *a);", "*a += s[1 + *a] & 7;", before=helper)

@@ -40,6 +40,8 @@ def rows(tmp_path, *lines, **more):
         ("tl.sum(tl.exp(v * 2 - tl.max(v)))", ', other=-float("inf")'),
         ("tl.sum(tl.where(at < n, v - 1, 0.0))", ""),
         ("v + 1", ""),
+        ("tl.maximum(v, 0.0)", ""),
+        ("tl.sum(tl.maximum(v, 0.0))", ", other=0.0"),
     ],
 )
 def test_load_gets_the_other_that_what_it_feeds_ignores(tmp_path, use, other):

@@ -94,7 +94,7 @@ def repair(
         patch,
         confirmed_on=tuple(proof),
         schedules=tuple(dict.fromkeys(run.conditions.order for run in runs)),
-        left=tuple(left[kernel] for kernel in left if kernel in kernels_of(steps)),
+        left=tuple(hazard for kernel, hazard in left.items() if kernel),
     )
 
 

@@ -71,7 +71,7 @@ class Argument:
         return self.allocation and sum(self.allocation) - self.value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Launch:
     """One piece of work in a stream: a kernel, or a copy or library call if `kernel` is None."""
 

@@ -128,6 +128,9 @@ class _Flow:
             return values[0]
         if how == "neg":
             return _computed("-", 0.0, values[0])
+        if how in ("max", "min") and (limit := _literal_in(term.parts[-2:])) is not None:
+            known = next(each for each in values[-2:] if each is not None)
+            return max(known, limit) if how == "max" else min(known, limit)
         if how in ("max", "min"):
             self._gather(how, *values[-2:])
             return None
@@ -141,6 +144,12 @@ class _Flow:
             return None
         functions = (each for pattern, each in _FUNCTIONS.items() if re.fullmatch(pattern, term.label))
         return next(functions, lambda _: math.nan)(values[0] if values[0] is not None else math.nan)
+
+
+def _literal_in(operands: Sequence[Term]) -> float | None:
+    """As in `max(x, 0.0f)`, which clamps one value and gathers none."""
+    found = (re.fullmatch(r"(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)f?", each.text) for each in operands)
+    return next((float(each[1]) for each in found if each), None)
 
 
 def _gathering(call: Term) -> str:

@@ -162,7 +162,7 @@ def _fix_lines(fix: Patch, names_devices: bool) -> Iterator[str]:
         orders = " " + ", and ".join(places[device] for device in fix.confirmed_on)
     yield f"Rebuilt, and passes{orders}. {'It is applied.' if fix.applied else 'Your sources are unchanged.'}"
     for hazard in fix.left:
-        yield f"It leaves this in {hazard.kernel_name}, which no barrier mends: {summary_of(hazard)}"
+        yield f"It leaves this in {hazard.kernel_name}: {summary_of(hazard)}"
 
 
 def _if_short(fix: Patch) -> list[str]:

@@ -32,6 +32,7 @@ class EventLog:
         self.kernels, self.toolkit = kernels, toolkit
         self.launches: dict[int, Launch] = {}
         self._launches_of: dict[Kernel | None, list[Launch]] = defaultdict(list)  # in their order
+        self._arguments: dict[object, Callable[[], tuple[Argument, ...]]] = {}
         self.launches_dropped = 0
         self.stacks = HostStacks(_RUNTIME)
         self.findings: list[tuple[int, messages.AnyFinding]] = []  # each with the base of its process
@@ -77,7 +78,10 @@ class EventLog:
         )
 
     def arguments_of(self, launch: messages.Launch) -> Callable[[], tuple[Argument, ...]]:
-        return partial(_arguments, launch, self.kernels[launch.kernel].translation.parameters)
+        """Launches with the same arguments share one, since there may be very many."""
+        layout = self.kernels[launch.kernel].translation.parameters
+        key = launch.kernel, launch.parameters, launch.allocations
+        return self._arguments.setdefault(key, partial(_arguments, launch, layout))
 
     def site(self, side: messages.Access) -> Site | None:
         """A copy has none."""
