@@ -12,8 +12,7 @@ from kbisect.devices.cpu.events import EventLog
 from kbisect.devices.cpu.record import Record
 from kbisect.engine.diagnose.dataflow import upstream
 
-TRANSLATION = SimpleNamespace(parameters=())
-KERNELS = [SimpleNamespace(kernel=kernel_of(f"kernel{each}"), translation=TRANSLATION) for each in range(100)]
+KERNELS = [SimpleNamespace(kernel=kernel_of(f"kernel{number}")) for number in range(100)]
 
 
 def append(path, events):

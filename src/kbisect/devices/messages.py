@@ -39,7 +39,7 @@ class Launch(Part):
     grid: Triple
     block: Triple
     shared: int
-    parameters: bytes = b""  # their first kilobyte
+    parameters: bytes = b""  # their first kilobyte, in a checked run
     allocations: Pairs = ()  # the addresses and sizes of those that they point into
 
 

@@ -32,7 +32,6 @@ class EventLog:
         self.kernels, self.toolkit = kernels, toolkit
         self.launches: dict[int, Launch] = {}
         self._launches_of: dict[Kernel | None, list[Launch]] = defaultdict(list)  # in their order
-        self._arguments: dict[object, Callable[[], tuple[Argument, ...]]] = {}
         self.launches_dropped = 0
         self.stacks = HostStacks(_RUNTIME)
         self.findings: list[tuple[int, messages.AnyFinding]] = []  # each with the base of its process
@@ -72,16 +71,13 @@ class EventLog:
             thread=work.thread,
             graph=work.graph,
             shared=work.launch.shared if work.launch else 0,
-            arguments=self.arguments_of(work.launch) if work.launch else tuple,
+            arguments=self.arguments_of(work.launch) if work.launch and work.launch.parameters else tuple,
             carries_nan=work.id in record.with_nans and work.kind != "operator",
             makes_nan=work.id in record.with_nans and work.kind == "operator",
         )
 
     def arguments_of(self, launch: messages.Launch) -> Callable[[], tuple[Argument, ...]]:
-        """Launches with the same arguments share one, since there may be very many."""
-        layout = self.kernels[launch.kernel].translation.parameters
-        key = launch.kernel, launch.parameters, launch.allocations
-        return self._arguments.setdefault(key, partial(_arguments, launch, layout))
+        return partial(_arguments, launch, self.kernels[launch.kernel].translation.parameters)
 
     def site(self, side: messages.Access) -> Site | None:
         """A copy has none."""

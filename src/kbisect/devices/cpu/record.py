@@ -4,7 +4,6 @@ Of the older work from one call chain, only the first and the latest stay. What 
 of what was dropped, so that data flow finds too many suspects and never too few.
 """
 
-import io
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -52,10 +51,7 @@ class Record:
             lines, end, _ = file.read().partition(b"\0")[0].rpartition(b"\n")
         self._offset += len(lines) + len(end)
         before = len(self.works)
-        alike: dict[object, messages.Launch] = {}  # a loop's launches share one, which saves much memory
-        for event in map(_EVENTS.decode, io.BytesIO(lines)):
-            if isinstance(event, Work) and event.launch:
-                event.launch = alike.setdefault(msgspec.structs.astuple(event.launch), event.launch)
+        for event in _EVENTS.decode_lines(lines):
             self._take(event)
         self.whole += len(self.works) - before
         # Deferred work can be dropped before it runs.

@@ -73,7 +73,7 @@ std::vector<std::array<u64, 2>> allocations_behind(const std::string& parameters
 }
 
 messages::Launch Shape::of(const Kernel& kernel, const std::string& parameters) const {
-  std::string told = parameters.substr(0, 1024);
+  std::string told = parameters.substr(0, settings().checking ? 1024 : 0);
   return {.kernel = kernel.id,
           .grid = {grid[0], grid[1], grid[2]},
           .block = {block[0], block[1], block[2]},
