@@ -69,13 +69,25 @@ def _claim(change: Expression, holder: Place) -> list[Edit]:
     if change.operator != "=" or not branch or branch.sides[0][:1] != [holder]:
         return []
     target, value = change.operands[0].bare, change.operands[-1]
-    if not (free := _expected(branch.condition, target)) or not value.is_plain:
+    if not value.is_plain:
         return []
+    if not (free := _expected(branch.condition, target)):
+        return _claim_by_copy(branch, target, value) if holder.guard else []
     call = _call("atomicCAS", target, f"{free}, {value}")
     if holder.guard:
         return [holder.editor.replace_text(branch.statement, f"{call};")]
     test = holder.editor.replace_text(branch.condition.node, f"{call} == {free.enclosed}")
     return [test, *holder.remove()] if len(branch.sides[0]) > 1 else []
+
+
+def _claim_by_copy(branch: Place, target: Expression, value: Expression) -> list[Edit]:
+    """As in `int old = x; if (old == free) x = v;`."""
+    for load in branch.previous.expressions("init_declarator") if branch.previous else ():
+        name, old = load.operands[0], load.operands[-1]
+        if old.bare.compact == target.compact and (free := _expected(branch.condition, name)):
+            call = _call("atomicCAS", target, f"{free}, {value}")
+            return [branch.editor.replace_text(old.node, call), *branch.remove()]
+    return []
 
 
 def _expected(test: Expression, target: Expression) -> Expression | None:

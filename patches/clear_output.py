@@ -33,7 +33,7 @@ def propose(problem: Problem) -> Iterator[list[Edit]]:
         fill == Fill.ANY and not problem.hazard.facts.is_partly_written
     ):
         return  # an input that was never given has no right value
-    kind = Guess if fill == Fill.ANY else list
+    kind = Guess if fill == Fill.ANY or _is_added_to_once(problem) else list
     yield from map(kind, _in_python(problem, fill))
     if fill in (Fill.ZERO, Fill.ANY):
         yield from map(kind, _in_tensor(problem))
@@ -60,6 +60,11 @@ def _gathered_with(problem: Problem) -> Fill | None:
             }.get(found[1])
         return Fill.ZERO if re.match(r"\w+\[.*\] [-+]=", text) else Fill.ANY
     return Fill.ANY
+
+
+def _is_added_to_once(problem: Problem) -> bool:
+    """Then it may as well be an input that was never given, and only a test that fails can tell."""
+    return any(each.targets and not each.loops and each.is_in_kernel for each in problem.chains[0][:1])
 
 
 def _in_python(problem: Problem, fill: Fill) -> Iterator[list[Edit]]:
@@ -103,12 +108,25 @@ def _memsets(problem: Problem) -> Iterator[list[Edit]]:
     if problem.hazard.facts.is_partly_written and _gathered_with(problem) == Fill.ANY:
         yield from _after_allocation(problem)
         return
-    # A caller that allocates the sum may be meant to set it, and other callers may pass one that holds values.
-    callers = {each.function for each in problem.launch_chains[-1][1:]}
-    if any(each.function in callers for each in problem.allocation_chain[:1]):
+    if site and _may_gather_over_calls(problem, site, start):
         yield from _after_allocation(problem)
     if site:
         yield from _before_launch(problem, site, start, problem.hazard.facts.size or 1)
+
+
+def _may_gather_over_calls(problem: Problem, site: LaunchSite, start: int) -> bool:
+    """Then a fill at the launch would wipe out earlier calls' sums, though this test makes only one."""
+    home, launcher = next(iter(problem.allocation_chain), None), site.place.function
+    if not home or not launcher or home.function == launcher:
+        return False
+    below = site.place.source.data[site.call.node.end_byte : launcher.end_byte].decode(errors="replace")
+    names = {each.name for each, given in site.arguments if given.value == start}
+    if names & set(re.findall(r"\w+", below)) or "Memset" in text_of(launcher):
+        return False  # it takes the result itself, or clears others
+    callers = [each for each in problem.launch_chains[-1][1:] if not problem.is_test(each)]
+    return "Memset" in text_of(home.function) or any(
+        each.loops or each.function == home.function for each in callers
+    )
 
 
 def _used_again(problem: Problem) -> Iterator[list[Edit]]:

@@ -10,7 +10,7 @@ Why: every thread of the block must reach the same barrier, or what happens is u
 import re
 from collections.abc import Iterator
 
-from kbisect.rules import Edit, Expression, Place, Problem
+from kbisect.rules import Edit, Expression, Place, Problem, text_of
 
 COST = 25
 HANDLES = ("different-barriers", "skipped-barrier", "deadlock")
@@ -85,9 +85,11 @@ def _opposite(test: Expression) -> str:
 def _for_all(loop: Place) -> list[Edit]:
     """The loop goes on for as long as any thread has work."""
     test, body = loop.condition, loop.body
-    counts_up = test.operator in ("<", "<=") or loop.statement.type == "while_statement"
+    # A counter that goes down may wrap, and meet the condition anew. One that is halved does not.
+    step = text_of(loop.statement.child_by_field_name("update"))
+    stays_done = test.operator in ("<", "<=") or re.fullmatch(r"\w+\s*(/|>>)=\s*\d+", step)
     if (
-        not counts_up
+        not (stays_done or loop.statement.type == "while_statement")
         or test.has_effects
         or loop.statement.type == "do_statement"
         or loop.find("break_statement")

@@ -361,3 +361,11 @@ def test_first_lanes_of_a_scan_have_no_partner(scene, step, wanted):
 def test_step_of_a_scan_in_shared_memory(scene):
     text = kernel("int k", "__shared__ float s[256];", "int t = threadIdx.x;", "s[t] += s[t - k];")
     assert added(scene(text, k=2).patches("s[t] +=", "s", is_below=True)) == ["if (t >= k) s[t] += s[t - k];"]
+
+
+def test_no_guard_where_each_axis_has_one_and_the_launch_swaps_two_numbers(scene):
+    lines = ["if (y >= h || x >= w) return;", "a[y * w + x] = 1;"]
+    found = scene(
+        kernel("float* a, int h, int n, int w", PLANE, *lines), (2, 1), 64, a=Array(37), h=1, n=37, w=100
+    )
+    assert not [each for each in found.patches("a[y", "a") if each[0] == "add-guard"]

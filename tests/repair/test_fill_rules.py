@@ -117,6 +117,28 @@ def test_caller_that_allocates_a_sum_clears_it(scene):
     assert added(found) == ["cudaMemsetAsync(sum, 0, bytes);"]
 
 
+@pytest.mark.parametrize(
+    ("after", "other", "wanted"),
+    [
+        ("", "cudaMemset(bias, 0, 4);", "cudaMemsetAsync(sum, 0, bytes);"),
+        ("show(total);", "cudaMemset(bias, 0, 4);", "cudaMemsetAsync(total, 0, sizeof(*total));"),
+        ("", "", "cudaMemsetAsync(total, 0, sizeof(*total));"),
+    ],
+)
+def test_sum_over_several_calls_is_cleared_once(scene, after, other, wanted):
+    launcher = f"void add(float* total) {{\n  work<<<8, 128>>>(total, a, n);\n  {after}\n}}\n"
+    text = SUM + launcher + f"void prepare() {{\n  cudaMalloc(&sum, bytes);\n  {other}\n}}\n"
+    found = scene(text, total=Array(1), a=N, n=1000)
+    patches = found.patches("atomicAdd", "total", "uninitialized", launched="work<<<", allocated="cudaMalloc")
+    assert added(patches) == [wanted]
+
+
+def test_fill_of_what_is_added_to_once_is_only_a_guess(scene):
+    text = kernel("float* a, int n", INDEX, "a[i] += 1;") + "void start() {\n  work<<<8, 128>>>(a, n);\n}\n"
+    found = scene(text, a=N, n=1000).patches("a[i] +=", "a", "uninitialized", launched="work<<<")
+    assert [each[0] for each in found] == ["clear-output?"]
+
+
 def test_bins_that_a_helper_counts_in(scene):
     helper = "__device__ void count(int* bins, int v) {\n  atomicAdd(bins + v, 1);\n}"
     text = kernel("int* a", "__shared__ int s[64];", "count(s, *a);", "*a += s[1 + *a] & 7;", before=helper)
@@ -205,6 +227,11 @@ def test_helper_that_some_lanes_call_waits_for_those(scene, call, barrier):
             ["for (int j = i; j < n; j += 128) {", "  s[i] = j;", "  __syncthreads();", "  use(s);", "}"],
             "for (int j = i; __syncthreads_or(j < n); j += 128) { if (j < n) { s[i] = j; } "
             "__syncthreads(); if (j < n) { use(s); } }",
+        ),
+        (
+            ["for (int k = 64; k > i; k /= 2) {", "  __syncthreads();", "  fold(s, k);", "}"],
+            "for (int k = 64; __syncthreads_or(k > i); k /= 2) { __syncthreads(); "
+            "if (k > i) { fold(s, k); } }",
         ),
         (
             [

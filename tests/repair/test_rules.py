@@ -426,6 +426,12 @@ CASES = {
             "out[t] += out[t + 1];": None,
         }.items()
     },
+    "claim through a copy": Case(
+        "atomic-update",
+        kernel("  int old = out[v];\n  if (old == -1) out[v] = t;\n  use(old);\n"),
+        rivals("out[v] = t"),
+        [{"out[v];\n  if (old == -1) out[v] = t;": "atomicCAS(&out[v], -1, t);"}],
+    ),
     "no atomic where the others only read": Case("atomic-update", kernel("  s[t] += 1;\n"), race("s[t]"), []),
     "one thread signals for its whole block": Case(
         "fence-before-signal",

@@ -84,6 +84,10 @@ _OF_KINDS = {
         "Check that its grid and its masks cover the whole output, or that its caller sets the rest.",
     ),
 }
+_MENDED_GUESS = (
+    "No hazard explains the wrong answer, but a patch makes the test pass.",
+    "Read the patch before you apply it, since only the test speaks for it.",
+)
 _UNNOTICED = "The test passes, but {stopped} failed in this very run, as it would on a GPU. "
 _OF_LAUNCH_ERRORS = {
     Cause.ARCH: ("{kernel} has no code for this GPU.", "{gencode}"),
@@ -250,6 +254,8 @@ def told(diagnosis: Diagnosis, report: Report) -> tuple[str, str]:
     summary, advice = table[diagnosis.cause] if table else _OTHERS[diagnosis.basis]
     if table and kind in _OF_KINDS and diagnosis.suspects:
         summary, advice = _OF_KINDS[kind]
+    if diagnosis.basis == Basis.NO_HAZARD and report.fix:
+        summary, advice = _MENDED_GUESS
     if is_unnoticed:
         summary, advice = _UNNOTICED + summary, f"{advice} Have the test check CUDA's errors.".strip()
     return summary.format_map(blanks), advice.format_map(blanks)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kbisect.model import Basis, Diagnosis, Overrun, Refusal, Report, Untried
+from kbisect.model import Basis, Cause, Diagnosis, Overrun, Refusal, Report, Untried
 from kbisect.report.diagnoses import told
 from kbisect.report.hazards import summary_of
 from kbisect.report.numbers import shown_tally
@@ -134,4 +134,8 @@ def _on_search(report: Report) -> Iterator[str]:
         and not attempt.passing
     ):
         summary = told(last.diagnosis, Report(last, report.device, last.diagnosis))[0]
-        yield f"With the hazard patched the test still fails ({last.diagnosis.cause}): {summary}"
+        is_overrun = report.diagnosis and report.diagnosis.cause == Cause.MEMORY
+        if is_overrun and last.diagnosis.basis == Basis.NO_HAZARD:
+            yield "A guard stops the overrun, but not the failure. Suspect the index, or the size allocated."
+        else:
+            yield f"With the hazard patched the test still fails ({last.diagnosis.cause}): {summary}"
