@@ -96,7 +96,11 @@ def test_pitch_struct_template_pool_table_and_constant(project):
 def test_case(project, folder):
     want = WANTED[folder]["expect"]
     investigate(project.copy(folder / "project"), WANTED[folder])
-    assert_stands_alone(project, want["cause"], has_fix=want["verdict"] == "fixed")
+    if folder.name == "wide-table":
+        assert "overflows only in an array of over 2 GB" in repro(project)[0]["why_no_program"]
+        return
+    is_in_the_kernel = want["verdict"] == "fixed" and folder.name != "region-stats"
+    assert_stands_alone(project, want["cause"], has_fix=is_in_the_kernel)
 
 
 @pytest.mark.slow

@@ -81,6 +81,8 @@ class _Maker:
         blames_a_kernel = any(each["blamed"] and each["kernel"] for each in report["hazards"])
         if report["cause"] == Cause.STREAM or not blames_a_kernel:
             raise NoProgram(_WITHOUT_A_LAUNCH.get(report["cause"], "no single launch shows the failure"))
+        if any(each["blamed"] and each["kind"] == Kind.INDEX_OVERFLOW for each in report["hazards"]):
+            raise NoProgram("the index overflows only in an array of over 2 GB, which is too large to save")
         broken, mended = self._versions(engine.build(Variant()))
         artifact = engine.build(Variant(edits=broken))
         with self._step(f"Running {self._record.test.name}, to catch the launch"):
