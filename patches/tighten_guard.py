@@ -64,10 +64,12 @@ def _is_loose(check: Check) -> bool:
 
 
 def _checks_on(element: Expression, values: Values) -> Iterator[Check]:
-    """Those of a number that its index is made from."""
-    own = {each.text for each in values.term(element).within if each.varies}
+    """Those of a number that its index is made from, or of any thread's place if that is not known."""
+    index = values.term(element)
+    own = {each.text for each in index.within if each.varies}
     for check in values.checks_at(element.node):
-        if any(each.text in own for side in (check.small, check.large) for each in side.within):
+        is_own = any(each.text in own for side in (check.small, check.large) for each in side.within)
+        if is_own or (index.has("unknown") and _is_loose(check)):
             yield check
 
 

@@ -178,6 +178,12 @@ TREE = [
             "s[t] += s[t + k];",
             "float v = i < n ? a[i] : -INFINITY; s[t] = expf(v);",
         ),
+        (
+            "float v = a[i]; if (i + 64 < n) v += a[i + 64]; s[t] = v;",
+            "s[t] += s[t + k];",
+            "float v = i < n ? a[i] : 0.0f; if (i + 64 < n) v += a[i + 64]; s[t] = v;",
+        ),
+        ("float v = a[i]; v += b[0]; s[t] = v;", "s[t] += s[t + k];", None),
         ("float v = a[i]; s[t] = (v - 1) * (v - 1);", "s[t] += s[t + k];", None),
     ],
 )

@@ -45,6 +45,7 @@ from kbisect.support.tools import first_error
 
 CANDIDATES_PER_HAZARD = 8
 HAZARDS_PER_KERNEL = 3
+HAZARDS_ASKED_ABOUT = 24
 FRUITLESS_TRIALS = 30  # since the last failure was cleared
 MAX_STEPS = 100
 
@@ -208,14 +209,19 @@ class Search:
             kernels = list(dict.fromkeys([*kernels[:1], *suspected]))
         for kernel in kernels:
             own = [each for each in state.targets if each.definition == kernel]
-            for target in order_of_work(own)[:HAZARDS_PER_KERNEL]:
-                proposed = self._engine.rules.candidates(target, state.targets, state.artifact.sources)
+            for target, allowed in islice(self._proposals(state, own), HAZARDS_PER_KERNEL):
                 before = files_of(state.steps)
-                allowed = (each for each in proposed if self._first.failure or not each.is_guess)
                 fresh = (
                     each for each in allowed if self._is_new(frozenset({**before, **each.files}.items()))
                 )
                 yield from ((candidate, target) for candidate in islice(fresh, CANDIDATES_PER_HAZARD))
+
+    def _proposals(self, state: _State, targets: list[Hazard]) -> Iterator[tuple[Hazard, list[Candidate]]]:
+        """For those that have any, so that the effects of a fault do not crowd it out."""
+        for target in order_of_work(targets)[:HAZARDS_ASKED_ABOUT]:
+            proposed = self._engine.rules.candidates(target, state.targets, state.artifact.sources)
+            if allowed := [each for each in proposed if self._first.failure or not each.is_guess]:
+                yield target, allowed
 
     def _is_new(self, *key: object) -> bool:
         is_new = key not in self._tried

@@ -92,13 +92,20 @@ class _Flow:
             if own := [each for each in operands if name_of(each) == target]:
                 how, news = operation_of(step.value), [each for each in operands if each is not own[0]]
         old, new = self._holds.get(target), self._of(news[0]) if news else None
-        if how in _IDENTITIES and (new is not None or (old is not None and target == self._seed)):
+        is_gathered = old is not None and (target == self._seed or any(map(self._is_like_seed, news)))
+        if how in _IDENTITIES and (new is not None or is_gathered):
             self._gather(how, old, new)
             self._holds.pop(target, None)
         elif (value := _computed(how, old, new) if how else new) is not None:
             self._holds[target] = value
         elif target != self._seed and not target.endswith("[]"):
             self._holds.pop(target, None)
+
+    def _is_like_seed(self, term: Term) -> bool:
+        """Is it another element of the same array?"""
+        return (
+            isinstance(self._seed, Term) and term.kind == "element" and name_of(term) == name_of(self._seed)
+        )
 
     def _gather(self, how: str, *values: float | None) -> None:
         for value in (each for each in values if each is not None):
