@@ -72,7 +72,10 @@ def _passing(text: str, kernel: str, length: str, tensor: str) -> str | None:
     if tensors[-1] not in given or not isinstance(source := passed.get(tensor), (ast.Name, ast.Attribute)):
         return None
     lines = text.encode().splitlines(keepends=True)
-    additions = [(tensors[-1], length), (given[tensors[-1]], f"{ast.unparse(source)}.numel()")]
+    additions: list[tuple[ast.arg | ast.expr, str]] = [
+        (tensors[-1], length),
+        (given[tensors[-1]], f"{ast.unparse(source)}.numel()"),
+    ]
     for last, new in sorted(additions, key=lambda each: -each[0].lineno):
         row, end = (last.end_lineno or 0) - 1, last.end_col_offset
         line, indent = lines[row], lines[row][: last.col_offset]
