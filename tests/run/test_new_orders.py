@@ -143,3 +143,32 @@ def test_graph_gets_its_missing_edge(project, order, added):
     cause, lines = changed_lines(project, GRAPH % order)
     assert cause == "stream"
     assert lines[-1].startswith(f"+    {added}")
+
+
+LATE_WAIT = """
+    #include <cassert>
+    __global__ void put(int* word) { *word = 4; }
+    __global__ void add(int* words) { words[2] = words[0] + words[1]; }
+    void sum(int* words, cudaStream_t first, cudaStream_t second) {
+        put<<<1, 1, 0, first>>>(words);
+        put<<<1, 1, 0, second>>>(words + 1);
+        add<<<1, 1, 0, first>>>(words);
+    }
+    int main() {
+        int* words;
+        cudaMallocManaged(&words, 12);
+        words[1] = 0;
+        cudaStream_t first, second;
+        cudaStreamCreate(&first), cudaStreamCreate(&second);
+        sum(words, first, second);
+        cudaDeviceSynchronize();
+        assert(words[2] == 8);
+    }
+"""
+
+
+def test_work_behind_other_work_is_made_to_overtake_what_it_does_not_wait_for(project):
+    makefile = b"test: test.cu\n\tnvcc -arch=sm_80 $^ -o $@\n"
+    report = project.write({"test.cu": LATE_WAIT, "Makefile": makefile}).run("test")
+    assert (report["verdict"], report["cause"]) == ("fixed", "stream")
+    assert report["schedule"].startswith("deferred:")

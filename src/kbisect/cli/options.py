@@ -25,7 +25,7 @@ from kbisect.support.defaults import (
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-_SWAP = re.compile(r"swap:\d+:[0-9a-f]+(:\d+\.\d+\.\d+){2}")
+_SWAP = re.compile(r"swap:\d+:[0-9a-f]+(:\d+\.\d+\.\d+){2}|deferred:\d+")
 
 # Any text, which the shell completes as a file's name.
 FILE_NAME = click.Path(readable=False)
@@ -65,7 +65,7 @@ def _together(*options: Decorator) -> Decorator:
 def _check_schedule(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
     if name is None or name in SCHEDULES or _SWAP.fullmatch(name):
         return name
-    raise click.BadParameter(f"use {', '.join(SCHEDULES)}, or the swap:... that was printed with a race")
+    raise click.BadParameter(f"use {', '.join(SCHEDULES)}, or the name that was printed with a hazard")
 
 
 def _check_slurm(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:

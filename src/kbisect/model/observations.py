@@ -76,7 +76,7 @@ class Conditions:
 
     @property
     def order(self) -> str:
-        """The schedule's name, without the accesses of a swap."""
+        """The schedule's name, without what it is aimed at."""
         return self.schedule.partition(":")[0]
 
 

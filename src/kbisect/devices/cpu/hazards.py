@@ -229,7 +229,7 @@ def _hazard(log: EventLog, base: int, finding: Finding, accesses: list[Access]) 
         tuple(map(placed, accesses)),
         space=finding.place.space if finding.place else None,
         reach=_reach(finding),
-        swap=_swap(finding) if kind == Kind.RACE and not any(each.started for each in accesses) else None,
+        swap=None if any(each.started for each in accesses) else _swap(finding),
         host_stack=host_stack,
         harmless=kind in _HARMLESS
         or finding.are_twins
@@ -303,7 +303,11 @@ def _step(log: EventLog, launch: Launch) -> tuple[int, int, Frame] | None:
     return (alike.index(launch.number) + 1, len(alike), place) if len(alike) > 1 else None
 
 
-def _swap(finding: Finding) -> str:
+def _swap(finding: Finding) -> str | None:
+    if finding.kind == Kind.STREAM_ORDER:
+        return f"deferred:{finding.access.work}"
+    if finding.kind != Kind.RACE:
+        return None
     assert finding.place
     threads = ":".join(f"{side.block}.{side.thread}.{side.site}" for side in finding.sides)
     return f"swap:{finding.access.work}:{finding.place.address:x}:{threads}"

@@ -178,7 +178,11 @@ class Server(socketserver.ThreadingUnixStreamServer):
 
     def _scalar_form(self, loaded: LoadedKernel, seeks_wraps: bool) -> Path:
         conditions = self._conditions
-        switches = self._schedule_of(loaded.kernel) not in ("ascending", "descending", "deferred")
+        switches = self._schedule_of(loaded.kernel).partition(":")[0] not in (
+            "ascending",
+            "descending",
+            "deferred",
+        )
         experiment = _experiment(conditions.kernel_arithmetic.get(loaded.kernel.definition), loaded.numerics)
         made = loaded.translation
         code = (

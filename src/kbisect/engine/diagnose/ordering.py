@@ -44,7 +44,7 @@ def _between_streams(lab: Lab, hazards: Sequence[Hazard]) -> _Reasons:
     if not hazards:
         return {}
     # With the threads' order fixed, only the order of the streams changes.
-    other = "ascending" if lab.control.conditions.schedule == "deferred" else "deferred"
+    other = "ascending" if lab.control.conditions.order == "deferred" else "deferred"
     experiment = lab.vary(Varied.STREAM_ORDER, schedule=other, blocking=False)
     return {each.definition: experiment for each in hazards if experiment.effect is not Effect.NONE}
 

@@ -191,7 +191,7 @@ class Origins:
         # Work that a stream had not yet started shows its hazard only in another run.
         streams = [each for each in self._finding.faults if each.cause == Cause.STREAM]
         if streams := [each for each in streams if each.definition in definitions_of(path)]:
-            order = "ascending" if run.conditions.schedule == "deferred" else "deferred"
+            order = "ascending" if run.conditions.order == "deferred" else "deferred"
             if (other := self._again(run, schedule=order)) and _differs(later, other):
                 reason = Experiment(Varied.STREAM_ORDER, Effect.MOVES, removes=later)
                 yield _explained(streams, path, reason, [later])

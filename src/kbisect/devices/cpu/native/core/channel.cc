@@ -177,7 +177,9 @@ Settings::Settings()
       fill_seed(strtoull(variable("KBISECT_FILL_SEED").c_str(), nullptr, 10)),
       disturbed_copy(strtoull(variable("KBISECT_DISTURB").c_str(), nullptr, 10)),
       snapshot(strtoull(variable("KBISECT_SNAPSHOT").c_str(), nullptr, 10)),
-      architecture(atoi(variable("KBISECT_PRESENTED").c_str())) {}
+      architecture(atoi(variable("KBISECT_PRESENTED").c_str())) {
+  if (sscanf(schedule.c_str(), "deferred:%lu", &overtaker) == 1) schedule = "deferred";
+}
 
 }  // namespace kb
 

@@ -63,6 +63,7 @@ struct Settings {
   Settings();
   bool checking, blocking_launches;
   std::string schedule;
+  u64 overtaker = 0;  // The one piece of work that the deferred schedule starts at once.
   u64 seed, fill_seed, disturbed_copy, snapshot;
   u32 architecture;  // Zero for the program's own.
 };

@@ -178,7 +178,8 @@ void submit(Stream& stream, Task task, u64 graph) {
                             task.device, std::move(task.run), task.is_callback});
   if (task.when_given) task.when_given(stream);
   if (stream.pending.size() == 1 && !stream.is_running) line_up(stream);
-  if (settings().schedule != "deferred") run_ready(Clock(stream.clock));
+  if (settings().schedule != "deferred" || latest_work() == settings().overtaker)
+    run_ready(Clock(stream.clock));
   if (stream.pending.size() > kMaxPending) run_ready(Clock(stream.pending.front().clock));
 }
 
