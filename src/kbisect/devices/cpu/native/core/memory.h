@@ -35,7 +35,7 @@ struct Allocation {
   bool freed = false, survives_reset = false;
   bool belongs_to_graph = false;  // It comes back at the same address with each launch.
   mutable std::shared_ptr<Lifetime> lifetime = nullptr;
-  mutable std::string marker = {};  // These two are for checks/leftovers.h.
+  mutable std::string marker = {};          // These two are for checks/leftovers.h.
   mutable bool has_shown_leftover[2] = {};  // To an operator, and to the host.
   bool host_visible() const { return kind == Memory::managed || kind == Memory::pinned; }
   bool holds(u64 at, u64 length) const { return at - address <= size && length <= size - (at - address); }
