@@ -207,10 +207,10 @@ class Search:
         if self._sees_hazards:
             suspected = (each.definition for each in state.targets if each.kind == Kind.WRONG_RESULT)
             kernels = list(dict.fromkeys([*kernels[:1], *suspected]))
+        before = files_of(state.steps)
         for kernel in kernels:
             own = [each for each in state.targets if each.definition == kernel]
             for target, allowed in islice(self._proposals(state, own), HAZARDS_PER_KERNEL):
-                before = files_of(state.steps)
                 fresh = (
                     each for each in allowed if self._is_new(frozenset({**before, **each.files}.items()))
                 )

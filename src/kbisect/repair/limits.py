@@ -86,11 +86,11 @@ def axes_of(address: Term, constants_part: bool = False) -> list[Axis]:
 def missing_bounds(address: Term, length: int, setting: Setting) -> list[Bound]:
     """For a pointer to that many elements. Nothing unless the limits of all that are broken can be told."""
     summands = [(sign, each) for _, sign, each in _pieces(address, None) if each.kind != "array" and each.sum]
-    readings = [axes_of(address, True), axes_of(address), [Axis(_total(summands), ())]]
+    readings = [axes_of(address, True), by_arguments := axes_of(address)]
     # If each axis has its check and it overruns all the same, a number that it was given is wrong.
-    moving = [each.index for each in axes_of(address) if each.index.varies]
-    if len(moving) > 1 and all(_is_limited(each, setting.holding) for each in moving):
-        readings = readings[:2]
+    moving = [each.index for each in by_arguments if each.index.varies]
+    if len(moving) < 2 or not all(_is_limited(each, setting.holding) for each in moving):
+        readings.append([Axis(_total(summands), ())])
     found = [each for axes in readings if (each := _bounds(axes, length, setting)) is not None]
     return max(found, key=lambda bounds: any(each.is_broken for each in bounds), default=[])
 
